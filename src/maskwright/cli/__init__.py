@@ -1,0 +1,92 @@
+"""The command line: each command passes its options to the function of the same name, and prints the result."""
+
+import sys
+import time
+import traceback
+from typing import Annotated, NoReturn
+
+import typer
+
+from maskwright.cli import models, output, runs, training
+from maskwright.errors import InputError, MaskwrightError, Stopped, first_line
+from maskwright.version import __version__
+from maskwright.workflows.session import last_words
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for command in (
+    training.demo, training.prepare, training.pretrain, runs.status, runs.report, runs.doctor, runs.export,
+    models.evaluate, models.fill, training.finetune, models.predict, training.migrate,
+):  # fmt: skip
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _maskwright(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+) -> None:
+    """Pretrain BERT-family text encoders on your own text.
+
+    \b
+    maskwright demo
+    maskwright pretrain corpus.txt --out run --time 10m
+    maskwright status run
+
+    Every command takes --json (one JSON object on stdout) and --debug (tracebacks).
+    """
+    if version or not context.invoked_subcommand:
+        typer.echo(f"maskwright {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def main() -> NoReturn:
+    arguments = sys.argv[1:]
+    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    as_json, debug = "--json" in own, "--debug" in own
+    arguments = [word for word in own if word not in ("--json", "--debug")] + arguments[len(own) :]
+    last_words.append(lambda error: output.print_error(error, as_json))
+    try:
+        result = app(arguments, prog_name="maskwright", standalone_mode=False)
+    except Exception as caught:
+        if debug:
+            traceback.print_exc()
+        error = _explained(caught, arguments)
+    else:
+        if isinstance(result, output.Output):
+            output.print_result(result, as_json)
+            sys.exit(0)
+        if not result:
+            sys.exit(0)
+        error = _interrupted()  # typer turns Ctrl-C into an exit status
+    if error.told_elsewhere:
+        time.sleep(1.5)  # a launcher ends the job at the first exit, so let rank 0 speak first
+    else:
+        output.print_error(error, as_json)
+    sys.exit(error.exit_status)
+
+
+def _interrupted() -> Stopped:
+    return Stopped("stopped", "Interrupted.", "Repeat the command to resume.")
+
+
+def _explained(error: Exception, arguments: list[str]) -> MaskwrightError:
+    if isinstance(error, MaskwrightError):
+        return error
+    if isinstance(error, typer.Abort):
+        return _interrupted()
+    if hasattr(error, "format_message"):  # the parser's errors, whose class typer does not export
+        known = [
+            word
+            for word in arguments[:1]
+            if word in {command.callback.__name__ for command in app.registered_commands if command.callback}
+        ]
+        return InputError("bad-usage", error.format_message(), f"See `{' '.join(['maskwright', *known])} --help`.")
+    if isinstance(error, MemoryError) or "can't allocate memory" in str(error) or "out of memory" in str(error):
+        return MaskwrightError(
+            "out-of-memory", f"Memory ran out: {first_line(error)}.", "Free some, or use a smaller model."
+        )
+    if isinstance(error, OSError):
+        return MaskwrightError(
+            "io-error", f"{first_line(error)}.", "Check that path and its disk, and repeat the command."
+        )
+    message = f"Unexpected {type(error).__name__}: {first_line(error)}."
+    return MaskwrightError("internal-error", message, "Repeat the command with --debug, and report what it prints.")

@@ -1,0 +1,59 @@
+"""Commands that look at a run or at the machine."""
+
+from typing import Annotated
+
+import maskwright
+from maskwright.cli import options as o
+from maskwright.cli.output import Output, table
+from maskwright.views import wording
+from maskwright.views.text_plot import loss_plot
+from maskwright.workflows.inspect_run import examine
+
+
+def status(run: Annotated[str, o.argument("RUN|LOG", "A run, an XLM train.log or a trainer_state.json.")]) -> Output:
+    """Say whether a run is normal, and if not, why.
+
+    \b
+    maskwright status run
+    maskwright status dumped/xlm_en/train.log
+    """
+    history, result = examine(run)
+    where = wording.step(history.steps[-1], history, result.state == "running") if history.steps else history.stage
+    lines = [result.verdict, f"{result.state}: {where}", *loss_plot(history)]
+    return Output(result, [*lines, *map(wording.finding, result.findings)])
+
+
+def report(run: o.Run) -> Output:
+    """Write RUN/report.html, one file that opens offline.
+
+    \b
+    maskwright report run
+    """
+    result = maskwright.report(run)
+    return Output(result, [result.path])
+
+
+def doctor() -> Output:
+    """Check this machine, its devices and the launcher.
+
+    \b
+    maskwright doctor
+    srun --ntasks=2 maskwright doctor
+    """
+    result = maskwright.doctor()
+    problems = [wording.finding(finding) for finding in result.findings if finding.severity == "error"]
+    return Output(result, [*table(result.machine.items()), *(problems or ["Ready to train."])])
+
+
+def export(
+    run: o.Run,
+    out: Annotated[str, o.option("DIR", "A new or empty folder.")],
+    step: Annotated[int | None, o.option("N", "The checkpoint's step; by default the newest.")] = None,
+) -> Output:
+    """Write a checkpoint as a stock Transformers folder.
+
+    \b
+    maskwright export run --out model-so-far
+    """
+    result = maskwright.export(run, out, step=step)
+    return Output(result, [f"Step {result.step:,} is in {result.out}"])

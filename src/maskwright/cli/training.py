@@ -1,0 +1,180 @@
+"""Commands that make a corpus or a run."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+import maskwright
+from maskwright.cli import options as o
+from maskwright.cli.models import fill_lines
+from maskwright.cli.output import Output, table
+from maskwright.views import wording
+
+
+def demo(out: o.Out = "maskwright-demo") -> Output:
+    """Pretrain for a minute on Python's own documentation.
+
+    Downloads nothing, and ends by filling some masks.
+
+    \b
+    maskwright demo --out my-demo
+    """
+    result = maskwright.demo(out)
+    return Output(result, [*_trained(result), "", *(line for filled in result.fills for line in fill_lines(filled))])
+
+
+def prepare(
+    text: o.Text,
+    out: Annotated[str, o.option("CORPUS", "The corpus's folder.")],
+    tokenizer: o.Tokenizer = None,
+    vocab_size: o.VocabSize = None,
+    lowercase: o.Lowercase = None,
+    text_column: o.TextColumn = None,
+    documents: o.Documents = None,
+    sentences: o.Sentences = None,
+    encoding: o.Encoding = None,
+    file_format: o.FileFormat = None,
+    language: o.Language = None,
+    max_unknown: o.MaxUnknown = None,
+    workers: o.Workers = None,
+    valid: o.Valid = None,
+    stall_timeout: o.StallTimeout = None,
+    config: o.Config = None,
+    set: o.Set = None,
+) -> Output:
+    """Tokenize text once, for any number of runs, and audit it.
+
+    \b
+    maskwright prepare books/ 'wiki/*.jsonl.gz' --out corpus
+    maskwright prepare reviews.csv --text-column body --tokenizer google-bert/bert-base-cased --out corpus
+    """
+    result = maskwright.prepare(**locals())
+    return Output(result, table([*wording.audit(result.audit), ("corpus", result.out)]))
+
+
+def pretrain(
+    out: o.Out,
+    text: Annotated[
+        list[str] | None, o.argument("TEXT...|CORPUS", "Files, folders, globs, a manifest or a corpus.")
+    ] = None,
+    recipe: Annotated[
+        str | None, o.option("NAME", "modern (default), bert, roberta, albert, xlm or sentibert.")
+    ] = None,
+    size: Annotated[
+        str | None, o.option("NAME", "tiny, mini, small, medium, base or large; by default chosen.")
+    ] = None,
+    from_: Annotated[
+        str | None, o.option("MODEL", "Continue a run's model, a folder or a Hub model.", "--from")
+    ] = None,
+    steps: o.Steps = None,
+    tokens: o.Tokens = None,
+    epochs: o.Epochs = None,
+    time: o.Time = None,
+    valid: o.Valid = None,
+    seq_len: o.SeqLen = None,
+    batch_size: o.BatchSize = None,
+    lr: o.Lr = None,
+    warmup: o.Warmup = None,
+    seed: o.Seed = None,
+    device: o.Device = None,
+    processes: o.Processes = None,
+    save_every: o.SaveEvery = None,
+    stall_timeout: o.StallTimeout = None,
+    config: o.Config = None,
+    set: o.Set = None,
+    dry_run: o.DryRun = False,
+    tokenizer: o.Tokenizer = None,
+    vocab_size: o.VocabSize = None,
+    lowercase: o.Lowercase = None,
+    text_column: o.TextColumn = None,
+    documents: o.Documents = None,
+    sentences: o.Sentences = None,
+    encoding: o.Encoding = None,
+    file_format: o.FileFormat = None,
+    language: o.Language = None,
+    max_unknown: o.MaxUnknown = None,
+    workers: o.Workers = None,
+) -> Output:
+    """Pretrain an encoder, and leave it in RUN/model.
+
+    Repeat the command to resume; give a larger budget to go on.
+
+    \b
+    maskwright pretrain corpus.txt --out run --time 10m
+    maskwright pretrain corpus --out run --recipe albert --size base --tokens 10B --dry-run
+    maskwright pretrain my-documents/ --from google-bert/bert-base-cased --out run --epochs 3
+    """
+    text = text or []
+    result = maskwright.pretrain(**locals())
+    return Output(result, _trained(result))
+
+
+def finetune(
+    model: o.Model,
+    train: Annotated[str, o.option("FILE", "Labelled examples: a table, CoNLL, SQuAD or trees.")],
+    valid: Annotated[str, o.option("FILE", "Examples to score on, in the same layout.")],
+    out: o.Out,
+    task: Annotated[
+        str | None, o.option("NAME", "classify, regress, tag, answer or phrases; by default inferred.")
+    ] = None,
+    text_column: o.TextColumn = None,
+    pair_column: Annotated[str | None, o.option("NAME", "The column with each pair's second text.")] = None,
+    label_column: Annotated[str | None, o.option("NAME", "The column to predict.")] = None,
+    language: o.Language = None,
+    valid_language: Annotated[str | None, o.option("CODE", "XLM: the validation file's language.")] = None,
+    encoding: o.Encoding = None,
+    compare_random: Annotated[bool, typer.Option("--compare-random", help="Also train from random weights.")] = False,
+    steps: o.Steps = None,
+    tokens: o.Tokens = None,
+    epochs: o.Epochs = None,
+    time: o.Time = None,
+    seq_len: o.SeqLen = None,
+    batch_size: o.BatchSize = None,
+    lr: o.Lr = None,
+    warmup: o.Warmup = None,
+    seed: o.Seed = None,
+    device: o.Device = None,
+    processes: o.Processes = None,
+    save_every: o.SaveEvery = None,
+    stall_timeout: o.StallTimeout = None,
+    config: o.Config = None,
+    set: o.Set = None,
+    dry_run: o.DryRun = False,
+) -> Output:
+    """Fine-tune a model on labelled examples, and score it.
+
+    \b
+    maskwright finetune run --train train.tsv --valid dev.tsv --out sentiment --compare-random
+    maskwright finetune google-bert/bert-base-cased --train train.conll --valid dev.conll --out names
+    """
+    result = maskwright.finetune(**locals())
+    return Output(result, _trained(result))
+
+
+def migrate(
+    command: Annotated[list[str], o.argument("-- OLD COMMAND LINE", "As it was typed for the old tool.")],
+) -> Output:
+    """Translate a BERT, ALBERT, XLM or SentiBERT command.
+
+    \b
+    maskwright migrate -- python run_pretraining.py --input_file=data.tfrecord --output_dir=out --do_train
+    """
+    result = maskwright.migrate(command)
+    return Output(result, [*map(shlex.join, result.commands), *(f"# {note}" for note in result.notes)])
+
+
+def _trained(result: maskwright.Trained) -> Iterator[str]:
+    if result.state == "planned":
+        warnings = [finding.code for finding in result.findings if finding.severity != "info"]
+        yield f"Dry run: ready to train{', despite ' + ', '.join(warnings) if warnings else ''}. Nothing was trained."
+        return
+    yield result.verdict
+    rows = []
+    for name, value in result.metrics.items():
+        control = (
+            f", from random weights {result.random_weights_metrics[name]:.3f}" if result.random_weights_metrics else ""
+        )
+        rows.append((name, f"{value:.3f} (baseline {result.baselines[name]:.3f}{control})"))
+    yield from table([*rows, ("model", str(result.model)), ("report", f"{result.out}/report.html")])

@@ -1,0 +1,1 @@
+"""Settings: their types (`schema`) and how flags, files and `--set` become them (`request`)."""

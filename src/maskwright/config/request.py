@@ -1,0 +1,164 @@
+"""A request is what the user asked for: a flat dictionary of dotted keys, holding nothing that was left out."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from maskwright.config import model_files
+from maskwright.config.schema import BUDGET, EXECUTION, Phase, Settings
+from maskwright.errors import InputError, first_line, nearest
+
+Request = dict[str, Any]
+StrPath = str | os.PathLike[str]
+Overrides = Mapping[str, Any] | Iterable[str]
+SIZE_KEYS = ("model.layers", "model.width", "model.heads", "model.ffn_width")
+
+
+def gather(flags: Mapping[str, Any], config: StrPath | None = None, overrides: Overrides | None = None) -> Request:
+    """Flags win over `--set`, which wins over the config file."""
+    content = read_mapping(Path(config)) if config else {}
+    in_file = flatten({"model": model_files.architecture(content)} if model_files.is_model_config(content) else content)
+    typed = _overrides(overrides or {}) | {key.rstrip("_"): _plain(v) for key, v in flags.items() if v is not None}
+    if typed.get("size") not in (None, in_file.get("size")):
+        in_file = {key: value for key, value in in_file.items() if key not in SIZE_KEYS}
+    known = flatten(Settings().model_dump())
+    for source, place in ((in_file, f" in {config}"), (typed, "")):
+        for key in source:
+            if key not in known:
+                raise InputError("unknown-setting", f"There is no setting {key!r}{place}.", nearest(key, known))
+        budgets = [key for key in BUDGET if source.get(key) is not None]
+        if len(budgets) > 1:
+            raise InputError("bad-setting", f"Both {' and '.join(budgets)} set the budget{place}.", "Keep one of them.")
+    request = {key: value for key, value in overlay(in_file, typed).items() if value is not None and value != []}
+    validated = flatten(build(request).model_dump())
+    return {key: validated[key] for key in request}
+
+
+def overlay(*layers: Mapping[str, Any]) -> Request:
+    """Later layers win, and a budget of one kind replaces a budget of any other."""
+    merged: Request = {}
+    for layer in layers:
+        if any(layer.get(key) is not None for key in BUDGET):
+            merged = {key: value for key, value in merged.items() if key not in BUDGET}
+        merged |= layer
+    return merged
+
+
+def build(*layers: Mapping[str, Any]) -> Settings:
+    nested: dict[str, Any] = {}
+    for key, value in overlay(*layers).items():
+        group, _, name = key.rpartition(".")
+        (nested.setdefault(group, {}) if group else nested)[name] = value
+    try:
+        return Settings.model_validate(nested)
+    except ValidationError as error:
+        raise _explain(error) from None
+
+
+def as_request(settings: Settings) -> Request:
+    return flatten(settings.model_dump())
+
+
+def changed(settings: Settings, values: Mapping[str, Any]) -> Settings:
+    return build(as_request(settings), values)
+
+
+def resumed(stored: Settings, request: Request, folder: Path) -> Settings:
+    """The stored identity and budget, under this request's budget and execution settings.
+
+    The data's names may differ: it is compared by content, later.
+    """
+    before = {key: value for key, value in as_request(stored).items() if key not in EXECUTION}
+    moved = ("text", "valid", *BUDGET)
+    differing = [key for key in request if key in before and key not in moved and request[key] != before[key]]
+    if differing:
+        changes = "; ".join(
+            f"{flag(key)} was {'not set' if before[key] is None else before[key]} and is now {request[key]}"
+            for key in differing
+        )
+        raise InputError(
+            "changed-setting",
+            f"{folder} holds a run with other settings: {changes}.",
+            "Restore them to resume, or give another --out to start a new run.",
+        )
+    sticky = {"patience": stored.patience, "keep_best": stored.keep_best, "keep_checkpoints": stored.keep_checkpoints}
+    return build(before, sticky, request)
+
+
+def flag(key: str) -> str:
+    """A setting as it is typed, followed by its key where the two differ."""
+    flags = ("recipe", "size", "from", "seed", "seq_len", "batch_size", "lr", "warmup", "tokenizer", "vocab_size")
+    if key not in (*flags, *BUDGET, "device", "processes", "save_every", "stall_timeout", "task"):
+        return key
+    return f"--{key.replace('_', '-')} ({key})" if "_" in key else f"--{key}"
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> Request:
+    flat: Request = {}
+    for key, value in nested.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        data = path.read_bytes()
+        with contextlib.suppress(ValueError):  # JSON is not quite YAML: it allows tabs, and 1e-12 is a number
+            return json.loads(data)
+        return yaml.safe_load(data)
+    except OSError as error:
+        raise InputError("missing-input", f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{path}, line {mark.line + 1}" if mark else path
+        cause = getattr(error, "problem", None) or first_line(error)
+        raise InputError("bad-yaml", f"{place} is not valid YAML: {cause}.", "Mend it; save it as UTF-8.") from None
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    content = read_yaml(path) or {}
+    if not isinstance(content, dict):
+        raise InputError("bad-yaml", f"{path} does not hold settings.", "Write one `name: value` a line.")
+    return content
+
+
+def to_yaml(settings: Settings) -> str:
+    return yaml.safe_dump(settings.model_dump(), sort_keys=False, allow_unicode=True)
+
+
+def _overrides(overrides: Overrides) -> Request:
+    if isinstance(overrides, Mapping):
+        return {key: _plain(value) for key, value in flatten(overrides).items()}
+    parsed: Request = {}
+    for item in [overrides] if isinstance(overrides, str) else overrides:
+        key, equals, text = item.partition("=")
+        try:
+            # Scalars stay text for the schema to convert: YAML would read the language `no` as false.
+            value = yaml.safe_load(text) if text.startswith(("[", "{")) or text == "null" else text
+        except yaml.YAMLError:
+            equals = ""
+        if not equals:
+            raise InputError("bad-setting", f"Cannot read --set {item}.", "Write it as --set KEY=VALUE.")
+        parsed |= flatten({key.strip().replace("-", "_"): value})
+    return parsed
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _explain(error: ValidationError) -> InputError:
+    problem = error.errors()[0]
+    key = ".".join(str(part) for part in problem["loc"])
+    if problem["type"] == "extra_forbidden":
+        return InputError("unknown-setting", f"There is no setting {key!r}.", nearest(key, Phase.model_fields))
+    cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return InputError("bad-setting", f"{flag(key)} cannot be {problem['input']!r}: {cause}.", "Correct that value.")

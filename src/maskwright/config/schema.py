@@ -1,0 +1,368 @@
+"""Every setting, typed and described. None means "choose for me"; a run stores what was chosen."""
+
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from maskwright import units
+from maskwright.errors import InputError, nearest
+
+# Settings outside these two groups are the run's identity, and cannot change on resume.
+BUDGET = ("steps", "tokens", "epochs", "time")
+EXECUTION = (
+    "device", "precision", "processes", "threads", "micro_batch", "activation_checkpointing", "save_every",
+    "keep_checkpoints", "eval_every", "stall_timeout", "max_rollbacks", "patience", "keep_best", "workers",
+    "fast.compile", "fast.fused_optimizer", "fast.sparse_output", "fast.sparse_last_block",
+)  # fmt: skip
+
+
+def _duration(value: Any) -> str:
+    if units.parse_duration(value) <= 0:
+        raise ValueError("it should be longer than zero")
+    return str(value)
+
+
+def _interval(value: Any) -> int | str:
+    return int(value) if str(value).isdigit() and int(value) else _duration(value)
+
+
+def _listed(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+def _sums_to_one(shares: list[float]) -> list[float]:
+    if len(shares) != 3 or abs(sum(shares) - 1) > 1e-6:
+        raise ValueError("it should be three shares that add up to 1")
+    return shares
+
+
+Count = Annotated[int, BeforeValidator(units.parse_count), Field(gt=0)]
+Duration = Annotated[str, BeforeValidator(_duration)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Dropout = Annotated[float, Field(ge=0, lt=1)]
+Length = Annotated[int, Field(ge=8)]
+Whole = Annotated[int, Field(ge=0)]
+Family = Literal["modernbert", "bert", "roberta", "albert", "xlm"]
+ObjectiveName = Literal["mlm", "nsp", "sop", "clm", "tlm", "phrases"]
+TaskName = Literal["classify", "regress", "tag", "answer", "phrases"]
+
+
+class Group(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        defer_build=True,
+    )
+
+
+class Architecture(Group):
+    family: Family = "modernbert"
+    """The Transformers architecture that the model is exported as."""
+    layers: Count = 2
+    """Blocks."""
+    width: Count = 128
+    """Hidden size."""
+    heads: Count = 2
+    """Attention heads."""
+    ffn_width: Count | None = None
+    """Feed-forward size: 4 × width unless set (1.5 × for ModernBERT, which gates it)."""
+    embedding_width: Count | None = None
+    """ALBERT: size of the factorised embeddings."""
+    layer_groups: Count | None = None
+    """ALBERT: distinct sets of weights that the layers share."""
+    inner_layers: Count = 1
+    """ALBERT: blocks in each group."""
+    vocab_size: Count | None = None
+    """Rows of the embedding table; at least the tokenizer's size."""
+    max_positions: Count | None = None
+    """Longest input: 512, or the longest row if that is more."""
+    segments: Whole = 0
+    """Rows of the segment (token type) table."""
+    languages: Annotated[list[str], BeforeValidator(_listed)] = []
+    """XLM: languages with an embedding; by default the corpus's."""
+    activation: Literal["gelu", "gelu_new", "relu", "silu"] = "gelu"
+    """`gelu_new` is the tanh approximation."""
+    norm_eps: Positive = 1e-12
+    """LayerNorm's epsilon."""
+    dropout: Dropout = 0.0
+    """Dropout on embeddings and on each block's outputs."""
+    attention_dropout: Dropout = 0.0
+    """Dropout on attention weights."""
+    init_std: Positive = 0.02
+    """Spread of the initial weights."""
+    attention_bias: bool = True
+    """ModernBERT: biases in attention, which the neighbour initialisation needs."""
+    global_every: Count = 3
+    """ModernBERT: every how many layers attention is global."""
+    local_window: Count = 128
+    """ModernBERT: total span of the other layers' attention."""
+    global_theta: Positive = 160_000.0
+    """ModernBERT: rotary base of the global layers."""
+    local_theta: Positive = 10_000.0
+    """ModernBERT: rotary base of the local layers."""
+
+    @property
+    def modern(self) -> bool:
+        """Pre-norm, rotary positions and a gated feed-forward, against post-norm and learned positions."""
+        return self.family == "modernbert"
+
+    def language_id(self, language: str | None) -> int:
+        """The first language unless one is named. Without language embeddings, any will do."""
+        if language is None or len(self.languages) < 2:
+            return 0
+        if language not in self.languages:
+            raise InputError(
+                "bad-setting", f"The model has no language {language!r}.", nearest(language, self.languages)
+            )
+        return self.languages.index(language)
+
+    @property
+    def inner_width(self) -> int:
+        return self.ffn_width or (3 * self.width // 2 if self.modern else 4 * self.width)
+
+    @property
+    def table_width(self) -> int:
+        return self.embedding_width or self.width
+
+    @property
+    def block_parameters(self) -> int:
+        return 4 * self.width**2 + (3 if self.modern else 2) * self.width * self.inner_width
+
+    @property
+    def parameters(self) -> int:
+        """An estimate that needs no allocation."""
+        blocks = (self.layer_groups or self.layers) * self.inner_layers
+        return blocks * self.block_parameters + ((self.vocab_size or 0) + self.width) * self.table_width
+
+
+class Objective(Group):
+    names: Annotated[list[ObjectiveName], BeforeValidator(_listed), Field(min_length=1)] = ["mlm"]
+    """Masked, causal and translation LM (`mlm`, `clm`, `tlm`); next sentence and sentence order (`nsp`, `sop`);
+    phrase sentiment (`phrases`)."""
+    mask_rate: Annotated[float, Field(gt=0, lt=1)] = 0.15
+    """Share of each row that is predicted."""
+    max_predictions: Count | None = None
+    """A cap on predictions per row."""
+    mask_keep_random: Annotated[list[Share], BeforeValidator(_listed), AfterValidator(_sums_to_one)] = [0.8, 0.1, 0.1]
+    """Shares of the predicted tokens that are masked, kept and replaced at random."""
+    whole_words: bool = False
+    """Mask all of a word's pieces together."""
+    max_ngram: Count = 1
+    """Mask spans of up to this many words, n with a probability proportional to 1/n."""
+    rare_word_power: Annotated[float, Field(ge=0)] = 0.0
+    """Choose tokens in proportion to count to the minus this power (XLM's `sample_alpha`)."""
+    short_rate: Share = 0.0
+    """Share of sentence pairs that aim at a random, shorter length."""
+    language_power: Share = 1.0
+    """Draw languages in proportion to their size to this power; 0 draws them equally."""
+    lexicon: str | None = None
+    """Opinion words to mask more often: SentiWordNet's file, or one word a line."""
+    lexicon_boost: Positive = 4 / 3
+    """How much more often."""
+
+
+class Optimizer(Group):
+    name: Literal["muon", "adamw", "lamb"] = "adamw"
+    """`muon` trains the blocks' matrices with Muon and the rest with AdamW."""
+    base_lr: Positive = 2e-3
+    """Without `lr`: the peak rate at width 128, scaled down for wider models."""
+    muon_lr_ratio: Positive = 1.25
+    """Muon's rate as a multiple of `lr`."""
+    momentum: Dropout = 0.9
+    """Muon's momentum."""
+    beta1: Dropout = 0.9
+    """Decay of Adam's first moment."""
+    beta2: Dropout = 0.98
+    """Decay of Adam's second moment."""
+    eps: Positive = 1e-6
+    """Adam's epsilon."""
+    weight_decay: Annotated[float, Field(ge=0)] = 0.01
+    """Decoupled; never applied to biases and norms."""
+    clip: Annotated[float, Field(ge=0)] = 1.0
+    """Largest global gradient norm; 0 switches clipping off."""
+
+
+class Schedule(Group):
+    shape: Literal["wsd", "polynomial", "inverse-sqrt", "constant"] = "polynomial"
+    """What follows the warm-up; `wsd` holds the rate, then decays it linearly."""
+    warmup_share: Share = 0.06
+    """Without `warmup`: its share of the planned steps."""
+    decay_share: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """`wsd`: share of the budget spent decaying."""
+    power: Positive = 1.0
+    """`polynomial`: the exponent."""
+
+
+class Fast(Group):
+    unpadded: bool = True
+    """Fill rows with running text, rather than with one padded document each."""
+    sparse_output: bool = True
+    """Run the output layer only at predicted positions. Exact."""
+    sparse_last_block: bool = True
+    """Run the last block's queries and feed-forward only there. Exact."""
+    neighbour_init: bool = True
+    """Start each attention head looking at a neighbouring token."""
+    cooccurrence_init: bool = True
+    """Start embeddings from the corpus's co-occurrence counts, and the output bias from word frequencies."""
+    sampled_softmax: bool | None = None
+    """Score a sample of the vocabulary until the last 7% of training; by default where that pays."""
+    fused_optimizer: bool = True
+    """Use torch's fused AdamW where the device has it."""
+    compile: bool | None = None
+    """Use `torch.compile`; by default on CUDA when the budget repays it."""
+
+
+class Phase(Group):
+    share: Positive = 1.0
+    """This phase's part of the budget, relative to the other phases'."""
+    seq_len: Length | None = None
+    """By default the run's."""
+    batch_size: Count | None = None
+    """By default as many tokens per update as the run's."""
+    lr: Positive | None = None
+    """By default the run's."""
+    warmup: Whole | None = None
+    """By default the run's."""
+
+
+class FilledPhase(NamedTuple):
+    share: float
+    seq_len: int
+    batch_size: int
+    lr: float
+    warmup: int | None
+
+
+class Reading(Group):
+    """How files become a corpus."""
+
+    tokenizer: str | None = None
+    """`wordpiece`, `bpe` or `unigram` to train one; or a file, a folder or a Hub model."""
+    vocab_size: Count | None = None
+    """Pieces of a trained tokenizer; by default from the amount of text."""
+    lowercase: bool | None = None
+    """Lower-case the text. By default only for a vocabulary file that has no capitals."""
+    text_column: str | None = None
+    """The column or JSON field that holds the text."""
+    documents: Literal["auto", "blank-line", "line", "file"] = "auto"
+    """What ends a document in plain text."""
+    sentences: Literal["auto", "line", "split"] = "auto"
+    """Whether each line is a sentence, or is split into sentences."""
+    encoding: str | None = None
+    """For files that are neither UTF-8 nor marked."""
+    file_format: str | None = None
+    """Overrides what each file's name and first bytes suggest."""
+    language: str | None = None
+    """Language code of sources that name none."""
+    max_unknown: Share = 0.2
+    """Refuse a tokenizer that makes a larger share of the tokens unknown."""
+    workers: Count | None = None
+    """Tokenizing processes; by default one per core."""
+
+
+class Columns(Group):
+    """Fine-tuning: how examples are found in files."""
+
+    task: TaskName | None = None
+    """By default inferred from the training file."""
+    pair_column: str | None = None
+    """The column with each pair's second text."""
+    label_column: str | None = None
+    """The column to predict."""
+    valid_language: str | None = None
+    """XLM: language of the validation file, if it is not `language`."""
+    classes: Literal[2, 3, 5] = 5
+    """`phrases`: sentiment classes to train on."""
+    random_weights: bool = False
+    """Take only the model's shape and tokenizer, to see what its pretraining is worth."""
+    stride: Count = 128
+    """`answer`: tokens between the starts of a long passage's windows."""
+
+
+class Settings(Reading, Columns):
+    format: Literal[1] = 1
+    """Version of this file format."""
+    text: list[str] = []
+    """The training files, or a prepared corpus."""
+    valid: str | None = None
+    """Held-out text; by default a share of the documents."""
+    recipe: str | None = None
+    """`modern` unless `from` names another architecture."""
+    size: str | None = None
+    """By default from the corpus, the budget and the hardware."""
+    from_: str | None = Field(None, alias="from")
+    """A run, a Transformers folder or a Hub model to continue from."""
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """Seeds the weights, the order of rows, the masks and dropout."""
+    seq_len: Length = 128
+    """Tokens in a row."""
+    batch_size: Count | None = None
+    """Rows per update, over all devices."""
+    lr: Positive | None = None
+    """Peak learning rate."""
+    warmup: Whole | None = None
+    """Steps of linear warm-up."""
+    model: Architecture = Field(default_factory=Architecture)
+    objective: Objective = Field(default_factory=Objective)
+    optimizer: Optimizer = Field(default_factory=Optimizer)
+    schedule: Schedule = Field(default_factory=Schedule)
+    fast: Fast = Field(default_factory=Fast)
+    phases: list[Phase] = []
+    """Stretches of training, in order, each with its own warm-up and decay."""
+
+    steps: Count | None = None
+    """Budget in updates."""
+    tokens: Count | None = None
+    """Budget in tokens."""
+    epochs: Positive | None = None
+    """Budget in passes over the data."""
+    time: Duration | None = None
+    """Budget in wall-clock time."""
+
+    device: Literal["auto", "cpu", "cuda", "xpu", "mps", "xla"] = "auto"
+    """`cuda` also means ROCm."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """`auto` is bf16 on accelerators that have it, scaled fp16 on older GPUs and fp32 elsewhere."""
+    processes: Count | None = None
+    """Processes on this machine; by default one per accelerator."""
+    threads: Count | None = None
+    """CPU threads per process."""
+    micro_batch: Count | None = None
+    """Rows per forward pass; by default as many as fit."""
+    activation_checkpointing: bool | None = None
+    """Recompute activations to save memory; by default only if one row would not fit."""
+    save_every: Annotated[int | str, BeforeValidator(_interval)] = "5m"
+    """A duration, or a number of steps."""
+    keep_checkpoints: Count = 2
+    """Newest checkpoints kept, beside the last healthy one and the one before the decay."""
+    eval_every: Count | None = None
+    """Steps between held-out evaluations; by default often at first, then 20 times a run."""
+    stall_timeout: Duration = "10m"
+    """Fail after this long without progress, or without a rank."""
+    max_rollbacks: Whole = 3
+    """Recoveries from divergence before giving up."""
+    patience: Count | None = None
+    """Stop after this many evaluations without a new best held-out loss."""
+    keep_best: bool = False
+    """Export the checkpoint with the best held-out loss, rather than the last."""
+
+    def phase_list(self) -> list[FilledPhase]:
+        """The phases, with the run's values filled in."""
+        assert self.batch_size and self.lr
+        filled = []
+        for phase in self.phases or [Phase()]:
+            seq_len = phase.seq_len or self.seq_len
+            batch_size = phase.batch_size or max(1, self.batch_size * self.seq_len // seq_len)
+            warmup = self.warmup if phase.warmup is None else phase.warmup
+            filled.append(FilledPhase(phase.share, seq_len, batch_size, phase.lr or self.lr, warmup))
+        return filled
+
+    @property
+    def longest_row(self) -> int:
+        return max(phase.seq_len or self.seq_len for phase in self.phases or [Phase()])

@@ -1,0 +1,49 @@
+"""Errors meant for users: each has a stable code, a cause with its place, a fix and an exit status."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class MaskwrightError(Exception):
+    """A run failed."""
+
+    exit_status = 1
+    # In a job of many ranks: rank 0 reports this one.
+    told_elsewhere = False
+
+    def __init__(self, code: str, message: str, fix: str) -> None:
+        super().__init__(code, message, fix)
+        self.code = code
+        self.message = message
+        self.fix = fix
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.fix}"
+
+
+class InputError(MaskwrightError):
+    """The input or the settings are wrong."""
+
+    exit_status = 2
+
+
+class Stopped(MaskwrightError):
+    """A signal stopped the work; repeating the call resumes it."""
+
+    exit_status = 75
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """The fix for a misspelt name."""
+    options = list(choices)
+    by_last_part = [option for option in options if option.rpartition(".")[2] == word.rpartition(".")[2]]
+    close = by_last_part or difflib.get_close_matches(word, options, n=1)
+    if close:
+        return f"Did you mean {close[0]}?"
+    return f"Choose from: {', '.join(options)}." if len(options) <= 20 else "docs/reference.md lists the choices."
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote in a message."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:200].rstrip(".") if lines else type(error).__name__

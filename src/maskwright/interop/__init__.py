@@ -1,0 +1,1 @@
+"""Transformers import and export, and the older tools' command lines."""

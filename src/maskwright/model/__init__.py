@@ -1,0 +1,1 @@
+"""One encoder for every architecture, and its initialisation."""

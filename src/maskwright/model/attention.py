@@ -1,0 +1,66 @@
+"""Self-attention within documents, optionally for a few query positions only.
+
+Shapes: B rows, L tokens, Q queries (L, or the selected positions), H heads, D head size, W width.
+"""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from maskwright.config.schema import Architecture
+
+
+class View(NamedTuple):
+    """What a layer's queries may see ([B, 1, L, L], or None for everything), and its rotation ([L, 1, D] each)."""
+
+    mask: Tensor | None
+    cos: Tensor | None = None
+    sin: Tensor | None = None
+
+
+def pick(values: Tensor, positions: Tensor | None) -> Tensor:
+    """[B, L, ...] at positions [B, Q]."""
+    if positions is None:
+        return values
+    flat = positions + values.shape[1] * torch.arange(len(values), device=values.device)[:, None]
+    return values.flatten(0, 1).index_select(0, flat.flatten()).unflatten(0, positions.shape)
+
+
+def frequencies(head_size: int, theta: float, device: torch.device | None = None) -> Tensor:
+    return 1.0 / torch.pow(theta, torch.arange(0, head_size, 2, device=device).float() / head_size)
+
+
+def rotation(length: int, head_size: int, theta: float, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Dimension i pairs with i + D/2, as in Transformers. The sine carries the sign, so a roll can do the swap."""
+    angles = torch.arange(length, device=device)[:, None, None] * frequencies(head_size, theta, device)
+    return torch.cat([angles.cos(), angles.cos()], -1), torch.cat([-angles.sin(), angles.sin()], -1)
+
+
+def _rotate(values: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    return torch.addcmul(values * cos, values.roll(values.shape[-1] // 2, -1), sin).to(values.dtype)
+
+
+class Attention(nn.Module):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.heads, self.dropout = shape.heads, shape.attention_dropout
+        self.query, self.key, self.value, self.out = (
+            nn.Linear(shape.width, shape.width, bias=shape.attention_bias) for _ in range(4)
+        )
+
+    def forward(self, states: Tensor, view: View, positions: Tensor | None) -> Tensor:
+        query = self.query(pick(states, positions)).unflatten(-1, (self.heads, -1))
+        key, value = (layer(states).unflatten(-1, (self.heads, -1)) for layer in (self.key, self.value))
+        if view.cos is not None and view.sin is not None:
+            at = slice(None) if positions is None else positions
+            query, key = _rotate(query, view.cos[at], view.sin[at]), _rotate(key, view.cos, view.sin)
+        mask = view.mask
+        if mask is not None and positions is not None:
+            mask = pick(mask[:, 0].expand(len(states), -1, -1), positions)[:, None]
+        mixed = F.scaled_dot_product_attention(
+            *(part.transpose(1, 2) for part in (query, key, value)), mask, self.dropout if self.training else 0.0
+        )
+        output: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
+        return output

@@ -1,0 +1,39 @@
+"""A recipe is a YAML file in this folder: default settings, and under `sizes` more defaults for each size."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from maskwright.config.request import Request, flatten, read_mapping
+from maskwright.errors import InputError, nearest
+
+_FOLDER = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    defaults: Request
+    sizes: dict[str, Request]
+
+    def sized(self, size: str) -> Request:
+        if size not in self.sizes:
+            raise InputError("bad-setting", f"The {self.name} recipe has no size {size!r}.", nearest(size, self.sizes))
+        return self.defaults | self.sizes[size] | {"size": size}
+
+
+def names() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
+
+
+def load(name: str) -> Recipe:
+    if name not in names():
+        raise InputError("bad-setting", f"There is no recipe {name!r}.", nearest(name, names()))
+    content = read_mapping(_FOLDER / f"{name}.yaml")
+    sizes = content.pop("sizes")
+    if isinstance(sizes, str):
+        return Recipe(name, flatten(content) | {"recipe": name}, load(sizes).sizes)
+    return Recipe(name, flatten(content) | {"recipe": name}, {size: flatten(values) for size, values in sizes.items()})
+
+
+def for_family(family: str) -> Recipe:
+    return load("modern" if family == "modernbert" else family)

@@ -1,0 +1,15 @@
+# ALBERT (Lan et al., 2020), version 2: no dropout.
+tokenizer: unigram
+model: {family: albert, segments: 2, embedding_width: 128, layer_groups: 1, activation: gelu_new}
+objective: {names: [mlm, sop], short_rate: 0.1, whole_words: true, max_ngram: 3}
+optimizer: {name: lamb, base_lr: 1.0e-2}
+schedule: {shape: polynomial}
+sizes:
+  tiny: {model: {layers: 2, width: 128, heads: 2}}
+  mini: {model: {layers: 4, width: 256, heads: 4}}
+  small: {model: {layers: 4, width: 512, heads: 8}}
+  medium: {model: {layers: 8, width: 512, heads: 8}}
+  base: {model: {layers: 12, width: 768, heads: 12}}
+  large: {model: {layers: 24, width: 1024, heads: 16}}
+  xlarge: {model: {layers: 24, width: 2048, heads: 16}}
+  xxlarge: {model: {layers: 12, width: 4096, heads: 64}}

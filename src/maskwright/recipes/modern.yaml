@@ -1,0 +1,13 @@
+# ModernBERT (Warner et al., 2024), trained with Muon.
+tokenizer: bpe
+model: {family: modernbert, norm_eps: 1.0e-5}
+objective: {names: [mlm], mask_rate: 0.3}
+optimizer: {name: muon, base_lr: 4.0e-3}
+schedule: {shape: wsd, warmup_share: 0.03}
+sizes:
+  tiny: {model: {layers: 2, width: 128, heads: 4}}
+  mini: {model: {layers: 4, width: 256, heads: 4}}
+  small: {model: {layers: 6, width: 384, heads: 6}}
+  medium: {model: {layers: 12, width: 512, heads: 8}}
+  base: {model: {layers: 22, width: 768, heads: 12, ffn_width: 1152}, seq_len: 512}
+  large: {model: {layers: 28, width: 1024, heads: 16, ffn_width: 2624}, seq_len: 512}

@@ -1,0 +1,7 @@
+# RoBERTa (Liu et al., 2019).
+tokenizer: bpe
+model: {family: roberta, segments: 1, norm_eps: 1.0e-5}
+objective: {names: [mlm]}
+optimizer: {name: adamw, base_lr: 2.0e-3}
+schedule: {shape: polynomial}
+sizes: bert

@@ -1,0 +1,1 @@
+"""The machine: devices, memory, launchers, signals and the watchdog."""

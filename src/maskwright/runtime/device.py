@@ -1,0 +1,184 @@
+"""One small interface over CUDA and ROCm, XPU, MPS, XLA and the CPU."""
+
+import importlib.util
+import os
+import time
+import warnings
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+import torch
+from torch import Tensor
+
+from maskwright import units
+from maskwright.config.schema import Settings
+from maskwright.errors import InputError, first_line
+from maskwright.events import Finding
+from maskwright.log import Log
+from maskwright.runtime import gpus, host
+from maskwright.runtime.world import World
+
+_VENDORS = {"cuda": ("NVIDIA", "AMD"), "xpu": ("Intel",)}
+
+
+@dataclass(frozen=True)
+class Device:
+    where: torch.device
+    name: str
+    precision: str
+    memory: int
+    uuid: str | None = None
+    # XLA only: the devices that one process spreads each batch over.
+    mesh: Any = None
+
+    @property
+    def kind(self) -> str:
+        return self.where.type
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        dtype = torch.float16 if self.precision == "fp16" else torch.bfloat16
+        return torch.autocast(self.kind, dtype, enabled=self.precision != "fp32")
+
+    def put(self, tensors: Mapping[str, Tensor], *, by_row: bool = True) -> dict[str, Tensor]:
+        if self.kind == "cuda":
+            return {name: value.pin_memory().to(self.where, non_blocking=True) for name, value in tensors.items()}
+        moved = {name: value.to(self.where) for name, value in tensors.items()}
+        if self.mesh is not None and by_row:
+            import torch_xla.distributed.spmd
+
+            for value in moved.values():
+                torch_xla.distributed.spmd.mark_sharding(value, self.mesh, ("rows", *[None] * (value.ndim - 1)))
+        return moved
+
+    def dispatch(self) -> None:
+        """XLA only records operations; this compiles and starts them."""
+        if self.kind == "xla":
+            import torch_xla
+
+            torch_xla.sync()
+
+    def peak_memory(self) -> int:
+        return int(torch.get_device_module(self.kind).max_memory_allocated()) if self.kind in _VENDORS else 0
+
+    def release_cache(self) -> None:
+        if self.kind in (*_VENDORS, "mps"):
+            torch.get_device_module(self.kind).empty_cache()
+
+    def matmul_rate(self) -> float:
+        """Floating-point operations a second in a large matrix product."""
+        size = 512 if self.kind in ("cpu", "xla") else 4096
+        matrix, best = torch.ones(size, size, device=self.where), float("inf")
+        for _ in range(8):
+            start = time.perf_counter()
+            with self.autocast():
+                (matrix @ matrix)[0, 0].item()
+            best = min(best, time.perf_counter() - start)
+        return 2 * size**3 / best
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    phrases = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "RESOURCE_EXHAUSTED")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(phrase in str(error) for phrase in phrases)
+
+
+def choose_kind(requested: str, log: Log, *, insist: bool = True) -> str:
+    """Never falls back to the CPU in silence: a GPU that torch cannot use is an error, or with `insist` off a note."""
+    if requested == "cpu":
+        return "cpu"
+    complaints = {}
+    for kind in ("cuda", "xpu", "mps", "xla") if requested == "auto" else (requested,):
+        complaints[kind] = _complaint(kind, named=kind == requested)
+        if complaints[kind] is None:
+            return kind
+    xpu_build = bool(getattr(torch.version, "xpu", None))
+    for gpu in gpus.installed():
+        kind = next(kind for kind, vendors in _VENDORS.items() if gpu.vendor in vendors)
+        if kind not in complaints:
+            continue
+        if requested == "auto" and (gpu.integrated or gpus.hidden_by(gpu)):
+            why = "is integrated graphics" if gpu.integrated else f"is hidden by {gpus.hidden_by(gpu)}"
+            log.emit(Finding("cpu-fallback", "info", f"{gpu.name} {why}, so this runs on the CPU.", "Nothing to do."))
+            continue
+        build = gpus.TorchBuild(
+            torch.__version__, torch.version.cuda, torch.version.hip, xpu_build, complaints[kind] or ""
+        )
+        reason, fix = gpus.why_unusable(gpu, build)
+        message = f"This machine has a GPU ({gpu.name}), but torch cannot use it: {reason}."
+        if insist:
+            raise InputError("cpu-fallback", message, f"{fix} Or pass --device cpu to go on anyway, far more slowly.")
+        log.emit(Finding("cpu-fallback", "info", f"{message} This runs on the CPU.", fix))
+        return "cpu"
+    if requested != "auto":
+        message = f"--device {requested} is not available to torch {torch.__version__}: {complaints[requested]}."
+        raise InputError("no-device", message, "Run `maskwright doctor`, or pass --device cpu.")
+    return "cpu"
+
+
+def count(kind: str) -> int:
+    """Devices that each want a process of their own."""
+    return int(torch.get_device_module(kind).device_count()) if kind in _VENDORS else 1
+
+
+def open_device(kind: str, settings: Settings, world: World) -> Device:
+    precision: str = settings.precision
+    if settings.threads or world.local_size > 1:
+        torch.set_num_threads(settings.threads or max(1, min(host.cores(), (os.cpu_count() or 1) // world.local_size)))
+    elif torch.get_num_threads() > host.cores():
+        torch.set_num_threads(host.cores())
+    if kind in _VENDORS:
+        module = torch.get_device_module(kind)
+        # A scheduler may show each rank only its own GPU. Ranks that end up sharing one are refused, by its UUID.
+        index = world.local_rank % count(kind)
+        module.set_device(index)
+        properties = module.get_device_properties(index)
+        has_bf16 = kind == "xpu" or module.is_bf16_supported(including_emulation=False)
+        precision = ("bf16" if has_bf16 else "fp16") if precision == "auto" else precision
+        uuid = getattr(properties, "uuid", None)
+        memory = properties.total_memory
+        name = f"{kind} ({properties.name}, {units.size(memory)})"
+        return Device(torch.device(kind, index), name, precision, memory, uuid and str(uuid))
+    if kind == "xla":
+        return _open_xla(precision)
+    precision = "fp32" if precision == "auto" else precision
+    if kind == "mps":
+        return Device(torch.device("mps"), "mps (Apple GPU)", precision, torch.mps.recommended_max_memory())
+    host.keep_freed_memory()
+    memory = min(host.memory_limit(), psutil.virtual_memory().available + host.memory_used()) // world.local_size
+    return Device(torch.device("cpu"), f"cpu ({units.plural(torch.get_num_threads(), 'thread')})", precision, memory)
+
+
+def _open_xla(precision: str) -> Device:
+    import torch_xla
+    import torch_xla.distributed.spmd
+    import torch_xla.runtime
+
+    torch_xla.runtime.use_spmd()
+    devices, hardware = torch_xla.runtime.global_runtime_device_count(), torch_xla.runtime.device_type()
+    mesh = torch_xla.distributed.spmd.Mesh(list(range(devices)), (devices,), ("rows",))
+    if precision == "auto":
+        precision = "bf16" if hardware == "TPU" else "fp32"
+    # SPMD hides the chips' memory, so the probe step is what finds the limit.
+    return Device(torch_xla.device(), f"xla ({devices} × {hardware})", precision, host.memory_limit(), mesh=mesh)
+
+
+def _complaint(kind: str, named: bool) -> str | None:
+    """None if the device works, and otherwise what torch says about it."""
+    if kind == "xla":
+        if not importlib.util.find_spec("torch_xla"):
+            return "torch_xla is not installed"
+        return (
+            None if named or os.environ.get("PJRT_DEVICE") == "TPU" or importlib.util.find_spec("libtpu") else "no TPU"
+        )
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            if torch.get_device_module(kind).is_available():
+                index = int(os.environ.get("LOCAL_RANK", 0)) % count(kind)
+                torch.ones(1, device=torch.device(kind, index)).add(1).item()
+                return None
+        except RuntimeError as error:
+            return first_line(error)
+    return first_line(Exception(caught[0].message)) if caught else "no device found"

@@ -1,0 +1,102 @@
+"""A thread that writes this rank's heartbeat, and ends a job that has stalled. It never calls a collective."""
+
+import contextlib
+import faulthandler
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from maskwright import units
+from maskwright.errors import MaskwrightError
+from maskwright.health import heartbeats
+from maskwright.health.heartbeats import Heartbeat
+from maskwright.log import Log
+from maskwright.runtime import host
+from maskwright.runtime.world import World
+
+_TICK = 0.5
+
+
+@contextmanager
+def watching(
+    folder: Path, timeout: float, log: Log, world: World, give_up: Callable[[MaskwrightError], None]
+) -> Iterator[None]:
+    """`give_up` reports the error; the process then ends, since its main thread cannot be interrupted."""
+    done = threading.Event()
+    memory_limit = host.memory_limit()
+
+    def beat(idle: float) -> Heartbeat:
+        stage = ", ".join(filter(None, (log.activity.name, log.activity.detail)))
+        heartbeat = Heartbeat(
+            world.rank, world.size, socket.gethostname(), os.getpid(), time.time(), stage, log.step, idle,
+            world.waiting, host.memory_used(), memory_limit,
+        )  # fmt: skip
+        with contextlib.suppress(OSError):
+            heartbeats.write(folder, heartbeat)
+        return heartbeat
+
+    def watch() -> None:
+        # Ticks are counted, rather than the clock read, so that a suspended laptop does not wake to a timeout.
+        beats, cpu, idle = log.beats, time.process_time(), 0.0
+        while not done.wait(_TICK):
+            # Outside the loop, long calls such as compiling give no beats; there, being busy is progress enough.
+            busy = time.process_time() - cpu > 0.1 * _TICK or log.activity.name.startswith("loading")
+            advanced = log.beats != beats or (log.stops_at_once and busy and not world.waiting)
+            beats, cpu, idle = log.beats, time.process_time(), 0.0 if advanced else idle + _TICK
+            own = beat(idle)
+            if idle >= timeout and (error := _stall(folder, own, timeout)):
+                threading.Timer(10, os._exit, [error.exit_status]).start()  # the report may be stuck as well
+                give_up(error)
+                os._exit(error.exit_status)
+
+    beat(0)
+    thread = threading.Thread(target=watch, daemon=True, name="watchdog")
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        heartbeats.remove(folder, world.rank)
+
+
+def lost_rank(folder: Path, world: World, cause: str) -> MaskwrightError:
+    """After a broken collective: the ranks whose heartbeats have stopped. The first to stop is the cause."""
+    noticed = time.time()
+    time.sleep(4 * _TICK)
+    beats = heartbeats.read(folder)
+    silent = [beat for beat in beats if beat.rank != world.rank and beat.time < noticed + _TICK]
+    ended = sorted({*range(world.size)} - {beat.rank for beat in beats})
+    who = min(silent, key=lambda beat: beat.time).describe() if silent else units.ranks(ended) if ended else "a rank"
+    error = MaskwrightError(
+        "missing-rank",
+        f"The job lost {who}." + ("" if silent or ended else f" Every rank is alive, so the network failed: {cause}."),
+        "Its own output or the system log gives the cause, often memory. Repeat the command to resume.",
+    )
+    error.told_elsewhere = not world.leads and not any(beat.rank == 0 for beat in silent)
+    return error
+
+
+def _stall(folder: Path, own: Heartbeat, timeout: float) -> MaskwrightError | None:
+    if own.waiting and own.ranks > 1:
+        others = [beat for beat in heartbeats.read(folder) if beat.rank != own.rank]
+        culprits = [beat for beat in others if time.time() - beat.time > timeout / 2 + 4 * _TICK or beat.stuck(timeout)]
+        if not culprits and not all(beat.waiting and beat.idle > timeout / 2 for beat in others):
+            return None  # someone is slow, but working
+        who = "; ".join(beat.describe() for beat in culprits[:4]) or (
+            f"the network, probably: all ranks are alive and waiting ({'; '.join(b.describe() for b in [own, *others][:4])})"
+        )
+    else:
+        who = own.describe()
+    stacks = folder / f"stacks-rank{own.rank}.txt"
+    with contextlib.suppress(OSError), stacks.open("w") as file:
+        faulthandler.dump_traceback(file)
+    return MaskwrightError(
+        "stalled",
+        f"No progress for {units.duration(own.idle)}. Stuck: {who}. This rank's stacks are in {stacks}.",
+        "Repeat the command to resume. If one step really takes this long, raise --stall-timeout.",
+    )

@@ -1,0 +1,1 @@
+"""What is learned: rows, a head, a loss and its measures."""

@@ -1,0 +1,35 @@
+"""Scoring a sample of the vocabulary in place of all of it, where the output layer is most of the work."""
+
+import numpy as np
+
+from maskwright.config.schema import Settings
+from maskwright.corpus.sampling import uniform
+
+# Beyond one place for each target. Targets repeat, and the places they leave are drawn too.
+_EXTRA = 416
+
+
+def num_candidates(settings: Settings, targets: int) -> int | None:
+    """None where the full vocabulary is used."""
+    shape, candidates = settings.model, targets + _EXTRA
+    size = shape.vocab_size or 0
+    output = settings.objective.mask_rate * size * shape.table_width
+    pays = size >= 3 * candidates and output >= 0.25 * shape.layers * shape.block_parameters
+    wanted = pays if settings.fast.sampled_softmax is None else settings.fast.sampled_softmax
+    return candidates if wanted and settings.fast.sparse_output else None
+
+
+def draw(targets: np.ndarray, frequencies: np.ndarray, count: int, seed: int, first_row: int) -> dict[str, np.ndarray]:
+    """The update's targets, topped up to `count` by draws in proportion to frequency to the power 0.75.
+
+    Subtracting the log of each candidate's chance of being here makes the scores estimate the full softmax's.
+    """
+    weights = frequencies**0.75
+    keys = -np.log(uniform(seed, "candidates", first_row, np.arange(len(weights)))) / weights
+    keys[targets] = 0
+    order = np.argpartition(keys, count)
+    candidates, threshold = np.sort(order[:count]), keys[order[count]]
+    absent = np.exp(-threshold * weights[candidates] - len(targets) * frequencies[candidates])
+    place = np.zeros(len(weights), np.int64)
+    place[candidates] = np.arange(count)
+    return {"candidates": candidates, "correction": np.log1p(-absent).astype(np.float32), "place": place}

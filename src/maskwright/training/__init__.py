@@ -1,0 +1,1 @@
+"""The one loop, with its state, checkpoints, optimizers and schedules."""

@@ -1,0 +1,1 @@
+"""Renderings of the event log."""

@@ -1,0 +1,1 @@
+"""One function per command: the Python API, wiring the layers below."""

@@ -1,0 +1,29 @@
+"""What surrounds every command that takes time: progress on stderr, and stopping on a signal."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from maskwright.config.request import StrPath
+from maskwright.errors import MaskwrightError
+from maskwright.health.history import History
+from maskwright.log import Log
+from maskwright.runtime import launchers, signals
+from maskwright.views import terminal
+
+Paths = StrPath | Sequence[StrPath]
+# A stalled process cannot raise; its error goes to the last of these, and the process then ends.
+last_words: list[Callable[[MaskwrightError], None]] = [lambda error: print(error, file=sys.stderr, flush=True)]
+
+
+@contextmanager
+def session(history: History | None = None) -> Iterator[Log]:
+    history, log = history or History(), Log()
+    log.speaks = launchers.detect().rank == 0
+    log.listeners.append(history.add)
+    with signals.handled(log), terminal.showing(log, history):
+        yield log
+
+
+def listed(paths: Paths) -> list[StrPath]:
+    return list(paths) if isinstance(paths, Sequence) and not isinstance(paths, str) else [paths]

@@ -1,0 +1,147 @@
+"""One rank's part in a training command, from the checkpoint or the first weights to the exported model."""
+
+import time
+from pathlib import Path
+
+import torch
+
+from maskwright import files
+from maskwright.config import consistency
+from maskwright.config.request import resumed, to_yaml
+from maskwright.config.schema import Settings
+from maskwright.corpus.build import require_same
+from maskwright.errors import InputError
+from maskwright.events import End, Resume, Samples, Start
+from maskwright.health.history import History
+from maskwright.interop import export
+from maskwright.log import Log
+from maskwright.model.heads import Model
+from maskwright.training import checkpoints, loop, memory, meter, preflight
+from maskwright.training.checkpoints import Record, Saved
+from maskwright.training.keeper import Keeper
+from maskwright.training.state import State
+from maskwright.training.task import Site
+from maskwright.training.update import Updater
+from maskwright.version import __version__
+from maskwright.workflows import finetuning, pretraining, resuming, run_folder
+from maskwright.workflows.job import Job, Setup
+
+_SET_UP = {"pretrain": pretraining.set_up, "finetune": finetuning.set_up}
+
+
+def run(job: Job, site: Site, history: History) -> None:
+    world, log = site.world, site.log
+    saved = world.agree(checkpoints.newest(job.out, log) if world.leads else None)
+    setup = _set_up(job, saved, site)
+    if saved and resuming.has_grown(saved, setup.settings):
+        saved = world.agree(resuming.for_larger_budget(saved, setup.settings, job.out, log) if world.leads else saved)
+    elif saved and saved.record.state.finished:
+        log.note(f"This run is already finished, at step {saved.step:,}. A larger budget would continue it.")
+        concluded = history.end and history.end.state == "finished" and (job.out / "model").exists()
+        if world.leads and not concluded and not job.dry_run:
+            log.emit(Resume(saved.step))
+            _conclude(job.out, history, log)
+        return
+
+    began = time.monotonic()
+    state = saved.record.state if saved else State()
+    updater = _build(setup, saved, site)
+    keeper = Keeper(job.out, _record(setup, state), setup.vocabulary, updater)
+    if saved:
+        checkpoints.restore(saved, keeper.tensors())
+    if world.leads:
+        preflight.require_disk(job.out, updater)
+    pace = meter.Meter(site, began, preflight.rehearse(updater))
+    if job.dry_run:
+        _announce(job, setup, updater)
+        table = loop.timetable(state, updater, pace)
+        state.leg = state.leg or table.new_leg()
+        pace.announce(table, updater.micro_batch(table.phase.seq_len))
+        return
+
+    if saved or history.steps:
+        log.emit(Resume(state.step))
+    _announce(job, setup, updater)
+    if world.leads:
+        checkpoints.drop_after(job.out, state.step)
+        files.write_atomically(job.out / "config.yaml", to_yaml(setup.settings))
+    updater.replicate()
+    log.stage("training")
+    log.step, log.stops_at_once = state.step, False
+    state = loop.train(state, updater, keeper, pace)
+    log.stop_signal, log.stops_at_once = None, True
+    if world.leads:
+        with torch.no_grad():
+            log.emit(Samples(state.step, setup.task.samples(updater.model.eval(), site)))
+        del updater, keeper  # the export needs room for two copies of the weights
+        _conclude(job.out, history, log)
+
+
+def _set_up(job: Job, saved: Saved | None, site: Site) -> Setup:
+    if saved and bool(saved.record.settings.task) != (job.command == "finetune"):
+        raise InputError(
+            "output-exists", f"{job.out} holds a run that `{job.command}` did not start.", "Give another --out."
+        )
+    if not saved and "text" not in job.request:
+        raise InputError("missing-input", "No text was named.", "Name a text file, a folder, a glob or a manifest.")
+    earlier = (resumed(saved.record.settings, job.request, job.out), saved) if saved else None
+    setup = _SET_UP[job.command](job, earlier, site)
+    consistency.check(setup.settings)
+    require_same(setup.data["fingerprint"], site.world)
+    if saved:
+        resuming.require_same_data(saved, setup.data["fingerprint"], job.out)
+    return setup
+
+
+def _build(setup: Setup, saved: Saved | None, site: Site) -> Updater:
+    settings = setup.settings
+    memory.require_fit(settings, site.device)
+    site.log.stage(f"{'restoring' if saved else 'initialising'} the model on {site.device.name}")
+    torch.manual_seed(settings.seed)
+    model = Model(settings.model, setup.heads, len(setup.labels))
+    if not saved:
+        setup.initialise(model)
+    return Updater(model.to(site.device.where), setup.task, settings, site, preflight.can_fuse(settings, site))
+
+
+def _record(setup: Setup, state: State) -> Record:
+    return Record(
+        settings=setup.settings,
+        state=state,
+        data_fingerprint=setup.data["fingerprint"],
+        special_ids=setup.vocabulary.ids,
+        heads=setup.heads,
+        labels=setup.labels,
+    )
+
+
+def _announce(job: Job, setup: Setup, updater: Updater) -> None:
+    site = updater.site
+    site.log.emit(
+        Start(
+            command=job.command,
+            version=__version__,
+            device=site.device.name,
+            precision=site.device.precision,
+            processes=site.world.size,
+            model=_describe(setup.settings),
+            parameters=sum(parameter.numel() for parameter in updater.model.parameters()),
+            corpus=setup.data,
+            settings=setup.settings.model_dump(),
+        )
+    )
+
+
+def _describe(settings: Settings) -> str:
+    name = " ".join(filter(None, (settings.recipe or settings.model.family, settings.size)))
+    return f"{name} ({settings.model.layers} layers of width {settings.model.width})"
+
+
+def _conclude(run: Path, history: History, log: Log) -> None:
+    log.stage("exporting the model, and checking it in Transformers")
+    chosen = checkpoints.to_export(run, log)
+    if chosen.step != history.step:
+        log.note(f"Exporting step {chosen.step:,}, which had the best held-out loss.")
+    export.write(chosen, run / "model", run_folder.summary(history, chosen.step))
+    log.emit(End("finished", history.step))
+    run_folder.write_report(run, history)
