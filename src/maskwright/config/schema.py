@@ -1,11 +1,23 @@
 """Every setting, typed and described. None means "choose for me"; a run stores what was chosen."""
 
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from maskwright import units
-from maskwright.errors import InputError, nearest
+from maskwright.config.architecture import Architecture
+from maskwright.config.fields import (
+    Count,
+    Dropout,
+    Duration,
+    Group,
+    Length,
+    Positive,
+    Share,
+    Whole,
+    interval,
+    listed,
+    sums_to_one,
+)
 
 # Settings outside these two groups are the run's identity, and cannot change on resume.
 BUDGET = ("steps", "tokens", "epochs", "time")
@@ -14,142 +26,19 @@ EXECUTION = (
     "keep_checkpoints", "eval_every", "stall_timeout", "max_rollbacks", "patience", "keep_best", "workers",
     "fast.compile", "fast.fused_optimizer", "fast.sparse_output", "fast.sparse_last_block",
 )  # fmt: skip
-
-
-def _duration(value: Any) -> str:
-    if units.parse_duration(value) <= 0:
-        raise ValueError("it should be longer than zero")
-    return str(value)
-
-
-def _interval(value: Any) -> int | str:
-    return int(value) if str(value).isdigit() and int(value) else _duration(value)
-
-
-def _listed(value: Any) -> Any:
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
-
-
-def _sums_to_one(shares: list[float]) -> list[float]:
-    if len(shares) != 3 or abs(sum(shares) - 1) > 1e-6:
-        raise ValueError("it should be three shares that add up to 1")
-    return shares
-
-
-Count = Annotated[int, BeforeValidator(units.parse_count), Field(gt=0)]
-Duration = Annotated[str, BeforeValidator(_duration)]
-Positive = Annotated[float, Field(gt=0)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Dropout = Annotated[float, Field(ge=0, lt=1)]
-Length = Annotated[int, Field(ge=8)]
-Whole = Annotated[int, Field(ge=0)]
-Family = Literal["modernbert", "bert", "roberta", "albert", "xlm"]
 ObjectiveName = Literal["mlm", "nsp", "sop", "clm", "tlm", "phrases"]
 TaskName = Literal["classify", "regress", "tag", "answer", "phrases"]
 
 
-class Group(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
-        validate_by_name=True,
-        serialize_by_alias=True,
-        defer_build=True,
-    )
-
-
-class Architecture(Group):
-    family: Family = "modernbert"
-    """The Transformers architecture that the model is exported as."""
-    layers: Count = 2
-    """Blocks."""
-    width: Count = 128
-    """Hidden size."""
-    heads: Count = 2
-    """Attention heads."""
-    ffn_width: Count | None = None
-    """Feed-forward size: 4 × width unless set (1.5 × for ModernBERT, which gates it)."""
-    embedding_width: Count | None = None
-    """ALBERT: size of the factorised embeddings."""
-    layer_groups: Count | None = None
-    """ALBERT: distinct sets of weights that the layers share."""
-    inner_layers: Count = 1
-    """ALBERT: blocks in each group."""
-    vocab_size: Count | None = None
-    """Rows of the embedding table; at least the tokenizer's size."""
-    max_positions: Count | None = None
-    """Longest input: 512, or the longest row if that is more."""
-    segments: Whole = 0
-    """Rows of the segment (token type) table."""
-    languages: Annotated[list[str], BeforeValidator(_listed)] = []
-    """XLM: languages with an embedding; by default the corpus's."""
-    activation: Literal["gelu", "gelu_new", "relu", "silu"] = "gelu"
-    """`gelu_new` is the tanh approximation."""
-    norm_eps: Positive = 1e-12
-    """LayerNorm's epsilon."""
-    dropout: Dropout = 0.0
-    """Dropout on embeddings and on each block's outputs."""
-    attention_dropout: Dropout = 0.0
-    """Dropout on attention weights."""
-    init_std: Positive = 0.02
-    """Spread of the initial weights."""
-    attention_bias: bool = True
-    """ModernBERT: biases in attention, which the neighbour initialisation needs."""
-    global_every: Count = 3
-    """ModernBERT: every how many layers attention is global."""
-    local_window: Count = 128
-    """ModernBERT: total span of the other layers' attention."""
-    global_theta: Positive = 160_000.0
-    """ModernBERT: rotary base of the global layers."""
-    local_theta: Positive = 10_000.0
-    """ModernBERT: rotary base of the local layers."""
-
-    @property
-    def modern(self) -> bool:
-        """Pre-norm, rotary positions and a gated feed-forward, against post-norm and learned positions."""
-        return self.family == "modernbert"
-
-    def language_id(self, language: str | None) -> int:
-        """The first language unless one is named. Without language embeddings, any will do."""
-        if language is None or len(self.languages) < 2:
-            return 0
-        if language not in self.languages:
-            raise InputError(
-                "bad-setting", f"The model has no language {language!r}.", nearest(language, self.languages)
-            )
-        return self.languages.index(language)
-
-    @property
-    def inner_width(self) -> int:
-        return self.ffn_width or (3 * self.width // 2 if self.modern else 4 * self.width)
-
-    @property
-    def table_width(self) -> int:
-        return self.embedding_width or self.width
-
-    @property
-    def block_parameters(self) -> int:
-        return 4 * self.width**2 + (3 if self.modern else 2) * self.width * self.inner_width
-
-    @property
-    def parameters(self) -> int:
-        """An estimate that needs no allocation."""
-        blocks = (self.layer_groups or self.layers) * self.inner_layers
-        return blocks * self.block_parameters + ((self.vocab_size or 0) + self.width) * self.table_width
-
-
 class Objective(Group):
-    names: Annotated[list[ObjectiveName], BeforeValidator(_listed), Field(min_length=1)] = ["mlm"]
+    names: Annotated[list[ObjectiveName], BeforeValidator(listed), Field(min_length=1)] = ["mlm"]
     """Masked, causal and translation LM (`mlm`, `clm`, `tlm`); next sentence and sentence order (`nsp`, `sop`);
     phrase sentiment (`phrases`)."""
     mask_rate: Annotated[float, Field(gt=0, lt=1)] = 0.15
     """Share of each row that is predicted."""
     max_predictions: Count | None = None
     """A cap on predictions per row."""
-    mask_keep_random: Annotated[list[Share], BeforeValidator(_listed), AfterValidator(_sums_to_one)] = [0.8, 0.1, 0.1]
+    mask_keep_random: Annotated[list[Share], BeforeValidator(listed), AfterValidator(sums_to_one)] = [0.8, 0.1, 0.1]
     """Shares of the predicted tokens that are masked, kept and replaced at random."""
     whole_words: bool = False
     """Mask all of a word's pieces together."""
@@ -337,7 +226,7 @@ class Settings(Reading, Columns):
     """Rows per forward pass; by default as many as fit."""
     activation_checkpointing: bool | None = None
     """Recompute activations to save memory; by default only if one row would not fit."""
-    save_every: Annotated[int | str, BeforeValidator(_interval)] = "5m"
+    save_every: Annotated[int | str, BeforeValidator(interval)] = "5m"
     """A duration, or a number of steps."""
     keep_checkpoints: Count = 2
     """Newest checkpoints kept, beside the last healthy one and the one before the decay."""

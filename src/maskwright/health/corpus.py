@@ -32,5 +32,6 @@ def audit_findings(audit: Mapping[str, Any]) -> Iterator[Finding]:
 
 def unknown_tokens(audit: Mapping[str, Any]) -> Finding:
     examples = ", ".join(map(repr, audit["unknown_examples"]))
-    message = f"The tokenizer makes {audit['unknown_rate']:.1%} of the tokens unknown{f', such as {examples}' * bool(examples)}."
+    such_as = f", such as {examples}" if examples else ""
+    message = f"The tokenizer makes {audit['unknown_rate']:.1%} of the tokens unknown{such_as}."
     return Finding("unknown-tokens", "warning", message, _OWN_TOKENIZER)

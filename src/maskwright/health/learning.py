@@ -118,7 +118,7 @@ def overfitting(history: History) -> Iterator[Finding]:
             f"The held-out loss rose from {best.loss:.2f} at step {best.step:,} to {last.loss:.2f}, while the training "
             f"loss fell from {before:.2f} to {now:.2f}: the model is learning the text by heart."
         )
-        fix = f"Add text; or start a new run with --steps {best.step}, or with --set keep_best=true --set model.dropout=0.1"
+        fix = f"Add text; or start a new run with --steps {best.step}, or with --set keep_best=true"
         yield Finding("overfitting", "warning", message, fix, last.step)
     elif ("overfitting", "") in history.findings and last is best:
         message = f"The held-out loss is falling again, to {last.loss:.2f}."

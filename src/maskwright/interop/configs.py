@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from maskwright.config import model_files
+from maskwright.config.architecture import Architecture
 from maskwright.config.request import build, flatten
-from maskwright.config.schema import Architecture
 from maskwright.errors import InputError
 from maskwright.interop.weights import position_offset
 
@@ -38,7 +38,7 @@ def to_stock(shape: Architecture, ids: Mapping[str, int]) -> dict[str, Any]:
             "sep_token_id": ids["sep"],
             "embedding_dropout": shape.dropout,
             "classifier_activation": shape.activation,
-            "classifier_pooling": "cls",
+            "classifier_pooling": "mean" if shape.mean_pooling else "cls",
             "global_attn_every_n_layers": shape.global_every,
             "layer_types": [list(thetas)[bool(layer % shape.global_every)] for layer in range(shape.layers)],
             "rope_parameters": {kind: {"rope_type": "default", "rope_theta": theta} for kind, theta in thetas.items()},
@@ -62,7 +62,8 @@ def from_stock(config: Mapping[str, Any], name: str) -> Architecture:
     family = config["model_type"]
     odd = [f"{key}={config[key]}" for key, value in _FIXED.items() if config.get(key) not in (value, None)]
     if family not in model_files.KEYS or odd:
-        message = f"{name} is a {family} model{f' with {odd[0]}' if family in model_files.KEYS else ''}, which Maskwright cannot run."
+        variant = f" with {odd[0]}" if family in model_files.KEYS else ""
+        message = f"{name} is a {family} model{variant}, which Maskwright cannot run."
         raise InputError("bad-model", message, "Use a stock BERT, RoBERTa, ALBERT, XLM or ModernBERT.")
     values = model_files.architecture(config)
     values["max_positions"] -= position_offset(family, config.get("pad_token_id") or 0)
@@ -70,6 +71,7 @@ def from_stock(config: Mapping[str, Any], name: str) -> Architecture:
         kinds = config["layer_types"]
         values |= {
             "global_every": [*kinds, "full_attention"].index("full_attention", 1),
+            "mean_pooling": config["classifier_pooling"] == "mean",
             "global_theta": config["rope_parameters"]["full_attention"]["rope_theta"],
             "local_theta": config["rope_parameters"]["sliding_attention"]["rope_theta"],
         }

@@ -79,8 +79,9 @@ def _config(source: pretrained.Pretrained, record: checkpoints.Record) -> dict[s
 def _difference(library: Any, folder: Path, model: Model, vocabulary: Vocabulary) -> str | None:
     stock_class = getattr(library, stock.class_name(model.shape, model.heads))
     theirs, info = stock_class.from_pretrained(folder, output_loading_info=True)
-    if info["missing_keys"]:
-        return f"it misses {min(info['missing_keys'])}"
+    only_encoder = model.heads == ("phrases",)
+    if missing := [key for key in info["missing_keys"] if key.startswith(theirs.base_model_prefix) or not only_encoder]:
+        return f"it misses {min(missing)}"
     tokenizer = library.AutoTokenizer.from_pretrained(folder)
     if tokenizer(_PROBES)["input_ids"] != [vocabulary.tokenizer.encode(*pair).ids for pair in _PROBES]:
         return "it tokenizes differently"
@@ -91,9 +92,12 @@ def _difference(library: Any, folder: Path, model: Model, vocabulary: Vocabulary
         inputs["languages"] = batch["langs"] = real.long()
     if getattr(theirs.config, "causal", False):
         inputs["causal"] = torch.ones(len(real), dtype=torch.bool)
-    states, output = model.encoder(inputs), list(theirs.eval()(**batch).values())
-    if "sequence" in model.heads:
-        pairs = [(model.label_logits(states[:, 0]), output[0])]
+    states, output = model.encoder(inputs), list((theirs.base_model if only_encoder else theirs)(**batch).values())
+    if only_encoder:
+        pairs = [(states[real], output[0][real])]
+    elif "sequence" in model.heads:
+        mean = (states * real[..., None]).sum(1) / real.sum(1, keepdim=True)
+        pairs = [(model.label_logits(mean if model.shape.mean_pooling else states[:, 0]), output[0])]
     elif model.classifier:
         pairs = [
             (model.label_logits(states)[real], (torch.stack(output, -1) if "span" in model.heads else output[0])[real])

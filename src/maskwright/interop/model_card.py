@@ -31,7 +31,7 @@ def text(record: Record, vocabulary: Vocabulary, summary: str) -> str:
     ]
     if len(shape.languages) > 1:
         parts += [
-            f"This model has language embeddings ({', '.join(shape.languages)}). Pipelines leave them out, so pass `langs`:",
+            f"It has language embeddings ({', '.join(shape.languages)}). Pipelines omit them, so pass `langs`:",
             _code(
                 [
                     'inputs = tokenizer("Some text.", return_tensors="pt")',

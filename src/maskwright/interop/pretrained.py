@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from maskwright.config.schema import Architecture
+from maskwright.config.architecture import Architecture
 from maskwright.corpus.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.interop import configs, stock, tokenizers, weights

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from maskwright.config.schema import Architecture
+from maskwright.config.architecture import Architecture
 from maskwright.errors import InputError, MaskwrightError, first_line
 
 _PREFIXES = {"modernbert": "ModernBert", "bert": "Bert", "roberta": "Roberta", "albert": "Albert", "xlm": "XLM"}

@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from maskwright.config.schema import Architecture
+from maskwright.config.architecture import Architecture
 from maskwright.corpus import store, tokenizer_files
 from maskwright.corpus.vocabulary import SPECIALS, Vocabulary, complete
 from maskwright.errors import InputError

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from maskwright.config.schema import Architecture
+from maskwright.config.architecture import Architecture
 
 
 class View(NamedTuple):

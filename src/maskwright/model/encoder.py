@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from maskwright.config.schema import Architecture
+from maskwright.config.architecture import Architecture
 from maskwright.model.attention import Attention, View, pick, rotation
 
 # `ids` [B, L], and optionally: `documents` [B, L], equal where tokens may see each other, 0 for padding;

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from maskwright.config.schema import Architecture
+from maskwright.config.architecture import Architecture
 from maskwright.model.encoder import ACTIVATIONS, Encoder, layer_norm
 from maskwright.model.phrases import PhraseHead
 
@@ -32,7 +32,7 @@ class Model(nn.Module):
         self.shape, self.heads = shape, tuple(heads)
         self.encoder = Encoder(shape)
         # ModernBERT's fine-tuning classes keep the masked-LM transform; XLM never has one.
-        transforms = shape.family != "xlm" and ("words" in heads or shape.modern)
+        transforms = shape.family != "xlm" and ("words" in heads or (shape.modern and "phrases" not in heads))
         self.transform = Transform(shape) if transforms else nn.Identity()
         self.word_bias = nn.Parameter(torch.zeros(shape.vocab_size)) if "words" in heads else None
         pools = "pair" in heads or ("sequence" in heads and shape.family in ("bert", "albert", "roberta"))

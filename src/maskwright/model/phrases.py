@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from maskwright.config.schema import Architecture
+from maskwright.config.architecture import Architecture
 
 _DROPOUT = 0.1
 _TEMPERATURE = 4

@@ -88,7 +88,7 @@ def _stall(folder: Path, own: Heartbeat, timeout: float) -> MaskwrightError | No
         if not culprits and not all(beat.waiting and beat.idle > timeout / 2 for beat in others):
             return None  # someone is slow, but working
         who = "; ".join(beat.describe() for beat in culprits[:4]) or (
-            f"the network, probably: all ranks are alive and waiting ({'; '.join(b.describe() for b in [own, *others][:4])})"
+            f"the network, since all ranks wait ({'; '.join(b.describe() for b in [own, *others][:4])})"
         )
     else:
         who = own.describe()

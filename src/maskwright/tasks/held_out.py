@@ -32,18 +32,12 @@ def evaluate(
     plain = settings.model_copy(update={"fast": settings.fast.model_copy(update={"unpadded": True})})
     sources = streams(corpus.valid, plain, in_pairs=False)
     totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(5))
-    measure = partial(word_measures, model)
     for stream in sources:
         rows = _rows(stream, corpus, settings, max(4096, tokens / len(sources)))
-        targets = rows["targets"][rows["targets"] != IGNORE]
-        baseline = -log_frequencies(_counts(stream, corpus))[targets].sum()
-        loss, correct = site.add_up(as_tensors(rows), micro_batch, measure)
-        wrong = math.nan
-        if loss > baseline - _NEAR_BASELINE * len(targets):
-            wrong = site.add_up(as_tensors(_wrong_context(rows, corpus)), micro_batch, measure)[0]
+        sums = _sums(model, rows, corpus, _counts(stream, corpus), site, micro_batch)
         by_language = [f"{stream.objective}/{'-'.join(stream.languages)}"] if stream.languages else []
         for name in (stream.objective, *by_language):
-            totals[name] += (len(targets), loss, baseline, correct, wrong)
+            totals[name] += sums
     objectives = {name: _averages(sums) for name, sums in totals.items()}
     if pair := pair_objective(settings):
         objectives |= _pair_scores(pair, model, corpus, settings, site, micro_batch, tokens)
@@ -51,6 +45,24 @@ def evaluate(
     return Eval(
         step=step, loss=main["loss"], baseline=main["baseline"], accuracy=main["accuracy"], objectives=objectives
     )
+
+
+def evaluate_rows(model: Model, rows: Rows, corpus: Corpus, site: Site, micro_batch: int) -> dict[str, float]:
+    """The same measure on rows that do not come from the corpus's own held-out part."""
+    masked = masking.Masker(corpus.vocabulary, _MEASURE, corpus.counts)(rows, np.arange(len(rows["ids"])), 0)
+    return _averages(_sums(model, masked, corpus, corpus.counts, site, micro_batch))
+
+
+def _sums(model: Model, rows: Rows, corpus: Corpus, counts: np.ndarray, site: Site, micro_batch: int) -> np.ndarray:
+    """Targets, loss, baseline, right answers, and the loss in the wrong context."""
+    measure = partial(word_measures, model)
+    targets = rows["targets"][rows["targets"] != IGNORE]
+    baseline = -log_frequencies(counts)[targets].sum()
+    loss, correct = site.add_up(as_tensors(rows), micro_batch, measure)
+    wrong = math.nan
+    if loss > baseline - _NEAR_BASELINE * len(targets):
+        wrong = site.add_up(as_tensors(_wrong_context(rows, corpus)), micro_batch, measure)[0]
+    return np.array([len(targets), loss, baseline, correct, wrong])
 
 
 def word_measures(model: Model, rows: Tensors) -> Tensor:

@@ -54,7 +54,7 @@ class Masker:
     def _spans(
         self, ids: np.ndarray, keys: np.ndarray, budgets: np.ndarray, numbers: np.ndarray, seed: int
     ) -> np.ndarray:
-        """Spans of n words, n drawn in proportion to 1/n; shortened to fit the budget, and skipped where they overlap."""
+        """Spans of n words, n drawn in proportion to 1/n; shortened to fit the budget; skipped on overlap."""
         starts_word, ends_word = self.vocabulary.word_edges
         special = self.vocabulary.is_special[ids]
         begins = starts_word[ids] | special if self.objective.whole_words else np.ones_like(special)

@@ -1,6 +1,8 @@
 """Scoring a sample of the vocabulary in place of all of it, where the output layer is most of the work."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from maskwright.config.schema import Settings
 from maskwright.corpus.sampling import uniform
@@ -33,3 +35,13 @@ def draw(targets: np.ndarray, frequencies: np.ndarray, count: int, seed: int, fi
     place = np.zeros(len(weights), np.int64)
     place[candidates] = np.arange(count)
     return {"candidates": candidates, "correction": np.log1p(-absent).astype(np.float32), "place": place}
+
+
+def on_full_scale(losses: Tensor, places: Tensor, correction: Tensor) -> Tensor:
+    """The same gradient, with values that estimate the full softmax's, so that they can stand beside the baseline.
+
+    The correction also favours each row's own target, which was certain to be a candidate; this takes that back.
+    """
+    own = correction[places.clamp(min=0)]
+    offset = torch.log1p((-losses.detach()).exp() * own.expm1().clamp(min=-1 + 1e-6)) - own
+    return losses + offset * (places >= 0)

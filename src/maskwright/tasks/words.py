@@ -93,7 +93,10 @@ class WordTask:
             )
         if shortcuts:
             targets = torch.where(targets == IGNORE, IGNORE, shortcuts["place"][targets.clamp(min=0)])
-        per_row = F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none").view_as(targets).sum(1)
+        losses = F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none").view_as(targets)
+        per_row = (
+            sampled_softmax.on_full_scale(losses, targets, shortcuts["correction"]) if shortcuts else losses
+        ).sum(1)
         sums = [(per_row * (rows["objective"] == index)).sum() for index in range(len(self.word_objectives))]
         if self.pair:
             sums.append(F.cross_entropy(model.pair_logits(states[:, -1]), rows["pair_labels"], reduction="sum"))

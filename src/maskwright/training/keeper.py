@@ -81,7 +81,8 @@ class Keeper:
             )
             raise MaskwrightError(
                 trouble.code,
-                f"{trouble.evidence} That was at a rate of {lr:.2g}, after {units.plural(state.rollbacks, 'rollback')}. {kept}",
+                f"{trouble.evidence} That was at a rate of {lr:.2g}, "
+                f"after {units.plural(state.rollbacks, 'rollback')}. {kept}",
                 f"Start a new run with --lr {min(lr * _LR_CUT, 1e-3):.1g} and a longer --warmup"
                 + (", or with --set precision=fp32." if self.updater.site.device.precision == "fp16" else "."),
             )

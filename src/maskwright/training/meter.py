@@ -14,7 +14,7 @@ from maskwright.training.task import Site
 from maskwright.training.update import Outcome
 
 _USAGE_SECONDS = 5.0
-_PACE_STEPS = 20
+_PACE_STEPS = 50
 
 
 class Meter:

@@ -56,10 +56,8 @@ class Timetable:
         step = self.state.step + 1 - leg.start.steps
         if leg.warmup is None and self.progress(1) >= schedule.warmup_share:
             leg.warmup = step
-        if leg.warmup is None:
-            factor = self.progress(1) / schedule.warmup_share
-        else:
-            factor = min(1.0, step / max(1, leg.warmup))
+        warmed = self.progress(1) / schedule.warmup_share if leg.warmup is None else step / max(1, leg.warmup)
+        factor = min(1.0, warmed)
         if schedule.shape == "wsd":
             factor *= min(1.0, (1 - self.progress()) / schedule.decay_share)
         elif schedule.shape == "polynomial":

@@ -170,7 +170,7 @@ class Updater:
             raise MaskwrightError("out-of-memory", message, fix)
 
     def rehearse(self, batch: Batch, seq_len: int, use_shortcuts: bool = False) -> tuple[list[float], float]:
-        """A forward and backward pass that changes no weight, shrinking until it fits. Returns losses and gradient norm."""
+        """The losses and gradient norm of a pass that changes no weight, shrinking until it fits."""
         device = self.site.device
         weights = torch.tensor([1 / max(1, count) for count in batch.targets]).to(device.where)
         shortcuts = device.put(batch.shortcuts if use_shortcuts else {}, by_row=False)

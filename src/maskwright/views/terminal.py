@@ -28,6 +28,7 @@ class Terminal:
         self.stream = Tolerant(sys.stderr)
         self.live: LiveDisplay | None = None
         self._spoke_at = self._step_line_at = -_LONGEST_SILENCE
+        self._planned: tuple[int, int, float] | None = None
         self._lock = threading.Lock()
         if self.stream.isatty() and os.environ.get("TERM") != "dumb":
             from maskwright.views import live
@@ -46,7 +47,8 @@ class Terminal:
                     self._say(event.message)
                 case Start():
                     self._say(wording.start(event), "bold")
-                case Plan():
+                case Plan() if (event.seq_len, event.batch_size, event.lr) != self._planned:
+                    self._planned = (event.seq_len, event.batch_size, event.lr)
                     self._say(wording.plan(event))
                 case Eval():
                     self._say(wording.evaluation(event))

@@ -20,7 +20,8 @@ def start(event: Start) -> str:
         if "documents" in data
         else units.plural(data["examples"], "example")
     )
-    return f"Device: {devices}, {event.precision}\nModel: {event.model}, {units.count(event.parameters)} parameters\nCorpus: {amount}"
+    model = f"{event.model}, {units.count(event.parameters)} parameters"
+    return f"Device: {devices}, {event.precision}\nModel: {model}\nCorpus: {amount}"
 
 
 def plan(event: Plan) -> str:

@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from maskwright.config.architecture import Architecture
 from maskwright.config.request import SIZE_KEYS, Request, build, changed
-from maskwright.config.schema import BUDGET, Architecture, Settings
+from maskwright.config.schema import BUDGET, Settings
 from maskwright.recipes import Recipe
 from maskwright.runtime.device import Device
 from maskwright.training import memory

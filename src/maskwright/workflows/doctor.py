@@ -37,7 +37,7 @@ def doctor() -> Checkup:
         "memory": units.size(host.memory_limit()),
         "disk": f"{units.size(files.free_bytes(Path()))} free here",
         "gpus": ", ".join(gpu.name for gpu in gpus.installed()) or "none found",
-        "device": f"{device.count(kind)} × {opened.name}, {opened.precision}, {rate / 1e9:,.0f} GFLOP/s in a matrix product",
+        "device": f"{device.count(kind)} × {opened.name}, {opened.precision}, {rate / 1e9:,.0f} GFLOP/s measured",
         "launcher": f"{launch.launcher}, rank {launch.rank} of {launch.size}",
     }
     return Checkup(machine, list(history.findings.values()))

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from maskwright import recipes, units
+from maskwright import recipes
 from maskwright.config.request import Request, build
 from maskwright.config.schema import Settings
 from maskwright.corpus import store, tokenizer_training
@@ -14,7 +14,7 @@ from maskwright.interop.pretrained import Pretrained
 from maskwright.log import Log
 from maskwright.model import initialise
 from maskwright.model.heads import Model
-from maskwright.tasks import phrases, streams, words
+from maskwright.tasks import sentiment_words, streams, words
 from maskwright.training.checkpoints import Saved
 from maskwright.training.task import Site
 from maskwright.workflows import corpora, defaults, starting_point
@@ -30,9 +30,15 @@ def set_up(job: Job, resumed: tuple[Settings, Saved] | None, site: Site) -> Setu
         settings, corpus = _begin(job, source, site)
     first_weights = partial(_initialise, settings, corpus, source, site.log)
     if "phrases" in settings.objective.names:
-        task = phrases.from_files(settings, corpus.vocabulary, corpus.counts, site.log)
+        task = sentiment_words.SentimentWords(corpus, settings, site)
         return Setup(
-            settings, task, corpus.vocabulary, ["words", "phrases"], corpus.index["audit"], first_weights, task.labels
+            settings,
+            task,
+            corpus.vocabulary,
+            ["words", "phrases"],
+            corpus.index["audit"],
+            first_weights,
+            task.problem.labels,
         )
     word_task = words.WordTask(corpus, settings)
     return Setup(settings, word_task, corpus.vocabulary, word_task.heads, corpus.index["audit"], first_weights)
@@ -94,7 +100,7 @@ def _require_rows(settings: Settings, pieces: int) -> None:
 
 def _require_enough(corpus: Corpus, settings: Settings) -> None:
     if corpus.num_tokens < 2 * settings.longest_row:
-        message = f"{settings.text[0]} gives {units.plural(corpus.num_tokens, 'token')}, not even two rows of {settings.longest_row}."
+        message = f"{settings.text[0]} gives {corpus.num_tokens} tokens, not even two rows of {settings.longest_row}."
         raise InputError("too-small", message, "Give at least a few pages; a useful model takes megabytes.")
     if not streams.streams(corpus.valid, settings, in_pairs=False):
         message = f"{settings.valid or settings.text[0]} leaves no text to hold out: it is too short, or all the same."

@@ -6,7 +6,7 @@ from maskwright.interop.pretrained import Pretrained
 from maskwright.log import Log
 from maskwright.model.heads import Model
 
-_MAY_CHANGE = ("model.dropout", "model.attention_dropout", "model.init_std")
+_MAY_CHANGE = ("model.dropout", "model.attention_dropout", "model.init_std", "model.mean_pooling")
 _HEAD_NAMES = {"pair": "pair head", "phrases": "phrase head", "classifier": "task head", "word_bias": "masked-LM head"}
 
 

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test check bench test-xla
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bench]'
+	touch $@
+
+demo: .venv/installed
+	$(BIN)/maskwright demo --out runs/demo
+
+test: .venv/installed
+	tests/private-network $(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not hub' $(ARGS)
+	$(BIN)/pytest -m hub
+
+check: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed
+	$(BIN)/python benchmarks/race.py $(ARGS)
+
+# torch_xla needs the torch of its own version, and so an environment of its own.
+.venv-xla/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-xla
+	.venv-xla/bin/pip install --quiet torch==2.9.0 torch_xla==2.9.0 pytest --editable .
+	touch $@
+
+test-xla: .venv-xla/installed
+	PJRT_DEVICE=CPU TPU_SKIP_MDS_QUERY=1 CPU_NUM_DEVICES=2 .venv-xla/bin/pytest tests/test_xla.py

@@ -1,0 +1,66 @@
+"""The race's peer: a tiny ModernBERT in the Transformers Trainer.
+
+It gets pre-tokenized, unpadded rows, sparse prediction, fused AdamW, and a schedule that decays fully in its time.
+"""
+
+import argparse
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from scoring import windows
+
+
+class Clock(transformers.TrainerCallback):
+    def __init__(self, seconds: float) -> None:
+        self.seconds, self.began = seconds, 0.0
+
+    def progress(self) -> float:
+        return (time.monotonic() - self.began) / self.seconds if self.began else 0.0
+
+    def rate(self, _step: int) -> float:
+        return max(0.0, min(self.progress() / 0.06, 1.0, (1 - self.progress()) / 0.5))
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self.began = time.monotonic()
+
+    def on_step_end(self, _arguments: Any, _state: Any, control: Any, **__: Any) -> None:
+        control.should_training_stop = self.progress() >= 1
+
+
+def train(text: Path, tokenizer_folder: Path, seconds: float, out: Path) -> int:
+    transformers.set_seed(0)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer_folder)
+    cls, sep = tokenizer.cls_token_id, tokenizer.sep_token_id
+    config = transformers.ModernBertConfig(
+        vocab_size=len(tokenizer), hidden_size=128, num_hidden_layers=2, num_attention_heads=2, intermediate_size=192,
+        sparse_prediction=True, pad_token_id=tokenizer.pad_token_id,
+        bos_token_id=cls, cls_token_id=cls, eos_token_id=sep, sep_token_id=sep,
+    )  # fmt: skip
+    model, clock = transformers.ModernBertForMaskedLM(config), Clock(seconds)
+    optimizer = torch.optim.AdamW(model.parameters(), 2e-3, betas=(0.9, 0.98), weight_decay=0.01, fused=True)
+    arguments = transformers.TrainingArguments(
+        str(out), per_device_train_batch_size=16, max_steps=10**9, save_strategy="no", logging_strategy="no",
+        report_to=[], disable_tqdm=True, dataloader_pin_memory=False,
+    )  # fmt: skip
+    trainer = transformers.Trainer(
+        model,
+        arguments,
+        transformers.DataCollatorForLanguageModeling(tokenizer, mlm_probability=0.3),
+        [{"input_ids": row} for row in windows(tokenizer, text).tolist()],
+        optimizers=(optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, clock.rate)),
+        callbacks=[clock],
+    )
+    trainer.train()
+    model.save_pretrained(out)
+    tokenizer.save_pretrained(out)
+    return int(trainer.state.global_step) * 16 * 128
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, kind in (("text", Path), ("tokenizer_folder", Path), ("seconds", float), ("out", Path)):
+        parser.add_argument(name, type=kind)
+    print(train(**vars(parser.parse_args())))

@@ -1,0 +1,99 @@
+"""The `model` settings: all that decides the encoder's shape."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator
+
+from maskwright.config.fields import (
+    Count,
+    Dropout,
+    Group,
+    Positive,
+    Whole,
+    listed,
+)
+from maskwright.errors import InputError, nearest
+
+Family = Literal["modernbert", "bert", "roberta", "albert", "xlm"]
+
+
+class Architecture(Group):
+    family: Family = "modernbert"
+    """The Transformers architecture that the model is exported as."""
+    layers: Count = 2
+    """Blocks."""
+    width: Count = 128
+    """Hidden size."""
+    heads: Count = 2
+    """Attention heads."""
+    ffn_width: Count | None = None
+    """Feed-forward size: 4 × width unless set (1.5 × for ModernBERT, which gates it)."""
+    embedding_width: Count | None = None
+    """ALBERT: size of the factorised embeddings."""
+    layer_groups: Count | None = None
+    """ALBERT: distinct sets of weights that the layers share."""
+    inner_layers: Count = 1
+    """ALBERT: blocks in each group."""
+    vocab_size: Count | None = None
+    """Rows of the embedding table; at least the tokenizer's size."""
+    max_positions: Count | None = None
+    """Longest input: 512, or the longest row if that is more."""
+    segments: Whole = 0
+    """Rows of the segment (token type) table."""
+    languages: Annotated[list[str], BeforeValidator(listed)] = []
+    """XLM: languages with an embedding; by default the corpus's."""
+    activation: Literal["gelu", "gelu_new", "relu", "silu"] = "gelu"
+    """`gelu_new` is the tanh approximation."""
+    norm_eps: Positive = 1e-12
+    """LayerNorm's epsilon."""
+    dropout: Dropout = 0.0
+    """Dropout on embeddings and on each block's outputs."""
+    attention_dropout: Dropout = 0.0
+    """Dropout on attention weights."""
+    init_std: Positive = 0.02
+    """Spread of the initial weights."""
+    attention_bias: bool = True
+    """ModernBERT: biases in attention, which the neighbour initialisation needs."""
+    mean_pooling: bool = False
+    """ModernBERT: classify from the mean of all states, rather than from the first."""
+    global_every: Count = 3
+    """ModernBERT: every how many layers attention is global."""
+    local_window: Count = 128
+    """ModernBERT: total span of the other layers' attention."""
+    global_theta: Positive = 160_000.0
+    """ModernBERT: rotary base of the global layers."""
+    local_theta: Positive = 10_000.0
+    """ModernBERT: rotary base of the local layers."""
+
+    @property
+    def modern(self) -> bool:
+        """Pre-norm, rotary positions and a gated feed-forward, against post-norm and learned positions."""
+        return self.family == "modernbert"
+
+    def language_id(self, language: str | None) -> int:
+        """The first language unless one is named. Without language embeddings, any will do."""
+        if language is None or len(self.languages) < 2:
+            return 0
+        if language not in self.languages:
+            raise InputError(
+                "bad-setting", f"The model has no language {language!r}.", nearest(language, self.languages)
+            )
+        return self.languages.index(language)
+
+    @property
+    def inner_width(self) -> int:
+        return self.ffn_width or (3 * self.width // 2 if self.modern else 4 * self.width)
+
+    @property
+    def table_width(self) -> int:
+        return self.embedding_width or self.width
+
+    @property
+    def block_parameters(self) -> int:
+        return 4 * self.width**2 + (3 if self.modern else 2) * self.width * self.inner_width
+
+    @property
+    def parameters(self) -> int:
+        """An estimate that needs no allocation."""
+        blocks = (self.layer_groups or self.layers) * self.inner_layers
+        return blocks * self.block_parameters + ((self.vocab_size or 0) + self.width) * self.table_width

@@ -1,0 +1,60 @@
+import os
+
+# Two tests run at once, and small tensors gain nothing from threads.
+os.environ |= {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+import helpers
+import pytest
+
+import maskwright
+
+
+@pytest.fixture(scope="session")
+def text(tmp_path_factory):
+    path = tmp_path_factory.mktemp("text") / "text.txt"
+    path.write_text(helpers.as_text(helpers.documents(400)))
+    return path
+
+
+@pytest.fixture(scope="session")
+def corpus(text):
+    maskwright.prepare(text, text.with_name("corpus"), tokenizer="wordpiece")
+    return text.with_name("corpus")
+
+
+@pytest.fixture(scope="session")
+def trained(corpus):
+    """A finished, healthy run. Tests must not change it."""
+    run = corpus.with_name("run")
+    maskwright.pretrain(corpus, run, steps=150, set=helpers.MICRO, **helpers.SHAPE)
+    return run
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def train(corpus, run):
+    """Pretrains a very small model in this process."""
+
+    def call(text=corpus, out=run, set=None, **options):
+        return maskwright.pretrain(text, out, set=helpers.MICRO | (set or {}), **helpers.SHAPE | options)
+
+    return call
+
+
+@pytest.fixture
+def start(corpus, run):
+    """The same through the command line, in another process."""
+    return lambda *flags, text=corpus, **how: helpers.Command(
+        "pretrain", text, "--out", run, *helpers.FLAGS, *flags, **how
+    )
+
+
+@pytest.fixture(autouse=True)
+def no_process_is_left():
+    yield
+    while helpers.STARTED:
+        helpers.STARTED.pop().kill()

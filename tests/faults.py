@@ -1,0 +1,127 @@
+"""Faults to plant in a training process, as `Command(..., before=partial(fault, ...))`."""
+
+import itertools
+import os
+import resource
+import signal
+import time
+
+import safetensors.torch
+import torch
+
+from maskwright.corpus import shards
+from maskwright.tasks.words import WordTask
+from maskwright.training import meter
+from maskwright.training.update import Updater
+
+
+def before_each_step(action):
+    update = Updater.__call__
+
+    def patched(self, batch, seq_len, lr, state, use_shortcuts):
+        action(self, state)
+        return update(self, batch, seq_len, lr, state, use_shortcuts)
+
+    Updater.__call__ = patched
+
+
+def signal_at(step, number):
+    before_each_step(lambda _, state: state.step + 1 == step and os.kill(os.getpid(), number))
+
+
+def slow_steps(seconds):
+    before_each_step(lambda *_: time.sleep(seconds))
+
+
+def hang_at(step):
+    before_each_step(lambda _, state: state.step + 1 == step and time.sleep(3600))
+
+
+def kill_while_saving(nth_file):
+    save, calls = safetensors.torch.save_file, itertools.count(1)
+
+    def patched(tensors, path, *rest):
+        save(tensors, path, *rest)
+        if next(calls) == nth_file:
+            os.truncate(path, 100)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    safetensors.torch.save_file = patched
+
+
+def _in_losses(change):
+    losses, now = WordTask.losses, {"step": 0}
+    before_each_step(lambda _, state: now.update(step=state.step + 1))
+    WordTask.losses = lambda self, model, rows, shortcuts: change(
+        losses(self, model, rows, shortcuts), rows, now["step"]
+    )
+
+
+def nan_loss_at(steps):
+    _in_losses(lambda losses, _, step: losses * torch.nan if step in steps else losses)
+
+
+def out_of_memory_from(first_step, rows_that_fit):
+    """The allocator's own error, from a request that no machine can meet."""
+    _in_losses(
+        lambda losses, rows, step: (
+            torch.empty(2**58) if step >= first_step and len(rows["ids"]) > rows_that_fit else losses
+        )
+    )
+
+
+def slow_forward(seconds):
+    quick_usage()
+    _in_losses(lambda losses, *_: time.sleep(seconds) or losses)
+
+
+def wreck_weights_at(step, value, times):
+    """A value of 0 leaves a model that is finite but dead."""
+    left = [times]
+
+    def wreck(updater, state):
+        if left[0] and state.step + 1 >= step:
+            for parameter in updater.model.parameters():
+                parameter.data.mul_(value)
+            left[0] -= 1
+
+    before_each_step(wreck)
+
+
+def quick_usage():
+    meter._USAGE_SECONDS = 0.3
+
+
+def slow_disk(seconds):
+    quick_usage()
+    batch = WordTask.batch
+    WordTask.batch = lambda *arguments: time.sleep(seconds) or batch(*arguments)
+
+
+def closed_pipe():
+    reader, writer = os.pipe()
+    os.close(reader)
+    os.dup2(writer, 1)
+    os.dup2(writer, 2)
+
+
+def same_gpu():
+    from dataclasses import replace
+
+    from maskwright.runtime import device
+
+    opened = device.open_device
+    device.open_device = lambda *arguments: replace(opened(*arguments), uuid="GPU-0")
+
+
+def small_shards(size, kill_after=None):
+    shards.SHARD_CHARACTERS, tokenize, done = size, shards.tokenize, []
+    resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+
+    def counted(*arguments):
+        tokenize(*arguments)
+        done.append(None)
+        if len(done) == kill_after:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    shards.tokenize = counted

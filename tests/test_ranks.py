@@ -1,0 +1,154 @@
+"""Jobs of several ranks, each started here with a launcher's variables: the mathematics, mistakes and faults."""
+
+import os
+import signal
+from functools import partial
+
+import faults
+import pytest
+from helpers import Command, as_text, codes, documents, events, losses, private_network, wait_for_step
+
+import maskwright
+from maskwright import InputError
+from maskwright.runtime import launchers
+
+pytestmark = private_network
+
+
+def horovod(rank, size):
+    return {"HOROVOD_RANK": rank, "HOROVOD_SIZE": size, "HOROVOD_LOCAL_RANK": rank, "HOROVOD_LOCAL_SIZE": size}
+
+
+@pytest.fixture
+def job(start):
+    """`before` maps ranks to their faults."""
+    return lambda size, *flags, before=None: [
+        start(*flags, env=horovod(rank, size), before=(before or {}).get(rank)) for rank in range(size)
+    ]
+
+
+def all_end(ranks, status):
+    return [rank.ends(status) for rank in ranks][0]  # noqa: RUF015
+
+
+@pytest.mark.parametrize(("recipe", "batch"), [("modern", 8), ("albert", 2)])
+def test_three_ranks_that_do_not_divide_the_batch_match_one(job, train, run, tmp_path, recipe, batch):
+    train(out=tmp_path / "alone", recipe=recipe, batch_size=batch, steps=8)
+    ranks = job(3, "--recipe", recipe, "--batch-size", batch, "--steps", 8, "--set", "micro_batch=2")
+    all_end(ranks, 0)
+    assert losses(run) == pytest.approx(losses(tmp_path / "alone"), abs=1e-4)
+    assert events(run, "eval")[0]["loss"] == pytest.approx(events(tmp_path / "alone", "eval")[0]["loss"], abs=1e-4)
+    assert [rank.stdout + rank.stderr for rank in ranks[1:]] == ["", ""]
+
+
+def test_one_ranks_signal_stops_all_and_another_count_resumes(job, start, run, trained):
+    all_end(job(2, "--steps", 150, before={1: partial(faults.signal_at, 5, signal.SIGUSR1)}), 75)
+    start("--steps", 150).ends(0)
+    assert events(run, "resume")[0]["step"] == 5
+    assert losses(run)[:12] == pytest.approx(losses(trained)[:12], abs=1e-4)
+
+
+def test_skips_rollbacks_and_smaller_micro_batches_are_agreed(job, run):
+    before = {0: partial(faults.out_of_memory_from, 3, 2), 1: partial(faults.wreck_weights_at, 8, float("nan"), 1)}
+    all_end(job(2, "--steps", 20, "--save-every", 5, before=before), 0)
+    assert codes(run) == {"out-of-memory", "non-finite"}
+
+
+def test_replicas_that_drift_are_caught(job):
+    all_end(job(2, "--steps", 9, before={1: partial(faults.wreck_weights_at, 3, 1.01, 1)}), 1).fails(1, "replica-drift")
+
+
+def test_two_ranks_on_one_gpu(job):
+    assert (
+        "GPU-0"
+        in all_end(job(2, "--steps", 2, before=dict.fromkeys((0, 1), faults.same_gpu)), 2)
+        .fails(2, "shared-device")
+        .stderr
+    )
+
+
+def test_an_absent_rank_is_named(start):
+    ranks = [start("--stall-timeout", "7s", env=horovod(rank, 3)) for rank in (0, 1)]
+    printed = all_end(ranks, 1).fails(1, "missing-rank").stderr
+    assert "joined: ranks 0, 1; missing: rank 2" in printed
+    assert "rank 2 had not joined" in printed
+
+
+def test_an_absent_rank_0_is_named(start):
+    assert "no rank 0" in start("--stall-timeout", "2s", env=horovod(1, 2)).fails(1, "missing-rank").stderr
+
+
+def test_ranks_with_different_settings_are_refused(start):
+    ranks = [start("--seed", rank, env=horovod(rank, 2)) for rank in (0, 1)]
+    assert "seed is 0 and 1" in all_end(ranks, 2).fails(2, "rank-mismatch").stderr
+
+
+def test_ranks_with_different_text_are_refused(start, tmp_path):
+    ranks = []
+    for rank in (0, 1):
+        (tmp_path / str(rank)).mkdir()
+        (tmp_path / str(rank) / "text.txt").write_text(as_text(documents(50, seed=rank)))
+        ranks.append(start(text="text.txt", env=horovod(rank, 2), before=partial(os.chdir, tmp_path / str(rank))))
+    all_end(ranks, 2).fails(2, "rank-mismatch")
+
+
+def test_mpi_ranks_that_each_think_they_are_alone(start, run):
+    start(env=horovod(0, 1) | {"OMPI_COMM_WORLD_RANK": 1, "OMPI_COMM_WORLD_SIZE": 4}).fails(2, "launcher-conflict")
+    alone = {"PMI_RANK": 0, "PMI_SIZE": 1}
+    twins = [start("--steps", 30, env=alone, before=partial(faults.slow_steps, 0.2)) for _ in range(2)]
+    for twin in twins:
+        twin.process.join(120)
+    assert sorted(("launcher-conflict" in twin.stderr, twin.process.exitcode) for twin in twins) == [
+        (False, 0),
+        (True, 2),
+    ]
+
+
+def test_a_dead_rank_is_named(job, run):
+    first, second = job(2, "--steps", 10_000)
+    wait_for_step(run, 30)
+    second.signal(signal.SIGKILL)
+    assert f"lost rank 1 (process {second.process.pid}" in first.fails(1, "missing-rank").stderr
+
+
+@pytest.mark.parametrize("fault", [partial(faults.hang_at, 4), partial(faults.signal_at, 4, signal.SIGSTOP)])
+def test_a_frozen_rank_is_named(job, fault):
+    first, _ = job(2, "--steps", 10_000, "--stall-timeout", "6s", before={1: fault})
+    first.process.join(120)
+    assert first.process.exitcode == 1
+    assert "rank 1 (process" in first.stderr
+    assert "last seen" in first.stderr
+
+
+def test_a_slow_rank_is_named(job, run):
+    first = all_end(job(2, "--steps", 15, before={0: faults.quick_usage, 1: partial(faults.slow_forward, 0.35)}), 0)
+    assert "warning [slow-rank]: Rank 1" in first.stderr
+
+
+def test_ranks_share_out_the_shards_of_prepare(text, tmp_path):
+    def prepare(name, env):
+        return Command(
+            "prepare",
+            text,
+            "--out",
+            tmp_path / name,
+            "--workers",
+            1,
+            "--json",
+            env=env,
+            before=partial(faults.small_shards, 5000),
+        )
+
+    together = all_end([prepare("together", horovod(rank, 3)) for rank in range(3)], 0)
+    assert together.json["audit"] == prepare("alone", {}).ends(0).json["audit"]
+    assert maskwright.prepare(text, tmp_path / "together").tokens == together.json["tokens"]
+
+
+def test_what_the_launchers_variables_mean():
+    assert launchers.detect({"SLURM_PROCID": "0", "SLURM_NTASKS": "2", "SLURM_LOCALID": "0"}).size == 1
+    step = {"SLURM_PROCID": "17", "SLURM_LOCALID": "1", "SLURM_STEP_NUM_TASKS": "20", "SLURM_NODEID": "2"}
+    assert launchers.detect(step | {"SLURM_STEP_TASKS_PER_NODE": "8(x2),4"}) == launchers.Launch("srun", 17, 20, 1, 4)
+    nodes = {"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2", "RANK": "9", "WORLD_SIZE": "16", "GROUP_WORLD_SIZE": "2"}
+    launchers.check(None, nodes)
+    with pytest.raises(InputError, match="separate models"):
+        launchers.check(None, nodes | {"GROUP_WORLD_SIZE": "1"})
