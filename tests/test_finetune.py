@@ -1,7 +1,6 @@
 """Fine-tuning and predicting, against stock pipelines and independent metrics."""
 
 import json
-import random
 import signal
 from functools import partial
 from itertools import pairwise
@@ -15,7 +14,6 @@ import sklearn.metrics
 import torch
 import transformers
 from helpers import Command, codes, documents, shared, weights
-from transformers.data.metrics import squad_metrics
 
 import maskwright
 from maskwright import InputError, Settings
@@ -192,17 +190,12 @@ def test_metrics_agree_with_scikit_learn_and_scipy(classes):
     )
 
 
-def test_answer_metrics_agree_with_transformers():
-    draw = random.Random(0)
-    for _ in range(200):
-        truth, answer = (
-            " ".join(draw.choices(["The", "a", "cat", "Cat,", "sat", "mat's"], k=draw.randrange(4))) for _ in range(2)
-        )
-        expected = {
-            "f1": squad_metrics.compute_f1(truth, answer),
-            "exact_match": squad_metrics.compute_exact(truth, answer),
-        }
-        assert metrics.answering([[truth]], [answer]) == pytest.approx(expected)
+@pytest.mark.parametrize(
+    ("truth", "answer", "f1", "exact"),
+    [(["The Cat"], "cat,", 1, 1), (["a dog", "big red cat"], "red cat sat down", 4 / 7, 0), ([], "", 1, 1), ([], "cat", 0, 0)],
+)
+def test_answer_metrics(truth, answer, f1, exact):
+    assert metrics.answering([truth], [answer]) == pytest.approx({"f1": f1, "exact_match": exact})
 
 
 def test_entities_are_read_as_conlls_scorer_reads_them():

@@ -54,7 +54,7 @@ def test_sampled_softmax_estimates_the_full_loss():
     places = drawn["place"][targets]
     sampled = F.cross_entropy(logits[:, drawn["candidates"]] - drawn["correction"], places, reduction="none")
     estimate = sampled_softmax.on_full_scale(sampled, places, drawn["correction"]).mean()
-    assert estimate == pytest.approx(F.cross_entropy(logits, torch.tensor(targets)), abs=0.06)
+    assert estimate.item() == pytest.approx(F.cross_entropy(logits, torch.tensor(targets)).item(), abs=0.06)
 
 
 @torch.no_grad()

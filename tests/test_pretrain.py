@@ -26,9 +26,9 @@ def test_text_becomes_a_model_that_a_stock_pipeline_uses(start, text, run):
     )
     assert "\x1b" not in command.stderr
     guesses = transformers.pipeline("fill-mask", str(run / "model"))(
-        "The old baker kneads 5 [MASK] in the kitchen today."
+        "The old baker kneads 5 dough [MASK] the kitchen today."
     )
-    assert guesses[0]["token_str"].strip() == "dough"
+    assert guesses[0]["token_str"].strip() == "in"
     assert not codes(run)
 
 

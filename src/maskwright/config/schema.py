@@ -185,7 +185,7 @@ class Settings(Reading, Columns):
     """`modern` unless `from` names another architecture."""
     size: str | None = None
     """By default from the corpus, the budget and the hardware."""
-    from_: str | None = Field(None, alias="from")
+    from_: str | None = Field(default=None, alias="from")
     """A run, a Transformers folder or a Hub model to continue from."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Seeds the weights, the order of rows, the masks and dropout."""

@@ -115,7 +115,7 @@ def require_same(fingerprint: str, world: World) -> None:
 
 
 def _context(order: Order, sources: Sequence[Source]) -> Context:
-    vocabulary = order.vocabulary and {**order.vocabulary.ids, "size": order.vocabulary.size}
+    vocabulary = {**order.vocabulary.ids, "size": order.vocabulary.size} if order.vocabulary else None
     return Context(order.options, max(Counter(s.group for s in sources).values(), default=0) > 1, vocabulary)
 
 

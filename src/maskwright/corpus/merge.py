@@ -24,7 +24,8 @@ def held_out_hashes(shards: ShardFiles, log: Log) -> np.ndarray:
     """
     chosen: list[int] = []
     for group in dict.fromkeys(group for group, _ in shards):
-        hashes, tokens, total = np.zeros(0, np.uint64), np.zeros(0), 0
+        hashes, total = np.zeros(0, np.uint64), 0
+        tokens: np.ndarray = np.zeros(0)
         for path in (path for member, path in shards if member == group):
             with np.load(path) as shard:
                 new, lengths = shard["document_hashes"], shard["document_lengths"]
@@ -35,7 +36,7 @@ def held_out_hashes(shards: ShardFiles, log: Log) -> np.ndarray:
             hashes = hashes[:_CANDIDATES]
             log.beat()
         target = min(max(0.02 * total, min(0.1 * total, 16_000)), 500_000)
-        taken = 0
+        taken = 0.0
         for key, size in zip(hashes.tolist(), tokens.tolist(), strict=True):
             if (taken < target and taken + size <= min(2 * target, total / 2)) or (not taken and size <= total / 3):
                 chosen.append(key)

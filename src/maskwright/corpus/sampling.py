@@ -46,7 +46,7 @@ def shuffled(indices: np.ndarray, size: int, *keys: Key) -> np.ndarray:
             left, right = right, left ^ (mixed >> np.uint64(32) & low)
         values[pending] = left << half | right
         pending = pending[values[pending] >= size]
-    return values.astype(np.int64)
+    return np.asarray(values, np.int64)
 
 
 class Mixture:

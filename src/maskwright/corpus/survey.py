@@ -50,7 +50,7 @@ def survey(sources: Sequence[Source], context: Context, log: Log) -> Survey:
         for block in _blocks([source for source in sources if source.group == group], context, log):
             text = "\n".join(block)
             digest.update(text.encode())
-            result.characters[group] += len(text) + 1 - len(block)
+            result.characters[group] += sum(map(len, block))
             result.documents += block.count("")
             if not text.isascii():
                 seen[np.frombuffer(text.encode("utf-32-le"), np.uint32)] = True

@@ -15,7 +15,7 @@ from maskwright.events import Checkpoint, End, Eval, Event, Finding, Plan, Resum
 
 _KEPT = 2000
 _READ_WHOLE = 2_000_000
-_Frequent = TypeVar("_Frequent", Step, Usage)
+_Frequent = TypeVar("_Frequent", bound=Step | Usage)
 
 
 @dataclass

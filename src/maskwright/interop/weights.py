@@ -150,7 +150,7 @@ def to_stock(model: Model, pad_id: int) -> dict[str, Tensor]:
 
 def from_stock(model: Model, tensors: Mapping[str, Tensor], pad_id: int) -> dict[str, Tensor]:
     """Those of the model's weights that `tensors` has."""
-    state = {}
+    state: dict[str, Tensor] = {}
     for theirs, ours in stock_names(model).items():
         if theirs in tensors:
             state.update(zip(ours, tensors[theirs].chunk(len(ours)), strict=True))

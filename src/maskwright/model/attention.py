@@ -25,7 +25,7 @@ def pick(values: Tensor, positions: Tensor | None) -> Tensor:
     if positions is None:
         return values
     flat = positions + values.shape[1] * torch.arange(len(values), device=values.device)[:, None]
-    return values.flatten(0, 1).index_select(0, flat.flatten()).unflatten(0, positions.shape)
+    return torch.unflatten(values.flatten(0, 1).index_select(0, flat.flatten()), 0, positions.shape)
 
 
 def frequencies(head_size: int, theta: float, device: torch.device | None = None) -> Tensor:
@@ -59,8 +59,7 @@ class Attention(nn.Module):
         mask = view.mask
         if mask is not None and positions is not None:
             mask = pick(mask[:, 0].expand(len(states), -1, -1), positions)[:, None]
-        mixed = F.scaled_dot_product_attention(
-            *(part.transpose(1, 2) for part in (query, key, value)), mask, self.dropout if self.training else 0.0
-        )
+        query, key, value = (part.transpose(1, 2) for part in (query, key, value))
+        mixed = F.scaled_dot_product_attention(query, key, value, mask, self.dropout if self.training else 0.0)
         output: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
         return output

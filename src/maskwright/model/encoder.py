@@ -42,11 +42,10 @@ class Block(nn.Module):
         self.dropout = nn.Dropout(shape.dropout)
 
     def forward(self, states: Tensor, view: View, positions: Tensor | None) -> Tensor:
-        output: Tensor
         if self.pre_norm:
             attended = self.attention(self.attention_norm(states), view, positions)
             states = pick(states, positions) + self.dropout(attended)
-            output = states + self._feed_forward(self.ffn_norm(states))
+            output: Tensor = states + self._feed_forward(self.ffn_norm(states))
         else:
             attended = self.attention(states, view, positions)
             states = self.attention_norm(pick(states, positions) + self.dropout(attended))

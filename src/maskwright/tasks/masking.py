@@ -75,7 +75,7 @@ class Masker:
                     budget -= edges[end] - edges[word]
                     if not budget:
                         break
-        return chosen
+        return np.asarray(chosen)
 
 
 def next_tokens(rows: Rows, vocabulary: Vocabulary) -> Rows:

@@ -34,7 +34,7 @@ def can_fuse(settings: Settings, site: Site) -> bool:
             results.append(layer.weight)
     except RuntimeError as error:
         return _fall_back(site, "fused_optimizer", first_line(error))
-    return torch.allclose(*results, atol=1e-5) or _fall_back(
+    return torch.allclose(results[0], results[1], atol=1e-5) or _fall_back(
         site, "fused_optimizer", "its step differs from the plain one"
     )
 

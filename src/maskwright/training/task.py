@@ -18,7 +18,7 @@ Tensors = Mapping[str, Tensor]
 
 
 def as_tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
-    return {name: torch.from_numpy(np.require(array, requirements="CW")) for name, array in arrays.items()}
+    return {name: torch.from_numpy(np.require(array, requirements=["C", "W"])) for name, array in arrays.items()}
 
 
 def micro_batches(rows: Tensors, size: int) -> Iterator[dict[str, Tensor]]:

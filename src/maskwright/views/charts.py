@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -16,7 +17,7 @@ from maskwright.views import wording
 
 _BLUE, _GREY, _INK = "#2563eb", "#6b7280", "#111827"
 _SEVERITY = {"info": _GREY, "warning": "#d97706", "error": "#dc2626"}
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "font.family": "sans-serif",
     "font.size": 9,

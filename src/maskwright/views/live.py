@@ -43,7 +43,7 @@ class LiveDisplay:
         now, width = log.activity, max(20, min(self.console.width, 100) - 24)
         doing = Text(printable(wording.activity(now)), "dim")
         if log.stops_at_once or not (history.steps and history.plan):
-            return [doing, *([ProgressBar(now.total, now.done, width + 8), Text()] if now.total else [])]
+            return [doing, ProgressBar(now.total, now.done, width + 8), Text()] if now.total else [doing]
         last, status = history.steps[-1], judge(history)
         return [
             Text(),

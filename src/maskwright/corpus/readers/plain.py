@@ -2,7 +2,7 @@
 
 import html
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
 
@@ -41,7 +41,7 @@ def read(path: Path, context: Context) -> Iterator[Item]:
     yield END
 
 
-def is_wrapped(lines: list[str]) -> bool:
+def is_wrapped(lines: Sequence[str]) -> bool:
     """Whether lines break at a margin rather than at the ends of sentences."""
     lengths = [len(line) for line in lines[:-1]]
     if len(lengths) < 2 or not 50 <= max(lengths) <= 132 or statistics.median(lengths) < 0.85 * max(lengths):

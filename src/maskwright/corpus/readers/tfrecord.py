@@ -69,7 +69,7 @@ def _example_class() -> Any:
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     Field = descriptor_pb2.FieldDescriptorProto
-    schema = {
+    schema: dict[str, list[tuple[str, int, int, str | None, bool]]] = {
         "Int64List": [("value", 1, Field.TYPE_INT64, None, True)],
         "Feature": [("int64_list", 3, Field.TYPE_MESSAGE, "Int64List", False)],
         "Entry": [("key", 1, Field.TYPE_STRING, None, False), ("value", 2, Field.TYPE_MESSAGE, "Feature", False)],

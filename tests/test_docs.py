@@ -1,0 +1,50 @@
+"""The manual stays complete."""
+
+import dataclasses
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+import typer.main
+
+import maskwright
+from maskwright.cli import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+COMMANDS = typer.main.get_command(app).commands
+
+
+def test_troubleshooting_lists_every_code():
+    source = "".join(path.read_text() for path in ROOT.glob("src/**/*.py"))
+    used = set(re.findall(r'\b(?:Finding|Trouble|InputError|MaskwrightError|Stopped)\(\s*"([a-z-]+)"', source))
+    used |= {"write-failed", "bad-model", "bad-tokenizer", "text-column", "label-column"}  # these are computed
+    first_cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
+    assert set(re.findall("`(.*?)`", "".join(first_cells))) == used
+
+
+def test_the_reference_has_every_setting_and_result_field():
+    reference = (ROOT / "docs/reference.md").read_text()
+    assert runpy.run_path(str(ROOT / "docs/write_reference.py"))["page"]() == reference
+    results = [value for name in maskwright.__all__ if dataclasses.is_dataclass(value := getattr(maskwright, name))]
+    assert not [field.name for result in results for field in dataclasses.fields(result) if f"`{field.name}`" not in reference]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
+        assert (page.parent / target).exists(), target
+        if anchor:
+            headings = re.findall("^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_example_in_the_manual_and_the_help_parses():
+    assert all(f"maskwright {name}" in command.help for name, command in COMMANDS.items())
+    text = "\n".join([*(page.read_text() for page in PAGES), *(command.help for command in COMMANDS.values())])
+    examples = re.findall(r"^ *(?:\.venv/bin/)?maskwright (.*)", text, re.MULTILINE)
+    assert len(examples) > 25
+    for name, *arguments in (shlex.split(example, comments=True) for example in examples):
+        COMMANDS[name].make_context(name, arguments)
