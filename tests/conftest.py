@@ -2,6 +2,8 @@ import os
 
 # Two tests run at once, and small tensors gain nothing from threads.
 os.environ |= {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+# The command line sets this before it loads torch; here torch is loaded first.
+os.environ |= {"TORCH_CPP_LOG_LEVEL": "ERROR"}
 
 import helpers
 import pytest

@@ -18,9 +18,9 @@ from maskwright.training.update import Updater
 def before_each_step(action):
     update = Updater.__call__
 
-    def patched(self, batch, seq_len, lr, state, use_shortcuts):
+    def patched(self, batch, lr, state, use_shortcuts):
         action(self, state)
-        return update(self, batch, seq_len, lr, state, use_shortcuts)
+        return update(self, batch, lr, state, use_shortcuts)
 
     Updater.__call__ = patched
 

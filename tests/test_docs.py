@@ -29,7 +29,9 @@ def test_the_reference_has_every_setting_and_result_field():
     reference = (ROOT / "docs/reference.md").read_text()
     assert runpy.run_path(str(ROOT / "docs/write_reference.py"))["page"]() == reference
     results = [value for name in maskwright.__all__ if dataclasses.is_dataclass(value := getattr(maskwright, name))]
-    assert not [field.name for result in results for field in dataclasses.fields(result) if f"`{field.name}`" not in reference]
+    assert not [
+        field.name for result in results for field in dataclasses.fields(result) if f"`{field.name}`" not in reference
+    ]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -44,7 +46,7 @@ def test_links_lead_somewhere(page):
 def test_every_example_in_the_manual_and_the_help_parses():
     assert all(f"maskwright {name}" in command.help for name, command in COMMANDS.items())
     text = "\n".join([*(page.read_text() for page in PAGES), *(command.help for command in COMMANDS.values())])
-    examples = re.findall(r"^ *(?:\.venv/bin/)?maskwright (.*)", text, re.MULTILINE)
+    examples = re.findall(r"^ *(?:\.venv/bin/)?maskwright ([^>\n]*)", text, re.MULTILINE)
     assert len(examples) > 25
     for name, *arguments in (shlex.split(example, comments=True) for example in examples):
         COMMANDS[name].make_context(name, arguments)

@@ -102,7 +102,7 @@ def test_answer_slides_over_long_passages_and_can_abstain(trained, tmp_path, run
 def test_phrases(trained, tmp_path, run):
     def tree(line):
         _, mood, who, does, *_ = line.split()
-        label = 4 if mood in ("happy", "clever") else 0 if mood == "tired" else 2
+        label = 4 if who in ("baker", "judge", "pilot") else 0 if who in ("miner", "sailor") else 2
         return f"({label} ({label} (2 {mood}) (2 {who})) (2 (2 {does}) (2 things)))"
 
     files = split(tmp_path, "txt", list(map(tree, LINES)))
@@ -192,7 +192,12 @@ def test_metrics_agree_with_scikit_learn_and_scipy(classes):
 
 @pytest.mark.parametrize(
     ("truth", "answer", "f1", "exact"),
-    [(["The Cat"], "cat,", 1, 1), (["a dog", "big red cat"], "red cat sat down", 4 / 7, 0), ([], "", 1, 1), ([], "cat", 0, 0)],
+    [
+        (["The Cat"], "cat,", 1, 1),
+        (["a dog", "big red cat"], "red cat sat down", 4 / 7, 0),
+        ([], "", 1, 1),
+        ([], "cat", 0, 0),
+    ],
 )
 def test_answer_metrics(truth, answer, f1, exact):
     assert metrics.answering([truth], [answer]) == pytest.approx({"f1": f1, "exact_match": exact})

@@ -54,6 +54,7 @@ def spawn(tmp_path):
     def call(*command, env=None):
         log = tmp_path / f"output-{len(started)}.txt"
         environment = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}:/usr/sbin"} | (env or {})
+        del environment["TORCH_CPP_LOG_LEVEL"]
         with log.open("w") as file:
             started.append(
                 subprocess.Popen(list(map(str, command)), env=environment, stdout=file, stderr=file, cwd=tmp_path)
@@ -85,6 +86,7 @@ def test_a_job_matches_one_process(name, spawn, corpus, run, trained, request):
     assert events(run, "start")[0]["processes"] == 2
     assert losses(run)[:10] == pytest.approx(losses(trained)[:10], abs=1e-4)
     assert [printed.count(line) for line in ("rank  host", "Device: ", "Healthy.")] == [1, 1, 1], printed
+    assert "warning" not in printed.lower()
 
 
 def test_several_tasks_that_each_start_a_job_are_refused(spawn, corpus, run, slurm):

@@ -22,6 +22,7 @@ class Heartbeat:
     ranks: int
     host: str
     pid: int
+    started: float
     time: float
     stage: str
     step: int

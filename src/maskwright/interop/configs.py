@@ -78,5 +78,7 @@ def from_stock(config: Mapping[str, Any], name: str) -> Architecture:
     if family == "xlm":
         numbers = config.get("lang2id") or {str(index): index for index in range(config["n_langs"])}
         values["activation"] = "gelu" if config["gelu_activation"] else "relu"
-        values["languages"] = sorted(numbers, key=numbers.__getitem__) if config["use_lang_emb"] and len(numbers) > 1 else []
+        values["languages"] = (
+            sorted(numbers, key=numbers.__getitem__) if config["use_lang_emb"] and len(numbers) > 1 else []
+        )
     return build(flatten({"model": values})).model

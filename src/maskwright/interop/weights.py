@@ -101,7 +101,12 @@ _HEADS = {
         "pooler": "albert.pooler",
         "pair": "sop_classifier.classifier",
     },
-    "modernbert": {"transform.dense": "head.dense", "transform.norm": "head.norm", "word_bias": "decoder.bias"},
+    "modernbert": {
+        "transform.dense": "head.dense",
+        "transform.norm": "head.norm",
+        "word_bias": "decoder.bias",
+        "span": "classifier",
+    },
     "xlm": {"word_bias": "pred_layer.proj.bias", "sequence": "sequence_summary.summary"},
 }
 _CLASSIFIERS = {"sequence": "classifier", "token": "classifier", "span": "qa_outputs"}

@@ -18,7 +18,8 @@ from maskwright.model.heads import Model
 
 _PEAK_LOGIT = 8.0
 _WAVES = 4
-EMBEDDING_RMS = 0.1
+# The same at every width, so that the tied output layer starts with scores of the same spread.
+_EMBEDDING_NORM = 1.13
 
 
 @torch.no_grad()
@@ -64,18 +65,7 @@ def from_cooccurrence(model: Model, pairs: np.ndarray, log_frequencies: np.ndarr
     vectors = (vectors - vectors[seen].mean(0)) @ torch.linalg.qr(torch.randn(width, rank)).Q.T
     vectors[~seen] = torch.randn(int((~seen).sum()), width)
     vectors = nn.functional.normalize(vectors, dim=1) * math.sqrt(width) + 0.1 * torch.randn(size, width)
-    table.copy_(vectors * _embedding_rms(width))
-    if isinstance(model.transform, nn.Identity):
-        return
-    # The output layer is tied to these larger embeddings; start it quiet, so that step 1 is at the baseline.
-    model.transform.norm.weight.fill_(OUTPUT_GAIN)
-
-
-OUTPUT_GAIN = 1.0
-
-
-def _embedding_rms(width: int) -> float:
-    return EMBEDDING_RMS * math.sqrt(128 / width)
+    table.copy_(vectors * _EMBEDDING_NORM / math.sqrt(width))
 
 
 def _leading_vectors(

@@ -19,6 +19,7 @@ from maskwright.runtime import host
 from maskwright.runtime.world import World
 
 _TICK = 0.5
+_STACKS = "stacks-rank{}.txt"
 
 
 @contextmanager
@@ -27,12 +28,12 @@ def watching(
 ) -> Iterator[None]:
     """`give_up` reports the error; the process then ends, since its main thread cannot be interrupted."""
     done = threading.Event()
-    memory_limit = host.memory_limit()
+    memory_limit, started = host.memory_limit(), time.time()
 
     def beat(idle: float) -> Heartbeat:
         stage = ", ".join(filter(None, (log.activity.name, log.activity.detail)))
         heartbeat = Heartbeat(
-            world.rank, world.size, socket.gethostname(), os.getpid(), time.time(), stage, log.step, idle,
+            world.rank, world.size, socket.gethostname(), os.getpid(), started, time.time(), stage, log.step, idle,
             world.waiting, host.memory_used(), memory_limit,
         )  # fmt: skip
         with contextlib.suppress(OSError):
@@ -64,7 +65,7 @@ def watching(
         heartbeats.remove(folder, world.rank)
 
 
-def lost_rank(folder: Path, world: World, cause: str) -> MaskwrightError:
+def lost_rank(folder: Path, world: World, timeout: float, cause: str) -> MaskwrightError:
     """After a broken collective: the ranks whose heartbeats have stopped. The first to stop is the cause."""
     noticed = time.time()
     time.sleep(4 * _TICK)
@@ -77,6 +78,8 @@ def lost_rank(folder: Path, world: World, cause: str) -> MaskwrightError:
         f"The job lost {who}." + ("" if silent or ended else f" Every rank is alive, so the network failed: {cause}."),
         "Its own output or the system log gives the cause, often memory. Repeat the command to resume.",
     )
+    if stuck := [beat for beat in silent if beat.stuck(timeout)]:  # its own watchdog ended it
+        error = _stalled(stuck[0].describe(), stuck[0], folder)
     error.told_elsewhere = not world.leads and not any(beat.rank == 0 for beat in silent)
     return error
 
@@ -92,11 +95,15 @@ def _stall(folder: Path, own: Heartbeat, timeout: float) -> MaskwrightError | No
         )
     else:
         who = own.describe()
-    stacks = folder / f"stacks-rank{own.rank}.txt"
-    with contextlib.suppress(OSError), stacks.open("w") as file:
+    with contextlib.suppress(OSError), (folder / _STACKS.format(own.rank)).open("w") as file:
         faulthandler.dump_traceback(file)
+    return _stalled(who, own, folder)
+
+
+def _stalled(who: str, witness: Heartbeat, folder: Path) -> MaskwrightError:
+    stacks = folder / _STACKS.format(witness.rank)
     return MaskwrightError(
         "stalled",
-        f"No progress for {units.duration(own.idle)}. Stuck: {who}. This rank's stacks are in {stacks}.",
+        f"No progress for {units.duration(witness.idle)}. Stuck: {who}. Stacks are in {stacks}.",
         "Repeat the command to resume. If one step really takes this long, raise --stall-timeout.",
     )

@@ -65,7 +65,7 @@ def train(state: State, updater: Updater, keeper: Keeper, meter: Meter) -> State
             batch = batches.at(state.rows, table.phase)
         lr = table.next_lr()
         use_shortcuts = table.progress() < EXACT_FROM or not table.is_last_phase
-        outcome = updater(batch, table.phase.seq_len, lr, state, use_shortcuts)
+        outcome = updater(batch, lr, state, use_shortcuts)
         state.rows += table.phase.batch_size
         state.spent.steps += 1
         state.spent.tokens += outcome.tokens

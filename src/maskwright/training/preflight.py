@@ -56,7 +56,7 @@ def rehearse(updater: Updater) -> float:
 
     site.log.stage("trying a step")
     try:
-        seconds = _timed(updater, longest.seq_len, _worst_batch(updater, longest.seq_len), exact=True)
+        seconds = _timed(updater, _worst_batch(updater, longest.seq_len), exact=True)
     except MaskwrightError as error:
         raise InputError("wont-fit", error.message, error.fix) if error.code == "out-of-memory" else error from None
     shared = site.world.exchange((updater.micro_tokens, encoder.recompute))
@@ -65,12 +65,13 @@ def rehearse(updater: Updater) -> float:
         site.log.note("Activation checkpointing is on: one row would not fit without it.")
 
     batch = _worst_batch(updater, longest.seq_len)
-    if site.world.agree(_should_compile(updater, seconds / batch.rows["ids"].numel())):
-        _compile(updater, batch, longest.seq_len)
+    slots = len(batch.rows["ids"]) * longest.seq_len
+    if site.world.agree(_should_compile(updater, seconds / slots)):
+        _compile(updater, batch)
         seconds = 0
     if seconds < 1:  # the first pass also paid for loading kernels
-        seconds = _timed(updater, longest.seq_len, batch, exact=False)
-    return site.world.agree(1.15 * seconds / batch.rows["ids"].numel() / site.world.size)
+        seconds = _timed(updater, batch, exact=False)
+    return site.world.agree(1.15 * seconds / slots / site.world.size)
 
 
 def require_disk(run: Path, updater: Updater) -> None:
@@ -87,9 +88,9 @@ def _worst_batch(updater: Updater, seq_len: int) -> Batch:
     return updater.task.batch(range(rows), slice(None), seq_len)
 
 
-def _timed(updater: Updater, seq_len: int, batch: Batch, exact: bool) -> float:
+def _timed(updater: Updater, batch: Batch, exact: bool) -> float:
     began = time.perf_counter()
-    updater.rehearse(batch, seq_len, use_shortcuts=not exact)
+    updater.rehearse(batch, use_shortcuts=not exact)
     return time.perf_counter() - began
 
 
@@ -104,14 +105,14 @@ def _should_compile(updater: Updater, seconds_per_token: float) -> bool:
     return site.device.kind == "cuda" and not settings.task and seconds >= _SECONDS_THAT_REPAY_COMPILING
 
 
-def _compile(updater: Updater, batch: Batch, seq_len: int) -> None:
+def _compile(updater: Updater, batch: Batch) -> None:
     updater.site.log.stage("compiling")
     plain = updater.losses.function
     updater.model.eval()  # the compiler draws other dropout masks
-    losses, norm = updater.rehearse(batch, seq_len, use_shortcuts=True)
+    losses, norm = updater.rehearse(batch, use_shortcuts=True)
     updater.losses.function = torch.compile(plain, dynamic=False)
     try:
-        compiled_losses, compiled_norm = updater.rehearse(batch, seq_len, use_shortcuts=True)
+        compiled_losses, compiled_norm = updater.rehearse(batch, use_shortcuts=True)
         tolerance = 1e-3 if updater.site.device.precision == "fp32" else 5e-2
         pairs = zip([*losses, norm], [*compiled_losses, compiled_norm], strict=True)
         problem = (

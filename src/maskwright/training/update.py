@@ -72,8 +72,8 @@ class Updater:
             with self.site.world.collective():
                 self.replicated = DistributedDataParallel(self.losses, find_unused_parameters=True)
 
-    def __call__(self, batch: Batch, seq_len: int, lr: float, state: State, use_shortcuts: bool) -> Outcome:
-        world, device = self.site.world, self.site.device
+    def __call__(self, batch: Batch, lr: float, state: State, use_shortcuts: bool) -> Outcome:
+        world, device, seq_len = self.site.world, self.site.device, batch.rows["ids"].shape[1]
         targets = [sum(counts) for counts in zip(*world.exchange(batch.targets), strict=True)]
         scale = state.loss_scale if device.precision == "fp16" else 1.0
         # DDP averages over ranks, where the sum is wanted. A rank without rows runs one at no weight.
@@ -82,7 +82,7 @@ class Updater:
         shortcuts = device.put(batch.shortcuts if use_shortcuts else {}, by_row=False)
         world.in_step, before = False, self.micro_tokens
         began = time.perf_counter()
-        while (result := self._try_accumulate(batch.rows, shortcuts, weights, seq_len, state)) is None:
+        while (result := self._try_accumulate(batch.rows, shortcuts, weights, state)) is None:
             self._shrink(seq_len)
         world.in_step = True
         sums, computed_until = result
@@ -122,13 +122,13 @@ class Updater:
         return outcome
 
     def _try_accumulate(
-        self, rows: Tensors, shortcuts: Tensors, weights: Tensor, seq_len: int, state: State
+        self, rows: Tensors, shortcuts: Tensors, weights: Tensor, state: State
     ) -> tuple[Tensor, float] | None:
         """The summed losses, and when the last backward pass began; or None if memory ran out."""
         device, world, log = self.site.device, self.site.world, self.site.log
         self.model.zero_grad()
         torch.manual_seed((self.settings.seed * 1_000_003 + state.step) % 2**48 * 4096 + world.rank)
-        total = len(rows["ids"])
+        total, seq_len = rows["ids"].shape
         passes = math.ceil(total / self.micro_batch(seq_len))
         size, sums, exchanging = math.ceil(total / passes), torch.zeros_like(weights), False
         try:
@@ -169,13 +169,13 @@ class Updater:
             )
             raise MaskwrightError("out-of-memory", message, fix)
 
-    def rehearse(self, batch: Batch, seq_len: int, use_shortcuts: bool = False) -> tuple[list[float], float]:
+    def rehearse(self, batch: Batch, use_shortcuts: bool = False) -> tuple[list[float], float]:
         """The losses and gradient norm of a pass that changes no weight, shrinking until it fits."""
         device = self.site.device
         weights = torch.tensor([1 / max(1, count) for count in batch.targets]).to(device.where)
         shortcuts = device.put(batch.shortcuts if use_shortcuts else {}, by_row=False)
-        while (result := self._try_accumulate(batch.rows, shortcuts, weights, seq_len, State())) is None:
-            self._shrink(seq_len)
+        while (result := self._try_accumulate(batch.rows, shortcuts, weights, State())) is None:
+            self._shrink(batch.rows["ids"].shape[1])
         norm = torch.nn.utils.get_total_norm([p.grad for p in self.model.parameters() if p.grad is not None])
         self.model.zero_grad()
         return (result[0] * weights).tolist(), float(norm)

@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -76,7 +77,7 @@ def _taken(folder: Path) -> InputError:
     owner = next(iter(heartbeats.read(folder)), None)
     who = f"process {owner.pid} on {owner.host}" if owner else "another process"
     launcher = launchers.detect().launcher
-    if launcher != "none" and not (owner and owner.step):
+    if launcher != "none" and not (owner and time.time() - owner.started > 30):
         message = f"{launcher} started this process as a rank 0, but {who} has just claimed {folder} as rank 0 too."
         return InputError("launcher-conflict", message, launchers.ONE_JOB)
     fix = f"Watch it with `maskwright status {folder}`, or give another --out."

@@ -43,4 +43,5 @@ def as_rank(
                 with world.sharing_errors():
                     yield
         except ConnectionLost as lost:
-            raise watchdog.lost_rank(folder, world, str(lost)) from None
+            log.beats += 1  # finding the cause is progress, not a stall of this rank
+            raise watchdog.lost_rank(folder, world, timeout, str(lost)) from None

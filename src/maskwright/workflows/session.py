@@ -1,5 +1,6 @@
 """What surrounds every command that takes time: progress on stderr, and stopping on a signal."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ last_words: list[Callable[[MaskwrightError], None]] = [lambda error: print(error
 
 @contextmanager
 def session(history: History | None = None) -> Iterator[Log]:
+    # torch's C++ side warns on every rank about things that are in order, such as a host name without a DNS entry.
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     history, log = history or History(), Log()
     log.speaks = launchers.detect().rank == 0
     log.listeners.append(history.add)

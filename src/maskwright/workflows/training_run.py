@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from maskwright import files
+from maskwright import files, units
 from maskwright.config import consistency
 from maskwright.config.request import resumed, to_yaml
 from maskwright.config.schema import Settings
@@ -134,7 +134,7 @@ def _announce(job: Job, setup: Setup, updater: Updater) -> None:
 
 def _describe(settings: Settings) -> str:
     name = " ".join(filter(None, (settings.recipe or settings.model.family, settings.size)))
-    return f"{name} ({settings.model.layers} layers of width {settings.model.width})"
+    return f"{name} ({units.plural(settings.model.layers, 'layer')} of width {settings.model.width})"
 
 
 def _conclude(run: Path, history: History, log: Log) -> None:

@@ -1,0 +1,175 @@
+"""Fine-tuning: beside the Transformers Trainer, with the defaults, and what ten minutes of pretraining buy."""
+
+import argparse
+import contextlib
+import io
+import json
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import transformers
+from common import data, events, table
+
+import maskwright
+from maskwright.interop.pretrained import open_model
+from maskwright.log import Log
+from maskwright.workflows import labelled_data
+
+MODEL = "google/bert_uncased_L-2_H-128_A-2"
+Rows = Iterator[list[object]]
+
+
+def files(name: str, out: Path) -> tuple[Path, Path]:
+    if name == "SQuAD":
+        articles = json.loads(data("squad/xquad.en.json").read_bytes())["data"]
+        for split, part in (("train", articles[:38]), ("dev", articles[38:])):
+            (out / f"{split}.json").write_text(json.dumps({"data": part}))
+        return out / "train.json", out / "dev.json"
+    pattern = {"WNUT-17": "ner/wnut17/{}.conll", "SST-5": "sst/{}.txt"}.get(name, f"glue/{name}/{{}}.tsv")
+    return data(pattern.format("train")), data(pattern.format("dev"))
+
+
+def ours(model: object, name: str, run: Path, **options: Any) -> maskwright.Trained:
+    with contextlib.redirect_stderr(io.StringIO()):
+        return maskwright.finetune(str(model), *files(name, run.parent), run, **options)
+
+
+def trainer(run: Path) -> tuple[float, float]:
+    """The same examples, tokens, settings and scoring as our run. Returns the main score and the training time."""
+    settings = maskwright.Settings.model_validate(events(run, "start")[0]["settings"])
+    items = [labelled_data.read(Path(str(name)), settings, labelled=True) for name in (*settings.text, settings.valid)]
+    problem = labelled_data.problem(
+        labelled_data.labels_in(items[0], settings), open_model(str(run), Log()).vocabulary, settings
+    )
+    train, valid = map(problem.encode, items)
+
+    def features(row: dict[str, np.ndarray]) -> dict[str, Any]:
+        labels = row["labels"].tolist()
+        targets = {"sequence": {"labels": labels[0]}, "token": {"labels": labels}}
+        spans = {"start_positions": labels[0], "end_positions": labels[-1]}
+        return {
+            "input_ids": row["ids"].tolist(),
+            "token_type_ids": row.get("segments", 0 * row["ids"]).tolist(),
+        } | targets.get(problem.head, spans)
+
+    transformers.set_seed(settings.seed)
+    kind = {"sequence": "SequenceClassification", "token": "TokenClassification", "span": "QuestionAnswering"}[
+        problem.head
+    ]
+    model = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(MODEL, num_labels=len(problem.labels))
+    collator = (
+        transformers.DataCollatorForTokenClassification
+        if problem.head == "token"
+        else transformers.DataCollatorWithPadding
+    )
+    arguments = transformers.TrainingArguments(
+        str(run / "trainer"), per_device_train_batch_size=settings.batch_size, per_device_eval_batch_size=64,
+        max_steps=events(run, "step")[-1]["step"], learning_rate=settings.lr,
+        warmup_steps=events(run, "plan")[0]["warmup_ends"],
+        weight_decay=settings.optimizer.weight_decay, seed=settings.seed, save_strategy="no", logging_strategy="no",
+        report_to=[], disable_tqdm=True, dataloader_pin_memory=False,
+    )  # fmt: skip
+    peer = transformers.Trainer(
+        model,
+        arguments,
+        collator(transformers.AutoTokenizer.from_pretrained(run / "model")),
+        list(map(features, train.rows)),
+    )
+    peer.remove_callback(transformers.PrinterCallback)
+    began = time.monotonic()
+    peer.train()
+    seconds = time.monotonic() - began
+    output = peer.predict(list(map(features, valid.rows))).predictions
+    logits = (
+        np.stack(output, -1) if problem.head == "span" else output[:, None] if problem.head == "sequence" else output
+    )
+    return next(iter(problem.score(train, valid, list(logits)).metrics.values())), seconds
+
+
+def _spread(values: list[float]) -> str:
+    return f"{statistics.fmean(values):.3f}" + (f" ± {statistics.stdev(values):.3f}" if len(values) > 1 else "")
+
+
+def beside_the_trainer(out: Path, seeds: int) -> Rows:
+    for name, steps in (("SST-2", 600), ("STS-B", 300), ("WNUT-17", 300), ("SQuAD", 60)):
+        results = []
+        for seed in range(seeds):
+            run = out / f"{name}-{seed}"
+            metric, score = next(
+                iter(ours(MODEL, name, run, steps=steps, seed=seed, set={"eval_every": steps}).metrics.items())
+            )
+            results.append((score, events(run, "step")[-1]["time"] - events(run, "plan")[0]["time"], *trainer(run)))
+        scores, seconds, peer_scores, peer_seconds = map(list, zip(*results, strict=True))
+        speed = f"{sum(peer_seconds) / sum(seconds):.1f} times as fast"
+        yield [f"{name}, {steps} steps", metric, _spread(scores), f"Trainer: {_spread(peer_scores)}; {speed}"]
+
+
+def defaults(out: Path, _seeds: int) -> Rows:
+    for name, metric in (("SST-2", "accuracy"), ("SST-5", "root_accuracy")):
+        result = ours(MODEL, name, out / f"{name}-defaults")
+        yield [
+            f"{name}, defaults",
+            metric,
+            f"{result.metrics[metric]:.3f}",
+            f"commonest label: {result.baselines[metric]:.3f}",
+        ]
+
+
+def pretraining(out: Path, seeds: int) -> Rows:
+    with contextlib.redirect_stderr(io.StringIO()):
+        maskwright.pretrain(
+            data("../race/train.txt"), out / "pretrained", tokenizer=data("../race/vocab.txt"), time="10m"
+        )
+    for name, metric in (("SST-2", "accuracy"), ("STS-B", "pearson")):
+        runs = [
+            ours(out / "pretrained", name, out / f"{name}-own-{seed}", steps=500, seed=seed, compare_random=True)
+            for seed in range(seeds)
+        ]
+        control = _spread([run.random_weights_metrics[metric] for run in runs])
+        yield [
+            f"{name}, 500 steps, from ten minutes of pretraining",
+            metric,
+            _spread([run.metrics[metric] for run in runs]),
+            f"random weights: {control}",
+        ]
+
+
+def sentibert(out: Path, _seeds: int) -> Rows:
+    with contextlib.redirect_stderr(io.StringIO()):
+        maskwright.pretrain(data("sst/train.txt"), out / "senti", recipe="sentibert", from_=MODEL, epochs=1)
+    senti, plain = (
+        ours(model, "SST-5", out / f"phrases-{n}", epochs=1).metrics["phrase_accuracy"]
+        for n, model in enumerate((out / "senti", MODEL))
+    )
+    yield [
+        "SST phrases, 1 epoch, after 1 of `sentibert`",
+        "phrase_accuracy",
+        f"{senti:.3f}",
+        f"plain BERT: {plain:.3f}",
+    ]
+
+
+PARTS: dict[str, Callable[[Path, int], Rows]] = {
+    part.__name__: part for part in (beside_the_trainer, defaults, pretraining, sentibert)
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--out", type=Path, help="keep the runs here; finished ones are not repeated")
+    options = parser.parse_args()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.out or Path(scratch)
+        folder.mkdir(exist_ok=True)
+        table(
+            ["Task", "Score", "Maskwright", "Against"],
+            (row for part in options.only for row in PARTS[part](folder, options.seeds)),
+        )

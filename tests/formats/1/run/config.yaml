@@ -1,0 +1,112 @@
+task: null
+pair_column: null
+label_column: null
+valid_language: null
+classes: 5
+random_weights: false
+stride: 128
+tokenizer: null
+vocab_size: null
+lowercase: null
+text_column: null
+documents: auto
+sentences: auto
+encoding: null
+file_format: null
+language: null
+max_unknown: 0.2
+workers: null
+format: 1
+text:
+- corpus
+valid: null
+recipe: modern
+size: null
+from: null
+seed: 0
+seq_len: 32
+batch_size: 8
+lr: 0.064
+warmup: null
+model:
+  family: modernbert
+  layers: 1
+  width: 8
+  heads: 2
+  ffn_width: null
+  embedding_width: null
+  layer_groups: null
+  inner_layers: 1
+  vocab_size: 256
+  max_positions: 512
+  segments: 0
+  languages: []
+  activation: gelu
+  norm_eps: 1.0e-05
+  dropout: 0.0
+  attention_dropout: 0.0
+  init_std: 0.02
+  attention_bias: true
+  mean_pooling: false
+  global_every: 3
+  local_window: 128
+  global_theta: 160000.0
+  local_theta: 10000.0
+objective:
+  names:
+  - mlm
+  mask_rate: 0.3
+  max_predictions: null
+  mask_keep_random:
+  - 0.8
+  - 0.1
+  - 0.1
+  whole_words: false
+  max_ngram: 1
+  rare_word_power: 0.0
+  short_rate: 0.0
+  language_power: 1.0
+  lexicon: null
+  lexicon_boost: 1.3333333333333333
+optimizer:
+  name: muon
+  base_lr: 0.004
+  muon_lr_ratio: 1.25
+  momentum: 0.9
+  beta1: 0.9
+  beta2: 0.98
+  eps: 1.0e-06
+  weight_decay: 0.01
+  clip: 1.0
+schedule:
+  shape: wsd
+  warmup_share: 0.03
+  decay_share: 0.5
+  power: 1.0
+fast:
+  unpadded: true
+  sparse_output: true
+  sparse_last_block: true
+  neighbour_init: true
+  cooccurrence_init: true
+  sampled_softmax: null
+  fused_optimizer: true
+  compile: null
+phases: []
+steps: 4
+tokens: null
+epochs: null
+time: null
+device: auto
+precision: auto
+processes: null
+threads: null
+micro_batch: null
+activation_checkpointing: null
+save_every: 5m
+keep_checkpoints: 2
+eval_every: null
+stall_timeout: 10m
+max_rollbacks: 3
+patience: null
+keep_best: false
