@@ -53,10 +53,10 @@ def test_xla_matches_the_cpu_resumes_and_stops_compiling(train, corpus, run, tmp
         return json.loads(done.stdout.splitlines()[-1])
 
     train(out=tmp_path / "cpu", recipe=recipe, steps=20, device="cpu")
-    compilations = on_xla(12, 75)
+    compilations = on_xla(10, 75)  # before the first checkpoint of trained weights, which has graphs of its own
     assert compilations[3] == compilations[-1], compilations
     on_xla(0, 0)
     assert events(run, "start")[0]["device"] == "xla (2 × CPU)"
-    assert events(run, "resume")[0]["step"] == 12
+    assert events(run, "resume")[0]["step"] == 10
     assert losses(run) == pytest.approx(losses(tmp_path / "cpu"), abs=1e-3)
     assert weights(run)

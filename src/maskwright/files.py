@@ -10,6 +10,8 @@ from pathlib import Path
 from maskwright import units
 from maskwright.errors import InputError, MaskwrightError, first_line
 
+StrPath = str | os.PathLike[str]
+
 
 def write_atomically(path: Path, content: str | bytes, *, durable: bool = True) -> None:
     draft = path.with_name(f".{path.name}.{os.getpid()}.partial")

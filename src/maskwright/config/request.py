@@ -13,9 +13,9 @@ from pydantic import ValidationError
 from maskwright.config import model_files
 from maskwright.config.schema import BUDGET, EXECUTION, Phase, Settings
 from maskwright.errors import InputError, first_line, nearest
+from maskwright.files import StrPath
 
 Request = dict[str, Any]
-StrPath = str | os.PathLike[str]
 Overrides = Mapping[str, Any] | Iterable[str]
 SIZE_KEYS = ("model.layers", "model.width", "model.heads", "model.ffn_width")
 

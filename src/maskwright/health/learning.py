@@ -102,7 +102,7 @@ def _suspects(history: History, run: Choices) -> list[tuple[str, str]]:
         (step < run.warmup, f"a warm-up that outlasts the run ({run.warmup:,} steps)", f"--warmup {step // 10}"),
     ]
     found = [(cause, remedy) for applies, cause, remedy in ranked if applies]
-    return found or [("the text, if it is shuffled, a list or very short (the settings look usual)", "")]
+    return [*found, ("the text, if it is shuffled or a mere list", "")]
 
 
 def overfitting(history: History) -> Iterator[Finding]:

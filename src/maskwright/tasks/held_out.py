@@ -144,9 +144,14 @@ def samples(model: Model, corpus: Corpus, settings: Settings, site: Site, count:
         model.word_logits(model.encoder(inputs, inputs["target_positions"]))[:, 0, : vocabulary.size].topk(3).indices
     )
     decode = vocabulary.tokenizer.decode
+
+    def around(ids: list[int], at: int) -> str:
+        edges = [place for place in range(max(0, at - 14), min(len(ids), at + 16)) if starts_word[ids[place]]] or [at]
+        return f"{decode(ids[edges[0] : at]).strip()} [MASK] {decode(ids[at + 1 : edges[-1]]).strip()}"
+
     return [
         {
-            "text": f"{decode(ids[max(0, at - 14) : at]).strip()} [MASK] {decode(ids[at + 1 : at + 15]).strip()}",
+            "text": around(ids, at),
             "answer": decode([ids[at]]).strip(),
             "guesses": [decode([guess]).strip() for guess in best],
         }

@@ -94,4 +94,5 @@ class Timetable:
 def eval_is_due(settings: Settings, state: State, total_steps: int) -> bool:
     """Often at first, when a verdict is wanted, and later about 20 times a run."""
     gap = settings.eval_every or min(max(state.last_eval, 100), max(300, total_steps // 20), 2000)
-    return state.step - state.last_eval >= gap
+    last_is_near = not settings.eval_every and total_steps - state.step < gap // 5
+    return state.step - state.last_eval >= gap and not last_is_near

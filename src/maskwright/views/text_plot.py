@@ -16,7 +16,8 @@ def loss_plot(history: History, width: int = 60, height: int = 6) -> list[str]:
     if len(points) < 2:
         return []
     first, last = points[0][0], points[-1][0]
-    width = min(width, len(points))
+    # Several steps to a column, once there are enough, so that the trend shows through the noise.
+    width = min(width, len(points), max(12, len(points) // 8))
     columns: list[list[float]] = [[] for _ in range(width)]
     for step, loss in points:
         columns[(step - first) * width // (last - first + 1)].append(loss)
@@ -24,7 +25,7 @@ def loss_plot(history: History, width: int = 60, height: int = 6) -> list[str]:
     baseline = wording.baseline(history)
     marks = [*levels, *([baseline] if math.isfinite(baseline) else [])]
     top = max(marks)
-    bottom = min(min(marks) - 0.05 * (top - min(marks)), 0.85 * top - 1e-9)  # so that a flat line looks flat
+    bottom = min(min(marks) - 0.05 * (top - min(marks)), 0.7 * top - 1e-9)  # so that a flat line looks flat
     per_row = (top - bottom) / height
     baseline_row = min(height - 1, int((baseline - bottom) / per_row)) if math.isfinite(baseline) else None
     lines = []

@@ -39,7 +39,8 @@ def baseline(history: History) -> float:
 
 
 def step(event: Step, history: History, running: bool = True) -> str:
-    total = f"/{max(event.step, history.plan.total_steps):,}" if history.plan else ""
+    finished = history.end and history.end.state == "finished"
+    total = f"/{max(event.step, history.plan.total_steps):,}" if history.plan and not finished else ""
     several = len(event.losses) > 1
     parts = [f"step {event.step:,}{total}", f"loss {event.loss:.3f}"]
     parts += [f"= {' + '.join(f'{name} {loss:.3f}' for name, loss in event.losses.items())}"] if several else []

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from maskwright import files
-from maskwright.config.request import StrPath, gather
+from maskwright.config.request import gather
+from maskwright.files import StrPath
 from maskwright.log import Log
 from maskwright.workflows import folders, launch, use_model
 from maskwright.workflows.job import Job

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from maskwright.config.request import Overrides, StrPath, gather
+from maskwright.config.request import Overrides, gather
+from maskwright.files import StrPath
 from maskwright.workflows import launch
 from maskwright.workflows.job import Job
 from maskwright.workflows.results import Trained

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from maskwright.config.request import StrPath
 from maskwright.errors import InputError
+from maskwright.files import StrPath
 from maskwright.health import heartbeats, history, other_logs
 from maskwright.health.history import History
 from maskwright.health.verdict import Status, judge

@@ -4,8 +4,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from maskwright import recipes
-from maskwright.config.request import Overrides, StrPath, build, gather
+from maskwright.config.request import Overrides, build, gather
 from maskwright.errors import InputError
+from maskwright.files import StrPath
 from maskwright.health.corpus import audit_findings
 from maskwright.health.history import History
 from maskwright.runtime import launchers

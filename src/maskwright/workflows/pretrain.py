@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from maskwright.config.request import Overrides, StrPath, gather
+from maskwright.config.request import Overrides, gather
+from maskwright.files import StrPath
 from maskwright.workflows import launch
 from maskwright.workflows.job import Job
 from maskwright.workflows.results import Trained

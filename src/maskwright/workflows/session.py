@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from maskwright.config.request import StrPath
 from maskwright.errors import MaskwrightError
+from maskwright.files import StrPath
 from maskwright.health.history import History
 from maskwright.log import Log
 from maskwright.runtime import launchers, signals

@@ -5,9 +5,10 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from maskwright.config.request import StrPath, build, flatten, gather
+from maskwright.config.request import build, flatten, gather
 from maskwright.config.schema import Settings
 from maskwright.errors import InputError
+from maskwright.files import StrPath
 from maskwright.log import Log
 from maskwright.runtime.world import World
 from maskwright.workflows.results import Evaluation, Filled, Guess
