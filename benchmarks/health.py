@@ -39,8 +39,8 @@ def cases(folder: Path) -> list[Case]:
     maskwright.prepare(folder / "shuffled.txt", shuffled, tokenizer=data("../race/vocab.txt"))
     recipes = ("modern", "bert", "roberta", "albert", "xlm")
     no_warmup = {"warmup": 0, "lr": 0.02}
-    # A rate that climbs for the whole run lets the model learn first, and then wrecks it.
-    climb = {"steps": 500, "warmup": 5000, "set": {"schedule.shape": "constant", "max_rollbacks": 0}}
+    # The second phase's rate wrecks what the first has learned.
+    wreck = {"steps": 260, "set": {"phases": [{"share": 3}, {"share": 2, "lr": 0.2, "warmup": 5}], "max_rollbacks": 0}}
     return [
         *((f"{recipe}, English", english, None, {"recipe": recipe}) for recipe in recipes),
         ("modern mini", english, None, {"size": "mini", "steps": 150}),
@@ -61,8 +61,9 @@ def cases(folder: Path) -> list[Case]:
             for recipe in ("bert", "roberta", "xlm")
         ),
         *(
-            (f"{recipe}, rate climbing to {lr / 10}", english, "collapse", {"recipe": recipe, "lr": lr} | climb)
-            for recipe, lr in (("bert", 0.5), ("roberta", 0.5), ("xlm", 0.5), ("modern", 5))
+            (f"{recipe}, rate raised at step 156", english, "collapse", {"recipe": recipe} | wreck)
+            for recipe in recipes
+            if recipe != "albert"
         ),
     ]
 

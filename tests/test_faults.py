@@ -99,6 +99,11 @@ def test_divergence_is_rolled_back_at_a_lower_rate(start, run, value, times, cod
     assert maskwright.status(run).loss < maskwright.status(run).baseline - 1
 
 
+def test_a_collapse_at_the_start_of_a_phase_is_noticed(start):
+    phases = "phases=[{share: 1}, {share: 1, lr: 1, warmup: 0}]"
+    start("--recipe", "roberta", "--steps", 240, "--set", phases, "--set", "max_rollbacks=0").fails(1, "collapse")
+
+
 def test_lasting_divergence_ends_the_run_and_keeps_a_healthy_checkpoint(start, run):
     start("--steps", 60, "--save-every", 1, before=partial(faults.nan_loss_at, range(12, 99))).fails(1, "non-finite")
     assert len(events(run, "resume")) == 3

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 _SMOOTHING = 0.05
+# Their mean is the level that a pretrained model can fall from.
+_FIRST_STEPS = 5
 _BAD_STEPS = 3
 _LASTING_STEPS = 30
 
@@ -47,7 +49,7 @@ class LossWatch(BaseModel):
         loss = min(loss, 3 * ceiling)  # one wild step must not outlast the patience below
         rate = max(_SMOOTHING, 1 / self.steps)
         self.smooth += rate * (loss - self.smooth)
-        if self.best is None or self.smooth < self.best or rate > _SMOOTHING:
+        if self.best is None or self.smooth < self.best or self.steps <= _FIRST_STEPS:
             self.best, self.best_step = self.smooth, step
         gained, lost = chance - self.best, self.smooth - self.best
         forgetting = gained > 0.08 * chance and lost > self.noise

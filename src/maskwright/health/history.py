@@ -68,9 +68,10 @@ class History:
     def pretrains(self) -> bool:
         return bool(self.start and self.start.command == "pretrain")
 
-    def training_loss(self, step: int) -> float:
-        """Averaged over the steps just before this one."""
-        losses = [earlier.loss for earlier in self.steps if earlier.step <= step and math.isfinite(earlier.loss)]
+    def training_loss(self, step: int, objective: str = "") -> float:
+        """Of one objective or of all, averaged over the steps just before this one."""
+        before = (earlier.losses.get(objective, earlier.loss) for earlier in self.steps if earlier.step <= step)
+        losses = [loss for loss in before if math.isfinite(loss)]
         return statistics.fmean(losses[-20:]) if losses else math.nan
 
     def _go_back(self, step: int) -> None:

@@ -43,7 +43,12 @@ def plateau(history: History) -> Iterator[Finding]:
                 fix = "Check that documents hold sentences in their order, or drop it with --set objective.names=mlm."
                 yield Finding("plateau", "warning", message, fix, last.step, name)
         elif any(one["loss"] < 0.9 * one["baseline"] for one in earlier):
-            continue  # it did learn: this is overfitting or a collapse
+            # It did learn. If the training loss is still low this is overfitting, which has its own check.
+            if history.training_loss(last.step, name) > 0.9 * scores["baseline"]:
+                message = f"{name} had learned, but its held-out loss is back at {level} for guessing."
+                yield Finding(
+                    "collapse", "warning", message, f"Start a new run with --lr {run.lr / 3:.1g}", last.step, name
+                )
         elif settled or (ended and last.step >= _SHORTEST_JUDGED):
             yield _plateau(name, scores, level, history, run, ended)
         elif ended:

@@ -6,7 +6,7 @@ import torch
 
 from maskwright.errors import Stopped
 from maskwright.events import Finding
-from maskwright.health.divergence import LossWatch, Trouble
+from maskwright.health.divergence import Trouble
 from maskwright.training.batches import Batches
 from maskwright.training.keeper import Keeper
 from maskwright.training.meter import Meter
@@ -35,7 +35,7 @@ def train(state: State, updater: Updater, keeper: Keeper, meter: Meter) -> State
             state.phase, state.leg = state.phase + 1, None
             continue
         if state.leg is None:
-            state.leg, state.watch, state.finished = table.new_leg(), LossWatch(), False
+            state.leg = table.new_leg()
         state.finished = out_of_patience or not table.steps_left()
 
         trouble = None
