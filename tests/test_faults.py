@@ -104,6 +104,11 @@ def test_a_collapse_at_the_start_of_a_phase_is_noticed(start):
     start("--recipe", "roberta", "--steps", 240, "--set", phases, "--set", "max_rollbacks=0").fails(1, "collapse")
 
 
+def test_a_short_run_that_blows_up_exports_nothing(start, run):
+    assert re.search(r"error \[(collapse|non-finite)\]", start("--steps", 12, "--lr", 1000).ends(1).stderr)
+    assert not (run / "model").exists()
+
+
 def test_lasting_divergence_ends_the_run_and_keeps_a_healthy_checkpoint(start, run):
     start("--steps", 60, "--save-every", 1, before=partial(faults.nan_loss_at, range(12, 99))).fails(1, "non-finite")
     assert len(events(run, "resume")) == 3

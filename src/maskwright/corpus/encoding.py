@@ -13,6 +13,7 @@ from maskwright.corpus.vocabulary import Vocabulary
 
 _CACHED_WORDS = 250_000
 _PROBE = 200
+_WINDOW = 2000
 
 
 def token_type(vocabulary_size: int) -> np.dtype[np.unsignedinteger]:
@@ -20,7 +21,7 @@ def token_type(vocabulary_size: int) -> np.dtype[np.unsignedinteger]:
 
 
 def one_sentence_a_line(documents: Sequence[Sequence[str]], language: str) -> bool:
-    lines = list(islice(chain.from_iterable(documents), 500))
+    lines = [line[:1000] for line in islice(chain.from_iterable(documents), 200)]
     several = sum(len(sentencex.segment(language, line)) > 1 for line in lines)
     return several <= len(lines) / 10 and not any(map(is_wrapped, documents[:20]))
 
@@ -32,14 +33,28 @@ def sentences(lines: Sequence[str], language: str, split: bool) -> Iterator[str]
         return
     space = ""
     for line in [" ".join(lines)] if split and is_wrapped(lines) else lines:
-        parts = sentencex.segment(language, line) if split else [line]
-        for part in parts if sum(map(len, parts)) == len(line) else [line]:
+        for part in _segments(line, language) if split else [line]:
             text = part.rstrip()
             if text:
                 yield space + text
                 space = ""
             space += part[len(text) :]
         space = " "
+
+
+def _segments(line: str, language: str) -> Iterator[str]:
+    """Pieces that add up to the line. The splitter's time grows with the square of its input, so it gets windows."""
+    start = 0
+    while start < len(line):
+        window = line[start : start + _WINDOW]
+        parts = sentencex.segment(language, window)
+        if sum(map(len, parts)) != len(window) or len(parts) < 2:
+            # No boundary to trust: cut before a word, if this is not the end.
+            parts = [window[: window.rfind(" ")] if " " in window[1:] and len(line) > start + _WINDOW else window]
+        elif len(line) > start + _WINDOW:
+            parts.pop()  # it may go on past the window
+        yield from parts
+        start += sum(map(len, parts))
 
 
 class Encoder:

@@ -34,8 +34,8 @@ class LossWatch(BaseModel):
         """A checkpoint saved now is not one to go back to."""
         return self.bad_steps > 0 or self.rising or self.collapsed_for > 0
 
-    def observe(self, step: int, loss: float, chance: float) -> Trouble | None:
-        """`chance` is the loss of knowing only how frequent each answer is."""
+    def observe(self, step: int, loss: float, chance: float, is_last: bool = False) -> Trouble | None:
+        """`chance` is the loss of knowing only how frequent each answer is. The last step cannot wait and see."""
         if not math.isfinite(loss):
             self.bad_steps += 1
             if self.bad_steps < _BAD_STEPS:
@@ -58,7 +58,7 @@ class LossWatch(BaseModel):
             self.noise += rate * (abs(loss - self.smooth) - self.noise)
         collapsed = (forgetting and lost > 0.6 * gained) or self.smooth > ceiling
         self.collapsed_for = self.collapsed_for + 1 if collapsed else 0
-        if self.collapsed_for < _LASTING_STEPS:
+        if self.collapsed_for < (_BAD_STEPS if is_last and self.smooth > ceiling else _LASTING_STEPS):
             return None
         was = f"{self.best:.2f} at step {self.best_step}" if forgetting else f"{self.first:.2f} at the start"
         return Trouble(

@@ -95,5 +95,7 @@ def _read_stock(model: Model, source: str, name: str) -> dict[str, Tensor]:
     absent = {*info["missing_keys"], *(key for key, *_ in info["mismatched_keys"])}
     tensors = {key: tensor for key, tensor in loaded.state_dict().items() if key not in absent}
     state = weights.from_stock(model, tensors, loaded.config.pad_token_id or 0)
+    if "word_bias" in state:  # some published models store two different copies; this is the one in use
+        state["word_bias"] = loaded.get_output_embeddings().bias.detach()
     phrases = Path(source, PHRASE_HEAD)
     return state | (safetensors.torch.load_file(phrases) if phrases.is_file() else {})

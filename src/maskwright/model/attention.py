@@ -39,20 +39,30 @@ def rotation(length: int, head_size: int, theta: float, device: torch.device) ->
 
 
 def _rotate(values: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    return torch.addcmul(values * cos, values.roll(values.shape[-1] // 2, -1), sin).to(values.dtype)
+    # Not `addcmul`: it rounds differently from Transformers, and a trained model magnifies that.
+    return (values * cos + values.roll(values.shape[-1] // 2, -1) * sin).to(values.dtype)
+
+
+def side_by_side(states: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
+    """Equal layers as one product, as ModernBERT has them. Apart, they would round differently from Transformers."""
+    bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
+    return F.linear(states, torch.cat([layer.weight for layer in layers]), bias).chunk(len(layers), -1)
 
 
 class Attention(nn.Module):
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
-        self.heads, self.dropout = shape.heads, shape.attention_dropout
+        self.heads, self.dropout, self.one_product = shape.heads, shape.attention_dropout, shape.modern
         self.query, self.key, self.value, self.out = (
             nn.Linear(shape.width, shape.width, bias=shape.attention_bias) for _ in range(4)
         )
 
     def forward(self, states: Tensor, view: View, positions: Tensor | None) -> Tensor:
-        query = self.query(pick(states, positions)).unflatten(-1, (self.heads, -1))
-        key, value = (layer(states).unflatten(-1, (self.heads, -1)) for layer in (self.key, self.value))
+        if self.one_product and positions is None:
+            parts = side_by_side(states, self.query, self.key, self.value)
+        else:
+            parts = (self.query(pick(states, positions)), self.key(states), self.value(states))
+        query, key, value = (torch.unflatten(part, -1, (self.heads, -1)) for part in parts)
         if view.cos is not None and view.sin is not None:
             at = slice(None) if positions is None else positions
             query, key = _rotate(query, view.cos[at], view.sin[at]), _rotate(key, view.cos, view.sin)

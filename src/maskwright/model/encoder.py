@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from maskwright.config.architecture import Architecture
-from maskwright.model.attention import Attention, View, pick, rotation
+from maskwright.model.attention import Attention, View, pick, rotation, side_by_side
 
 # `ids` [B, L], and optionally: `documents` [B, L], equal where tokens may see each other, 0 for padding;
 # `positions`, `segments` and `languages` [B, L]; `causal` [B].
@@ -53,8 +53,12 @@ class Block(nn.Module):
         return output
 
     def _feed_forward(self, states: Tensor) -> Tensor:
-        inner = self.activation(self.up(states))
-        output: Tensor = self.dropout(self.down(inner * self.gate(states) if self.gate else inner))
+        if self.gate:
+            up, gate = side_by_side(states, self.up, self.gate)
+            inner = self.activation(up) * gate
+        else:
+            inner = self.activation(self.up(states))
+        output: Tensor = self.dropout(self.down(inner))
         return output
 
 

@@ -72,7 +72,8 @@ def train(state: State, updater: Updater, keeper: Keeper, meter: Meter) -> State
         state.spent.epochs += table.cost.epochs
         meter.record(state, outcome, lr, table)
 
-        trouble = state.watch.observe(state.step, outcome.loss if outcome.is_finite else math.nan, task.chance_loss)
+        loss = outcome.loss if outcome.is_finite else math.nan
+        trouble = state.watch.observe(state.step, loss, task.chance_loss, is_last=not table.steps_left(in_run=True))
         if trouble:
             state = keeper.roll_back(state, trouble)
         elif not outcome.is_finite:
