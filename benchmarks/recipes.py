@@ -19,6 +19,7 @@ from maskwright.log import Log
 from maskwright.tasks import held_out
 from maskwright.workflows.use_model import site_for
 
+TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 Rows = Iterator[list[object]]
 
 
@@ -28,25 +29,38 @@ def pretrain(run: Path, *arguments: object) -> int:
 
 
 def race(out: Path) -> Rows:
+    train, valid, vocab = (data(f"../race/{name}.txt") for name in ("train", "valid", "vocab"))
     for recipe in ("bert", "roberta", "albert", "xlm"):
-        run, valid = out / recipe, data("../race/valid.txt")
-        options = ["--tokenizer", data("../race/vocab.txt"), "--recipe", recipe, "--size", "tiny", "--time", "3m"]
-        pretrain(run, data("../race/train.txt"), *options)
-        yield [
-            f"`{recipe}`, {events(run, 'step')[-1]['tokens']:,} tokens",
-            "held-out loss",
-            f"{score(run / 'model', valid):.2f}",
-            "6.73",
-        ]
+        run = out / recipe
+        pretrain(run, train, "--tokenizer", vocab, "--recipe", recipe, "--size", "tiny", "--time", "3m")
+        tokens = events(run, "step")[-1]["tokens"]
+        yield [f"`{recipe}`, {tokens:,} tokens", "held-out loss", f"{score(run / 'model', valid):.2f}", "6.73"]
+    measure(*MASKWRIGHT, "prepare", train, "--valid", valid, "--tokenizer", vocab, "--out", out / "corpus")
+    yield pair_accuracy(out / "bert", out / "corpus", "nsp")
 
 
 def pairs(out: Path) -> Rows:
-    """Short rows give many more pairs in the same time."""
-    for recipe, name in (("bert", "nsp"), ("albert", "sop")):
-        run = out / name
-        options = ["--tokenizer", data("../race/vocab.txt"), "--recipe", recipe, "--size", "tiny", "--time", "2m"]
-        pretrain(run, data("../race/train.txt"), "--valid", data("../race/valid.txt"), "--seq-len", 64, *options)
-        yield pair_accuracy(run, run / "corpus", name)
+    """From random weights, minutes are too few for these tasks, so they continue a model that reads already."""
+    train, valid = data("../race/train.txt"), data("../race/valid.txt")
+    # One step of masked LM alone leaves the model without the next-sentence head that it came with.
+    pretrain(out / "headless", valid, "--from", TINY_BERT, "--steps", 1, "--batch-size", 1, "--lr", 1e-9)
+    for name, start, budget in (("nsp", out / "headless", ["--steps", 150]), ("sop", TINY_BERT, ["--time", "150s"])):
+        objective = ["--set", f"objective.names=mlm,{name}", "--set", "objective.mask_rate=0.03"]
+        pretrain(
+            out / name,
+            train,
+            "--valid",
+            valid,
+            "--from",
+            start,
+            "--seq-len",
+            64,
+            "--batch-size",
+            32,
+            *budget,
+            *objective,
+        )
+        yield pair_accuracy(out / name, out / name / "corpus", name)
 
 
 @torch.no_grad()
@@ -93,7 +107,7 @@ def translation(out: Path) -> Rows:
 
 def phrases(out: Path) -> Rows:
     run, trees = out / "phrases", [data("sst/train.txt"), "--valid", data("sst/dev.txt"), "--recipe", "sentibert"]
-    pretrain(run, *trees, "--from", "google/bert_uncased_L-2_H-128_A-2", "--epochs", 1)
+    pretrain(run, *trees, "--from", TINY_BERT, "--epochs", 1)
     last = events(run, "eval")[-1]
     yield [
         "phrases",
