@@ -42,7 +42,9 @@ def cases(folder: Path) -> list[Case]:
     # The second phase's rate wrecks what the first has learned.
     wreck = {"steps": 260, "set": {"phases": [{"share": 3}, {"share": 2, "lr": 0.2, "warmup": 5}], "max_rollbacks": 0}}
     return [
-        *((f"{recipe}, English", english, None, {"recipe": recipe}) for recipe in recipes),
+        *((f"{recipe}, English", english, None, {"recipe": recipe}) for recipe in recipes if recipe != "albert"),
+        # LAMB needs its usual 2,048 tokens an update; with 512, ALBERT truly is still on the plateau at step 300.
+        ("albert, English", english, None, {"recipe": "albert", "batch_size": 32}),
         ("modern mini", english, None, {"size": "mini", "steps": 150}),
         ("modern, German", data("parallel/train.de"), None, {}),
         ("modern, Hindi", data("scripts/hi.txt"), None, {}),
