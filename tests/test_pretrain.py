@@ -15,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import maskwright
 from maskwright import InputError
+from maskwright.corpus.store import open_corpus
 
 
 def test_text_becomes_a_model_that_a_stock_pipeline_uses(start, text, run):
@@ -113,6 +114,16 @@ def test_other_files_are_never_overwritten(train, trained, run):
         with pytest.raises(InputError, match="overwrite"):
             call()
     assert (run / "model" / "notes.txt").read_text() == "mine"
+
+
+def test_a_corpus_prepared_inside_the_run_is_never_lost(train, text, run, tmp_path):
+    fingerprint = maskwright.prepare(text, run / "corpus").audit["fingerprint"]
+    (other := tmp_path / "other.txt").write_text(as_text(documents(50, seed=1)))
+    train(run / "corpus", steps=1, dry_run=True)
+    with pytest.raises(InputError, match="other text"):
+        train(other, steps=1)
+    assert train(run / "corpus", steps=1, valid=other).step == 1
+    assert open_corpus(run / "corpus").index["audit"]["fingerprint"] == fingerprint
 
 
 def test_continued_pretraining_starts_where_the_model_was(trained, text, run):

@@ -39,7 +39,7 @@ class Order:
     valid: Sequence[Source]
     options: Reading
     vocabulary: Vocabulary | None
-    # Whether another corpus in the folder may be thrown away, because nothing has been trained on it.
+    # For a run that has not started: an earlier such corpus in the folder may go, but never one from `prepare`.
     replaces: bool = False
 
     def settings(self) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def build(order: Order, folder: Path, log: Log, world: World) -> store.Corpus:
     require_same(origin, world)
     if existing and existing.index["origin"] == origin:
         return existing
-    if existing and not order.replaces:
+    if existing and not (order.replaces and existing.index.get("replaceable")):
         message = f"{folder} holds a corpus made from other text, or with other options."
         raise InputError("changed-corpus", message, "Restore them, or give another --out.")
     if existing and world.leads:
@@ -98,6 +98,7 @@ def build(order: Order, folder: Path, log: Log, world: World) -> store.Corpus:
             index = {
                 "stamp": order.stamp(),
                 "origin": origin,
+                "replaceable": order.replaces,
                 "options": order.options.model_dump(include={*order.settings()}),
             }
             _finish(folder, shard_files[0], shard_files[1], vocabulary, index, report, log)

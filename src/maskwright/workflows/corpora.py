@@ -55,7 +55,9 @@ def obtain(
         _require_tokenizer(corpus, vocabulary, settings)
         if not valid:
             return corpus
-        held_out = build.build(build.Order([], valid, settings, corpus.vocabulary, replaces), folder, log, world)
+        held_out = build.build(
+            build.Order([], valid, settings, corpus.vocabulary, replaces), folder / "valid", log, world
+        )
         return replace(corpus, valid=held_out.valid)
     train = find_sources(settings.text, settings.language, log)
     return build.build(build.Order(train, valid, settings, vocabulary, replaces), folder, log, world)

@@ -26,7 +26,7 @@ def owned(job: Job, history: History, log: Log) -> Iterator[None]:
 
     run = job.out
     with folders.locked(run), closing(event_file.EventFile(run)) as events, closing(TensorBoard(run)) as board:
-        is_new = not events.path.exists()
+        is_new, had_corpus = not events.path.exists(), (run / "corpus").exists()
         if not any((run / "checkpoints").glob("step-*")):
             ours = ["config.yaml", "corpus", "checkpoints", "report.html", "corpus.json"] if is_new else []
             folders.refuse_to_overwrite(run, ["model", *(name for name in ours if not _is_ours(run / name))])
@@ -51,7 +51,8 @@ def owned(job: Job, history: History, log: Log) -> Iterator[None]:
         finally:
             if refused and is_new and not (run / "checkpoints").exists():
                 corpus_size = sum(path.stat().st_size for path in run.glob("corpus/**/*") if path.is_file())
-                folders.remove(run, [event_file.NAME, *(["corpus"] if corpus_size < _CORPUS_WORTH_KEEPING else [])])
+                keep_corpus = had_corpus or corpus_size >= _CORPUS_WORTH_KEEPING
+                folders.remove(run, [event_file.NAME, *([] if keep_corpus else ["corpus"])])
 
 
 def _is_ours(path: Path) -> bool:
