@@ -1,6 +1,7 @@
 """Fine-tuning and predicting, against stock pipelines and independent metrics."""
 
 import json
+import random
 import signal
 from functools import partial
 from itertools import pairwise
@@ -10,10 +11,12 @@ import faults
 import numpy as np
 import pytest
 import scipy.stats
+import seqeval.metrics
 import sklearn.metrics
 import torch
 import transformers
-from helpers import Command, codes, documents, shared, weights
+from helpers import Command, codes, documents, events, shared, weights
+from torchmetrics.functional.text import squad
 
 import maskwright
 from maskwright import InputError, Settings
@@ -94,9 +97,36 @@ def test_answer_slides_over_long_passages_and_can_abstain(trained, tmp_path, run
         kind.from_pretrained(run / "model")
         for kind in (transformers.AutoModelForQuestionAnswering, transformers.AutoTokenizer)
     )
-    inputs = tokenizer("What is sown?", "The old farmer sows 5 barley in the field today.", return_tensors="pt")
-    with torch.no_grad():
-        assert tokenizer.decode(inputs["input_ids"][0, stock(**inputs).start_logits.argmax()]) == "barley"
+    short = [paragraphs[0] | {"context": line} for line in LINES[:40]]
+    for paragraph in short:
+        paragraph["qas"] = [{"id": "0", "question": "What is sown?"}]
+    files[1].write_text(json.dumps({"data": [{"paragraphs": short}]}))
+    theirs = []
+    for line in LINES[:40]:  # Transformers 5 has no pipeline for this
+        inputs = tokenizer("What is sown?", line, return_tensors="pt")
+        with torch.no_grad():
+            output = stock(**inputs)
+        span = inputs["input_ids"][0, output.start_logits.argmax() : output.end_logits.argmax() + 1]
+        theirs.append(tokenizer.decode(span, skip_special_tokens=True))
+    assert [answer["answer"] for answer in maskwright.predict(run / "model", files[1]).predictions] == theirs
+    assert "barley" in theirs
+
+
+def test_xlm_trains_in_one_language_and_is_scored_in_another(train, text, sentences, tmp_path, run):
+    (tmp_path / "loud.txt").write_text(text.read_text().upper())
+    (tmp_path / "both.yaml").write_text(f"- {{path: {text}, language: en}}\n- {{path: loud.txt, language: xx}}\n")
+    source = train(text=tmp_path / "both.yaml", out=tmp_path / "source", recipe="xlm", steps=1).model
+    for language in ("en", "xx"):
+        maskwright.finetune(source, *sentences, run / language, language="en", valid_language=language, steps=5)
+    assert weights(run / "en") == weights(run / "xx")
+    stock = transformers.AutoModelForSequenceClassification.from_pretrained(run / "xx" / "model")
+    inputs = transformers.AutoTokenizer.from_pretrained(source)(LINES[-50:], padding=True, return_tensors="pt")
+    labels = torch.tensor([stock.config.label2id[at_sea(line)] for line in LINES[-50:]])
+    for language in ("en", "xx"):
+        languages = torch.full_like(inputs["input_ids"], stock.config.lang2id[language])
+        loss = stock(**inputs, langs=languages, labels=labels).loss.item()
+        assert events(run / language, "eval")[-1]["loss"] == pytest.approx(loss, abs=1e-4)
+    assert events(run / "en", "eval")[-1]["loss"] != pytest.approx(loss, abs=1e-4)
 
 
 def test_phrases(trained, tmp_path, run):
@@ -201,6 +231,28 @@ def test_metrics_agree_with_scikit_learn_and_scipy(classes):
 )
 def test_answer_metrics(truth, answer, f1, exact):
     assert metrics.answering([truth], [answer]) == pytest.approx({"f1": f1, "exact_match": exact})
+
+
+def test_answer_metrics_agree_with_torchmetrics():
+    draw, words = random.Random(0), ["The", "a", "an", "cat", "Cat,", "red-cat", "théâtre", "1,000", "(sat)", "then"]
+    phrases = [" ".join([*draw.choices(words, k=draw.randrange(3)), draw.choice(words[3:])]) for _ in range(900)]
+    truth, predicted = [phrases[at : at + 1 + at % 2] for at in range(0, 900, 3)], phrases[2::3]
+    theirs = squad(
+        [{"id": str(at), "prediction_text": answer} for at, answer in enumerate(predicted)],
+        [{"id": str(at), "answers": {"text": answers}} for at, answers in enumerate(truth)],
+    )
+    assert metrics.answering(truth, predicted) == pytest.approx({k: v.item() / 100 for k, v in theirs.items()}, 1e-4)
+
+
+@pytest.mark.parametrize("positions", ["BI", "BIES"])
+def test_entity_metrics_agree_with_seqeval(positions):
+    draw, tags = random.Random(0), ["O", "O", *(f"{position}-{kind}" for position in positions for kind in "xy")]
+    truth = [draw.choices(tags, k=draw.randrange(1, 12)) for _ in range(300)]
+    predicted = [[tag if draw.random() < 0.7 else draw.choice(tags) for tag in row] for row in truth]
+    theirs = {
+        name: getattr(seqeval.metrics, f"{name}_score")(truth, predicted) for name in ("f1", "precision", "recall")
+    }
+    assert metrics.tagging(truth, predicted) == pytest.approx(theirs)
 
 
 def test_entities_are_read_as_conlls_scorer_reads_them():
