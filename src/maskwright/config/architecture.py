@@ -70,6 +70,9 @@ class Architecture(Group):
         """Pre-norm, rotary positions and a gated feed-forward, against post-norm and learned positions."""
         return self.family == "modernbert"
 
+    def is_local(self, layer: int) -> bool:
+        return self.modern and layer % self.global_every > 0
+
     def language_id(self, language: str | None) -> int:
         """The first language unless one is named. Without language embeddings, any will do."""
         if language is None or len(self.languages) < 2:

@@ -40,7 +40,7 @@ def to_stock(shape: Architecture, ids: Mapping[str, int]) -> dict[str, Any]:
             "classifier_activation": shape.activation,
             "classifier_pooling": "mean" if shape.mean_pooling else "cls",
             "global_attn_every_n_layers": shape.global_every,
-            "layer_types": [list(thetas)[bool(layer % shape.global_every)] for layer in range(shape.layers)],
+            "layer_types": [list(thetas)[shape.is_local(layer)] for layer in range(shape.layers)],
             "rope_parameters": {kind: {"rope_type": "default", "rope_theta": theta} for kind, theta in thetas.items()},
         }
     if shape.family == "xlm":

@@ -14,12 +14,15 @@ from torch import Tensor, nn
 
 from maskwright.model.attention import frequencies
 from maskwright.model.encoder import Block, Encoder
-from maskwright.model.heads import Model
+from maskwright.model.heads import Model, Transform
 
 _PEAK_LOGIT = 8.0
 _WAVES = 4
 # The same at every width, so that the tied output layer starts with scores of the same spread.
 _EMBEDDING_NORM = 1.13
+# ModernBERT starts with larger embeddings and a fainter output, so that early updates do not wash the counts out.
+_MODERN_EMBEDDING_SCALE = 2.0
+_VALUE_GAIN = 0.8
 
 
 @torch.no_grad()
@@ -66,6 +69,9 @@ def from_cooccurrence(model: Model, pairs: np.ndarray, log_frequencies: np.ndarr
     vectors[~seen] = torch.randn(int((~seen).sum()), width)
     vectors = nn.functional.normalize(vectors, dim=1) * math.sqrt(width) + 0.1 * torch.randn(size, width)
     table.copy_(vectors * _EMBEDDING_NORM / math.sqrt(width))
+    if model.shape.modern and isinstance(model.transform, Transform):
+        table.mul_(_MODERN_EMBEDDING_SCALE)
+        model.transform.norm.weight.div_(_MODERN_EMBEDDING_SCALE)
 
 
 def _leading_vectors(
@@ -106,17 +112,22 @@ def toward_neighbours(encoder: Encoder) -> None:
 
 
 def _rotary_neighbours(encoder: Encoder, blocks: list[Block], offsets: Tensor) -> None:
-    """Constant keys and queries on the fastest rotary pairs, whose product peaks at the head's offset."""
+    """Constant keys and queries on the fastest rotary pairs, whose product peaks at the head's offset.
+
+    Values pass on what the heads see at nearly full strength; the usual start would shrink it forty times.
+    """
     shape = encoder.shape
     head_size = shape.width // shape.heads
     waves = min(head_size // 2, max(_WAVES, head_size // 8))
     amplitude = math.sqrt(_PEAK_LOGIT * math.sqrt(head_size) / waves)
     for layer, block in enumerate(blocks):
-        theta = shape.local_theta if layer % shape.global_every else shape.global_theta
+        theta = shape.local_theta if shape.is_local(layer) else shape.global_theta
         angles = offsets[:, None] * frequencies(head_size, theta)[:waves]
         key, query = (part.bias.view(shape.heads, 2, -1) for part in (block.attention.key, block.attention.query))
         key[:, 0, :waves] = amplitude
         query[:, 0, :waves], query[:, 1, :waves] = amplitude * angles.cos(), amplitude * angles.sin()
+        nn.init.orthogonal_(block.attention.value.weight, _VALUE_GAIN)
+        nn.init.orthogonal_(block.attention.out.weight, _VALUE_GAIN * math.sqrt(2 / max(2, shape.layers)))
 
 
 def _positional_neighbours(encoder: Encoder, blocks: list[Block], offsets: Tensor) -> None:
