@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 import typer.main
+import yaml
 from helpers import events
 
 import maskwright
 from maskwright.cli import app
+from maskwright.config.request import flatten
 
 FORMATS = Path(__file__).with_name("formats")
 
@@ -19,11 +21,15 @@ def test_stored_files_open_and_resume(version, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FORMATS / version, tmp_path / "copy"))
     status = maskwright.status("run")
     assert (status.state, status.step) == ("finished", 4)
+    assert maskwright.prepare("text.txt", "corpus", tokenizer="wordpiece").tokens
     assert maskwright.export("run", "exported").step == 4
     assert maskwright.pretrain("corpus", "run", steps=8).step == 8
-    maskwright.pretrain([], "again", config=FORMATS / version / "run" / "config.yaml")
-    stored, repeated = (events(Path(name), "step")[0]["loss"] for name in ("run", "again"))
+    stored, repeated = (step["loss"] for step in events(Path("run"), "step") if step["step"] == 4)
     assert repeated == pytest.approx(stored, abs=1e-3)
+    config = FORMATS / version / "run" / "config.yaml"
+    assert maskwright.pretrain([], "again", config=config).step == 4
+    stored, repeated = (flatten(yaml.safe_load(path.read_text())) for path in (config, Path("again/config.yaml")))
+    assert stored.items() <= repeated.items()
 
 
 def public_surface():

@@ -233,6 +233,39 @@ def test_answer_metrics(truth, answer, f1, exact):
     assert metrics.answering([truth], [answer]) == pytest.approx({"f1": f1, "exact_match": exact})
 
 
+def examples_in(path):
+    return labelled_data.read(path, Settings(**labelled_data.infer(path, Settings())), labelled=True)
+
+
+def test_a_short_first_example_is_not_taken_for_a_header(tmp_path):
+    rows = [("play some jazz", "music"), ("wake me at six", "alarm"), *((f"play song {n}", "music") for n in range(9))]
+    (tmp_path / "a.tsv").write_text("".join(f"{text}\t{label}\n" for text, label in rows))
+    assert [(item.text, item.label) for item in examples_in(tmp_path / "a.tsv")] == rows
+
+
+def test_a_late_bare_quote_stays_text(tmp_path):
+    texts = [*(f"plain line {n}" for n in range(6000)), '"Opens a quote', 'and "another" one']
+    (tmp_path / "a.tsv").write_text("text\tlabel\n" + "".join(f"{text}\t{len(text) % 2}\n" for text in texts))
+    assert [item.text for item in examples_in(tmp_path / "a.tsv")] == texts
+
+
+@pytest.mark.parametrize("answers", [[{"text": "b", "answer_start": 2}], {"text": ["b"], "answer_start": [2]}])
+def test_both_layouts_of_answers_are_read_and_none_is_not_no_answer(answers, tmp_path):
+    question = {"question": "Which?", "context": "a b"}
+    (path := tmp_path / "a.jsonl").write_text(json.dumps(question | {"answers": answers}) + "\n")
+    assert [(item.answers, item.start) for item in examples_in(path)] == [(["b"], 2)]
+    path.write_text(path.read_text() + json.dumps(question))
+    with pytest.raises(InputError, match="question 2"):
+        examples_in(path)
+
+
+def test_columns_that_were_named_are_kept_as_typed_and_checked(trained, sentences, run):
+    for _ in range(2):
+        maskwright.finetune(trained, *sentences, run, steps=1, label_column="LABEL")
+    with pytest.raises(InputError, match="sentense"):
+        maskwright.predict(run, sentences[1], text_column="sentense")
+
+
 def test_answer_metrics_agree_with_torchmetrics():
     draw, words = random.Random(0), ["The", "a", "an", "cat", "Cat,", "red-cat", "théâtre", "1,000", "(sat)", "then"]
     phrases = [" ".join([*draw.choices(words, k=draw.randrange(3)), draw.choice(words[3:])]) for _ in range(900)]

@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 import maskwright
 from maskwright import InputError
 from maskwright.config.schema import Reading
+from maskwright.corpus.readers import format_of
 from maskwright.corpus.readers.stream import END, Context
 from maskwright.corpus.sources import Group, Source
 from maskwright.corpus.survey import read
@@ -57,6 +58,7 @@ FORMS = {
     "a.txt.zst": pa.compress(TEXT.encode(), "zstd", asbytes=True),
     "odd [1].txt": TEXT,
     "a.jsonl": JSONL,
+    "compact.json": json.dumps({"data": RECORDS}),
     "A.JSONL.GZ": gzip.compress(JSONL.encode("utf-8-sig")),
     "array.json": json.dumps(RECORDS, indent=1),
     "nested.jsonl": "".join(json.dumps({"id": 1, "page": {"words": record["text"]}}) + "\r\n" for record in RECORDS),
@@ -150,6 +152,12 @@ def test_what_is_unclear_or_broken_is_named(tmp_path, name, content, words):
         maskwright.prepare(put(tmp_path / name, content), tmp_path / "corpus")
     assert name in caught.value.message
     assert not (tmp_path / "corpus").exists()
+
+
+def test_a_parsers_trees_are_read_as_text(tmp_path):
+    (tmp_path / "parsed.txt").write_text("(ROOT (S (NP (NN Rain)) (VP (VBZ falls))))\n")
+    (tmp_path / "prose.txt").write_text("(A (small) aside) opens this line (oddly)\n")
+    assert [format_of(tmp_path / name, None, None) for name in ("parsed.txt", "prose.txt")] == ["trees", "text"]
 
 
 def test_a_record_past_the_limit_is_refused(tmp_path):

@@ -48,8 +48,12 @@ class Order:
         values = self.options.model_dump(include=names)
         return values | {"tokenizer": self.vocabulary.fingerprint} if self.vocabulary else values
 
+    def choices(self) -> dict[str, Any]:
+        """Without the defaults, so that an option added by a later release does not make a stored corpus differ."""
+        return {name: value for name, value in self.settings().items() if value != Reading.model_fields[name].default}
+
     def stamp(self) -> str:
-        return _digest([stamps(self.train), stamps(self.valid), self.settings()])
+        return _digest([stamps(self.train), stamps(self.valid), self.choices()])
 
 
 def build(order: Order, folder: Path, log: Log, world: World) -> store.Corpus:
@@ -59,7 +63,7 @@ def build(order: Order, folder: Path, log: Log, world: World) -> store.Corpus:
         return existing
     contexts = [_context(order, sources) for sources in (order.train, order.valid)]
     surveys = _survey(order, contexts, log)
-    origin = _digest([[surveyed.digest for surveyed in surveys], order.settings()])
+    origin = _digest([[surveyed.digest for surveyed in surveys], order.choices()])
     require_same(origin, world)
     if existing and existing.index["origin"] == origin:
         return existing
@@ -86,7 +90,7 @@ def build(order: Order, folder: Path, log: Log, world: World) -> store.Corpus:
     try:
         (folder / SCRATCH).mkdir(parents=True, exist_ok=True)
         log.stage("tokenizing", characters)
-        cores = order.options.workers or max(1, min(32, host.cores() // world.local_size))
+        cores = order.options.workers or min(32, host.cores_per_rank(world.local_size))
         workers = min(cores, characters // (4 * shards.SHARD_CHARACTERS))
         shard_files = []
         for sources, context, surveyed in zip((order.train, order.valid), contexts, surveys, strict=True):

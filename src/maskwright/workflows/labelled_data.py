@@ -1,6 +1,5 @@
 """For each fine-tuning task, how its files are read and which problem they pose."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,7 @@ _PROBLEMS: dict[str, Any] = {
 def infer(path: Path, settings: Settings) -> dict[str, Any]:
     """The task and the columns, as far as the settings leave them open."""
     task, encoding = settings.task, settings.encoding
-    if not task and re.match(r"\(\S* ?\(.*\)\s*(\n|$)", head_text(path, encoding).lstrip()):
+    if not task and trees.recognises(head_text(path, encoding)):
         task = "phrases"
     task = task or (
         "answer" if squad.recognises(path, encoding) else "tag" if conll.recognises(path, encoding) else None
@@ -38,7 +37,7 @@ def infer(path: Path, settings: Settings) -> dict[str, Any]:
     return {"task": task, **columns._asdict()}
 
 
-def read(path: Path, settings: Settings, *, labelled: bool) -> list[Any]:
+def read(path: Path, settings: Settings, *, labelled: bool, guesses_columns: bool = False) -> list[Any]:
     encoding, items = settings.encoding, list[Any]()
     is_plain = not labelled and path.suffix.lower() in (".txt", "")
     if settings.task == "phrases":
@@ -58,7 +57,8 @@ def read(path: Path, settings: Settings, *, labelled: bool) -> list[Any]:
         items = [tables.Labelled(line.strip(), None, None, "") for line in record_lines(path, encoding) if line.strip()]
     else:
         table = _not_empty(tables.load(path, encoding), path)
-        columns = _columns(settings) if labelled else tables.input_columns(table, _columns(settings), path)
+        columns = _columns(settings) if labelled else _columns(settings)._replace(label_column=None)
+        columns = tables.input_columns(table, columns, path) if guesses_columns else columns
         items = tables.examples(table, columns, path)
     return _not_empty(items, path)
 

@@ -9,6 +9,7 @@ from maskwright.config.request import build, flatten, gather
 from maskwright.config.schema import Settings
 from maskwright.errors import InputError
 from maskwright.files import StrPath
+from maskwright.health.corpus import UNKNOWN_RATE, unknown_tokens
 from maskwright.log import Log
 from maskwright.runtime.world import World
 from maskwright.workflows.results import Evaluation, Filled, Guess
@@ -53,7 +54,7 @@ def evaluate(
 
         corpora.check_inputs(build(request))
         source = open_model(os.fspath(model), log)
-        settings = build(flatten({"model": source.shape.model_dump(), "from": source.name}), request)
+        settings = build(flatten({"model": source.shape.model_dump(), "from": source.name, "max_unknown": 1}), request)
         consistency.check(settings)
         site = site_for(settings, log)
         if corpora.prepared_folder(settings.text):
@@ -61,6 +62,8 @@ def evaluate(
         else:
             order = building.Order([], find_sources(settings.text, language, log), settings, source.vocabulary)
             corpus = building.build(order, Path(scratch), log, site.world)
+        if corpus.index["audit"]["unknown_rate"] > UNKNOWN_RATE:
+            log.emit(unknown_tokens(corpus.index["audit"]))
         loaded = source.with_heads("words").to(site.device.where)
         log.stage("evaluating")
         with torch.no_grad():

@@ -31,9 +31,9 @@ def read(path: Path, encoding: str | None, labelled: bool) -> list[Question]:
     questions: list[Question] = []
     try:
         for place, entry in _entries(path, encoding):
-            texts, starts = (entry.get(f"answers.{name}") or [] for name in ("text", "answer_start"))
+            texts, starts = (_of_answers(entry, name, labelled) for name in ("text", "answer_start"))
             context, start = entry["context"], int(starts[0]) if texts else 0
-            if labelled and texts and not context.startswith(texts[0], start):
+            if texts and not context.startswith(texts[0], start):
                 message = (
                     f"{path}, {place}: the answer {texts[0]!r} does not stand at character {start} of its passage."
                 )
@@ -47,6 +47,15 @@ def read(path: Path, encoding: str | None, labelled: bool) -> list[Question]:
     return questions
 
 
+def _of_answers(entry: dict[str, Any], name: str, labelled: bool) -> list[Any]:
+    """`answers` is a list of objects, or an object of lists. Leaving it out does not mean that there is no answer."""
+    if entry.get("is_impossible") or not labelled:
+        return []
+    if f"answers.{name}" in entry:
+        return list(entry[f"answers.{name}"] or [])
+    return [answer[name] for answer in entry["answers"] or []]
+
+
 def _entries(path: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
     kind = format_of(path, None, encoding)
     if kind != "jsonl" or '"qas"' not in head_text(path, encoding, 100_000):
@@ -55,6 +64,4 @@ def _entries(path: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, 
     for article in records.read_json(path, encoding)["data"]:
         for paragraph in article["paragraphs"]:
             for entry in paragraph["qas"]:
-                answers = [] if entry.get("is_impossible") else entry.get("answers", [])
-                flat = {f"answers.{name}": [answer[name] for answer in answers] for name in ("text", "answer_start")}
-                yield f"question {entry.get('id')}", entry | flat | {"context": paragraph["context"]}
+                yield f"question {entry.get('id')}", entry | {"context": paragraph["context"]}

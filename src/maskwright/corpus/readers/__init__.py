@@ -50,7 +50,7 @@ def format_of(path: Path, requested: str | None, encoding: str | None) -> str:
     line = head_text(path, encoding).lstrip().partition("\n")[0]
     if re.match(r"<doc( [^>]*)?>\s*$", line):
         return "wikiextractor"
-    if re.match(r"\(\d \(.*\)\s*$", line):
+    if trees.recognises(line):
         return "trees"
     return "jsonl" if _is_json_object(line) else "text"
 

@@ -15,7 +15,7 @@ from typing import Any
 from maskwright.corpus.decoding import MAX_RECORD, head_text, record_lines, too_large
 from maskwright.errors import InputError
 
-_HEAD = 1 << 20
+_HEAD, _HEAD_LINES = 1 << 20, 5000
 _QUOTED: list[dict[str, Any]] = [{}, {"skipinitialspace": True}, {"escapechar": "\\"}, {"quotechar": "'"}]
 _BARE: dict[str, Any] = {"quoting": csv.QUOTE_NONE}
 
@@ -26,6 +26,7 @@ class _Layout:
     skipped_lines: int
     width: int
     score: float
+    may_have_header: bool = True
 
 
 def records(path: Path, encoding: str | None, usual_delimiter: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -34,7 +35,7 @@ def records(path: Path, encoding: str | None, usual_delimiter: str) -> Iterator[
     if not head.strip():
         return
     lines = [line + "\n" for line in head.split("\n")]
-    layout = _best_layout(lines, usual_delimiter, cut_short=len(head) >= _HEAD - 1)
+    layout = _best_layout(lines, usual_delimiter, cut_short=len(head) >= _HEAD - 1 or len(lines) > _HEAD_LINES)
     reader = csv.reader(islice(record_lines(path, encoding), layout.skipped_lines, None), strict=True, **layout.dialect)
     header: list[str] = []
     header_row = None
@@ -45,8 +46,8 @@ def records(path: Path, encoding: str | None, usual_delimiter: str) -> Iterator[
             if not any(map(str.strip, row)):
                 continue
             if not header:
-                header = _names(row, layout.width)
-                header_row = row if _looks_like_names(row, layout.width) else None
+                header_row = row if layout.may_have_header and _looks_like_names(row, layout.width) else None
+                header = _names(header_row, layout.width)
             if row == header_row:  # also where files were joined end to end
                 continue
             if layout.width == 1:
@@ -65,7 +66,7 @@ def records(path: Path, encoding: str | None, usual_delimiter: str) -> Iterator[
 def _best_layout(lines: list[str], usual: str, cut_short: bool) -> _Layout:
     declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0])
     delimiters = [declared[1]] if declared else list(dict.fromkeys([usual, *",\t;|"]))
-    layouts = []
+    layouts, lines = [], lines[:_HEAD_LINES]
     for delimiter in delimiters:
         # Tab-separated files often have bare quotes, so quoting must show itself before it is believed.
         quoted = any(line.startswith('"') or f'{delimiter}"' in line for line in lines)
@@ -92,7 +93,7 @@ def _try(lines: list[str], dialect: dict[str, Any], cut_short: bool) -> _Layout:
     leftovers = sum(cell[0] == " " or cell[0] == cell[-1] in "\"'" for cell in cells) / max(1, len(cells))
     named = _has_header(rows[start:], width)
     score = regular + 0.1 * named - 0.05 * round(leftovers, 1) - 0.2 * broken
-    return _Layout(dialect, rows[start][0] if named else rows[_first_of_width(rows, width)][0], width, score)
+    return _Layout(dialect, rows[start if named else _first_of_width(rows, width)][0], width, score, named)
 
 
 def _parse(lines: Iterable[str], dialect: dict[str, Any], cut_short: bool) -> tuple[list[tuple[int, list[str]]], bool]:
@@ -100,7 +101,7 @@ def _parse(lines: Iterable[str], dialect: dict[str, Any], cut_short: bool) -> tu
     reader = csv.reader(lines, strict=True, **dialect)
     rows, line = [], 0
     try:
-        for row in islice(reader, 5000):
+        for row in reader:
             if any(map(str.strip, row)):
                 rows.append((line, row))
             line = reader.line_num
@@ -115,7 +116,7 @@ def _first_of_width(rows: list[tuple[int, list[str]]], width: int) -> int:
 
 def _table_start(rows: list[tuple[int, list[str]]], width: int) -> int:
     """Past any title: a spreadsheet pads it to the table's width with empty cells."""
-    candidates = [index for index, (_, row) in enumerate(rows[:12]) if _looks_like_names(row, width)]
+    candidates = [index for index in range(min(12, len(rows))) if _has_header(rows[index:], width)]
     first_full = next((i for i, (_, row) in enumerate(rows) if len(row) == width and all(map(str.strip, row))), None)
     if not candidates or (first_full is not None and candidates[0] > first_full + 1):
         return _first_of_width(rows, width)
@@ -125,7 +126,12 @@ def _table_start(rows: list[tuple[int, list[str]]], width: int) -> int:
 
 
 def _has_header(rows: list[tuple[int, list[str]]], width: int) -> bool:
-    return bool(rows) and _looks_like_names(rows[0][1], width)
+    """A short example can look like names, but its label comes again further down."""
+    if not rows or not _looks_like_names(first := rows[0][1], width):
+        return False
+    others = [row for _, row in rows if row != first]
+    repeats = (sum(row[at : at + 1] == [cell] for row in others) for at, cell in enumerate(first) if cell.strip())
+    return max(repeats, default=0) < 2
 
 
 def _looks_like_names(row: list[str], width: int) -> bool:
@@ -137,9 +143,9 @@ def _looks_like_names(row: list[str], width: int) -> bool:
     )
 
 
-def _names(row: list[str], width: int) -> list[str]:
+def _names(row: list[str] | None, width: int) -> list[str]:
     """A file without a header has columns named 1, 2, 3."""
-    if not _looks_like_names(row, width):
+    if not row:
         return [str(number) for number in range(1, width + 1)]
     names: list[str] = []
     for number, cell in enumerate([*row, ""][:width], 1):

@@ -122,7 +122,7 @@ def _evident_column(records: list[dict[str, Any]], path: Path) -> str:
 
 def _json_records(path: Path, encoding: str | None) -> Iterator[Record]:
     first = head_text(path, encoding).lstrip().partition("\n")[0].strip()
-    if first.startswith("[") or first == "{":
+    if first.startswith("[") or first == "{" or _wraps_records(path, encoding):
         whole = read_json(path, encoding)
         if isinstance(whole, dict):
             lists = [value for value in whole.values() if isinstance(value, list) and value]
@@ -133,6 +133,14 @@ def _json_records(path: Path, encoding: str | None) -> Iterator[Record]:
     for number, line in enumerate(record_lines(path, encoding), 1):
         if line.strip():
             yield f"line {number}", _fields(_parse(line.rstrip(), path, number), f"{path}, line {number}")
+
+
+def _wraps_records(path: Path, encoding: str | None) -> bool:
+    """Whether the file is one line that starts like `{"data": [{`, and has no text of its own."""
+    if not re.match(r'\s*\{\s*"\w+":\s*\[\s*\{', head_text(path, encoding)):
+        return False
+    lines = list(islice(filter(str.strip, record_lines(path, encoding)), 2))
+    return len(lines) == 1 and not {*_TEXT_NAMES} & _parse(lines[0], path, 1).keys()
 
 
 def read_json(path: Path, encoding: str | None) -> Any:

@@ -30,6 +30,11 @@ class Tree:
     place: str
 
 
+def recognises(head: str) -> bool:
+    first = head.lstrip().partition("\n")[0]
+    return bool(re.fullmatch(r"\([\w-]* ?\(.*\)\s*\)\s*", first))
+
+
 def read(path: Path, context: Context) -> Iterator[Item]:
     for tree in read_trees(path, context.options.encoding):
         yield from document(" ".join(tree.words))

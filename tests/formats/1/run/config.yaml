@@ -37,7 +37,7 @@ model:
   embedding_width: null
   layer_groups: null
   inner_layers: 1
-  vocab_size: 256
+  vocab_size: 381
   max_positions: 512
   segments: 0
   languages: []
@@ -47,7 +47,7 @@ model:
   attention_dropout: 0.0
   init_std: 0.02
   attention_bias: true
-  mean_pooling: false
+  mean_pooling: true
   global_every: 3
   local_window: 128
   global_theta: 160000.0
@@ -71,7 +71,7 @@ objective:
 optimizer:
   name: muon
   base_lr: 0.004
-  muon_lr_ratio: 1.25
+  muon_lr_ratio: 2.5
   momentum: 0.9
   beta1: 0.9
   beta2: 0.98
@@ -92,6 +92,7 @@ fast:
   sampled_softmax: null
   fused_optimizer: true
   compile: null
+  variable_length: null
 phases: []
 steps: 4
 tokens: null
