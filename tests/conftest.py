@@ -4,6 +4,8 @@ import os
 os.environ |= {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 # The command line sets this before it loads torch; here torch is loaded first.
 os.environ |= {"TORCH_CPP_LOG_LEVEL": "ERROR"}
+# Asking whether there is a GPU must not start CUDA in the process that commands are forked from.
+os.environ |= {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 
 import helpers
 import pytest

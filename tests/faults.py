@@ -1,11 +1,14 @@
 """Faults to plant in a training process, as `Command(..., before=partial(fault, ...))`."""
 
+import ctypes
 import itertools
 import os
 import resource
 import signal
+import threading
 import time
 
+import psutil
 import safetensors.torch
 import torch
 
@@ -31,6 +34,10 @@ def signal_at(step, number):
 
 def slow_steps(seconds):
     before_each_step(lambda *_: time.sleep(seconds))
+
+
+def slow_first_step(seconds):
+    before_each_step(lambda _, state: state.step or time.sleep(seconds))
 
 
 def hang_at(step):
@@ -70,6 +77,32 @@ def out_of_memory_from(first_step, rows_that_fit):
     )
 
 
+def squeeze_memory_at(step, spare_bytes):
+    """For that one step, the allocator has only this much more to give."""
+
+    def squeeze(updater, state):
+        now = state.step + 1 == step
+        updater.model.zero_grad()
+        if torch.cuda.is_available():
+            torch.cuda.empty_cache()
+            share = (torch.cuda.memory_reserved() + spare_bytes) / torch.cuda.get_device_properties(0).total_memory
+            torch.cuda.set_per_process_memory_fraction(share if now else 1.0)
+        else:
+            ctypes.CDLL(None).malloc_trim(0)
+            limit = int(psutil.Process().memory_info().vms + spare_bytes) if now else resource.RLIM_INFINITY
+            resource.setrlimit(resource.RLIMIT_AS, (limit, resource.RLIM_INFINITY))
+
+    before_each_step(squeeze)
+
+
+def hold_saves_until_step(step):
+    """A disk so slow that a save which blocked training would never end."""
+    save, reached = safetensors.torch.save_file, threading.Event()
+    reached.set()
+    before_each_step(lambda _, state: reached.set() if state.step + 1 >= step else reached.clear())
+    safetensors.torch.save_file = lambda *arguments: reached.wait() and save(*arguments)
+
+
 def slow_forward(seconds):
     quick_usage()
     _in_losses(lambda losses, *_: time.sleep(seconds) or losses)
@@ -103,6 +136,12 @@ def closed_pipe():
     os.close(reader)
     os.dup2(writer, 1)
     os.dup2(writer, 2)
+
+
+def eight_gpus():
+    from maskwright.runtime import device
+
+    device.count = lambda _: 8
 
 
 def same_gpu():

@@ -3,18 +3,14 @@
 import dataclasses
 import re
 import runpy
-import shlex
 from pathlib import Path
 
 import pytest
-import typer.main
 
 import maskwright
-from maskwright.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-COMMANDS = typer.main.get_command(app).commands
 
 
 def test_troubleshooting_lists_every_code():
@@ -41,12 +37,3 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall("^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
-
-
-def test_every_example_in_the_manual_and_the_help_parses():
-    assert all(f"maskwright {name}" in command.help for name, command in COMMANDS.items())
-    text = "\n".join([*(page.read_text() for page in PAGES), *(command.help for command in COMMANDS.values())])
-    examples = re.findall(r"^ *(?:\.venv/bin/)?maskwright ([^>\n]*)", text, re.MULTILINE)
-    assert len(examples) > 25
-    for name, *arguments in (shlex.split(example, comments=True) for example in examples):
-        COMMANDS[name].make_context(name, arguments)

@@ -89,6 +89,13 @@ def test_a_job_matches_one_process(name, spawn, corpus, run, trained, request):
     assert "warning" not in printed.lower()
 
 
+def test_one_torchrun_can_hold_two_jobs_in_turn(spawn, trained, run, tmp_path):
+    (tmp_path / "a.tsv").write_text("text\tlabel\n" + "the old baker\tyes\nthe tired pilot\tno\n" * 9)
+    flags = ["--train", "a.tsv", "--valid", "a.tsv", "--out", run, "--steps", 2, "--compare-random"]
+    output(spawn(*TORCHRUN, "maskwright", "finetune", trained, *flags), 0)
+    assert weights(run / "random-weights")
+
+
 def test_several_tasks_that_each_start_a_job_are_refused(spawn, corpus, run, slurm):
     printed = output(spawn("srun", "--ntasks=2", *TORCHRUN, *pretrain(corpus, run), env=slurm), 1)
     assert "launcher-conflict" in printed

@@ -107,6 +107,16 @@ def test_the_five_stories_migrate_and_run(story, expected, text, train, tmp_path
     assert ("no-warmup" in codes(run)) == ("no-warmup" in " ".join(result["notes"])) == (story == "plateau")
 
 
+@pytest.mark.parametrize(
+    "launcher",
+    ["srun -N 4 --ntasks-per-node=8 python", "python -m torch.distributed.launch --nnodes=4 --nproc_per_node=8"],
+)
+def test_a_batch_per_device_counts_every_node(launcher):
+    old = f"{launcher} train.py --exp_name a --data_path data --lgs en --mlm_steps en --batch_size 2"
+    command = maskwright.migrate(old.split()).commands[-1]
+    assert command[command.index("--batch-size") + 1] == "64"
+
+
 def test_no_flag_is_dropped_in_silence():
     result = maskwright.migrate(
         "python create_pretraining_data.py --input_file=a,b --output_file=o.tf --dupe_facter=5 --max_seq_length 64"

@@ -67,6 +67,11 @@ def test_two_ranks_on_one_gpu(job):
     )
 
 
+def test_gpus_without_a_rank_are_a_finding(job, run):
+    all_end(job(2, "--steps", 1, before=dict.fromkeys((0, 1), faults.eight_gpus)), 0)
+    assert codes(run) == {"idle-devices"}
+
+
 def test_an_absent_rank_is_named(start):
     ranks = [start("--stall-timeout", "7s", env=horovod(rank, 3)) for rank in (0, 1)]
     printed = all_end(ranks, 1).fails(1, "missing-rank").stderr

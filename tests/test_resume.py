@@ -38,6 +38,18 @@ def test_stops_and_kills_at_random_moments_change_nothing(start, run, trained):
     assert not list(run.rglob("*partial*"))
 
 
+def test_training_goes_on_while_a_checkpoint_is_written_and_does_not_change_it(start, run, tmp_path):
+    flags = ["--steps", 20, "--save-every", 5, "--set", "keep_checkpoints=9"]
+    start(*flags, before=partial(faults.hold_saves_until_step, 9)).ends(0)
+    order = [(event["event"], event.get("step")) for event in events(run)]
+    assert order.index(("step", 8)) < order.index(("checkpoint", 5))
+    run.rename(tmp_path / "first")
+    start(*flags, before=partial(faults.signal_at, 5, signal.SIGTERM)).ends(75)
+    for name in ("model", "optimizer"):
+        path = f"checkpoints/step-00000005/{name}.safetensors"
+        assert (run / path).read_bytes() == (tmp_path / "first" / path).read_bytes()
+
+
 def test_a_kill_during_the_export_is_mended(start, run):
     start("--steps", 3, before=partial(faults.kill_while_saving, 7)).ends(-9)
     assert not (run / "model").exists()

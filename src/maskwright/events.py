@@ -68,6 +68,7 @@ class Step(_Timed):
     tokens: int = 0
     tokens_per_second: float = math.nan
     seconds_left: float = math.nan
+    utilisation: float = math.nan
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,7 +24,7 @@ BUDGET = ("steps", "tokens", "epochs", "time")
 EXECUTION = (
     "device", "precision", "processes", "threads", "micro_batch", "activation_checkpointing", "save_every",
     "keep_checkpoints", "eval_every", "stall_timeout", "max_rollbacks", "patience", "keep_best", "workers",
-    "fast.compile", "fast.fused_optimizer", "fast.sparse_output", "fast.sparse_last_block",
+    "fast.compile", "fast.variable_length", "fast.fused_optimizer", "fast.sparse_output", "fast.sparse_last_block",
 )  # fmt: skip
 ObjectiveName = Literal["mlm", "nsp", "sop", "clm", "tlm", "phrases"]
 TaskName = Literal["classify", "regress", "tag", "answer", "phrases"]
@@ -105,6 +105,8 @@ class Fast(Group):
     """Use torch's fused AdamW where the device has it."""
     compile: bool | None = None
     """Use `torch.compile`; by default on CUDA when the budget repays it."""
+    variable_length: bool | None = None
+    """When compiled, skip attention between documents and beyond local windows; by default on CUDA from 512 tokens."""
 
 
 class Phase(Group):
@@ -217,7 +219,7 @@ class Settings(Reading, Columns):
     device: Literal["auto", "cpu", "cuda", "xpu", "mps", "xla"] = "auto"
     """`cuda` also means ROCm."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """`auto` is bf16 on accelerators that have it, scaled fp16 on older GPUs and fp32 elsewhere."""
+    """`auto` is bf16 on accelerators, scaled fp16 on older GPUs; on a CPU fp32, or with `time` bf16 if it is faster."""
     processes: Count | None = None
     """Processes on this machine; by default one per accelerator."""
     threads: Count | None = None

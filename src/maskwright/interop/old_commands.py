@@ -1,6 +1,5 @@
 """The original trainers' command lines as Maskwright's. `old_flags.yaml` holds each tool's table."""
 
-import math
 import re
 import shlex
 from collections.abc import Callable, Sequence
@@ -112,14 +111,20 @@ def _apply(table: dict[str, Any], given: dict[str, str], result: Translation) ->
 def _launcher(words: Sequence[str], result: Translation) -> list[str]:
     """SLURM and MPI stay in front. torch's own launchers go, since Maskwright starts one process per GPU itself."""
     line = " ".join(words)
-    counts = [
-        re.search(rf"(?:^| )(?:{flags})[= ]?(\d+)", line) for flags in ("--ntasks|-np|-n", "--nproc[_-]per[_-]node")
-    ]
-    result.processes = math.prod(int(count[1]) for count in counts if count)
+
+    def count(flags: str) -> int:
+        found = re.search(rf"(?:^| )(?:{flags})[= ]?(\d+)", line)
+        return int(found[1]) if found else 0
+
+    tasks = count("--ntasks|-np|-n") or max(1, count("--nodes|-N")) * max(1, count("--ntasks-per-node"))
+    nodes, per_node = max(1, count("--nnodes")), count("--nproc[_-]per[_-]node")
+    result.processes = max(tasks, nodes) * max(1, per_node)
     python = next(
         (i for i, word in enumerate(words) if re.fullmatch(r"(.*/)?(python[\d.]*|bash|sh|torchrun)", word)), len(words)
     )
-    if counts[1]:
+    if nodes > 1:
+        result.notes.append(f"The old job had {nodes} nodes: start this as the manual's page on clusters shows.")
+    elif per_node:
         result.notes.append("The torch launcher is not needed on one machine: every GPU is used.")
     kept = list(words[:python])
     return ["env", *kept] if kept and "=" in kept[0] else kept

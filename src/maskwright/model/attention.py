@@ -3,7 +3,7 @@
 Shapes: B rows, L tokens, Q queries (L, or the selected positions), H heads, D head size, W width.
 """
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -11,13 +11,17 @@ from torch import Tensor, nn
 
 from maskwright.config.architecture import Architecture
 
+if TYPE_CHECKING:
+    from torch.nn.attention.flex_attention import BlockMask
+
 
 class View(NamedTuple):
-    """What a layer's queries may see ([B, 1, L, L], or None for everything), and its rotation ([L, 1, D] each)."""
+    """What a layer's queries may see (None for everything), its rotation ([L, 1, D] each), and where they are."""
 
-    mask: Tensor | None
+    mask: "Tensor | BlockMask | None"
     cos: Tensor | None = None
     sin: Tensor | None = None
+    positions: Tensor | None = None
 
 
 def pick(values: Tensor, positions: Tensor | None) -> Tensor:
@@ -40,13 +44,25 @@ def rotation(length: int, head_size: int, theta: float, device: torch.device) ->
 
 def _rotate(values: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     # Not `addcmul`: it rounds differently from Transformers, and a trained model magnifies that.
-    return (values * cos + values.roll(values.shape[-1] // 2, -1) * sin).to(values.dtype)
+    return values * cos.to(values.dtype) + values.roll(values.shape[-1] // 2, -1) * sin.to(values.dtype)
 
 
 def side_by_side(states: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
     """Equal layers as one product, as ModernBERT has them. Apart, they would round differently from Transformers."""
     bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
     return F.linear(states, torch.cat([layer.weight for layer in layers]), bias).chunk(len(layers), -1)
+
+
+def skips_kernel(device: str, dtype: torch.dtype, length: int) -> bool:
+    """On a CPU in bf16, plain products take at most half the fused kernel's time. But they store Q × L weights."""
+    return device == "cpu" and dtype == torch.bfloat16 and length <= 512
+
+
+def _as_products(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
+    scores = (query * query.shape[-1] ** -0.5) @ key.mT
+    if mask is not None:
+        scores += torch.where(mask, 0.0, -torch.inf).to(scores.dtype)
+    return F.dropout(scores.softmax(-1), dropout) @ value
 
 
 class Attention(nn.Module):
@@ -57,7 +73,8 @@ class Attention(nn.Module):
             nn.Linear(shape.width, shape.width, bias=shape.attention_bias) for _ in range(4)
         )
 
-    def forward(self, states: Tensor, view: View, positions: Tensor | None) -> Tensor:
+    def forward(self, states: Tensor, view: View) -> Tensor:
+        positions = view.positions
         if self.one_product and positions is None:
             parts = side_by_side(states, self.query, self.key, self.value)
         else:
@@ -66,10 +83,17 @@ class Attention(nn.Module):
         if view.cos is not None and view.sin is not None:
             at = slice(None) if positions is None else positions
             query, key = _rotate(query, view.cos[at], view.sin[at]), _rotate(key, view.cos, view.sin)
-        mask = view.mask
-        if mask is not None and positions is not None:
-            mask = pick(mask[:, 0].expand(len(states), -1, -1), positions)[:, None]
         query, key, value = (part.transpose(1, 2) for part in (query, key, value))
-        mixed = F.scaled_dot_product_attention(query, key, value, mask, self.dropout if self.training else 0.0)
+        if view.mask is None or isinstance(view.mask, Tensor):
+            attend = (
+                _as_products
+                if skips_kernel(key.device.type, key.dtype, key.shape[2])
+                else F.scaled_dot_product_attention
+            )
+            mixed = attend(query, key, value, view.mask, self.dropout if self.training else 0.0)
+        else:
+            from torch.nn.attention.flex_attention import flex_attention
+
+            mixed = flex_attention(query, key, value, block_mask=view.mask)
         output: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
         return output

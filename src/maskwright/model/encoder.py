@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -9,11 +10,13 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from maskwright.config.architecture import Architecture
+from maskwright.model import visibility
 from maskwright.model.attention import Attention, View, pick, rotation, side_by_side
 
 # `ids` [B, L], and optionally: `documents` [B, L], equal where tokens may see each other, 0 for padding;
 # `positions`, `segments` and `languages` [B, L]; `causal` [B].
 Inputs = Mapping[str, Tensor]
+T = TypeVar("T")
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
@@ -41,14 +44,14 @@ class Block(nn.Module):
         self.activation = ACTIVATIONS[shape.activation]
         self.dropout = nn.Dropout(shape.dropout)
 
-    def forward(self, states: Tensor, view: View, positions: Tensor | None) -> Tensor:
+    def forward(self, states: Tensor, view: View) -> Tensor:
         if self.pre_norm:
-            attended = self.attention(self.attention_norm(states), view, positions)
-            states = pick(states, positions) + self.dropout(attended)
+            attended = self.attention(self.attention_norm(states), view)
+            states = pick(states, view.positions) + self.dropout(attended)
             output: Tensor = states + self._feed_forward(self.ffn_norm(states))
         else:
-            attended = self.attention(states, view, positions)
-            states = self.attention_norm(pick(states, positions) + self.dropout(attended))
+            attended = self.attention(states, view)
+            states = self.attention_norm(pick(states, view.positions) + self.dropout(attended))
             output = self.ffn_norm(states + self._feed_forward(states))
         return output
 
@@ -83,19 +86,29 @@ class Encoder(nn.Module):
             for inner in range(shape.inner_layers)
         ]
         self.final_norm = layer_norm(shape, shape.width) if shape.modern else nn.Identity()
-        self.recompute = False
+        self.recompute = self.skips_hidden_blocks = False
+        self.compiler: Callable[[Callable[..., Any]], Callable[..., Any]] | None = None
+
+    def compiled(self, function: Callable[..., T]) -> Callable[..., T]:
+        """Blocks are compiled one by one, so equal ones share the work."""
+        return self.compiler(function) if self.compiler and self._compiles() else function
+
+    def _compiles(self) -> bool:
+        return self.compiler is not None and torch.is_grad_enabled()  # evaluations are too short to repay it
 
     def forward(self, inputs: Inputs, positions: Tensor | None = None) -> Tensor:
         """Final states [B, L, W]; or [B, Q, W] at `positions`, for which the last block does only the work needed."""
         states = self._embed(inputs)
-        views = self._views(inputs)
+        run_block = self.compiled(Block.forward)
+        if self.recompute and self.training:
+            run_block = partial(checkpoint, run_block, use_reentrant=False)
+        views: dict[tuple[bool, bool], View] = {}
         for layer, index in enumerate(self.block_order):
-            view = views[-1] if layer % self.shape.global_every else views[0]
-            arguments = (states, view, positions if layer == len(self.block_order) - 1 else None)
-            if self.recompute and self.training:
-                states = checkpoint(self.blocks[index], *arguments, use_reentrant=False)
-            else:
-                states = self.blocks[index](*arguments)
+            is_local = self.shape.is_local(layer)
+            is_sparse = positions is not None and layer == len(self.block_order) - 1
+            if (is_local, is_sparse) not in views:
+                views[is_local, is_sparse] = self._view(inputs, is_local, positions if is_sparse else None)
+            states = run_block(self.blocks[index], states, views[is_local, is_sparse])
         output: Tensor = self.final_norm(states)
         return output
 
@@ -112,24 +125,15 @@ class Encoder(nn.Module):
         output: Tensor = self.projection(self.dropout(self.embedding_norm(states)))
         return output
 
-    def _views(self, inputs: Inputs) -> list[View]:
-        """The global layers' view, followed by the local layers' if the architecture has any."""
-        length, device = inputs["ids"].shape[1], inputs["ids"].device
-        ahead = torch.arange(length, device=device) - torch.arange(length, device=device)[:, None]
-        mask = None
-        if "documents" in inputs:
-            mask = inputs["documents"][:, None, :, None] == inputs["documents"][:, None, None, :]
-        if "causal" in inputs:
-            mask = _both(mask, (ahead <= 0) | ~inputs["causal"][:, None, None, None])
-        if not self.shape.modern:
-            return [View(mask)]
-        head_size, reach = self.shape.width // self.shape.heads, self.shape.local_window // 2
-        local = _both(mask, (ahead.abs() <= reach)[None, None]) if length > reach + 1 else mask
-        return [
-            View(mask, *rotation(length, head_size, self.shape.global_theta, device)),
-            View(local, *rotation(length, head_size, self.shape.local_theta, device)),
-        ]
-
-
-def _both(mask: Tensor | None, other: Tensor) -> Tensor:
-    return other if mask is None else mask & other
+    def _view(self, inputs: Inputs, is_local: bool, positions: Tensor | None) -> View:
+        shape, ids = self.shape, inputs["ids"]
+        visible = visibility.rule(inputs, shape.local_window // 2 if is_local else None)
+        # Uncompiled, FlexAttention skips nothing.
+        if visible and self.skips_hidden_blocks and positions is None and self._compiles():
+            view = View(self.compiled(visibility.as_blocks)(visible, ids))
+        else:
+            view = View(visibility.as_mask(visible, ids, positions) if visible else None, positions=positions)
+        if not shape.modern:
+            return view
+        theta = shape.local_theta if is_local else shape.global_theta
+        return View(view.mask, *rotation(ids.shape[1], shape.width // shape.heads, theta, ids.device), positions)

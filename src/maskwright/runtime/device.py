@@ -1,15 +1,17 @@
 """One small interface over CUDA and ROCm, XPU, MPS, XLA and the CPU."""
 
 import importlib.util
+import math
 import os
+import re
 import time
 import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-import psutil
 import torch
 from torch import Tensor
 
@@ -18,10 +20,15 @@ from maskwright.config.schema import Settings
 from maskwright.errors import InputError, first_line
 from maskwright.events import Finding
 from maskwright.log import Log
-from maskwright.runtime import gpus, host
+from maskwright.runtime import gpus, host, launchers
 from maskwright.runtime.world import World
 
 _VENDORS = {"cuda": ("NVIDIA", "AMD"), "xpu": ("Intel",)}
+# Dense 16-bit TFLOP/s, from the makers' data sheets. The first pattern found in the device's name counts.
+_PEAKS = {
+    "H100 PCIe": 756, "H[12]00 NVL": 835, "H[12]00": 989, "B200": 2250, "A100": 312, "L40S": 362, "L4": 121,
+    "V100": 125, "T4": 65, "MI300X": 1307,
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,10 @@ class Device:
     @property
     def kind(self) -> str:
         return self.where.type
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[self.precision]
 
     def autocast(self) -> AbstractContextManager[Any]:
         dtype = torch.float16 if self.precision == "fp16" else torch.bfloat16
@@ -63,18 +74,30 @@ class Device:
     def peak_memory(self) -> int:
         return int(torch.get_device_module(self.kind).max_memory_allocated()) if self.kind in _VENDORS else 0
 
+    def forget_peak_memory(self) -> None:
+        if self.kind in _VENDORS:
+            torch.get_device_module(self.kind).reset_peak_memory_stats()
+
     def release_cache(self) -> None:
         if self.kind in (*_VENDORS, "mps"):
             torch.get_device_module(self.kind).empty_cache()
 
+    @property
+    def peak_rate(self) -> float:
+        """From the data sheet if the device is a known one, and otherwise measured. XLA hides its chips' rate."""
+        known = [peak for name, peak in _PEAKS.items() if re.search(rf"\b{name}\b", self.name)]
+        if known and self.precision != "fp32":
+            return known[0] * 1e12
+        return math.nan if self.kind == "xla" else self.matmul_rate
+
+    @cached_property
     def matmul_rate(self) -> float:
         """Floating-point operations a second in a large matrix product."""
         size = 512 if self.kind in ("cpu", "xla") else 4096
-        matrix, best = torch.ones(size, size, device=self.where), float("inf")
+        matrix, best = torch.ones(size, size, dtype=self.dtype, device=self.where), float("inf")
         for _ in range(8):
             start = time.perf_counter()
-            with self.autocast():
-                (matrix @ matrix)[0, 0].item()
+            (matrix @ matrix)[0, 0].item()
             best = min(best, time.perf_counter() - start)
         return 2 * size**3 / best
 
@@ -125,7 +148,7 @@ def count(kind: str) -> int:
 def open_device(kind: str, settings: Settings, world: World) -> Device:
     precision: str = settings.precision
     if settings.threads or world.local_size > 1:
-        torch.set_num_threads(settings.threads or max(1, min(host.cores(), (os.cpu_count() or 1) // world.local_size)))
+        torch.set_num_threads(settings.threads or host.cores_per_rank(world.local_size))
     elif torch.get_num_threads() > host.cores():
         torch.set_num_threads(host.cores())
     if kind in _VENDORS:
@@ -133,6 +156,8 @@ def open_device(kind: str, settings: Settings, world: World) -> Device:
         # A scheduler may show each rank only its own GPU. Ranks that end up sharing one are refused, by its UUID.
         index = world.local_rank % count(kind)
         module.set_device(index)
+        if kind == "cuda":  # cuDNN's attention can give NaN gradients under a mask (pytorch/pytorch#196678)
+            torch.backends.cuda.enable_cudnn_sdp(False)
         properties = module.get_device_properties(index)
         has_bf16 = kind == "xpu" or module.is_bf16_supported(including_emulation=False)
         precision = ("bf16" if has_bf16 else "fp16") if precision == "auto" else precision
@@ -146,8 +171,18 @@ def open_device(kind: str, settings: Settings, world: World) -> Device:
     if kind == "mps":
         return Device(torch.device("mps"), "mps (Apple GPU)", precision, torch.mps.recommended_max_memory())
     host.keep_freed_memory()
-    memory = min(host.memory_limit(), psutil.virtual_memory().available + host.memory_used()) // world.local_size
-    return Device(torch.device("cpu"), f"cpu ({units.plural(torch.get_num_threads(), 'thread')})", precision, memory)
+    memory = (host.memory_free() + host.memory_used()) // world.local_size
+    cpu = Device(torch.device("cpu"), f"cpu ({units.plural(torch.get_num_threads(), 'thread')})", precision, memory)
+    # In bf16 the losses depend a little on how a batch is split; but a run against the clock is not repeatable anyway.
+    return _in_faster_precision(cpu) if settings.precision == "auto" and settings.time and world.size == 1 else cpu
+
+
+def _in_faster_precision(cpu: Device) -> Device:
+    """Some AVX-512 processors multiply bf16 several times as fast as fp32. Older ones take far longer, even to time."""
+    if torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return cpu
+    halved = replace(cpu, precision="bf16")
+    return halved if halved.matmul_rate > 1.5 * cpu.matmul_rate else cpu
 
 
 def _open_xla(precision: str) -> Device:
@@ -176,7 +211,7 @@ def _complaint(kind: str, named: bool) -> str | None:
         warnings.simplefilter("always")
         try:
             if torch.get_device_module(kind).is_available():
-                index = int(os.environ.get("LOCAL_RANK", 0)) % count(kind)
+                index = launchers.detect().local_rank % count(kind)
                 torch.ones(1, device=torch.device(kind, index)).add(1).item()
                 return None
         except RuntimeError as error:

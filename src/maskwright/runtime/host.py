@@ -22,6 +22,11 @@ def cores() -> int:
     return math.ceil(min([allowed, *quotas]))
 
 
+def cores_per_rank(local_ranks: int) -> int:
+    """A scheduler may have bound each rank to its own share already."""
+    return max(1, min(cores(), (os.cpu_count() or 1) // local_ranks))
+
+
 def memory_limit() -> int:
     values = [*_cgroup_values("memory", "memory.max"), *_cgroup_values("memory", "memory.limit_in_bytes")]
     return min([psutil.virtual_memory().total, *(int(words[0]) for words in values if words[0].isdigit())])
@@ -31,6 +36,10 @@ def memory_used() -> int:
     """Without mapped files, such as the corpus, which the system can drop at will."""
     info = psutil.Process().memory_info()
     return int(info.rss - getattr(info, "shared", 0))
+
+
+def memory_free() -> int:
+    return min(memory_limit() - memory_used(), psutil.virtual_memory().available)
 
 
 def swapped_bytes() -> int:

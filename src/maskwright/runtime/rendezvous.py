@@ -1,6 +1,7 @@
 """Joining the ranks into one process group, saying all the while who is still missing."""
 
 import contextlib
+import itertools
 import json
 import os
 import socket
@@ -22,6 +23,8 @@ from maskwright.runtime.world import World
 ADDRESS_FILE = ".rendezvous"
 # The watchdog, which can name the culprit, ends a stalled job long before this.
 _NEVER = timedelta(days=7)
+# torchrun's store outlives a job, and one process may join several in turn.
+_JOINS = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ def joined(world: World, me: Member, device: str, folder: Path, timeout: float, 
     deadline = time.monotonic() + timeout
     log.stage(f"waiting for the {world.size} ranks that {world.launch.launcher} started")
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    store = dist.PrefixStore(f"maskwright/{attempt}", _store(world, folder, deadline, timeout, log))
+    store = dist.PrefixStore(f"maskwright/{attempt}/{next(_JOINS)}", _store(world, folder, deadline, timeout, log))
     if store.add(f"claimed/{world.rank}", 1) > 1:
         message = f"Two processes claim to be rank {world.rank} of the job in {folder}."
         raise InputError("launcher-conflict", message, "Start each rank once, and give each job its own --out.")

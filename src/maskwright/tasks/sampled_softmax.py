@@ -13,7 +13,7 @@ _EXTRA = 416
 
 def num_candidates(settings: Settings, targets: int) -> int | None:
     """None where the full vocabulary is used."""
-    shape, candidates = settings.model, targets + _EXTRA
+    shape, candidates = settings.model, (targets + _EXTRA + 7) // 8 * 8  # tensor cores want multiples of 8
     size = shape.vocab_size or 0
     output = settings.objective.mask_rate * size * shape.table_width
     pays = size >= 3 * candidates and output >= 0.25 * shape.layers * shape.block_parameters

@@ -85,19 +85,14 @@ class WordTask:
         wanted = F.pad(positions, (0, 1)) if self.pair else positions  # the pair head reads position 0
         if not fast.sparse_output:
             every_state = model.encoder(rows)
-            states, logits = pick(every_state, wanted), pick(model.word_logits(every_state), positions)
+            states, losses = (
+                pick(every_state, wanted),
+                _each_loss(pick(model.word_logits(every_state), positions), targets),
+            )
         else:
             states = model.encoder(rows, wanted) if fast.sparse_last_block else pick(model.encoder(rows), wanted)
-            logits = model.word_logits(
-                states[:, : positions.shape[1]], shortcuts.get("candidates"), shortcuts.get("correction")
-            )
-        if shortcuts:
-            targets = torch.where(targets == IGNORE, IGNORE, shortcuts["place"][targets.clamp(min=0)])
-        losses = F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none").view_as(targets)
-        per_row = (
-            sampled_softmax.on_full_scale(losses, targets, shortcuts["correction"]) if shortcuts else losses
-        ).sum(1)
-        sums = [(per_row * (rows["objective"] == index)).sum() for index in range(len(self.word_objectives))]
+            losses = model.encoder.compiled(_sparse_losses)(model, states[:, : positions.shape[1]], targets, shortcuts)
+        sums = [(losses.sum(1) * (rows["objective"] == index)).sum() for index in range(len(self.word_objectives))]
         if self.pair:
             sums.append(F.cross_entropy(model.pair_logits(states[:, -1]), rows["pair_labels"], reduction="sum"))
         return torch.stack(sums)
@@ -108,6 +103,18 @@ class WordTask:
 
     def samples(self, model: Model, site: Site) -> list[dict[str, Any]]:
         return held_out.samples(model, self.corpus, self.settings, site)
+
+
+def _sparse_losses(model: Model, states: Tensor, targets: Tensor, shortcuts: Tensors) -> Tensor:
+    if not shortcuts:
+        return _each_loss(model.word_logits(states), targets)
+    places = torch.where(targets == IGNORE, IGNORE, shortcuts["place"][targets.clamp(min=0)])
+    losses = _each_loss(model.word_logits(states, shortcuts["candidates"], shortcuts["correction"]), places)
+    return sampled_softmax.on_full_scale(losses, places, shortcuts["correction"])
+
+
+def _each_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    return F.cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), reduction="none").view_as(targets)
 
 
 def adjacent_tokens(corpus: Corpus, limit: int = 4_000_000) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Saving a run as it trains, and taking it back to a healthy checkpoint when it diverges."""
 
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -11,6 +12,7 @@ from maskwright.corpus.vocabulary import Vocabulary
 from maskwright.errors import MaskwrightError
 from maskwright.events import Checkpoint, Finding, Resume
 from maskwright.health.divergence import Trouble
+from maskwright.runtime import host
 from maskwright.training import checkpoints
 from maskwright.training.checkpoints import Record
 from maskwright.training.state import State
@@ -28,6 +30,8 @@ class Keeper:
         self.settings, self.world, self.log = record.settings, updater.site.world, updater.site.log
         self.has_saved = self.world.agree(bool(checkpoints.folders(run)))
         self._saved_at, self._saved_step, self._failures = time.monotonic(), record.state.step, 0
+        self._thread = ThreadPoolExecutor(1, "checkpoints")
+        self._writing: Future[int] | None = None
 
     def tensors(self) -> dict[str, dict[str, Tensor]]:
         return {"model": self.updater.model.state_dict(), "optimizer": self.updater.optimizer.state}
@@ -39,27 +43,45 @@ class Keeper:
         return time.monotonic() - self._saved_at >= units.parse_duration(every)
 
     def save(self, state: State, *, essential: bool) -> Trouble | None:
-        """Non-finite weights are not saved, but returned as trouble. A failed write is retried if it can wait."""
+        """Non-finite weights are not saved, but returned as trouble. Only an essential write is waited for."""
         self.log.beat("saving a checkpoint")
+        self.collect(wait=True)
         tensors = self.tensors()
         if not all(self.world.exchange(checkpoints.all_finite(*tensors.values()))):
             return Trouble("non-finite", f"The weights were not finite after step {state.step}.")
         self.compare_replicas(state)
         if self.world.leads:
-            try:
-                checkpoints.write(self.run, self.record.model_copy(update={"state": state}), self.vocabulary, tensors)
-            except MaskwrightError as error:
-                self._failures += 1
-                if essential or self._failures >= _FAILED_SAVES:
-                    raise
-                fix = "Free some space or mend the disk; training goes on, and tries again."
-                self.log.emit(Finding(error.code, "warning", error.message, fix, state.step))
-            else:
-                self._failures = 0
-                checkpoints.rotate(self.run, self.settings.keep_checkpoints, state)
-                self.log.emit(Checkpoint(state.step))
+            has_room = host.memory_free() > 2 * checkpoints.size_of(*tensors.values())
+            in_background = has_room and not essential
+            if in_background:
+                tensors = {name: _host_copy(group) for name, group in tensors.items()}
+            self._writing = self._thread.submit(self._write, state.model_copy(deep=True), tensors)
+            self.collect(wait=not in_background, essential=essential)
         self.has_saved, self._saved_at, self._saved_step = True, time.monotonic(), state.step
         return None
+
+    def collect(self, *, wait: bool = False, essential: bool = False) -> None:
+        """Report a finished write. A failed one is left to the next save, unless it was essential or keeps failing."""
+        if not self._writing or not (wait or self._writing.done()):
+            return
+        writing, self._writing = self._writing, None
+        try:
+            self.log.emit(Checkpoint(writing.result()))
+            self._failures = 0
+        except MaskwrightError as error:
+            self._failures += 1
+            if essential or self._failures >= _FAILED_SAVES:
+                raise
+            fix = "Free some space or mend the disk; training goes on, and tries again."
+            self.log.emit(Finding(error.code, "warning", error.message, fix, self._saved_step))
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _write(self, state: State, tensors: dict[str, dict[str, Tensor]]) -> int:
+        checkpoints.write(self.run, self.record.model_copy(update={"state": state}), self.vocabulary, tensors)
+        checkpoints.rotate(self.run, self.settings.keep_checkpoints, state)
+        return state.step
 
     def compare_replicas(self, state: State) -> None:
         if self.world.size > 1:
@@ -73,6 +95,7 @@ class Keeper:
                 raise MaskwrightError("replica-drift", message, fix)
 
     def roll_back(self, state: State, trouble: Trouble) -> State:
+        self.collect(wait=True)
         saved = self.world.agree(self._healthy_checkpoint(state) if self.world.leads else None)
         lr = self.settings.phase_list()[state.phase].lr * state.lr_scale
         if saved is None or state.rollbacks >= self.settings.max_rollbacks:
@@ -109,3 +132,7 @@ class Keeper:
             steps.pop()  # it failed from there before, so the harm was probably done already
         found = checkpoints.folders(self.run)
         return next((saved for step in reversed(steps) if (saved := checkpoints.read(found[step], self.log))), None)
+
+
+def _host_copy(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}

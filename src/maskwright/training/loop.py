@@ -23,6 +23,7 @@ def train(state: State, updater: Updater, keeper: Keeper, meter: Meter) -> State
     settings, task, world, log = updater.settings, updater.task, updater.site.world, updater.site.log
     batches = Batches(task, updater.site)
     while True:
+        keeper.collect()
         # Clocks and signals differ between ranks, so rank 0's clock and anyone's signal are agreed on here.
         table = timetable(state, updater, meter)
         views = world.exchange((meter.lap(), table.cost.time, keeper.is_due(state), log.stop_signal))
@@ -70,7 +71,7 @@ def train(state: State, updater: Updater, keeper: Keeper, meter: Meter) -> State
         state.spent.steps += 1
         state.spent.tokens += outcome.tokens
         state.spent.epochs += table.cost.epochs
-        meter.record(state, outcome, lr, table)
+        meter.record(state, outcome, lr, table, batch.scored_pieces if use_shortcuts else None)
 
         loss = outcome.loss if outcome.is_finite else math.nan
         trouble = state.watch.observe(state.step, loss, task.chance_loss, is_last=not table.steps_left(in_run=True))

@@ -6,6 +6,7 @@ from maskwright import recipes, units
 from maskwright.config.request import SIZE_KEYS, changed
 from maskwright.config.schema import Settings
 from maskwright.errors import InputError
+from maskwright.model.attention import skips_kernel
 from maskwright.runtime.device import Device
 
 # torch, the tokenizer, kernels' workspaces and fragmentation.
@@ -34,8 +35,11 @@ def estimate(settings: Settings, device: Device, recompute: bool) -> Needs:
     weights = 4.0 * shape.parameters
     number = 4 if device.precision == "fp32" else 3  # mixed precision keeps some activations in fp32
     block = length * (14 * shape.width + (4 if shape.modern else 2) * shape.inner_width) * number
-    # Dropout on attention weights rules out the CPU's fused kernel, so the weights are stored.
-    block += length**2 * (4 * shape.heads * number if shape.attention_dropout and device.kind == "cpu" else 4)
+    # Without the CPU's fused kernel, which dropout also rules out, the attention weights are stored.
+    if shape.attention_dropout and device.kind == "cpu":
+        block += length**2 * 4 * shape.heads * number
+    else:
+        block += length**2 * (2 * shape.heads if skips_kernel(device.kind, device.dtype, length) else 4)
     depth = shape.layers * shape.inner_layers
     everywhere = not settings.fast.sparse_output or "clm" in settings.objective.names
     predictions = 0 if settings.task else length * (1 if everywhere else settings.objective.mask_rate)

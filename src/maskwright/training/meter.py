@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from maskwright.events import Plan, Step, Usage
 from maskwright.runtime import host
+from maskwright.training import flops
 from maskwright.training.schedule import Timetable
 from maskwright.training.state import State
 from maskwright.training.task import Site
@@ -20,10 +21,11 @@ _PACE_STEPS = 50
 class Meter:
     def __init__(self, site: Site, began: float, seconds_per_token: float) -> None:
         """`began` is when this stretch's work started; `seconds_per_token` is the preflight's estimate."""
-        self.site, self._first_estimate = site, seconds_per_token
+        self.site = site
+        self._peak_rate = site.device.peak_rate * site.world.size
         self._read_at = began
         self._step_ended = self._usage_at = time.monotonic()
-        self._recent: deque[float] = deque(maxlen=_PACE_STEPS)
+        self._recent: deque[float] = deque([seconds_per_token], maxlen=_PACE_STEPS)
         self._waited, self._rank_seconds = 0.0, [0.0] * site.world.size
         self._announced: tuple[object, int, int] | None = None
 
@@ -33,7 +35,8 @@ class Meter:
         return self._read_at - before
 
     def seconds_per_step(self, tokens: int) -> float:
-        return tokens * (statistics.fmean(self._recent) if self._recent else self._first_estimate)
+        """A median, since one step that also compiled something must not cut a time budget short."""
+        return tokens * statistics.median_low(self._recent)
 
     @contextmanager
     def waiting_for_data(self) -> Iterator[None]:
@@ -52,10 +55,11 @@ class Meter:
         self._announced = (state.leg, total, state.step)
         self.site.log.emit(plan(table, micro_batch))
 
-    def record(self, state: State, outcome: Outcome, lr: float, table: Timetable) -> None:
+    def record(self, state: State, outcome: Outcome, lr: float, table: Timetable, scored_pieces: int | None) -> None:
         now = time.monotonic()
         seconds = max(now - self._step_ended, 1e-9)
         self._recent.append(seconds / (table.phase.batch_size * table.phase.seq_len))
+        work = outcome.tokens * flops.per_token(table.settings, table.phase.seq_len, scored_pieces)
         log = self.site.log
         log.step = state.step
         log.emit(
@@ -68,6 +72,7 @@ class Meter:
                 tokens=state.spent.tokens,
                 tokens_per_second=round(outcome.tokens / seconds, 1),
                 seconds_left=round(table.steps_left(in_run=True) * table.cost.time, 1),
+                utilisation=round(work / seconds / self._peak_rate, 3),
             )
         )
         self._rank_seconds = [sum(pair) for pair in zip(self._rank_seconds, outcome.rank_seconds, strict=True)]

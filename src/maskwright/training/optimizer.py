@@ -13,8 +13,8 @@ _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
 
 class Optimizer:
-    def __init__(self, model: nn.Module, settings: schema.Optimizer, fused: bool) -> None:
-        self.settings, self.fused = settings, fused
+    def __init__(self, model: nn.Module, settings: schema.Optimizer, fused: bool, bf16: bool = False) -> None:
+        self.settings, self.fused, self.bf16 = settings, fused, bf16
         self.parameters = dict(model.named_parameters())
         self.state: dict[str, Tensor] = {}
         self._muon: dict[tuple[int, ...], list[str]] = defaultdict(list)
@@ -69,7 +69,7 @@ class Optimizer:
         torch._foreach_lerp_(means, grads, 1 - self.settings.momentum)
         nesterov = torch._foreach_lerp(grads, means, self.settings.momentum)
         wide = torch.stack([update.T if update.shape[0] > update.shape[1] else update for update in nesterov])
-        updates = orthogonalise(wide.bfloat16() if _has_fast_bf16(wide.device) else wide)
+        updates = orthogonalise(wide.bfloat16() if self.bf16 else wide)
         torch._foreach_mul_(weights, 1 - lr * self.settings.weight_decay)
         for weight, update in zip(weights, updates, strict=True):
             # Scaled to the size of an AdamW step, so that the two can share a learning rate.
@@ -86,7 +86,3 @@ def orthogonalise(matrices: Tensor) -> Tensor:
         gram = matrices @ matrices.mT
         matrices = torch.baddbmm(matrices, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), matrices, beta=a)
     return matrices
-
-
-def _has_fast_bf16(device: torch.device) -> bool:
-    return device.type == "xpu" or (device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False))

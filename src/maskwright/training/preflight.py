@@ -1,42 +1,21 @@
-"""Before step 1: find the micro-batch by a real step, prove each fast path, and measure the pace."""
+"""Before step 1: find the micro-batch by a real step, choose whether to compile, and measure the pace."""
 
 import math
 import time
 from pathlib import Path
 
 import torch
-from torch import nn
 
 from maskwright import files
-from maskwright.config.schema import Settings
-from maskwright.errors import InputError, MaskwrightError, first_line
-from maskwright.events import Finding
-from maskwright.training import checkpoints, memory
-from maskwright.training.optimizer import Optimizer
+from maskwright.errors import InputError, MaskwrightError
+from maskwright.training import checkpoints, fast_paths, memory
 from maskwright.training.schedule import budget
-from maskwright.training.task import Batch, Site
+from maskwright.training.task import Batch
 from maskwright.training.update import Updater
 
 # Beyond this a CPU gains no speed, only cache misses and memory.
 _CPU_MICRO_TOKENS = 2048
 _SECONDS_THAT_REPAY_COMPILING = 600
-
-
-def can_fuse(settings: Settings, site: Site) -> bool:
-    if not settings.fast.fused_optimizer or site.device.kind == "xla":
-        return False
-    results = []
-    try:
-        for fused in (False, True):
-            layer = nn.Linear(4, 4, bias=False, device=site.device.where)
-            nn.init.ones_(layer.weight).grad = torch.linspace(-1, 1, 16, device=site.device.where).view(4, 4)
-            Optimizer(layer, settings.optimizer.model_copy(update={"name": "adamw"}), fused).step(0.1)
-            results.append(layer.weight)
-    except RuntimeError as error:
-        return _fall_back(site, "fused_optimizer", first_line(error))
-    return torch.allclose(results[0], results[1], atol=1e-5) or _fall_back(
-        site, "fused_optimizer", "its step differs from the plain one"
-    )
 
 
 def rehearse(updater: Updater) -> float:
@@ -52,6 +31,10 @@ def rehearse(updater: Updater) -> float:
             2 ** int(math.log2(rows)),
             max(1, _CPU_MICRO_TOKENS * max(1, torch.get_num_threads() // 2) // longest.seq_len),
         )
+    else:
+        # Equal micro-batches are compiled once.
+        share = math.ceil(longest.batch_size / site.world.size)
+        rows = next((size for size in range(rows, rows // 2, -1) if share % size == 0), rows)
     updater.micro_tokens = (settings.micro_batch or rows) * longest.seq_len
 
     site.log.stage("trying a step")
@@ -66,10 +49,11 @@ def rehearse(updater: Updater) -> float:
 
     batch = _worst_batch(updater, longest.seq_len)
     slots = len(batch.rows["ids"]) * longest.seq_len
+    if seconds < 1 or site.device.kind != "cpu":  # the first pass also paid for loading kernels
+        seconds = _timed(updater, batch, exact=False)
     if site.world.agree(_should_compile(updater, seconds / slots)):
-        _compile(updater, batch)
-        seconds = 0
-    if seconds < 1:  # the first pass also paid for loading kernels
+        fast_paths.compile_model(updater, batch)
+        site.device.forget_peak_memory()
         seconds = _timed(updater, batch, exact=False)
     return site.world.agree(1.15 * seconds / slots / site.world.size)
 
@@ -103,36 +87,3 @@ def _should_compile(updater: Updater, seconds_per_token: float) -> bool:
     tokens = amount * settings.seq_len * rows_per_unit[unit] if unit in rows_per_unit else amount
     seconds = amount if unit == "time" else tokens * seconds_per_token / site.world.size
     return site.device.kind == "cuda" and not settings.task and seconds >= _SECONDS_THAT_REPAY_COMPILING
-
-
-def _compile(updater: Updater, batch: Batch) -> None:
-    updater.site.log.stage("compiling")
-    plain = updater.losses.function
-    updater.model.eval()  # the compiler draws other dropout masks
-    losses, norm = updater.rehearse(batch, use_shortcuts=True)
-    updater.losses.function = torch.compile(plain, dynamic=False)
-    try:
-        compiled_losses, compiled_norm = updater.rehearse(batch, use_shortcuts=True)
-        tolerance = 1e-3 if updater.site.device.precision == "fp32" else 5e-2
-        pairs = zip([*losses, norm], [*compiled_losses, compiled_norm], strict=True)
-        problem = (
-            ""
-            if all(math.isclose(*pair, rel_tol=tolerance) for pair in pairs)
-            else "its results differ from the plain path's"
-        )
-    except RuntimeError as error:
-        problem = first_line(error)
-    updater.model.train()
-    if problem:
-        updater.losses.function = plain
-        _fall_back(updater.site, "compile", problem)
-
-
-def _fall_back(site: Site, setting: str, reason: str) -> bool:
-    message = f"fast.{setting} failed its check ({reason}), so the plain path is used."
-    site.log.emit(
-        Finding(
-            "slow-path", "warning", message, f"Pass --set fast.{setting}=false to skip the attempt.", subject=setting
-        )
-    )
-    return False

@@ -58,6 +58,10 @@ class Batch:
     # The same on every rank: what makes the loss a cheaper approximation. Left out near the end of training.
     shortcuts: Tensors = field(default_factory=dict)
 
+    @property
+    def scored_pieces(self) -> int | None:
+        return len(self.shortcuts["candidates"]) if "candidates" in self.shortcuts else None
+
 
 class Task(Protocol):
     @property

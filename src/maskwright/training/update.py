@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -43,21 +42,20 @@ class Outcome:
 
 
 class Losses(nn.Module):
-    """The model and its task's loss as one module, which is what DDP and the compiler need to see."""
+    """The model and its task's loss as one module, which is what DDP needs to see."""
 
     def __init__(self, model: Model, task: Task) -> None:
         super().__init__()
-        self.model = model
-        self.function: Callable[[Model, Tensors, Tensors], Tensor] = task.losses
+        self.model, self.task = model, task
 
     def forward(self, rows: Tensors, shortcuts: Tensors) -> Tensor:
-        return self.function(self.model, rows, shortcuts)
+        return self.task.losses(self.model, rows, shortcuts)
 
 
 class Updater:
     def __init__(self, model: Model, task: Task, settings: Settings, site: Site, fused: bool) -> None:
         self.model, self.task, self.settings, self.site = model, task, settings, site
-        self.optimizer = Optimizer(model, settings.optimizer, fused)
+        self.optimizer = Optimizer(model, settings.optimizer, fused, site.device.precision == "bf16")
         self.losses = Losses(model, task)
         self.replicated: DistributedDataParallel | None = None
         self.micro_tokens = settings.longest_row
@@ -78,8 +76,7 @@ class Updater:
         scale = state.loss_scale if device.precision == "fp16" else 1.0
         # DDP averages over ranks, where the sum is wanted. A rank without rows runs one at no weight.
         share = scale * world.size * bool(batch.tokens)
-        weights = torch.tensor([share / max(1, count) for count in targets]).to(device.where)
-        shortcuts = device.put(batch.shortcuts if use_shortcuts else {}, by_row=False)
+        weights, shortcuts = self._on_device([share / max(1, count) for count in targets], batch, use_shortcuts)
         world.in_step, before = False, self.micro_tokens
         began = time.perf_counter()
         while (result := self._try_accumulate(batch.rows, shortcuts, weights, state)) is None:
@@ -94,13 +91,8 @@ class Updater:
         readings = torch.cat([sums * bool(batch.tokens), norm[None]])
         device.dispatch()
         with world.collective():
-            own = (
-                readings.tolist(),
-                batch.tokens,
-                computed_until - began,
-                self.micro_tokens,
-                self.model.encoder.recompute,
-            )
+            read = readings.tolist()  # the update's only wait for the device
+        own = (read, batch.tokens, computed_until - began, self.micro_tokens, self.model.encoder.recompute)
         values, tokens, seconds, micro_tokens, recompute = zip(*world.exchange(own), strict=True)
         self.micro_tokens, self.model.encoder.recompute = min(micro_tokens), any(recompute)
         if self.micro_tokens < before:
@@ -120,6 +112,11 @@ class Updater:
         if device.precision == "fp16" and outcome.is_finite:
             _adapt_scale(state, outcome.overflowed)
         return outcome
+
+    def _on_device(self, weights: list[float], batch: Batch, use_shortcuts: bool) -> tuple[Tensor, Tensors]:
+        shortcuts = batch.shortcuts if use_shortcuts else {}
+        moved = self.site.device.put({"weights": torch.tensor(weights), **shortcuts}, by_row=False)
+        return moved.pop("weights"), moved
 
     def _try_accumulate(
         self, rows: Tensors, shortcuts: Tensors, weights: Tensor, state: State
@@ -169,16 +166,14 @@ class Updater:
             )
             raise MaskwrightError("out-of-memory", message, fix)
 
-    def rehearse(self, batch: Batch, use_shortcuts: bool = False) -> tuple[list[float], float]:
-        """The losses and gradient norm of a pass that changes no weight, shrinking until it fits."""
-        device = self.site.device
-        weights = torch.tensor([1 / max(1, count) for count in batch.targets]).to(device.where)
-        shortcuts = device.put(batch.shortcuts if use_shortcuts else {}, by_row=False)
+    def rehearse(self, batch: Batch, use_shortcuts: bool = False) -> list[float]:
+        """The losses, then the gradient norm, of a pass that changes no weight, shrinking until it fits."""
+        weights, shortcuts = self._on_device([1 / max(1, count) for count in batch.targets], batch, use_shortcuts)
         while (result := self._try_accumulate(batch.rows, shortcuts, weights, State())) is None:
             self._shrink(batch.rows["ids"].shape[1])
         norm = torch.nn.utils.get_total_norm([p.grad for p in self.model.parameters() if p.grad is not None])
         self.model.zero_grad()
-        return (result[0] * weights).tolist(), float(norm)
+        return [*(result[0] * weights).tolist(), float(norm)]
 
 
 def _adapt_scale(state: State, overflowed: bool) -> None:

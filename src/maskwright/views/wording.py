@@ -48,6 +48,7 @@ def step(event: Step, history: History, running: bool = True) -> str:
         (baseline(history), f"(baseline {baseline(history):.2f})"),
         (event.lr, f"lr {event.lr:.2e}"),
         (event.tokens_per_second, f"{units.count(event.tokens_per_second)} tokens/s"),
+        (event.utilisation, f"({event.utilisation:.0%} of peak)"),
     ):
         parts += [text] if math.isfinite(value) else []
     if math.isfinite(event.seconds_left) and running:

@@ -32,7 +32,7 @@ class Means:
         output = settings.objective.mask_rate * min(shape.vocab_size or 0, 8192) * shape.table_width
         per_token = 6 * (_computed_parameters(shape) + output)
         if self.device.kind == "cpu":
-            return 0.5 * self.flops / per_token
+            return (0.5 if self.device.precision == "fp32" else 0.35) * self.flops / per_token
         # Below width 768, matrices are too small to keep an accelerator busy.
         return 0.35 * min(1.0, shape.width / 768) * self.flops / per_token
 

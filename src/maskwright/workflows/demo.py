@@ -17,6 +17,7 @@ from maskwright.workflows.job import Job
 from maskwright.workflows.results import Demo
 from maskwright.workflows.session import session
 
+_TIME = "45s"
 _NOT_PROSE = {"site-packages", "dist-packages", "test", "tests", "idle_test", "encodings", "pydoc_data"}
 _SENTENCES = [
     "Return the [MASK] of items in the list.",
@@ -33,7 +34,7 @@ def demo(out: StrPath = "maskwright-demo") -> Demo:
         if not text.exists():
             log.stage("collecting Python's own documentation")
             files.write_atomically(text, "\n\n".join(dict.fromkeys(filter(None, map(_prose, _documents(log))))))
-    request = gather({"text": [text], "size": "tiny", "time": "45s", "processes": 1})
+    request = gather({"text": [text], "size": "tiny", "time": _TIME, "processes": 1})
     trained = launch.train(Job("pretrain", request, run, needs_gpu=False))
     with session() as log:
         return Demo(**vars(trained), fills=use_model.fill_all(str(run), _SENTENCES, 3, None, log))

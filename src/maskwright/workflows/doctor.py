@@ -30,7 +30,7 @@ def doctor() -> Checkup:
         except InputError as error:
             log.emit(Finding(error.code, "error", error.message, error.fix))
         opened = device.open_device(kind, Settings(), World(launch))
-        rate = opened.matmul_rate()
+        rate = opened.matmul_rate
     machine = {
         "software": f"Maskwright {__version__}, torch {torch.__version__}, Python {platform.python_version()}",
         "system": f"{platform.system()} {platform.machine()}, {units.plural(host.cores(), 'core')}",

@@ -10,6 +10,7 @@ from pathlib import Path
 from maskwright import recipes
 from maskwright.config.request import build
 from maskwright.errors import MaskwrightError, Stopped
+from maskwright.events import Finding
 from maskwright.health.history import History
 from maskwright.health.verdict import judge
 from maskwright.log import Log
@@ -42,7 +43,7 @@ def train(job: Job) -> Trained:
 
 
 def _as_one_rank(job: Job, kind: str, world: World, history: History, log: Log) -> Trained:
-    from maskwright.runtime.device import open_device
+    from maskwright.runtime.device import count, open_device
     from maskwright.training.task import Site
     from maskwright.workflows import training_run
 
@@ -55,6 +56,10 @@ def _as_one_rank(job: Job, kind: str, world: World, history: History, log: Log) 
         run_folder.owned(job, history, log) if world.leads else nullcontext(),
         ranks.as_rank(world, job.request, job.out, device, log, give_up),
     ):
+        if world.size > 1 and "processes" not in job.request and (idle := count(kind) - world.local_size) > 0:
+            message = f"{idle} of this node's {count(kind)} GPUs stay idle: each rank uses one."
+            fix = f"Start {count(kind)} ranks on each node; or, if that is meant, pass --processes {world.local_size}."
+            log.emit(Finding("idle-devices", "warning", message, fix))
         training_run.run(job, Site(device, world, log), history)
         return world.agree(_result(job, history))
 

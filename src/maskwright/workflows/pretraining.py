@@ -78,7 +78,7 @@ def _begin(job: Job, source: Pretrained | None, site: Site) -> tuple[Settings, C
         groups = [part.group for part in corpus.train]
         languages = sorted({name for group in groups for name in (group.language, group.aligned_language) if name})
         known["model.languages"] = languages if reading.model.family == "xlm" else []
-    means = defaults.Means(corpus.num_tokens, site.device, site.device.matmul_rate(), site.world.size)
+    means = defaults.Means(corpus.num_tokens, site.device, site.device.matmul_rate, site.world.size)
     settings = site.world.agree(defaults.resolve(recipe, known, request, means))
     _require_enough(corpus, settings)
     streams.check_layout(corpus.train, corpus.index["audit"]["documents"], settings)

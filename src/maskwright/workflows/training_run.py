@@ -1,6 +1,7 @@
 """One rank's part in a training command, from the checkpoint or the first weights to the exported model."""
 
 import time
+from contextlib import closing
 from pathlib import Path
 
 import torch
@@ -16,7 +17,7 @@ from maskwright.health.history import History
 from maskwright.interop import export
 from maskwright.log import Log
 from maskwright.model.heads import Model
-from maskwright.training import checkpoints, loop, memory, meter, preflight
+from maskwright.training import checkpoints, fast_paths, loop, memory, meter, preflight
 from maskwright.training.checkpoints import Record, Saved
 from maskwright.training.keeper import Keeper
 from maskwright.training.state import State
@@ -68,7 +69,8 @@ def run(job: Job, site: Site, history: History) -> None:
     updater.replicate()
     log.stage("training")
     log.step, log.stops_at_once = state.step, False
-    state = loop.train(state, updater, keeper, pace)
+    with closing(keeper):
+        state = loop.train(state, updater, keeper, pace)
     log.stop_signal, log.stops_at_once = None, True
     if world.leads:
         with torch.no_grad():
@@ -101,7 +103,7 @@ def _build(setup: Setup, saved: Saved | None, site: Site) -> Updater:
     model = Model(settings.model, setup.heads, len(setup.labels))
     if not saved:
         setup.initialise(model)
-    return Updater(model.to(site.device.where), setup.task, settings, site, preflight.can_fuse(settings, site))
+    return Updater(model.to(site.device.where), setup.task, settings, site, fast_paths.can_fuse(settings, site))
 
 
 def _record(setup: Setup, state: State) -> Record:

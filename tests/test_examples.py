@@ -1,0 +1,94 @@
+"""Every command in the manual and in `--help` runs, on stand-ins for the files that it names and for a few steps."""
+
+import gzip
+import json
+import os
+import re
+import shlex
+import shutil
+from functools import partial
+from pathlib import Path
+
+import pytest
+import typer.main
+from helpers import Command, documents, weights
+
+import maskwright
+from maskwright.cli import app
+from maskwright.workflows import demo
+
+ROOT = Path(__file__).parents[1]
+COMMANDS = typer.main.get_command(app).commands
+TEXTS = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+TEXTS |= {f"{name} --help": command.help for name, command in COMMANDS.items() if name != "demo"}
+EXAMPLES = {
+    name: [shlex.split(line, comments=True) for line in lines]
+    for name, text in TEXTS.items()
+    if (lines := re.findall(r"^ *maskwright ([^>\n]*)", text, re.MULTILINE))
+}
+
+
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory, text, corpus, trained):
+    """A folder named like a Hub model takes its place."""
+    folder, lines = tmp_path_factory.mktemp("examples"), [line for lines in documents(40) for line in lines]
+    table = "sentence\tlabel\n" + "".join(f"{line}\t{'old' in line}\n" for line in lines)
+    tagged = "\n".join(f"{line.split()[1]} O\n{line.split()[2]} B-person\n" for line in lines)
+    log_line = (
+        "INFO - 08/01/19 14:20:30 - 2:02:14 - 3555 - 6.83 sent/s - 260.45 words/s - MLM-en: 7.4089 - - model LR: 1e-04"
+    )
+    contents = {
+        **dict.fromkeys(["corpus.txt", "test.txt", "books/one.txt", "my-documents/one.md"], text.read_text()),
+        **dict.fromkeys(["train.tsv", "dev.tsv", "test.tsv"], table),
+        **dict.fromkeys(["train.conll", "dev.conll"], tagged),
+        "reviews.csv": "id,body\n" + "".join(f"{number},{line}\n" for number, line in enumerate(lines)),
+        "trees.txt": "".join(f"(3 (2 {line.split()[1]}) (3 {line.split()[2]}))\n" for line in lines),
+        "dumped/xlm_en/train.log": log_line + "\n",
+        "wiki/one.jsonl.gz": gzip.compress("".join(json.dumps({"text": line}) + "\n" for line in lines).encode()),
+    }
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    shutil.copytree(corpus, folder / "corpus")
+    shutil.copytree(trained, folder / "run")
+    for name in ("bert-base-cased", "bert-base-uncased"):
+        shutil.copytree(trained / "model", folder / "google-bert" / name)
+    maskwright.finetune(trained, folder / "train.tsv", folder / "dev.tsv", folder / "sentiment", steps=1)
+    return folder
+
+
+def shortened(words):
+    if words[0] not in ("pretrain", "finetune"):
+        return words
+    budget = next((at for at, word in enumerate(words) if word in ("--time", "--steps", "--tokens", "--epochs")), None)
+    words = words if budget is None else words[:budget] + words[budget + 2 :]
+    return [*("tiny" if word == "base" else word for word in words), "--steps", 10, "--batch-size", 4]
+
+
+def test_every_command_has_examples_in_its_help():
+    assert all(f"maskwright {name}" in command.help for name, command in COMMANDS.items())
+
+
+@pytest.mark.parametrize("source", EXAMPLES)
+def test_the_commands_run(source, stand_ins, tmp_path):
+    folder = shutil.copytree(stand_ins, tmp_path / "here")
+    for words in EXAMPLES[source]:
+        out = folder / words[words.index("--out") + 1] if "--out" in words else None
+        if out and out.exists():
+            shutil.rmtree(out)
+        Command(*shortened(words), before=partial(os.chdir, folder)).ends(0)
+        assert not out or "--dry-run" in words or any(out.iterdir())
+
+
+def test_the_python_examples_run(stand_ins, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "here", ignore=shutil.ignore_patterns("run")))
+    for code in re.findall(r"```python\n(.*?)```", "".join(TEXTS.values()), re.DOTALL):
+        exec(code.replace('time="10m"', "steps=3"), {})
+    assert "Guess(token=" in capsys.readouterr().out
+
+
+def test_the_demo_runs(run, monkeypatch):
+    monkeypatch.setattr(demo, "_TIME", "2s")
+    result = maskwright.demo(run)
+    assert weights(run)
+    assert [len(filled.masks) for filled in result.fills] == [1, 1, 1]
