@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check bench test-xla
+.PHONY: demo test check bench gpu-check test-xla
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -23,6 +23,11 @@ check: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/race.py $(ARGS)
+
+# Installs nothing, so that it runs offline, on whichever torch the GPU's machine has.
+gpu-check:
+	PYTHONPATH=$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH} \
+		$(firstword $(wildcard $(BIN)/python) $(PYTHON)) benchmarks/gpu_check.py
 
 # torch_xla needs the torch of its own version, and so an environment of its own.
 .venv-xla/installed: pyproject.toml

@@ -1,16 +1,20 @@
 """What the benchmarks share: where the data is, running a command while watching its memory, and printing a table."""
 
 import json
+import math
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 
 MASKWRIGHT = [sys.executable, "-m", "maskwright"]
@@ -24,6 +28,22 @@ def data(name: str) -> Path:
     return path
 
 
+def made_up_corpus(folder: Path, pieces: int, tokens: int = 1_000_000) -> Path:
+    """For measures of speed alone: Zipf-distributed words in documents of 3 to 60 sentences. Its text is beside it."""
+    if not (corpus := folder / f"made-up-{pieces}").exists():
+        draw, special = np.random.default_rng(0), ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "."]
+        words = np.array([f"w{number}" for number in range(pieces - len(special))])
+        stream = words[(len(words) ** draw.random(tokens)).astype(int) - 1]
+        edges = draw.integers(8, 40, tokens // 8).cumsum()
+        sentences = [" ".join(part) + " ." for part in np.split(stream, edges[edges < tokens])]
+        ends = set(draw.integers(3, 61, len(sentences)).cumsum().tolist())
+        text, vocabulary = corpus.with_suffix(".txt"), folder / f"vocab-{pieces}.txt"
+        text.write_text("".join(f"{line}\n" + "\n" * (at in ends) for at, line in enumerate(sentences)))
+        vocabulary.write_text("\n".join([*special, *words]) + "\n")
+        measure(*MASKWRIGHT, "prepare", text, "--tokenizer", vocabulary, "--out", corpus)
+    return corpus
+
+
 @dataclass(frozen=True)
 class Measured:
     seconds: float
@@ -32,11 +52,17 @@ class Measured:
     stdout: str
 
 
-def measure(*command: object) -> Measured:
+def measure(*command: object, deadline: float = math.inf) -> Measured:
+    """Exits with the reason if the command fails, or is still running at `deadline` on the monotonic clock."""
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
         began, peak = time.monotonic(), 0
         process = psutil.Popen(list(map(str, command)), stdout=stdout, stderr=stderr)
         while process.poll() is None:
+            if time.monotonic() > deadline:
+                for each in [*process.children(recursive=True), process]:
+                    with suppress(psutil.Error):
+                        each.kill()
+                sys.exit("out of time")
             try:
                 peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
                 process.wait(0.25)
@@ -46,13 +72,17 @@ def measure(*command: object) -> Measured:
         stdout.seek(0)
         stderr.seek(0)
         if process.returncode:
-            sys.exit(f"{' '.join(map(str, command))} failed:\n{stderr.read()[-2000:]}")
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{(stderr.read() or stdout.read())[-2000:]}")
         return Measured(seconds, peak, stdout.read())
 
 
 def events(run: Path, kind: str) -> list[dict[str, Any]]:
     lines = (run / "events.jsonl").read_text(encoding="utf-8").splitlines()
     return [event for event in map(json.loads, lines) if event["event"] == kind]
+
+
+def spread(values: list[float]) -> str:
+    return f"{statistics.fmean(values):.3f}" + (f" ± {statistics.stdev(values):.3f}" if len(values) > 1 else "")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

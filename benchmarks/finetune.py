@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import io
 import json
-import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -13,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import transformers
-from common import data, events, table
+from common import data, events, spread, table
 
 import maskwright
 from maskwright.interop.pretrained import open_model
@@ -91,10 +90,6 @@ def trainer(run: Path) -> tuple[float, float]:
     return next(iter(problem.score(train, valid, list(logits)).metrics.values())), seconds
 
 
-def _spread(values: list[float]) -> str:
-    return f"{statistics.fmean(values):.3f}" + (f" ± {statistics.stdev(values):.3f}" if len(values) > 1 else "")
-
-
 def beside_the_trainer(out: Path, seeds: int) -> Rows:
     for name, steps in (("SST-2", 600), ("STS-B", 300), ("WNUT-17", 300), ("SQuAD", 60)):
         results = []
@@ -106,7 +101,7 @@ def beside_the_trainer(out: Path, seeds: int) -> Rows:
             results.append((score, events(run, "step")[-1]["time"] - events(run, "plan")[0]["time"], *trainer(run)))
         scores, seconds, peer_scores, peer_seconds = map(list, zip(*results, strict=True))
         speed = f"{sum(peer_seconds) / sum(seconds):.1f} times as fast"
-        yield [f"{name}, {steps} steps", metric, _spread(scores), f"Trainer: {_spread(peer_scores)}; {speed}"]
+        yield [f"{name}, {steps} steps", metric, spread(scores), f"Trainer: {spread(peer_scores)}; {speed}"]
 
 
 def defaults(out: Path, _seeds: int) -> Rows:
@@ -130,11 +125,11 @@ def pretraining(out: Path, seeds: int) -> Rows:
             ours(out / "pretrained", name, out / f"{name}-own-{seed}", steps=500, seed=seed, compare_random=True)
             for seed in range(seeds)
         ]
-        control = _spread([run.random_weights_metrics[metric] for run in runs])
+        control = spread([run.random_weights_metrics[metric] for run in runs])
         yield [
             f"{name}, 500 steps, from ten minutes of pretraining",
             metric,
-            _spread([run.metrics[metric] for run in runs]),
+            spread([run.metrics[metric] for run in runs]),
             f"random weights: {control}",
         ]
 

@@ -1,4 +1,4 @@
-"""The race's peer: a tiny ModernBERT in the Transformers Trainer.
+"""The race's peer: a small ModernBERT in the Transformers Trainer.
 
 It gets pre-tokenized, unpadded rows, sparse prediction, fused AdamW, and a schedule that decays fully in its time.
 """
@@ -30,21 +30,25 @@ class Clock(transformers.TrainerCallback):
         control.should_training_stop = self.progress() >= 1
 
 
-def train(text: Path, tokenizer_folder: Path, seconds: float, out: Path) -> int:
+def train(
+    text: Path, tokenizer_folder: Path, seconds: float, out: Path, lr: float, batch: int, width: int, bits: int
+) -> int:
     transformers.set_seed(0)
     tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer_folder)
     cls, sep = tokenizer.cls_token_id, tokenizer.sep_token_id
     config = transformers.ModernBertConfig(
-        vocab_size=len(tokenizer), hidden_size=128, num_hidden_layers=2, num_attention_heads=2, intermediate_size=192,
-        sparse_prediction=True, pad_token_id=tokenizer.pad_token_id,
+        vocab_size=len(tokenizer), hidden_size=width, num_hidden_layers=2, num_attention_heads=max(2, width // 64),
+        intermediate_size=3 * width // 2, sparse_prediction=True, pad_token_id=tokenizer.pad_token_id,
         bos_token_id=cls, cls_token_id=cls, eos_token_id=sep, sep_token_id=sep,
     )  # fmt: skip
     model, clock = transformers.ModernBertForMaskedLM(config), Clock(seconds)
-    optimizer = torch.optim.AdamW(model.parameters(), 2e-3, betas=(0.9, 0.98), weight_decay=0.01, fused=True)
     arguments = transformers.TrainingArguments(
-        str(out), per_device_train_batch_size=16, max_steps=10**9, save_strategy="no", logging_strategy="no",
-        report_to=[], disable_tqdm=True, dataloader_pin_memory=False,
+        str(out), per_device_train_batch_size=batch, max_steps=10**9, save_strategy="no", logging_strategy="no",
+        report_to=[], disable_tqdm=True, dataloader_pin_memory=torch.cuda.is_available(), bf16=bits == 16,
+        use_cpu=not torch.accelerator.is_available(),
     )  # fmt: skip
+    model.to(arguments.device)
+    optimizer = torch.optim.AdamW(model.parameters(), lr, betas=(0.9, 0.98), weight_decay=0.01, fused=True)
     trainer = transformers.Trainer(
         model,
         arguments,
@@ -56,11 +60,12 @@ def train(text: Path, tokenizer_folder: Path, seconds: float, out: Path) -> int:
     trainer.train()
     model.save_pretrained(out)
     tokenizer.save_pretrained(out)
-    return int(trainer.state.global_step) * 16 * 128
+    return int(trainer.state.global_step) * batch * 128
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, kind in (("text", Path), ("tokenizer_folder", Path), ("seconds", float), ("out", Path)):
+    kinds = {"text": Path, "tokenizer_folder": Path, "seconds": float, "out": Path, "lr": float, "batch": int}
+    for name, kind in (kinds | {"width": int, "bits": int}).items():
         parser.add_argument(name, type=kind)
     print(train(**vars(parser.parse_args())))

@@ -1,38 +1,87 @@
 """Time to a held-out loss: Maskwright with its defaults, beside the Transformers Trainer given much longer."""
 
 import argparse
-import sys
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
-from common import MASKWRIGHT, data, events, measure, table
-from scoring import score
+import numpy as np
+from common import table
+from contest import Contest, Peer, Result, from_command_line
+from matplotlib.figure import Figure
 
 
-def race(options: argparse.Namespace, out: Path) -> Iterator[list[object]]:
-    train, valid = options.train or data("../race/train.txt"), options.valid or data("../race/valid.txt")
-    tokenizer = options.tokenizer or ("wordpiece" if options.train else data("../race/vocab.txt"))
-    for seconds in options.seconds:
-        run = out / f"maskwright-{seconds}"
-        measure(*MASKWRIGHT, "pretrain", train, "--tokenizer", tokenizer, "--time", f"{seconds}s", "--out", run)
-        yield ["Maskwright", seconds, f"{events(run, 'step')[-1]['tokens']:,}", f"{score(run / 'model', valid):.3f}"]
-    for seconds in options.peer_seconds:
-        peer = out / f"trainer-{seconds}"
-        printed = measure(sys.executable, Path(__file__).with_name("peer.py"), train, run / "model", seconds, peer)
-        yield ["Transformers Trainer", seconds, f"{int(printed.stdout.split()[-1]):,}", f"{score(peer, valid):.3f}"]
+def search(contest: Contest, seconds: int) -> dict[Peer, Result]:
+    """Halve or double one setting at a time, for as long as that helps."""
+    best, tried = Peer(), {Peer(): contest.peer(seconds, Peer())}
+    for name in ("batch", "lr", "width", "bits"):
+        for factor in (0.5, 2):
+            while True:
+                value = getattr(best, name)
+                candidate = best._replace(**{name: type(value)(value * factor)})
+                if candidate in tried or not candidate.batch or candidate.width < 32 or candidate.bits not in (16, 32):
+                    break
+                tried[candidate] = contest.peer(seconds, candidate)
+                if not tried[candidate].loss < tried[best].loss:
+                    break
+                best = candidate
+    return tried
+
+
+def lead(ours: list[Result], peer: Result) -> str:
+    """How many times sooner we reach the peer's loss, interpolating in the logarithm of time."""
+    first = next((index for index, result in enumerate(ours) if result.loss <= peer.loss), None)
+    if first is None:
+        return f"under {peer.seconds / ours[-1].seconds:.1f}×"
+    if first == 0:
+        return f"over {peer.seconds / ours[0].seconds:.1f}×"
+    around = [ours[first], ours[first - 1]]
+    seconds = np.exp(np.interp(peer.loss, [each.loss for each in around], np.log([each.seconds for each in around])))
+    return f"{peer.seconds / seconds:.1f}×"
+
+
+def plot(curves: dict[str, list[Result]], path: Path) -> None:
+    figure = Figure(figsize=(7, 3.8), dpi=110, layout="constrained")
+    axes = figure.subplots()
+    for name, results in curves.items():
+        axes.plot([result.seconds for result in results], [result.loss for result in results], "o-", label=name)
+    ticks = sorted({result.seconds for results in curves.values() for result in results})
+    axes.set(xscale="log", xlabel="Seconds of training (each point is a whole run)", ylabel="Held-out loss, nats")
+    axes.set_xticks(ticks, map(str, ticks))
+    axes.minorticks_off()
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(path)
+
+
+def race(contest: Contest, options: argparse.Namespace) -> None:
+    budgets = {Peer(): options.peer_seconds}
+    if options.search_seconds:
+        tried = search(contest, options.search_seconds)
+        table(["Trainer, searched", "Held-out loss"], ([peer, f"{each.loss:.3f}"] for peer, each in tried.items()))
+        best = min(tried, key=lambda peer: tried[peer].loss)
+        budgets[best] = [*budgets.get(best, []), *options.best_seconds]
+        budgets = {peer: [options.search_seconds, *seconds] for peer, seconds in budgets.items()}
+    ours = [contest.ours(seconds) for seconds in sorted(options.seconds)]
+    curves = {"Maskwright": ours} | {
+        f"Trainer ({peer})": [contest.peer(each, peer) for each in sorted({*seconds})]
+        for peer, seconds in budgets.items()
+    }
+    rows = (
+        [name, each.seconds, f"{each.tokens:,}", f"{each.loss:.3f}", "" if results is ours else lead(ours, each)]
+        for name, results in curves.items()
+        for each in results
+    )
+    table(["Trainer", "Seconds", "Tokens", "Held-out loss", "Maskwright's lead"], rows)
+    options.plot.parent.mkdir(parents=True, exist_ok=True)
+    plot(curves, options.plot)
+    print(f"\nThe plot is in {options.plot}.")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--train", type=Path, help="plain text; by default WikiText-2 from the data folder")
-    parser.add_argument("--valid", type=Path, help="plain text to score on")
-    parser.add_argument("--tokenizer", help="as for `maskwright pretrain`; both sides use it")
-    parser.add_argument("--seconds", type=int, nargs="+", default=[60])
-    parser.add_argument("--peer-seconds", type=int, nargs="*", default=[300])
-    parser.add_argument("--out", type=Path, help="keep the models here")
-    options = parser.parse_args()
-    if bool(options.train) != bool(options.valid):
-        parser.error("give both --train and --valid")
-    with tempfile.TemporaryDirectory() as scratch:
-        table(["Trainer", "Seconds", "Tokens", "Held-out loss"], race(options, options.out or Path(scratch)))
+    parser.add_argument("--seconds", type=int, nargs="+", default=[20, 40, 90, 180], help="Maskwright's budgets")
+    parser.add_argument("--peer-seconds", type=int, nargs="+", default=[600], help="the Trainer's, with its defaults")
+    parser.add_argument("--best-seconds", type=int, nargs="+", default=[600], help="the Trainer's, after the search")
+    parser.add_argument("--search-seconds", type=int, default=180, help="for each of the Trainer's trials; 0 for none")
+    parser.add_argument("--plot", type=Path, default=Path("runs/race.png"))
+    with from_command_line(parser) as (contest, options):
+        race(contest, options)

@@ -1,0 +1,32 @@
+"""How fast one core builds batches. An H100 needs a million tokens a second for masked LM."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from common import made_up_corpus, table
+
+from maskwright import recipes
+from maskwright.config.request import build
+from maskwright.corpus.store import open_corpus
+from maskwright.tasks.words import WordTask
+
+TOKENS_PER_BATCH = 65_536
+
+
+def rates(out: Path) -> Iterator[list[object]]:
+    corpus = open_corpus(made_up_corpus(out, 30_522))
+    for name in ("modern", "roberta", "xlm", "bert", "albert"):
+        recipe, row = recipes.load(name), [f"`{name}`"]
+        task = WordTask(corpus, build(recipe.defaults, recipe.sized("base"), {"model.vocab_size": 30_522}))
+        for length in (128, 512, 1024):
+            rows, began = TOKENS_PER_BATCH // length, time.process_time()
+            tokens = sum(task.batch(range(n * rows, (n + 1) * rows), slice(None), length).tokens for n in range(10))
+            row.append(f"{tokens / (time.process_time() - began) / 1e6:.1f}")
+        yield row
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        table(["Million tokens/s", "Length 128", "512", "1,024"], rates(Path(scratch)))
