@@ -76,7 +76,7 @@ SENTENCES = [line for lines in documents(60) for line in lines]
             '--size large|--batch-size 39936|--lr 0.003248|--steps 3016|"share": 676, "seq_len": 512|15360',
         ),
         ("laptop", "--recipe sentibert|--from google-bert/bert-base-uncased|--epochs 3|--lr 2e-5"),
-        ("plateau", "srun --gres=gpu:8 --ntasks=8|--batch-size 64|--warmup 0|model.width=2048|patience=26"),
+        ("plateau", "srun --gres=gpu:8 --ntasks=8|--batch-size 64|--warmup 0|model.width=2048|names=mlm |patience=26"),
     ],
 )
 def test_the_five_stories_migrate_and_run(story, expected, text, train, tmp_path, monkeypatch):

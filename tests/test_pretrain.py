@@ -127,8 +127,17 @@ def test_a_corpus_prepared_inside_the_run_is_never_lost(train, text, run, tmp_pa
 
 
 def test_continued_pretraining_starts_where_the_model_was(trained, text, run):
-    maskwright.pretrain(text, run, from_=trained / "model", steps=2, seq_len=32)
+    result = maskwright.pretrain(text, run, from_=trained / "model", steps=2, seq_len=32, lr=1e-4)
     assert losses(run)[0] < events(trained, "eval")[-1]["loss"] + 0.7
+    before = events(run, "eval")[0]
+    assert (before["step"], before["loss"]) == (0, pytest.approx(events(trained, "eval")[-1]["loss"], abs=0.05))
+    assert f"at the start {before['loss']:.2f}" in result.verdict
+    assert result.health == "healthy"
+
+
+def test_a_continued_model_that_ends_worse_is_a_finding(trained, text, run):
+    maskwright.pretrain(text, run, from_=trained, steps=2, seq_len=32, lr=0.05)
+    assert "worse-than-start" in codes(run)
 
 
 @pytest.mark.parametrize("options", [{"tokenizer": "bpe"}, {"size": "base"}])

@@ -80,7 +80,7 @@ def _expand(argument: str, base: Path, log: Log) -> list[Path]:
     files = [file for name in names for file in _walk(base / name, set())]
     others = {file for file in files if file.suffix.lower() in _NOT_TEXT}
     if others:
-        message = f"Left out {units.plural(len(others), 'file')} in {path} that are not text, such as {min(others)}."
+        message = f"Left out what is not text in {path}: {units.plural(len(others), 'file')}, such as {min(others)}."
         log.emit(Finding("skipped-input", "warning", message, "Convert them to text if they should be read."))
     if len(others) == len(files):
         raise InputError("empty-input", f"{path} holds no text files.", "Name a folder or a glob that does.")

@@ -12,6 +12,7 @@ CHECKS: list[Callable[[History], Iterator[Finding]]] = [
     settings.risky_settings,
     learning.plateau,
     learning.overfitting,
+    learning.worse_than_start,
     learning.constant_predictions,
     resources.data_starved,
     resources.swapping,

@@ -65,6 +65,11 @@ class History:
         return self.steps[-1].step if self.steps else 0
 
     @property
+    def starting_loss(self) -> float | None:
+        """The held-out loss of the model that this run continues."""
+        return self.evals[0].loss if self.evals and self.evals[0].step == 0 else None
+
+    @property
     def pretrains(self) -> bool:
         return bool(self.start and self.start.command == "pretrain")
 

@@ -112,12 +112,13 @@ def _suspects(history: History, run: Choices) -> list[tuple[str, str]]:
 
 def overfitting(history: History) -> Iterator[Finding]:
     # In fine-tuning the held-out loss often rises while the scores still improve.
-    if not history.evals or (history.start and not history.pretrains):
+    evals = [result for result in history.evals if result.step]
+    if not evals or (history.start and not history.pretrains):
         return
-    best, last = min(history.evals, key=lambda result: result.loss), history.evals[-1]
+    best, last = min(evals, key=lambda result: result.loss), evals[-1]
     rise = last.loss - best.loss
     before, now = history.training_loss(best.step), history.training_loss(last.step)
-    lasting = len(history.evals) > 2 and history.evals[-2].loss > best.loss + 0.05
+    lasting = len(evals) > 2 and evals[-2].loss > best.loss + 0.05
     if rise > (0.1 if lasting else 0.25) and now < before - 0.1:
         message = (
             f"The held-out loss rose from {best.loss:.2f} at step {best.step:,} to {last.loss:.2f}, while the training "
@@ -128,6 +129,20 @@ def overfitting(history: History) -> Iterator[Finding]:
     elif ("overfitting", "") in history.findings and last is best:
         message = f"The held-out loss is falling again, to {last.loss:.2f}."
         yield Finding("overfitting", "info", message, "Nothing to do.", last.step)
+
+
+def worse_than_start(history: History) -> Iterator[Finding]:
+    """Judged at the end only: a continued model often gets worse while the rate is at its peak."""
+    if not (history.starting_loss and history.plan and history.end and history.end.state == "finished"):
+        return
+    before, last = history.starting_loss, history.evals[-1]
+    if last.loss > before + 0.05:
+        message = f"The held-out loss rose from {before:.2f} to {last.loss:.2f}: the starting model was better."
+        fix = f"Start a new run with --lr {history.plan.lr / 5:.1g}, or with a smaller budget."
+        yield Finding("worse-than-start", "warning", message, fix, last.step)
+    elif ("worse-than-start", "") in history.findings:
+        message = f"The held-out loss, {last.loss:.2f}, is no longer above the starting model's."
+        yield Finding("worse-than-start", "info", message, "Nothing to do.", last.step)
 
 
 def constant_predictions(history: History) -> Iterator[Finding]:

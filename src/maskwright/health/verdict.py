@@ -88,7 +88,8 @@ def _verdict(history: History, findings: list[Finding]) -> tuple[Health, str]:
     measured = last is not None and math.isfinite(last.baseline)
     if last and measured:
         guess = "word frequencies alone" if history.pretrains else "guessing"
-        figures = f"Held-out loss {last.loss:.2f}, against {last.baseline:.2f} for {guess}."
+        before = f" (at the start {history.starting_loss:.2f})" if history.starting_loss and last.step else ""
+        figures = f"Held-out loss {last.loss:.2f}{before}, against {last.baseline:.2f} for {guess}."
     else:
         figures = f"Training loss {history.training_loss(history.step):.2f}." if history.steps else "No step yet."
     if problems := list(dict.fromkeys(finding.code for finding in findings if finding.severity != "info")):

@@ -39,7 +39,8 @@ def translate(
     words: Sequence[str], rules: dict[str, Callable[[Translation], None]]
 ) -> tuple[list[list[str]], list[str]]:
     """`rules` hold, by tool, what a table cannot say."""
-    words = [word for word in (shlex.split(words[0]) if len(words) == 1 else words) if word.strip(" \\\n")]
+    words = shlex.split(words[0]) if len(words) == 1 else words
+    words = [word for word in words if not re.fullmatch(r"[ \\\n]+", word)]  # pasted line breaks; '' is a value
     at = next((index for index, word in enumerate(words) if _SCRIPT.fullmatch(word) and "=" not in word), None)
     tables = read_mapping(Path(__file__).with_name("old_flags.yaml"))
     given, positional = _parse(words[at + 1 :]) if at is not None else ({}, [])

@@ -5,7 +5,7 @@ import math
 import torch
 
 from maskwright.errors import Stopped
-from maskwright.events import Finding
+from maskwright.events import Eval, Finding
 from maskwright.health.divergence import Trouble
 from maskwright.training.batches import Batches
 from maskwright.training.keeper import Keeper
@@ -43,7 +43,7 @@ def train(state: State, updater: Updater, keeper: Keeper, meter: Meter) -> State
         must_save = state.finished or bool(stop_signal) or not keeper.has_saved
         is_due = eval_is_due(settings, state, state.step + table.steps_left(in_run=True))
         if state.step > state.last_eval and (state.finished or (is_due and not stop_signal)):
-            trouble = _evaluate(state, updater)
+            trouble = _track_best(state, evaluate(updater, state.step), settings.keep_best)
             keeper.compare_replicas(state)
             must_save |= state.best_step == state.step
         if table.decay_begins() and not state.finished:
@@ -92,17 +92,21 @@ def timetable(state: State, updater: Updater, meter: Meter) -> Timetable:
     return Timetable(updater.settings, state, phase, cost)
 
 
-def _evaluate(state: State, updater: Updater) -> Trouble | None:
-    settings, site = updater.settings, updater.site
+def evaluate(updater: Updater, step: int) -> Eval:
+    site, micro_batch = updater.site, updater.micro_batch(updater.settings.seq_len)
     site.log.beat("evaluating")
     with torch.no_grad():
-        result = updater.task.evaluate(updater.model.eval(), site, updater.micro_batch(settings.seq_len), state.step)
+        result = updater.task.evaluate(updater.model.eval(), site, micro_batch, step)
     updater.model.train()
     site.log.emit(result)
+    return result
+
+
+def _track_best(state: State, result: Eval, keep_best: bool) -> Trouble | None:
     if not math.isfinite(result.loss):
         return Trouble("non-finite", f"The held-out loss was not finite at step {state.step}.")
     state.last_eval, state.evals_since_best = state.step, state.evals_since_best + 1
     if state.best_loss is None or result.loss < state.best_loss:
         state.best_loss, state.evals_since_best = result.loss, 0
-        state.best_step = state.step if settings.keep_best else None
+        state.best_step = state.step if keep_best else None
     return None

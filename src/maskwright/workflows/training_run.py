@@ -66,6 +66,9 @@ def run(job: Job, site: Site, history: History) -> None:
     if world.leads:
         checkpoints.drop_after(job.out, state.step)
         files.write_atomically(job.out / "config.yaml", to_yaml(setup.settings))
+    if not saved and setup.settings.from_ and job.command == "pretrain":
+        log.stage("scoring the starting model")
+        loop.evaluate(updater, 0)
     updater.replicate()
     log.stage("training")
     log.step, log.stops_at_once = state.step, False

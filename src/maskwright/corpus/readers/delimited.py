@@ -60,7 +60,8 @@ def records(path: Path, encoding: str | None, usual_delimiter: str) -> Iterator[
         if "field limit" in str(error):
             raise too_large(f"{path}, line {line}") from None
         message = f"{path}, line {line}: a quote is not closed, or not doubled ({error})."
-        raise InputError("bad-record", message, "Mend the quotes; for plain text, pass --file-format text.") from None
+        fix = "Mend the quotes. To pretrain on the file as plain text, pass --file-format text."
+        raise InputError("bad-record", message, fix) from None
 
 
 def _best_layout(lines: list[str], usual: str, cut_short: bool) -> _Layout:

@@ -12,6 +12,7 @@ from maskwright.corpus.readers.stream import END, MAX_LINE, Context, Item, cut, 
 from maskwright.errors import InputError
 
 _SHORT_FILE = 32_000
+_MARKUP = {".htm", ".html", ".rtf", ".xhtml", ".xml"}
 _LAYOUTS = {"blank-line": "documents end at blank lines", "line": "one document a line", "file": "one document a file"}
 
 
@@ -20,6 +21,8 @@ def read(path: Path, context: Context) -> Iterator[Item]:
     if layout == "auto":
         layout = _infer_layout(head_text(path, context.options.encoding), context.among_many)
         context.remarks[f"{_LAYOUTS[layout]} (--documents)"] += 1
+    if _MARKUP.intersection(suffix.lower() for suffix in path.suffixes):
+        context.remarks["markup is read as text, tags and all (convert it to text first to leave them out)"] += 1
     with open_text(path, context.options.encoding) as stream:
         number, carried, line_has_text = 1, "", False
         while chunk := stream.readline(MAX_LINE + 1 - len(carried)):

@@ -158,7 +158,7 @@ def _parse(text: str, path: Path, line: int) -> Any:
         raise _too_deep(f"{path}, line {line}") from None
     except ValueError as error:
         place = f"{path}, line {line + getattr(error, 'lineno', 1) - 1}"
-        fix = "Mend or remove that line; for a file that is not JSON, pass --file-format text."
+        fix = "Mend or remove that line. To pretrain on a file that is not JSON, pass --file-format text."
         raise InputError("bad-record", f"{place} is not valid JSON: {getattr(error, 'msg', error)}.", fix) from None
 
 
