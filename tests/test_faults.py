@@ -138,6 +138,13 @@ def test_overfitting(start, run, tmp_path):
     assert f"Exporting step {min(events(run, 'eval'), key=lambda event: event['loss'])['step']}," in command.stderr
 
 
+def test_learning_by_heart_from_the_first_step(train, run, tmp_path):
+    draw, letters = random.Random(0), [chr(0x4E00 + number) for number in range(300)]
+    (tmp_path / "few.txt").write_text("\n".join("".join(draw.choices(letters, k=30)) for _ in range(30)))
+    train(text=tmp_path / "few.txt", steps=110, tokenizer="wordpiece", set={"model.width": 64})
+    assert "overfitting" in codes(run)
+
+
 def test_waiting_for_data(start, run):
     assert re.search(r"\d+% of the last", start("--steps", 20, before=partial(faults.slow_disk, 0.15)).ends(0).stderr)
     assert codes(run) == {"data-starved"}

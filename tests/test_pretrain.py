@@ -147,6 +147,13 @@ def test_what_does_not_fit_the_starting_model_is_refused(trained, text, run, opt
     assert not run.exists()
 
 
+@pytest.mark.parametrize("given", [["A first document.", "A second."], "Many words " * 99, [{"text": "a"}], iter("a")])
+def test_text_in_memory_gets_told_to_be_saved(given, run):
+    with pytest.raises(InputError, match=r"not a path.*Save it") as caught:
+        maskwright.pretrain(given, run)
+    assert len(str(caught.value)) < 250
+
+
 def test_a_tokenizer_larger_than_the_table_is_refused(corpus, run):
     with pytest.raises(InputError, match="rows for only 50"):
         maskwright.pretrain(corpus, run, set=MICRO | {"model.vocab_size": 50})

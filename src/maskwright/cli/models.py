@@ -52,7 +52,9 @@ def fill(
 def fill_lines(filled: maskwright.Filled) -> Iterator[str]:
     yield filled.text
     for guesses in filled.masks:
-        yield "  " + "   ".join(f"{guess.token} {guess.probability:.0%}" for guess in guesses)
+        yield "  " + "   ".join(
+            f"{guess.token.strip() or repr(guess.token)} {guess.probability:.0%}" for guess in guesses
+        )
 
 
 def predict(

@@ -154,7 +154,7 @@ def _train_tokenizer(options: Reading, surveyed: Survey, cache: Path, log: Log, 
     if world.leads and not cache.exists():
         kind = options.tokenizer or "bpe"
         size = options.vocab_size or tokenizer_training.suggested_size(
-            surveyed.characters.total(), len(surveyed.alphabet) + 100
+            kind, surveyed.characters.total(), len(surveyed.alphabet) + 100
         )
         log.stage(f"training a {kind} tokenizer of {size:,} pieces")
         vocabulary = tokenizer_training.train(kind, surveyed.sample, surveyed.alphabet, size, bool(options.lowercase))

@@ -20,9 +20,10 @@ _BPE_WORDS = rf" ?{_LETTER}{{1,32}}| ?\p{{N}}{{1,4}}| ?[^\s\p{{L}}\p{{N}}]{{1,16
 _HAN = "\u3400-\u9fff"
 
 
-def suggested_size(characters: int, alphabet: int) -> int:
+def suggested_size(kind: str, characters: int, alphabet: int) -> int:
     """Grows with the square root of the text, so that most pieces are seen often enough to be learned."""
-    size = max(min(2.5 * math.sqrt(characters), 32768), 2 * alphabet + 512)
+    letters = 2 * alphabet if kind == "wordpiece" else alphabet  # WordPiece has each also after ##
+    size = max(min(2.5 * math.sqrt(characters), 32768), letters + 512)
     return 64 * round(size / 64)
 
 

@@ -61,7 +61,8 @@ class Vocabulary:
         return str(self.tokenizer.id_to_token(self.ids[role]))
 
     def text_of(self, token: int) -> str:
-        return str(self.tokenizer.decode([token], skip_special_tokens=False)).strip()
+        text = str(self.tokenizer.decode([token], skip_special_tokens=False))
+        return text.strip() or text or " "
 
     def for_text(self) -> Tokenizer:
         """A copy for which a literal `[MASK]` in the text is text."""

@@ -126,9 +126,26 @@ def overfitting(history: History) -> Iterator[Finding]:
         )
         fix = f"Add text; or start a new run with --steps {best.step}, or with --set keep_best=true"
         yield Finding("overfitting", "warning", message, fix, last.step)
+    elif _knows_only_its_text(history, last):
+        message = (
+            f"The training loss is {history.training_loss(last.step, 'mlm'):.2f}, but the held-out loss is "
+            f"{last.loss:.2f}, against {last.baseline:.2f} for guessing: the model is learning the text by heart."
+        )
+        fix = "Add text, or adapt a published model with --from. For this much text, a smaller --vocab-size helps."
+        yield Finding("overfitting", "warning", message, fix, last.step)
     elif ("overfitting", "") in history.findings and last is best:
         message = f"The held-out loss is falling again, to {last.loss:.2f}."
         yield Finding("overfitting", "info", message, "Nothing to do.", last.step)
+
+
+def _knows_only_its_text(history: History, last: Eval) -> bool:
+    """With very little text, the held-out loss never falls, and so cannot be seen to rise."""
+    audit = history.start.corpus if history.start else {}
+    return (
+        bool(history.steps and "tokens" in audit and history.steps[-1].tokens >= 3 * audit["tokens"])
+        and last.loss > 0.97 * last.baseline
+        and history.training_loss(last.step, "mlm") < 0.75 * audit.get("baseline", 0)
+    )
 
 
 def worse_than_start(history: History) -> Iterator[Finding]:

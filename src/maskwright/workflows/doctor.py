@@ -12,14 +12,14 @@ from maskwright.runtime import gpus, host, launchers
 from maskwright.runtime.world import World
 from maskwright.version import __version__
 from maskwright.workflows.results import Checkup
-from maskwright.workflows.session import session
+from maskwright.workflows.session import announce_torch, session
 
 
 def doctor() -> Checkup:
     """What `pretrain` would run on, and anything that would make it refuse."""
     history, launch, kind = History(), launchers.detect(), "cpu"
     with session(history) as log:
-        log.stage("loading PyTorch")
+        announce_torch(log)
         import torch
 
         from maskwright.runtime import device

@@ -19,7 +19,7 @@ from maskwright.runtime.world import World
 from maskwright.workflows import folders, ranks, run_folder
 from maskwright.workflows.job import Job
 from maskwright.workflows.results import Trained
-from maskwright.workflows.session import last_words, session
+from maskwright.workflows.session import announce_torch, last_words, session
 
 
 def train(job: Job) -> Trained:
@@ -28,7 +28,7 @@ def train(job: Job) -> Trained:
     if settings.recipe and settings.size:
         recipes.load(settings.recipe).sized(settings.size)
     with session(history) as log:
-        log.stage("loading PyTorch")
+        announce_torch(log)
         from maskwright.workflows import corpora
 
         corpora.check_inputs(settings)

@@ -1,11 +1,14 @@
 """What surrounds every command that takes time: progress on stderr, and stopping on a signal."""
 
+import glob
 import os
+import reprlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import PurePath
 
-from maskwright.errors import MaskwrightError
+from maskwright.errors import InputError, MaskwrightError
 from maskwright.files import StrPath
 from maskwright.health.history import History
 from maskwright.log import Log
@@ -29,4 +32,22 @@ def session(history: History | None = None) -> Iterator[Log]:
 
 
 def listed(paths: Paths) -> list[StrPath]:
-    return list(paths) if isinstance(paths, Sequence) and not isinstance(paths, str) else [paths]
+    found = list(paths) if isinstance(paths, Sequence) and not isinstance(paths, str) else [paths]
+    for path in found:
+        if not isinstance(path, str | os.PathLike) or _is_prose(os.fspath(path)):
+            given = reprlib.repr(path) if isinstance(path, str) else f"A {type(path).__name__}"
+            fix = "Save it, as with Path.write_text, DataFrame.to_parquet or Dataset.save_to_disk, and give that path."
+            raise InputError("bad-input", f"{given} is not a path: text is read from files.", fix)
+    return found
+
+
+def _is_prose(name: str) -> bool:
+    """Too long for a file's name, or a sentence that names nothing."""
+    too_long = any(len(part.encode(errors="replace")) > 255 for part in PurePath(name).parts)
+    return too_long or (" " in name and name.rstrip().endswith((".", "!", "?")) and not glob.glob(name))  # noqa: PTH207
+
+
+def announce_torch(log: Log) -> None:
+    """Loading it takes seconds, but only once in a notebook."""
+    if "torch" not in sys.modules:
+        log.stage("loading PyTorch")

@@ -13,7 +13,7 @@ from maskwright.health.corpus import UNKNOWN_RATE, unknown_tokens
 from maskwright.log import Log
 from maskwright.runtime.world import World
 from maskwright.workflows.results import Evaluation, Filled, Guess
-from maskwright.workflows.session import Paths, listed, session
+from maskwright.workflows.session import Paths, announce_torch, listed, session
 
 if TYPE_CHECKING:
     from maskwright.training.task import Site
@@ -42,7 +42,7 @@ def evaluate(
     """The masked-LM loss on this text (a fixed sample of 500,000 tokens, if it has more), beside the baseline."""
     request = gather({name: value for name, value in locals().items() if name != "model"} | {"text": listed(text)})
     with session() as log, tempfile.TemporaryDirectory() as scratch:
-        log.stage("loading PyTorch")
+        announce_torch(log)
         import torch
 
         from maskwright.config import consistency
@@ -77,7 +77,7 @@ def evaluate(
 def fill(model: StrPath, text: str, *, top: int = 5, language: str | None = None) -> Filled:
     """The model's best guesses for each `[MASK]` in the text."""
     with session() as log:
-        log.stage("loading PyTorch")
+        announce_torch(log)
         return fill_all(os.fspath(model), [text], top, language, log)[0]
 
 
