@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import signal
 from functools import partial
 from itertools import pairwise
@@ -10,6 +11,7 @@ from pathlib import Path
 import faults
 import numpy as np
 import pytest
+import safetensors.torch
 import scipy.stats
 import seqeval.metrics
 import sklearn.metrics
@@ -296,3 +298,14 @@ def test_entities_are_read_as_conlls_scorer_reads_them():
         "precision": 0.5,
         "recall": 0.5,
     }
+
+
+def test_larger_weights_get_a_higher_rate(trained, tmp_path):
+    (tmp_path / "a.tsv").write_text("text\tlabel\n" + "the old baker\tyes\nthe tired pilot\tno\n" * 9)
+    path, rates = shutil.copytree(trained / "model", tmp_path / "model") / "model.safetensors", []
+    for size in (0.02, 0.08, 0.16):
+        weights = {name: torch.full_like(each, size) for name, each in safetensors.torch.load_file(path).items()}
+        safetensors.torch.save_file(weights, path, {"format": "pt"})
+        files = [tmp_path / "a.tsv"] * 2
+        rates.append(maskwright.finetune(path.parent, *files, tmp_path / "run", dry_run=True).plan["lr"])
+    assert rates == [2e-3, 2e-3, 6e-3]
