@@ -39,7 +39,7 @@ def lead(ours: list[Result], peer: Result) -> str:
 
 
 def plot(curves: dict[str, list[Result]], path: Path) -> None:
-    figure = Figure(figsize=(7, 3.8), dpi=110, layout="constrained")
+    figure = Figure(figsize=(7, 4.2), dpi=110, layout="constrained")
     axes = figure.subplots()
     for name, results in curves.items():
         axes.plot([result.seconds for result in results], [result.loss for result in results], "o-", label=name)
@@ -48,7 +48,7 @@ def plot(curves: dict[str, list[Result]], path: Path) -> None:
     axes.set_xticks(ticks, map(str, ticks))
     axes.minorticks_off()
     axes.grid(alpha=0.3)
-    axes.legend()
+    figure.legend(loc="outside upper left", frameon=False)
     figure.savefig(path)
 
 

@@ -190,6 +190,13 @@ def small_disk(run):
     subprocess.run(["umount", "--lazy", run], check=True)
 
 
+def test_no_room_is_asked_for_checkpoints_that_will_never_be_written(train):
+    options = {"steps": 10, "dry_run": True, "set": {"keep_checkpoints": 10**9}}
+    assert train(save_every=5, **options).state == "planned"
+    with pytest.raises(InputError, match="keep_checkpoints"):
+        train(**options)
+
+
 def test_a_full_disk(start, small_disk):
     start("--steps", 50, "--set", "model.width=256").fails(2, "low-disk")
     command = start("--steps", 150, "--save-every", 5, before=partial(faults.slow_steps, 0.05))

@@ -61,9 +61,13 @@ def rehearse(updater: Updater) -> float:
 def require_disk(run: Path, updater: Updater) -> None:
     weights = checkpoints.size_of(updater.model.state_dict())
     one = weights + checkpoints.size_of(updater.optimizer.state)
+    settings, kept = updater.settings, updater.settings.keep_checkpoints
+    if settings.steps and isinstance(settings.save_every, int):
+        kept = min(kept, settings.steps // settings.save_every + 2)
     # Those kept, the one before the decay, and one being written.
-    wanted = max(1, updater.settings.keep_checkpoints + 2 - len(checkpoints.folders(run)))
-    files.require_room(run, wanted * one + weights, f"{wanted} checkpoints and the exported model")
+    wanted = max(1, kept + 2 - len(checkpoints.folders(run)))
+    purpose = f"{wanted} checkpoints (keep_checkpoints is {settings.keep_checkpoints}) and the exported model"
+    files.require_room(run, wanted * one + weights, purpose)
 
 
 def _worst_batch(updater: Updater, seq_len: int) -> Batch:
