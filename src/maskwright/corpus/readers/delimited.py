@@ -117,12 +117,12 @@ def _first_of_width(rows: list[tuple[int, list[str]]], width: int) -> int:
 
 def _table_start(rows: list[tuple[int, list[str]]], width: int) -> int:
     """Past any title: a spreadsheet pads it to the table's width with empty cells."""
-    candidates = [index for index in range(min(12, len(rows))) if _has_header(rows[index:], width)]
-    first_full = next((i for i, (_, row) in enumerate(rows) if len(row) == width and all(map(str.strip, row))), None)
-    if not candidates:
+    full = [index for index, (_, row) in enumerate(rows[:12]) if len(row) == width and all(map(str.strip, row))]
+    first_full = full[0] if full else None
+    first_example = next((index for index in full if _recurs(rows[index:])), min(12, len(rows)))
+    candidates = [index for index in range(first_example) if _has_header(rows[index:], width)]
+    if not candidates or (first_full is not None and candidates[0] > first_full + 1):
         return _first_of_width(rows, width)
-    if first_full is not None and candidates[0] > first_full + (not _recurs(rows[first_full:])):
-        return _first_of_width(rows, width)  # only one full row can be a title, and only if it is no example
     named_text = [i for i in candidates if "text" in (cell.strip().lower() for cell in rows[i][1])]
     filled = [i for i in candidates if i == first_full or sum(map(bool, rows[i][1])) >= max(2, width - 1)]
     return (named_text or filled or candidates)[0]
@@ -134,9 +134,9 @@ def _has_header(rows: list[tuple[int, list[str]]], width: int) -> bool:
 
 def _recurs(rows: list[tuple[int, list[str]]]) -> bool:
     """A short example can look like names, but a cell of it, such as its label, comes again further down."""
-    first = rows[0][1]
-    others = [row for _, row in rows if row != first]
-    repeats = (sum(row[at : at + 1] == [cell] for row in others) for at, cell in enumerate(first) if cell.strip())
+    first, *others = ([cell.strip() for cell in row] for _, row in rows)
+    others = [row for row in others if row != first]
+    repeats = (sum(row[at : at + 1] == [cell] for row in others) for at, cell in enumerate(first) if cell)
     return max(repeats, default=0) >= 2
 
 
