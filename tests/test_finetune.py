@@ -239,7 +239,7 @@ def examples_in(path):
     return labelled_data.read(path, Settings(**labelled_data.infer(path, Settings())), labelled=True)
 
 
-@pytest.mark.parametrize("title", ["", "Commands\n\n"])
+@pytest.mark.parametrize("title", ["", "Spoken commands\n\n"])
 def test_a_short_first_example_is_not_taken_for_a_header(tmp_path, title):
     rows = [("play some jazz", "music"), ("wake me at six", "alarm"), *((f"play song {n}", "music") for n in range(9))]
     (tmp_path / "a.tsv").write_text(title + "".join(f"{text}\t{label}\n" for text, label in rows))
