@@ -36,4 +36,4 @@ def test_links_lead_somewhere(page):
         assert (page.parent / target).exists(), target
         if anchor:
             headings = re.findall("^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
