@@ -1,5 +1,9 @@
 """Our encoder against stock Transformers, from raw text; and the exact shortcuts against the plain path."""
 
+import socket
+from urllib.parse import urlsplit
+
+import huggingface_hub
 import pytest
 import torch
 import transformers
@@ -82,6 +86,8 @@ def test_exports_match_and_come_back(recipe, corpus, tmp_path):
 )
 def test_published_models_match(name, recipe):
     try:
+        # Without a network this fails at once, where a download keeps retrying for minutes.
+        socket.getaddrinfo(urlsplit(huggingface_hub.constants.ENDPOINT).hostname, 443)
         stock, info = getattr(transformers, CASES[recipe][0]).from_pretrained(
             name, dtype=torch.float32, output_loading_info=True
         )
