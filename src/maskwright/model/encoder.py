@@ -114,12 +114,12 @@ class Encoder(nn.Module):
 
     def _embed(self, inputs: Inputs) -> Tensor:
         ids = inputs["ids"]
-        states = self.words(ids)
-        if self.positions:
-            states = states + self.positions(inputs.get("positions", torch.arange(ids.shape[1], device=ids.device)))
+        states = self.words(ids)  # summed in Transformers' order, so that it rounds alike
         if self.segments:
             given = "segments" in inputs and self.shape.segments > 1
             states = states + (self.segments(inputs["segments"]) if given else self.segments.weight[0])
+        if self.positions:
+            states = states + self.positions(inputs.get("positions", torch.arange(ids.shape[1], device=ids.device)))
         if self.languages and "languages" in inputs:
             states = states + self.languages(inputs["languages"])
         output: Tensor = self.projection(self.dropout(self.embedding_norm(states)))
