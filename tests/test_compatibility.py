@@ -1,6 +1,8 @@
 """What users have stored or programmed against keeps working. Add to the samples and the list; never change them."""
 
+import dataclasses
 import inspect
+import json
 import shutil
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from helpers import events
 import maskwright
 from maskwright.cli import app
 from maskwright.config.request import flatten
+from maskwright.events import decode, encode
 
 FORMATS = Path(__file__).with_name("formats")
 
@@ -32,15 +35,45 @@ def test_stored_files_open_and_resume(version, tmp_path, monkeypatch):
     assert stored.items() <= repeated.items()
 
 
-def public_surface():
+def test_the_same_text_gives_the_stored_corpus(tmp_path):
+    """`origin` hashes how the text's groups are spelled; if it moved, stored corpora would count as other text."""
+    maskwright.prepare(FORMATS / "1" / "text.txt", tmp_path, tokenizer="wordpiece")
+    stored = json.loads((FORMATS / "1" / "corpus" / "corpus.json").read_text())
+    repeated = json.loads((tmp_path / "corpus.json").read_text())
+    for key in ("origin", "train", "valid", "special_ids"):
+        assert repeated[key] == stored[key]
+    assert repeated["audit"]["fingerprint"] == stored["audit"]["fingerprint"]
+
+
+def test_checkpoints_keep_the_names_of_their_fields(trained):
+    stored = json.loads((FORMATS / "1" / "run" / "checkpoints" / "step-00000004" / "state.json").read_text())
+    written = json.loads((trained / "checkpoints" / "step-00000150" / "state.json").read_text())
+    assert flatten(stored).keys() <= flatten(written).keys()
+
+
+def test_events_keep_their_kinds_and_fields():
+    for line in (FORMATS / "1" / "run" / "events.jsonl").read_text().splitlines():
+        assert json.loads(line).items() <= json.loads(encode(decode(line))).items()
+
+
+def public_surface(trained):
     for name, command in typer.main.get_command(app).commands.items():
         yield f"maskwright {name}", [flag for option in command.params for flag in option.opts if flag.startswith("--")]
         yield name, list(inspect.signature(getattr(maskwright, name)).parameters)
     yield "__all__", maskwright.__all__
+    for name in maskwright.__all__:
+        if dataclasses.is_dataclass(result := getattr(maskwright, name)):
+            yield name, [field.name for field in dataclasses.fields(result)]
+    yield "Trained.plan", list(events(trained, "plan")[0].keys() - {"event", "time"})
+    yield "Prepared.audit", list(events(trained, "start")[0]["corpus"])
+    yield "Checkup.machine", list(maskwright.doctor().machine)
+    settings = maskwright.Settings(phases=[{}]).model_dump()
+    yield "Settings", list(flatten(settings))
+    yield "Settings.phases", list(settings["phases"][0])
 
 
-def test_nothing_public_goes_missing():
-    now = dict(public_surface())
+def test_nothing_public_goes_missing(trained):
+    now = dict(public_surface(trained))
     for line in (FORMATS / "surface.txt").read_text().splitlines():
         name, _, members = line.partition(":")
         assert {*members.split()} <= {*now[name]}, name
