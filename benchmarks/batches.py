@@ -9,8 +9,8 @@ from common import made_up_corpus, table
 
 from maskwright import recipes
 from maskwright.config.request import build
-from maskwright.corpus.store import open_corpus
-from maskwright.tasks.words import WordTask
+from maskwright.data.corpus.store import open_corpus
+from maskwright.tasks.pretrain.language_model import WordTask
 
 TOKENS_PER_BATCH = 65_536
 

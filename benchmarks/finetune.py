@@ -15,9 +15,9 @@ import transformers
 from common import data, events, spread, table
 
 import maskwright
-from maskwright.interop.pretrained import open_model
-from maskwright.log import Log
-from maskwright.workflows import labelled_data
+from maskwright.hf.load import open_model
+from maskwright.tasks.finetune import registry
+from maskwright.telemetry.log import Log
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"
 Rows = Iterator[list[object]]
@@ -41,10 +41,8 @@ def ours(model: object, name: str, run: Path, **options: Any) -> maskwright.Trai
 def trainer(run: Path) -> tuple[float, float]:
     """The same examples, tokens, settings and scoring as our run. Returns the main score and the training time."""
     settings = maskwright.Settings.model_validate(events(run, "start")[0]["settings"])
-    items = [labelled_data.read(Path(str(name)), settings, labelled=True) for name in (*settings.text, settings.valid)]
-    problem = labelled_data.problem(
-        labelled_data.labels_in(items[0], settings), open_model(str(run), Log()).vocabulary, settings
-    )
+    items = [registry.read(Path(str(name)), settings, labelled=True) for name in (*settings.text, settings.valid)]
+    problem = registry.problem(registry.labels_in(items[0], settings), open_model(str(run), Log()).vocabulary, settings)
     train, valid = map(problem.encode, items)
 
     def features(row: dict[str, np.ndarray]) -> dict[str, Any]:

@@ -33,7 +33,9 @@ def attempt(name: str, stage: Callable[[], list[Row]]) -> list[Row]:
 def tests(out: Path, deadline: float) -> list[Row]:
     """Read from the running log, so that a test that hangs does not take the others' results with it."""
     log = out / "tests.log"
-    command = f"'{sys.executable}' -m pytest -v -n {4 * torch.cuda.is_available()} '{ROOT}/tests/test_device.py'"
+    command = (
+        f"'{sys.executable}' -m pytest -v -n {4 * torch.cuda.is_available()} '{ROOT}/tests/training/test_device.py'"
+    )
 
     def run() -> list[Row]:
         measure("sh", "-c", f"{command} >'{log}' || {{ cat '{log}'; exit 1; }}", deadline=deadline)

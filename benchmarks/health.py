@@ -15,11 +15,11 @@ from typing import Any
 from common import data, events, table
 
 import maskwright
-from maskwright.events import Step, decode
 from maskwright.health import checks
-from maskwright.health.divergence import LossWatch
-from maskwright.health.history import History
-from maskwright.log import Log
+from maskwright.telemetry.events import Step, decode
+from maskwright.telemetry.history import History
+from maskwright.telemetry.log import Log
+from maskwright.training.divergence import LossWatch
 
 SMALL = {"size": "tiny", "seq_len": 64, "batch_size": 8, "steps": 300}
 ORIGINAL = {"fast.neighbour_init": False, "fast.cooccurrence_init": False}

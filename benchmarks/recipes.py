@@ -12,12 +12,12 @@ import transformers
 from common import MASKWRIGHT, data, events, measure, table
 from scoring import score
 
+from maskwright.api.use_model import site_for
 from maskwright.config.schema import Settings
-from maskwright.corpus import store
-from maskwright.interop.pretrained import open_model
-from maskwright.log import Log
-from maskwright.tasks import held_out
-from maskwright.workflows.use_model import site_for
+from maskwright.data.corpus import store
+from maskwright.hf.load import open_model
+from maskwright.tasks.pretrain import evaluation
+from maskwright.telemetry.log import Log
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 Rows = Iterator[list[object]]
@@ -67,7 +67,7 @@ def pairs(out: Path) -> Rows:
 def pair_accuracy(run: Path, corpus: Path, name: str) -> list[object]:
     settings = Settings.model_validate(events(run, "start")[-1]["settings"])
     model = open_model(str(run), Log()).with_heads("words", "pair")
-    scores = held_out.evaluate(
+    scores = evaluation.evaluate(
         model, store.open_corpus(corpus), settings, site_for(settings, Log()), 32, 0, 1e6
     ).objectives[name]
     return [

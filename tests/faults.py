@@ -12,10 +12,10 @@ import psutil
 import safetensors.torch
 import torch
 
-from maskwright.corpus import shards
-from maskwright.tasks.words import WordTask
-from maskwright.training import meter
-from maskwright.training.update import Updater
+from maskwright.data.corpus import shards
+from maskwright.tasks.pretrain.language_model import WordTask
+from maskwright.training import metrics
+from maskwright.training.step import Updater
 
 
 def before_each_step(action):
@@ -122,7 +122,7 @@ def wreck_weights_at(step, value, times):
 
 
 def quick_usage():
-    meter._USAGE_SECONDS = 0.3
+    metrics._USAGE_SECONDS = 0.3
 
 
 def slow_disk(seconds):

@@ -95,8 +95,8 @@ _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
     [
         "maskwright.cli",
-        "maskwright.workflows.training_run",
-        "maskwright.views.report",
+        "maskwright.run.train",
+        "maskwright.reporting.report",
         "transformers.models.modernbert.modeling_modernbert",
         "transformers.models.auto.tokenization_auto",
     ]

@@ -14,7 +14,7 @@ from helpers import events
 import maskwright
 from maskwright.cli import app
 from maskwright.config.request import flatten
-from maskwright.events import decode, encode
+from maskwright.telemetry.events import decode, encode
 
 FORMATS = Path(__file__).with_name("formats")
 

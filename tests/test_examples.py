@@ -14,8 +14,8 @@ import typer.main
 from helpers import Command, documents, weights
 
 import maskwright
+from maskwright.api import demo
 from maskwright.cli import app
-from maskwright.workflows import demo
 
 ROOT = Path(__file__).parents[1]
 COMMANDS = typer.main.get_command(app).commands

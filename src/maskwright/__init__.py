@@ -4,10 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from maskwright.errors import InputError, MaskwrightError, Stopped
-from maskwright.events import Finding
 from maskwright.health.verdict import Status
-from maskwright.version import __version__
-from maskwright.workflows.results import (
+from maskwright.results import (
     Checkup,
     Demo,
     Evaluation,
@@ -20,18 +18,20 @@ from maskwright.workflows.results import (
     Report,
     Trained,
 )
+from maskwright.telemetry.events import Finding
+from maskwright.version import __version__
 
 if TYPE_CHECKING:
+    from maskwright.api.demo import demo
+    from maskwright.api.doctor import doctor
+    from maskwright.api.finetune import finetune
+    from maskwright.api.inspect_run import export, report, status
+    from maskwright.api.migrate import migrate
+    from maskwright.api.predict import predict
+    from maskwright.api.prepare import prepare
+    from maskwright.api.pretrain import pretrain
+    from maskwright.api.use_model import evaluate, fill
     from maskwright.config.schema import Settings
-    from maskwright.workflows.demo import demo
-    from maskwright.workflows.doctor import doctor
-    from maskwright.workflows.finetune import finetune
-    from maskwright.workflows.inspect_run import export, report, status
-    from maskwright.workflows.migrate import migrate
-    from maskwright.workflows.predict import predict
-    from maskwright.workflows.prepare import prepare
-    from maskwright.workflows.pretrain import pretrain
-    from maskwright.workflows.use_model import evaluate, fill
 
 __all__ = [
     "Checkup",
@@ -68,18 +68,18 @@ __all__ = [
 # Loaded on first use, so that `status` and `--help` answer at once.
 _MODULES = {
     "Settings": "maskwright.config.schema",
-    "demo": "maskwright.workflows.demo",
-    "doctor": "maskwright.workflows.doctor",
-    "finetune": "maskwright.workflows.finetune",
-    "export": "maskwright.workflows.inspect_run",
-    "report": "maskwright.workflows.inspect_run",
-    "status": "maskwright.workflows.inspect_run",
-    "migrate": "maskwright.workflows.migrate",
-    "predict": "maskwright.workflows.predict",
-    "prepare": "maskwright.workflows.prepare",
-    "pretrain": "maskwright.workflows.pretrain",
-    "evaluate": "maskwright.workflows.use_model",
-    "fill": "maskwright.workflows.use_model",
+    "demo": "maskwright.api.demo",
+    "doctor": "maskwright.api.doctor",
+    "finetune": "maskwright.api.finetune",
+    "export": "maskwright.api.inspect_run",
+    "report": "maskwright.api.inspect_run",
+    "status": "maskwright.api.inspect_run",
+    "migrate": "maskwright.api.migrate",
+    "predict": "maskwright.api.predict",
+    "prepare": "maskwright.api.prepare",
+    "pretrain": "maskwright.api.pretrain",
+    "evaluate": "maskwright.api.use_model",
+    "fill": "maskwright.api.use_model",
 }
 
 

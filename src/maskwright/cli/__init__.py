@@ -9,8 +9,8 @@ import typer
 
 from maskwright.cli import models, output, runs, training
 from maskwright.errors import InputError, MaskwrightError, Stopped, first_line
+from maskwright.run.session import last_words
 from maskwright.version import __version__
-from maskwright.workflows.session import last_words
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (

@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from maskwright.errors import MaskwrightError, Stopped
-from maskwright.events import without_nan
+from maskwright.reporting.safe_stream import Tolerant, printable
 from maskwright.runtime import launchers
-from maskwright.views.stream import Tolerant, printable
+from maskwright.telemetry.events import without_nan
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from typing import Annotated
 
 import maskwright
+from maskwright.api.inspect_run import examine
 from maskwright.cli import options as o
 from maskwright.cli.output import Output, table
-from maskwright.views import wording
-from maskwright.views.text_plot import loss_plot
-from maskwright.workflows.inspect_run import examine
+from maskwright.reporting import formatting
+from maskwright.reporting.text_plot import loss_plot
 
 
 def status(run: Annotated[str, o.argument("RUN|LOG", "A run, an XLM train.log or a trainer_state.json.")]) -> Output:
@@ -18,9 +18,9 @@ def status(run: Annotated[str, o.argument("RUN|LOG", "A run, an XLM train.log or
     maskwright status dumped/xlm_en/train.log
     """
     history, result = examine(run)
-    where = wording.step(history.steps[-1], history, result.state == "running") if history.steps else history.stage
+    where = formatting.step(history.steps[-1], history, result.state == "running") if history.steps else history.stage
     lines = [result.verdict, f"{result.state}: {where}", *loss_plot(history)]
-    return Output(result, [*lines, *map(wording.finding, result.findings)])
+    return Output(result, [*lines, *map(formatting.finding, result.findings)])
 
 
 def report(run: o.Run) -> Output:
@@ -41,7 +41,7 @@ def doctor() -> Output:
     srun --ntasks=2 maskwright doctor
     """
     result = maskwright.doctor()
-    problems = [wording.finding(finding) for finding in result.findings if finding.severity == "error"]
+    problems = [formatting.finding(finding) for finding in result.findings if finding.severity == "error"]
     return Output(result, [*table(result.machine.items()), *(problems or ["Ready to train."])])
 
 

@@ -10,7 +10,7 @@ import maskwright
 from maskwright.cli import options as o
 from maskwright.cli.models import fill_lines
 from maskwright.cli.output import Output, table
-from maskwright.views import wording
+from maskwright.reporting import formatting
 
 
 def demo(out: o.Out = "maskwright-demo") -> Output:
@@ -51,7 +51,7 @@ def prepare(
     maskwright prepare reviews.csv --text-column body --tokenizer google-bert/bert-base-cased --out corpus
     """
     result = maskwright.prepare(**locals())
-    return Output(result, table([*wording.audit(result.audit), ("corpus", result.out)]))
+    return Output(result, table([*formatting.audit(result.audit), ("corpus", result.out)]))
 
 
 def pretrain(

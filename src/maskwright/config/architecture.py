@@ -4,14 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
-from maskwright.config.fields import (
-    Count,
-    Dropout,
-    Group,
-    Positive,
-    Whole,
-    listed,
-)
+from maskwright.config.fields import Count, Dropout, Group, Positive, Whole, listed
 from maskwright.errors import InputError, nearest
 
 Family = Literal["modernbert", "bert", "roberta", "albert", "xlm"]

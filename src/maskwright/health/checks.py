@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from maskwright.events import End, Eval, Event, Finding, Plan, Usage
 from maskwright.health import learning, resources, settings
-from maskwright.health.history import History
-from maskwright.log import Log
+from maskwright.telemetry.events import End, Eval, Event, Finding, Plan, Usage
+from maskwright.telemetry.history import History
+from maskwright.telemetry.log import Log
 
 CHECKS: list[Callable[[History], Iterator[Finding]]] = [
     settings.risky_corpus,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from maskwright.events import Finding
+from maskwright.telemetry.events import Finding
 
 UNKNOWN_RATE = 0.01
 LOST_RATE = 0.01

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from maskwright.events import Eval, Finding
 from maskwright.health import corpus
-from maskwright.health.history import History
 from maskwright.health.settings import Choices, choices
+from maskwright.telemetry.events import Eval, Finding
+from maskwright.telemetry.history import History
 
 _PAIRS = ("nsp", "sop")
 _STEPS_AFTER_WARMUP = 200

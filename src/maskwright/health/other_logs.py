@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from maskwright.errors import InputError
-from maskwright.events import End, Eval, Finding, Step
 from maskwright.health import learning
-from maskwright.health.history import History
+from maskwright.telemetry.events import End, Eval, Finding, Step
+from maskwright.telemetry.history import History
 
 # Guessing from word frequencies gives 6 to 8 nats on natural text, with the usual vocabularies.
 _FREQUENCY_LOSS = 6.0

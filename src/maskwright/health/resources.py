@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Iterator
 
 from maskwright import units
-from maskwright.events import Finding, Usage
-from maskwright.health.history import History
+from maskwright.telemetry.events import Finding, Usage
+from maskwright.telemetry.history import History
 
 _WINDOW = 3
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from maskwright.events import Finding
 from maskwright.health.corpus import audit_findings
-from maskwright.health.history import History
+from maskwright.telemetry.events import Finding
+from maskwright.telemetry.history import History
 
 _SMALLEST_UPDATE = 128
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from maskwright import units
-from maskwright.events import Finding
-from maskwright.health import checks, heartbeats, learning
-from maskwright.health.heartbeats import Heartbeat
-from maskwright.health.history import History
+from maskwright.health import checks, learning
+from maskwright.telemetry import heartbeats
+from maskwright.telemetry.events import Finding
+from maskwright.telemetry.heartbeats import Heartbeat
+from maskwright.telemetry.history import History
 
 RunState = Literal["running", "finished", "stopped", "failed", "dead"]
 Health = Literal["healthy", "unhealthy", "unknown"]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from maskwright.config.architecture import Architecture
-from maskwright.model import visibility
+from maskwright.model import attention_mask
 from maskwright.model.attention import Attention, View, pick, rotation, side_by_side
 
 # `ids` [B, L], and optionally: `documents` [B, L], equal where tokens may see each other, 0 for padding;
@@ -127,12 +127,12 @@ class Encoder(nn.Module):
 
     def _view(self, inputs: Inputs, is_local: bool, positions: Tensor | None) -> View:
         shape, ids = self.shape, inputs["ids"]
-        visible = visibility.rule(inputs, shape.local_window // 2 if is_local else None)
+        visible = attention_mask.rule(inputs, shape.local_window // 2 if is_local else None)
         # Uncompiled, FlexAttention skips nothing.
         if visible and self.skips_hidden_blocks and positions is None and self._compiles():
-            view = View(self.compiled(visibility.as_blocks)(visible, ids))
+            view = View(self.compiled(attention_mask.as_blocks)(visible, ids))
         else:
-            view = View(visibility.as_mask(visible, ids, positions) if visible else None, positions=positions)
+            view = View(attention_mask.as_mask(visible, ids, positions) if visible else None, positions=positions)
         if not shape.modern:
             return view
         theta = shape.local_theta if is_local else shape.global_theta

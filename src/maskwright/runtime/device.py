@@ -18,10 +18,10 @@ from torch import Tensor
 from maskwright import units
 from maskwright.config.schema import Settings
 from maskwright.errors import InputError, first_line
-from maskwright.events import Finding
-from maskwright.log import Log
 from maskwright.runtime import gpus, host, launchers
-from maskwright.runtime.world import World
+from maskwright.runtime.process_group import World
+from maskwright.telemetry.events import Finding
+from maskwright.telemetry.log import Log
 
 _VENDORS = {"cuda": ("NVIDIA", "AMD"), "xpu": ("Intel",)}
 # Dense 16-bit TFLOP/s, from the makers' data sheets. The first pattern found in the device's name counts.

@@ -17,8 +17,8 @@ import torch.distributed as dist
 
 from maskwright import files, units
 from maskwright.errors import InputError, MaskwrightError
-from maskwright.log import Log
-from maskwright.runtime.world import World
+from maskwright.runtime.process_group import World
+from maskwright.telemetry.log import Log
 
 ADDRESS_FILE = ".rendezvous"
 # The watchdog, which can name the culprit, ends a stalled job long before this.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from maskwright.log import Log
+from maskwright.telemetry.log import Log
 
 _STOPPING = ("SIGTERM", "SIGINT", "SIGUSR1")
 

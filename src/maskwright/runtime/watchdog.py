@@ -12,11 +12,11 @@ from pathlib import Path
 
 from maskwright import units
 from maskwright.errors import MaskwrightError
-from maskwright.health import heartbeats
-from maskwright.health.heartbeats import Heartbeat
-from maskwright.log import Log
 from maskwright.runtime import host
-from maskwright.runtime.world import World
+from maskwright.runtime.process_group import World
+from maskwright.telemetry import heartbeats
+from maskwright.telemetry.heartbeats import Heartbeat
+from maskwright.telemetry.log import Log
 
 _TICK = 0.5
 _STACKS = "stacks-rank{}.txt"

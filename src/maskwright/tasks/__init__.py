@@ -1,1 +1,1 @@
-"""What is learned: rows, a head, a loss and its measures."""
+"""What is learned: each task builds its batches and its model, and computes its losses and metrics."""

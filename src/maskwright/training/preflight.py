@@ -8,10 +8,10 @@ import torch
 
 from maskwright import files
 from maskwright.errors import InputError, MaskwrightError
-from maskwright.training import checkpoints, fast_paths, memory
+from maskwright.training import checkpoint_format, memory, verify
 from maskwright.training.schedule import budget
+from maskwright.training.step import Updater
 from maskwright.training.task import Batch
-from maskwright.training.update import Updater
 
 # Beyond this a CPU gains no speed, only cache misses and memory.
 _CPU_MICRO_TOKENS = 2048
@@ -52,20 +52,20 @@ def rehearse(updater: Updater) -> float:
     if seconds < 1 or site.device.kind != "cpu":  # the first pass also paid for loading kernels
         seconds = _timed(updater, batch, exact=False)
     if site.world.agree(_should_compile(updater, seconds / slots)):
-        fast_paths.compile_model(updater, batch)
+        verify.compile_model(updater, batch)
         site.device.forget_peak_memory()
         seconds = _timed(updater, batch, exact=False)
     return site.world.agree(1.15 * seconds / slots / site.world.size)
 
 
 def require_disk(run: Path, updater: Updater) -> None:
-    weights = checkpoints.size_of(updater.model.state_dict())
-    one = weights + checkpoints.size_of(updater.optimizer.state)
+    weights = checkpoint_format.size_of(updater.model.state_dict())
+    one = weights + checkpoint_format.size_of(updater.optimizer.state)
     settings, kept = updater.settings, updater.settings.keep_checkpoints
     if settings.steps and isinstance(settings.save_every, int):
         kept = min(kept, settings.steps // settings.save_every + 2)
     # Those kept, the one before the decay, and one being written.
-    wanted = max(1, kept + 2 - len(checkpoints.folders(run)))
+    wanted = max(1, kept + 2 - len(checkpoint_format.folders(run)))
     purpose = f"{wanted} checkpoints (keep_checkpoints is {settings.keep_checkpoints}) and the exported model"
     files.require_room(run, wanted * one + weights, purpose)
 

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, Field
 
-from maskwright.health.divergence import LossWatch
+from maskwright.training.divergence import LossWatch
 
 
 class Spent(BaseModel):

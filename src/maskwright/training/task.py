@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maskwright.events import Eval
-from maskwright.log import Log
-from maskwright.model.heads import Model
+from maskwright.model.model import Model
 from maskwright.runtime.device import Device
-from maskwright.runtime.world import World
+from maskwright.runtime.process_group import World
+from maskwright.telemetry.events import Eval
+from maskwright.telemetry.log import Log
 
 Tensors = Mapping[str, Tensor]
 

@@ -1,0 +1,1 @@
+"""The Python API: one function per command. Importing it loads no torch."""

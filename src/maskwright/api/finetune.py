@@ -1,0 +1,57 @@
+"""`finetune`: from a pretrained encoder and labelled examples to a task's model."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from maskwright.config.request import Overrides, gather
+from maskwright.files import StrPath
+from maskwright.planning.plan import Job
+from maskwright.results import Trained
+from maskwright.run import launch
+
+
+def finetune(
+    model: StrPath,
+    train: StrPath,
+    valid: StrPath,
+    out: StrPath,
+    *,
+    task: str | None = None,
+    text_column: str | None = None,
+    pair_column: str | None = None,
+    label_column: str | None = None,
+    language: str | None = None,
+    valid_language: str | None = None,
+    encoding: str | None = None,
+    compare_random: bool = False,
+    steps: int | str | None = None,
+    tokens: int | str | None = None,
+    epochs: float | None = None,
+    time: str | float | None = None,
+    seq_len: int | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+    warmup: int | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    processes: int | None = None,
+    save_every: int | str | None = None,
+    stall_timeout: str | float | None = None,
+    config: StrPath | None = None,
+    set: Overrides | None = None,
+    dry_run: bool = False,
+) -> Trained:
+    """Fine-tune a model and score it beside the trivial baseline. Repeating the call resumes it.
+
+    `compare_random` also trains the same model from random weights, in `out/random-weights`.
+    """
+    others = ("model", "train", "out", "compare_random", "config", "set", "dry_run", "others")
+    flags = {name: value for name, value in locals().items() if name not in others}
+    job = Job(
+        "finetune", gather(flags | {"from": model, "text": [train]}, config, set), Path(out).expanduser(), dry_run
+    )
+    result = launch.train(job)
+    if not compare_random or dry_run:
+        return result
+    control = replace(job, request=job.request | {"random_weights": True}, out=job.out / "random-weights")
+    return replace(result, random_weights_metrics=launch.train(control).metrics)

@@ -1,0 +1,55 @@
+"""`pretrain`: from text to a Transformers model."""
+
+from pathlib import Path
+
+from maskwright.config.request import Overrides, gather
+from maskwright.files import StrPath
+from maskwright.planning.plan import Job
+from maskwright.results import Trained
+from maskwright.run import launch
+from maskwright.run.session import Paths, listed
+
+
+def pretrain(
+    text: Paths,
+    out: StrPath,
+    *,
+    recipe: str | None = None,
+    size: str | None = None,
+    from_: StrPath | None = None,
+    steps: int | str | None = None,
+    tokens: int | str | None = None,
+    epochs: float | None = None,
+    time: str | float | None = None,
+    valid: StrPath | None = None,
+    seq_len: int | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+    warmup: int | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    processes: int | None = None,
+    save_every: int | str | None = None,
+    stall_timeout: str | float | None = None,
+    tokenizer: StrPath | None = None,
+    vocab_size: int | str | None = None,
+    lowercase: bool | None = None,
+    text_column: str | None = None,
+    documents: str | None = None,
+    sentences: str | None = None,
+    encoding: str | None = None,
+    file_format: str | None = None,
+    language: str | None = None,
+    max_unknown: float | None = None,
+    workers: int | None = None,
+    config: StrPath | None = None,
+    set: Overrides | None = None,
+    dry_run: bool = False,
+) -> Trained:
+    """Pretrain an encoder on text or a prepared corpus, and leave it in `out/model`. Repeating the call resumes it.
+
+    `set` takes any other setting, as `{"model.dropout": 0.1}` or `["model.dropout=0.1"]`.
+    """
+    flags = {name: value for name, value in locals().items() if name not in ("out", "config", "set", "dry_run")}
+    request = gather(flags | {"text": listed(text) or None}, config, set)
+    return launch.train(Job("pretrain", request, Path(out).expanduser(), dry_run))

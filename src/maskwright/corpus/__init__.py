@@ -1,1 +1,0 @@
-"""From text files to a memory-mapped token store."""

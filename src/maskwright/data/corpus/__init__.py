@@ -1,0 +1,1 @@
+"""Builds and opens the memory-mapped token store."""

@@ -1,0 +1,161 @@
+"""From the TEXT arguments (files, folders, globs, manifests) to the files to read."""
+
+import glob
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from maskwright import units
+from maskwright.config.request import read_yaml
+from maskwright.errors import InputError, nearest
+from maskwright.telemetry.events import Finding
+from maskwright.telemetry.log import Log
+
+_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "_success", "_metadata", "_common_metadata"}
+_NOT_TEXT = {
+    *(".bin", ".bmp", ".db", ".doc", ".docx", ".epub", ".exe", ".gif", ".jpeg", ".jpg", ".mp3", ".mp4", ".npy", ".odt"),
+    *(".pdf", ".pkl", ".png", ".pptx", ".pyc", ".safetensors", ".sqlite", ".tar", ".wav", ".xls", ".xlsx", ".zip"),
+}
+_MANIFEST_KEYS = ("path", "language", "weight", "aligned", "aligned_language", "text_column")
+
+
+@dataclass(frozen=True)
+class Group:
+    """Text that is sampled as one: a language, or a pair of aligned ones, at one weight."""
+
+    language: str | None = None
+    aligned_language: str | None = None
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    group: Group
+    aligned: Path | None = None
+    text_column: str | None = None
+
+
+def find_sources(arguments: Sequence[str], language: str | None, log: Log) -> list[Source]:
+    sources: list[Source] = []
+    for argument in arguments:
+        path = Path(argument).expanduser()
+        if path.suffix.lower() in (".yaml", ".yml") and path.is_file():
+            sources += _from_manifest(path, language, log)
+        else:
+            sources += [Source(file, Group(language)) for file in _expand(argument, Path(), log)]
+    first_mentions: dict[Source, Source] = {}
+    for source in sources:
+        first_mentions.setdefault(replace(source, path=source.path.resolve()), source)
+    groups = list(dict.fromkeys(source.group for source in sources))
+    return sorted(first_mentions.values(), key=lambda source: groups.index(source.group))
+
+
+def stamps(sources: Sequence[Source]) -> list[Any]:
+    """Enough to tell, without reading them, that the files have not changed."""
+    paths = [(source, path) for source in sources for path in (source.path, source.aligned) if path]
+    return [
+        [str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns, repr(source.group), source.text_column]
+        for source, path in paths
+    ]
+
+
+def _expand(argument: str, base: Path, log: Log) -> list[Path]:
+    path = base / Path(argument).expanduser()
+    if path.is_file():
+        return [path]
+    if path.exists() and not path.is_dir():
+        raise InputError(
+            "bad-input", f"{path} is a pipe or a device, and the text is read twice.", "Save it to a file."
+        )
+    pattern = str(Path(argument).expanduser())
+    names = [pattern] if path.exists() else sorted(glob.glob(pattern, root_dir=base, recursive=True))  # noqa: PTH207
+    if not names:
+        siblings = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
+        guess = nearest(path.name, siblings)
+        fix = guess if guess.startswith("Did") else "Name a text file, a folder, a glob or a manifest."
+        raise InputError("missing-input", f"{path} does not exist, and matches no file.", fix)
+    files = [file for name in names for file in _walk(base / name, set())]
+    others = {file for file in files if file.suffix.lower() in _NOT_TEXT}
+    if others:
+        message = f"Left out what is not text in {path}: {units.plural(len(others), 'file')}, such as {min(others)}."
+        log.emit(Finding("skipped-input", "warning", message, "Convert them to text if they should be read."))
+    if len(others) == len(files):
+        raise InputError("empty-input", f"{path} holds no text files.", "Name a folder or a glob that does.")
+    return [file for file in files if file not in others]
+
+
+def _walk(path: Path, visited: set[Path]) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+        return
+    names = sorted(os.listdir(path))  # noqa: PTH208
+    is_our_output = {"corpus.json", "events.jsonl", ".lock"}.intersection(names) and visited
+    if path.resolve() in visited or is_our_output:
+        return
+    visited.add(path.resolve())
+    if "dataset_info.json" in names or "dataset_dict.json" in names:
+        # A saved `datasets` folder: its JSON files are bookkeeping, and its caches repeat the data.
+        names = [name for name in names if not name.endswith(".json") and not name.startswith("cache-")]
+    for name in names:
+        if not name.startswith((".", "~$")) and name.lower() not in _CLUTTER:
+            yield from _walk(path / name, visited)
+
+
+def _from_manifest(manifest: Path, language: str | None, log: Log) -> Iterator[Source]:
+    content = read_yaml(manifest)
+    entries = content.get("sources") if isinstance(content, dict) else content
+    example = "Write `sources:` and under it lines like `- {path: en.txt, language: en, weight: 1}`."
+    if not isinstance(entries, list) or not entries:
+        raise InputError("bad-manifest", f"{manifest} lists no sources.", example)
+    for number, given in enumerate(entries, 1):
+        place = f"{manifest}, source {number}"
+        entry = {"path": given} if isinstance(given, str) else given
+        if not isinstance(entry, dict):
+            raise InputError("bad-manifest", f"{place} has no path.", example)
+        for key in entry:
+            if key not in _MANIFEST_KEYS:
+                raise InputError(
+                    "bad-manifest", f"{place} has an unknown key {key!r}.", nearest(str(key), _MANIFEST_KEYS)
+                )
+        if not entry.get("path"):
+            raise InputError("bad-manifest", f"{place} has no path.", example)
+        weight = entry.get("weight", 1.0)
+        if not isinstance(weight, int | float) or not 0 < weight < 1e9:
+            raise InputError("bad-manifest", f"{place} has the weight {weight!r}.", "Give a positive number.")
+        files = _expand(str(entry["path"]), manifest.parent, log)
+        group = Group(_language(entry.get("language")) or language, None, float(weight))
+        if entry.get("aligned"):
+            yield from _aligned(entry, files, group, manifest.parent, place, log)
+        else:
+            column = entry.get("text_column")
+            yield from (Source(file, group, text_column=column and str(column)) for file in files)
+
+
+def _aligned(entry: dict[str, Any], files: list[Path], group: Group, base: Path, place: str, log: Log) -> list[Source]:
+    other = entry["aligned"]
+    if not isinstance(other, dict):
+        other = {"path": other, "language": entry.get("aligned_language")}
+    partners = _expand(str(other.get("path")), base, log)
+    if len(partners) != len(files):
+        message = f"{place} pairs {units.plural(len(files), 'file')} with {len(partners)}."
+        raise InputError("misaligned", message, "Give each file exactly one aligned file.")
+    languages = (
+        group.language or _suffix_language(files[0]),
+        _language(other.get("language")) or _suffix_language(partners[0]),
+    )
+    if not all(languages):
+        raise InputError("bad-manifest", f"{place} does not name both languages.", "Add language and aligned_language.")
+    pair = Group(*languages, group.weight)
+    return [Source(file, pair, partner) for file, partner in zip(files, partners, strict=True)]
+
+
+def _language(value: Any) -> str | None:
+    # YAML reads Norwegian's code as false.
+    return "no" if value is False else value and str(value)
+
+
+def _suffix_language(path: Path) -> str | None:
+    return next((suffix[1:] for suffix in reversed(path.suffixes) if len(suffix) == 3 and suffix not in ".gz.xz"), None)

@@ -1,0 +1,84 @@
+"""XLM's binarised `.pth` data, read without torch and without running any pickled code."""
+
+import codecs
+import io
+import pickle
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from maskwright.data.readers.stream import END, MAX_LINE, Context, Item, cut
+from maskwright.errors import InputError, first_line
+
+# torch's older format writes a magic number, a protocol version and a description of the machine first.
+_LEGACY_PREAMBLE = 3
+
+
+class _Inert:
+    """Stands in for an allowed class: it keeps what the pickle gives it and does nothing."""
+
+    arguments: tuple[Any, ...] = ()
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+_ALLOWED: dict[tuple[str, str], Callable[..., Any]] = {
+    **{(f"{package}.data.dictionary", "Dictionary"): _Inert for package in ("xlm", "src")},
+    **{(f"numpy.{core}.multiarray", "_reconstruct"): _Inert for core in ("core", "_core")},
+    ("numpy", "ndarray"): _Inert,
+    ("numpy", "dtype"): _Inert,
+    ("_codecs", "encode"): lambda text, _: codecs.encode(text, "latin-1"),
+    ("__builtin__", "bytes"): lambda: b"",
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) not in _ALLOWED:
+            raise pickle.UnpicklingError(f"it refers to {module}.{name}, which XLM data never does")
+        return _ALLOWED[module, name]
+
+
+def read(path: Path, context: Context) -> Iterator[Item]:
+    """Each sentence is a document, with its BPE undone so that any tokenizer can read it."""
+    for sentence in sentences(path):
+        yield from cut(sentence, MAX_LINE)
+        yield END
+
+
+def sentences(path: Path) -> Iterator[str]:
+    try:
+        data = _load(path)
+        words = data["dico"].state["id2word"]
+        ids = _array(data["sentences"])
+        for start, end in _array(data["positions"]).reshape(-1, 2):
+            yield " ".join(words[index] for index in ids[start:end].tolist()).replace("@@ ", "")
+    except (pickle.UnpicklingError, zipfile.BadZipFile, OSError, EOFError, LookupError, AttributeError, TypeError,
+            ValueError) as error:  # fmt: skip
+        message = f"Cannot read {path} as XLM data: {first_line(error)}."
+        raise InputError("bad-input", message, "Use a file made by XLM's preprocess.py, or the text.") from None
+
+
+def _load(path: Path) -> Any:
+    stream: IO[bytes]
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            name = [name for name in archive.namelist() if name.endswith("data.pkl")][0]  # noqa: RUF015
+            return _Unpickler(io.BytesIO(archive.read(name))).load()
+    with path.open("rb") as stream:
+        return [_Unpickler(stream).load() for _ in range(_LEGACY_PREAMBLE + 1)][-1]
+
+
+def _array(pickled: _Inert) -> np.ndarray:
+    _, shape, dtype, fortran_order, data = pickled.state
+    if dtype.arguments[0] not in ("u2", "i4", "i8"):
+        raise ValueError(f"it holds an array of {dtype.arguments[0]}")
+    flat = np.frombuffer(data, dtype.state[1] + dtype.arguments[0])
+    return flat.reshape(shape, order="F" if fortran_order else "C")

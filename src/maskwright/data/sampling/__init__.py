@@ -1,0 +1,1 @@
+"""Builds masked sequences from a corpus, each a pure function of its number."""

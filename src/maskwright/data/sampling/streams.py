@@ -1,0 +1,85 @@
+"""Which rows serve which objective, and how often each source of rows is drawn."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from maskwright.config.schema import Settings
+from maskwright.data.corpus.store import Part
+from maskwright.data.sampling import packing, pairs, translation
+from maskwright.data.sampling.packing import Layout, Rows
+from maskwright.errors import InputError
+
+WORD_OBJECTIVES = ("mlm", "tlm", "clm")
+PAIR_OBJECTIVES = ("nsp", "sop")
+
+
+@dataclass(frozen=True)
+class Stream:
+    objective: str
+    part: Part
+    make: Callable[[Part, np.ndarray, Layout], Rows]
+    per_epoch: Callable[[Part, int], int]
+    weight: float = 1.0
+
+    @property
+    def languages(self) -> list[str]:
+        return [language for language in (self.part.group.language, self.part.group.aligned_language) if language]
+
+
+def pair_objective(settings: Settings) -> str | None:
+    return next((name for name in settings.objective.names if name in PAIR_OBJECTIVES), None)
+
+
+def streams(parts: Sequence[Part], settings: Settings, *, in_pairs: bool) -> list[Stream]:
+    """Objectives get equal shares of the rows; within one, parts are drawn by size and weight."""
+    monolingual = {part.group.language for part in parts if not part.group.aligned_language}
+    found: list[Stream] = []
+    for objective in (name for name in WORD_OBJECTIVES if name in settings.objective.names):
+        members = []
+        for part in parts:
+            group = part.group
+            if group.aligned_language:
+                if objective == "tlm" or not {group.language, group.aligned_language} <= monolingual:
+                    make = partial(translation.translations, joined=objective == "tlm")
+                    members.append(Stream(objective, part, make, translation.pairs_rows_per_epoch))
+            elif objective != "tlm":
+                members.append(_monolingual(objective, part, settings, in_pairs))
+        sizes = [s.part.group.weight * s.part.num_tokens**settings.objective.language_power for s in members]
+        found += [replace(stream, weight=size / sum(sizes)) for stream, size in zip(members, sizes, strict=True)]
+    return found
+
+
+def _monolingual(objective: str, part: Part, settings: Settings, in_pairs: bool) -> Stream:
+    if in_pairs and objective == "mlm" and (pair := pair_objective(settings)):
+        make = partial(pairs.sentence_pairs, swap=pair == "sop", short_rate=settings.objective.short_rate)
+        return Stream(objective, part, make, packing.anchors_per_epoch)
+    if settings.fast.unpadded:
+        return Stream(objective, part, packing.windows, packing.windows_per_epoch)
+    return Stream(objective, part, packing.padded, packing.anchors_per_epoch)
+
+
+def check_layout(parts: Sequence[Part], documents: int, settings: Settings) -> None:
+    """Refuse objectives that this corpus cannot teach."""
+    names, pair = settings.objective.names, pair_objective(settings)
+    if sum(name in PAIR_OBJECTIVES for name in names) > 1 or ((pair or "phrases" in names) and "mlm" not in names):
+        message = f"objective.names cannot be {names}: nsp, sop and phrases each go with mlm, and not with each other."
+        raise InputError("bad-setting", message, "Use, for example, --set objective.names=mlm,sop.")
+    if not streams(parts, settings, in_pairs=False):
+        fix = "List the two files in a manifest, as `path` and `aligned`."
+        raise InputError("corpus-layout", "Translation LM needs aligned files, and this corpus has none.", fix)
+    if pair:
+        plain = [part for part in parts if not part.group.aligned_language]
+        share = sum(part.pairable_tokens for part in plain) / max(1, sum(part.num_tokens for part in plain))
+        if share < 0.25 or (pair == "nsp" and documents < 2):
+            problem = (
+                f"{1 - share:.0%} of the text is in documents of one sentence" if share < 0.25 else "it is one document"
+            )
+            raise InputError(
+                "corpus-layout",
+                f"This corpus cannot teach {pair}, which compares runs of sentences: {problem}.",
+                "Put a blank line between documents (and none inside them), or drop the pair task with "
+                "--set objective.names=mlm.",
+            )

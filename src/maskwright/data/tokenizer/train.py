@@ -1,0 +1,137 @@
+"""Training a tokenizer that keeps case, accents and marks. The same text always gives the same one."""
+
+import io
+import math
+import re
+import string
+import unicodedata
+from collections import Counter
+from collections.abc import Callable
+
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+
+from maskwright.data.tokenizer.vocabulary import SPECIALS, Vocabulary, complete
+from maskwright.errors import InputError, first_line
+
+# GPT-2's pattern would cut Hindi and Thai words at every vowel sign. The length limits bound the trainers' time and
+# memory on text without spaces.
+_LETTER = r"[\p{L}\p{M}\x{200c}\x{200d}]"
+_BPE_WORDS = rf" ?{_LETTER}{{1,32}}| ?\p{{N}}{{1,4}}| ?[^\s\p{{L}}\p{{N}}]{{1,16}}|\s+(?!\S)|\s+"
+_HAN = "\u3400-\u9fff"
+
+
+def suggested_size(kind: str, characters: int, alphabet: int) -> int:
+    """Grows with the square root of the text, so that most pieces are seen often enough to be learned."""
+    letters = 2 * alphabet if kind == "wordpiece" else alphabet  # WordPiece has each also after ##
+    size = max(min(2.5 * math.sqrt(characters), 32768), letters + 512)
+    return 64 * round(size / 64)
+
+
+def train(kind: str, lines: list[str], alphabet: set[str], size: int, lowercase: bool) -> Vocabulary:
+    normalizer = normalizers.Sequence([normalizers.NFC(), *([normalizers.Lowercase()] if lowercase else [])])
+    # Characters may compose in the text, so those of the normalised sample are added to those seen alone.
+    seen = {*alphabet, *(c for line in lines if not unicodedata.is_normalized("NFC", line) for c in _nfc(line))}
+    normal = {c for character in (*seen, *string.printable) for c in normalizer.normalize_str(character)}
+    # Python also counts four control characters as space, which the tokenizers do not.
+    characters = sorted(c for c in normal if not c.isspace() or c in "\x1c\x1d\x1e\x1f")
+    return complete(KINDS[kind](lines, characters, size, normalizer))
+
+
+def _nfc(line: str) -> str:
+    return unicodedata.normalize("NFC", line)
+
+
+def _require_room(size: int, least: int) -> None:
+    if size < least:
+        message = f"--vocab-size {size} cannot hold this text's alphabet and the special tokens."
+        raise InputError("bad-setting", message, f"Use at least --vocab-size {least}.")
+
+
+def _wordpiece(lines: list[str], characters: list[str], size: int, normalizer: normalizers.Normalizer) -> Tokenizer:
+    tokenizer = Tokenizer(models.WordPiece(unk_token=SPECIALS["unk"]))
+    tokenizer.normalizer = normalizer
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.BertPreTokenizer(), pre_tokenizers.Split(Regex(f"[{_HAN}]|[^{_HAN}]{{1,48}}"), "isolated")]
+    )
+    # The trainer numbers its ## pieces in hash order, and breaks ties by number. Listing them first fixes both.
+    inner = [f"##{c}" for c in characters if len(tokenizer.pre_tokenizer.pre_tokenize_str(f"a{c}")) == 1]
+    first = [*SPECIALS.values(), *characters, *inner]
+    _require_room(size, len(first))
+    trainer = trainers.WordPieceTrainer(vocab_size=size, special_tokens=first, min_frequency=2, show_progress=False)
+    tokenizer.train_from_iterator(lines, trainer)
+    trained = Tokenizer(models.WordPiece(tokenizer.get_vocab(), unk_token=SPECIALS["unk"]))
+    trained.normalizer, trained.pre_tokenizer = normalizer, tokenizer.pre_tokenizer
+    trained.decoder = decoders.WordPiece()
+    return trained
+
+
+def _bpe(lines: list[str], _characters: list[str], size: int, normalizer: normalizers.Normalizer) -> Tokenizer:
+    _require_room(size, 256 + len(SPECIALS))
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.normalizer = normalizer
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(_BPE_WORDS), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=size,
+        special_tokens=list(SPECIALS.values()),
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        min_frequency=2,
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(lines, trainer)
+    # Start again from the bare model, so that `complete` registers the special tokens in its own way.
+    trained = Tokenizer(tokenizer.model)
+    trained.normalizer, trained.pre_tokenizer, trained.decoder = normalizer, tokenizer.pre_tokenizer, tokenizer.decoder
+    return trained
+
+
+def _unigram(lines: list[str], characters: list[str], size: int, normalizer: normalizers.Normalizer) -> Tokenizer:
+    """Trained by SentencePiece, because the `tokenizers` trainer gives another result every time."""
+    import sentencepiece
+
+    _require_room(size, len(characters) + len(SPECIALS) + 8)
+    words = Counter(word for line in lines for word in re.findall(r"\S{1,64}", normalizer.normalize_str(line)))
+    present = set("".join(words))
+    model = io.BytesIO()
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=(f"{word}\t{count}" for word, count in sorted(words.items())),
+            input_format="tsv",
+            model_writer=model,
+            vocab_size=size - len(SPECIALS) - len(set(characters) - present),
+            hard_vocab_limit=False,
+            character_coverage=1.0,
+            normalization_rule_name="identity",
+            bos_id=-1,
+            eos_id=-1,
+            num_threads=4,  # fixed, since the sums depend on it
+            minloglevel=2,
+        )
+    except RuntimeError as error:
+        message = f"SentencePiece could not train on this text: {first_line(error)}."
+        raise InputError("bad-input", message, "Use --tokenizer bpe, or more text.") from None
+    processor = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    scores = {processor.id_to_piece(i): processor.get_score(i) for i in range(1, processor.get_piece_size())}
+    rare = dict.fromkeys(sorted({"▁", *characters} - scores.keys()), min(scores.values()))
+    pieces = dict.fromkeys(SPECIALS.values(), 0.0) | scores | rare
+    return with_metaspace(models.Unigram(list(pieces.items()), unk_id=list(SPECIALS).index("unk")), normalizer)
+
+
+def with_metaspace(model: models.Model, normalizer: normalizers.Normalizer) -> Tokenizer:
+    tokenizer = Tokenizer(model)
+    tokenizer.normalizer = normalizer
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
+    tokenizer.decoder = decoders.Metaspace()
+    return tokenizer
+
+
+KINDS: dict[str, Callable[[list[str], list[str], int, normalizers.Normalizer], Tokenizer]] = {
+    "wordpiece": _wordpiece,
+    "bpe": _bpe,
+    "unigram": _unigram,
+}

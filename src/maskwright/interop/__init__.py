@@ -1,1 +1,0 @@
-"""Transformers import and export, and the older tools' command lines."""

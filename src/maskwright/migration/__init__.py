@@ -1,0 +1,1 @@
+"""Translates other trainers' command lines."""

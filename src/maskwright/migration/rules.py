@@ -1,0 +1,185 @@
+"""For each old tool, the part of its translation that takes arithmetic or judgement."""
+
+import json
+from collections.abc import Callable
+from pathlib import PurePath
+
+from maskwright.errors import InputError
+from maskwright.migration.translate import Translation
+
+
+def _inputs(old: Translation) -> None:
+    names = old.old.get("input_file") or old.old.get("input_files")
+    old.text = [name for name in (names or "TEXT").split(",") if name]
+    if not names:
+        old.notes.append("Replace TEXT with your text: the old command names no input.")
+    old.options.setdefault("--out", "run")
+
+
+def _records(old: Translation) -> None:
+    """The TensorFlow trainers, which read TFRecords."""
+    _inputs(old)
+    old.notes.append(
+        "The original text is the best input, and far smaller. To read the TFRecords instead, add the vocabulary that "
+        "made them: --tokenizer vocab.txt (or the .model file)."
+    )
+    if old.options.get("--from"):
+        old.options.pop("--config", None)
+        old.notes.append(
+            "--init_checkpoint: --from needs a Transformers folder or a Hub name, not a TensorFlow checkpoint."
+        )
+    elif "--config" not in old.options:
+        old.options["--size"] = "base"
+    if "max_predictions_per_seq" in old.old and old.number("max_predictions_per_seq") < 0.14 * old.number(
+        "max_seq_length"
+    ):
+        old.notes.append("--max_predictions_per_seq would cap masking far below 15%, so it is left out.")
+    elif "max_predictions_per_seq" in old.old:
+        old.options["objective.max_predictions"] = old.old["max_predictions_per_seq"]
+    if old.options.get("--warmup") == "0":
+        old.notes.append(_NO_WARMUP)
+
+
+def _albert(old: Translation) -> None:
+    _records(old)
+    if old.number("keep_checkpoint_max") > 20:
+        old.notes.append(
+            f"--keep_checkpoint_max {old.old['keep_checkpoint_max']} takes much disk; the default, 2, is enough."
+        )
+
+
+def _albert_tf2(old: Translation) -> None:
+    _records(old)
+    old.options["optimizer.name"] = old.old["optimizer"].lower()
+    old.notes.append("--optimizer: the old script ran AdamW even when asked for LAMB. Here LAMB is LAMB.")
+    if old.number("train_batch_size") < 256 and old.number("learning_rate") > 1e-3:
+        old.notes.append(
+            f"The rate {old.old['learning_rate']} was tuned for batches of 4096; without --lr, one is chosen."
+        )
+
+
+def _two_phases(old: Translation) -> None:
+    """The old batch and rate are per device, and the second phase's steps follow from the first's."""
+    gpus, steps = int(old.number("NUM_GPUS")), int(old.number("TRAIN_STEPS"))
+    batches = [
+        int(old.number(f"TRAIN_BATCH_SIZE_PHASE{n}") * old.number(f"NUM_ACCUMULATION_STEPS_PHASE{n}")) * gpus
+        for n in (1, 2)
+    ]
+    lengths = [steps * 9 // 10, steps // 10 * batches[0] // max(1, batches[1])]
+    phases = [
+        {
+            "share": max(1, lengths[index]),
+            "seq_len": seq_len,
+            "batch_size": batches[index],
+            "lr": round(old.number(f"LEARNING_RATE_PHASE{index + 1}") * gpus, 10),
+            "warmup": int(old.number(f"WARMUP_STEPS_PHASE{index + 1}")),
+        }
+        for index, seq_len in enumerate((128, 512))
+    ]
+    first = {key: phases[0].pop(key) for key in ("seq_len", "batch_size", "lr", "warmup")}
+    old.options |= {f"--{key.replace('_', '-')}": str(value) for key, value in first.items()}
+    old.options |= {
+        "--steps": str(sum(lengths)),
+        "phases": json.dumps(phases),
+        "--out": old.old.get("RESULTS_DIR", "results"),
+    }
+    old.text = [old.old.get("DATA_DIR", "TEXT")]
+    old.notes += [
+        *([] if "DATA_DIR" in old.old else ["Replace TEXT with your text: the old script has its data path built in."]),
+        f"Batches and rates were per device; these are global, for NUM_GPUS={gpus}. Every local GPU is used.",
+        "Both phases run in this one command, and the heads and the optimizer's state carry over.",
+    ]
+
+
+_NO_WARMUP = (
+    "no-warmup: without a warm-up, this post-norm model is likely to stay at the word-frequency loss (about 7.3). "
+    "Change --warmup 0 to --warmup 4000 or more."
+)
+_XLM_OPTIMIZER = {
+    "lr": "--lr",
+    "warmup_updates": "--warmup",
+    **{key: f"optimizer.{key}" for key in ("beta1", "beta2", "eps", "weight_decay")},
+}
+
+
+def _xlm(old: Translation) -> None:
+    batch = int(old.number("batch_size") * old.number("accumulate_gradients")) * old.processes
+    epoch = max(1, int(old.number("epoch_size")) * old.processes // max(1, batch))
+    steps = [(kind, part) for kind in ("mlm", "clm") for part in old.old.get(f"{kind}_steps", "").split(",") if part]
+    names = dict.fromkeys("tlm" if "-" in part and kind == "mlm" else kind for kind, part in steps)
+    old.options |= {
+        "--out": str(PurePath(old.old["dump_path"], old.old["exp_name"])),
+        "--batch-size": str(batch),
+        "--steps": str(epoch * int(old.number("max_epoch"))),
+        "eval_every": str(epoch),
+        "objective.names": ",".join(names or ["mlm"]),
+        "objective.language_power": str(max(0, old.number("lg_sampling_factor"))),
+        "model.activation": "gelu" if old.is_on("gelu_activation") else "relu",
+    }
+    if "," in old.old.get("stopping_criterion", ""):
+        old.options["patience"] = str(int(old.old["stopping_criterion"].rpartition(",")[2]) + 1)
+    if old.old.get("validation_metrics"):
+        old.options["keep_best"] = "true"
+    _xlm_optimizer(old)
+    data, languages = PurePath(old.old.get("data_path", "data")), old.old.get("lgs", "en").split("-")
+    if len(languages) == 1:
+        old.text = [str(data / f"train.{languages[0]}.pth")]
+        old.options |= {"--valid": str(data / f"valid.{languages[0]}.pth"), "--language": languages[0]}
+    else:
+        sources = [{"path": str(data / f"train.{name}.pth"), "language": name} for name in languages]
+        for pair in sorted({"-".join(sorted(part.split("-"))) for _, part in steps if "-" in part}):
+            sides = [str(data / f"train.{pair}.{name}.pth") for name in pair.split("-")]
+            sources.append({"path": sides[0], "aligned": sides[1]})
+        old.text = ["sources.yaml"]
+        old.notes.append(f"Write this to sources.yaml first: sources: {json.dumps(sources)}")
+    old.notes += [
+        f"--batch_size was per process; --batch-size is global, here for {old.processes}.",
+        f"A new tokenizer is trained. To keep XLM's, add --tokenizer {data / 'codes'} (with `vocab` beside it).",
+    ]
+
+
+def _xlm_optimizer(old: Translation) -> None:
+    name, *parts = old.old["optimizer"].split(",")
+    shapes = {"adam": "constant", "adam_inverse_sqrt": "inverse-sqrt", "adam_cosine": "polynomial"}
+    if name not in shapes:
+        raise InputError("bad-setting", f"--optimizer {name} has no counterpart.", "Use adam_inverse_sqrt,lr=0.0001.")
+    old.options |= {"schedule.shape": shapes[name], "--warmup": "0" if name == "adam" else "4000"}
+    for key, _, value in (part.partition("=") for part in parts):
+        if key in _XLM_OPTIMIZER:
+            old.options[_XLM_OPTIMIZER[key]] = value
+        else:
+            old.notes.append(f"--optimizer's {key} has no counterpart, and was not translated.")
+    if name == "adam_cosine":
+        old.notes.append("--optimizer adam_cosine: the rate decays linearly instead.")
+    if old.options["--warmup"] == "0":
+        old.notes.append(_NO_WARMUP)
+
+
+def _sentibert(old: Translation) -> None:
+    owner = "google-bert/" if old.old["bert_model"].startswith("bert-") else ""
+    old.text = [old.old.get("pregenerated_data", "TREES")]
+    old.options["--from"] = owner + old.old["bert_model"]
+    old.options.setdefault("--out", "run")
+    old.notes += [
+        f"--pregenerated_data: {old.text[0]} should now hold the bracketed trees, such as SST's train.txt.",
+        "To mask opinion words more often, add --set objective.lexicon=SentiWordNet_3.0.0.txt.",
+    ]
+
+
+def _create_data(old: Translation) -> None:
+    _inputs(old)
+    if output := old.old.get("output_file"):
+        old.options["--out"] = str(PurePath(output.split(",")[0]).with_suffix("")) + "-corpus"
+    if model := old.old.get("spm_model_file"):
+        old.options["--tokenizer"] = model
+
+
+RULES: dict[str, Callable[[Translation], None]] = {
+    "bert": _records,
+    "albert": _albert,
+    "albert-tf2": _albert_tf2,
+    "two-phase bert": _two_phases,
+    "xlm": _xlm,
+    "sentibert": _sentibert,
+    "create data": _create_data,
+}

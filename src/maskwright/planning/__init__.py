@@ -1,0 +1,1 @@
+"""Turns a request, its data and the hardware into a fully resolved plan."""

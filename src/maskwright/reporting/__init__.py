@@ -1,0 +1,1 @@
+"""Renders the event log: the terminal, TensorBoard and the HTML report."""

@@ -1,0 +1,94 @@
+"""Progress on stderr: a live display on a terminal, plain lines in a pipe, and never a long silence in either."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from maskwright.reporting import formatting
+from maskwright.reporting.safe_stream import Tolerant, printable
+from maskwright.telemetry.events import Eval, Event, Finding, Note, Plan, Resume, Stage, Start, Step
+from maskwright.telemetry.history import History
+from maskwright.telemetry.log import Log
+
+if TYPE_CHECKING:
+    from maskwright.reporting.live import LiveDisplay
+
+_STEP_LINE_SECONDS = 2.0
+_LONGEST_SILENCE = 5.0
+_COLOURS = {"info": "", "warning": "yellow", "error": "red"}
+
+
+class Terminal:
+    def __init__(self, log: Log, history: History) -> None:
+        self.log, self.history = log, history
+        self.stream = Tolerant(sys.stderr)
+        self.live: LiveDisplay | None = None
+        self._spoke_at = self._step_line_at = -_LONGEST_SILENCE
+        self._planned: tuple[int, int, float] | None = None
+        self._lock = threading.Lock()
+        if self.stream.isatty() and os.environ.get("TERM") != "dumb":
+            from maskwright.reporting import live
+
+            self.live = live.LiveDisplay(self.stream)
+
+    def __call__(self, event: Event) -> None:
+        with self._lock:
+            match event:
+                case Step() if not self.live and time.monotonic() - self._step_line_at >= _STEP_LINE_SECONDS:
+                    self._step_line_at = time.monotonic()
+                    self._say(formatting.step(event, self.history))
+                case Stage():
+                    self._say(f"{event.name[0].upper()}{event.name[1:]}...", "dim")
+                case Note():
+                    self._say(event.message)
+                case Start():
+                    self._say(formatting.start(event), "bold")
+                case Plan() if (event.seq_len, event.batch_size, event.lr) != self._planned:
+                    self._planned = (event.seq_len, event.batch_size, event.lr)
+                    self._say(formatting.plan(event))
+                case Eval():
+                    self._say(formatting.evaluation(event))
+                case Resume():
+                    self._say(f"Resuming from step {event.step:,}.")
+                case Finding() if event.severity != "error":  # an error ends the command, which prints it
+                    self._say(formatting.finding(event), _COLOURS[event.severity])
+
+    def tick(self) -> None:
+        with self._lock:
+            if self.live:
+                self.live.show(self.history, self.log)
+            elif time.monotonic() - self._spoke_at >= _LONGEST_SILENCE:
+                self._say(f"  still {formatting.activity(self.log.activity)}")
+
+    def _say(self, text: str, style: str = "") -> None:
+        if not self.log.speaks:
+            return
+        self._spoke_at = time.monotonic()
+        if self.live:
+            self.live.print(printable(text), style)
+        else:
+            self.stream.write(printable(text) + "\n")
+
+
+@contextmanager
+def showing(log: Log, history: History) -> Iterator[None]:
+    terminal, done = Terminal(log, history), threading.Event()
+
+    def keep_ticking() -> None:
+        while not done.wait(0.5):
+            terminal.tick()
+
+    log.listeners.append(terminal)
+    thread = threading.Thread(target=keep_ticking, daemon=True, name="terminal")
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        if terminal.live:
+            terminal.live.close()

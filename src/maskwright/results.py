@@ -1,0 +1,96 @@
+"""What the commands return. With `--json` they print these fields."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from maskwright.health.verdict import Health
+from maskwright.telemetry.events import Finding
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The counts include the held-out part. `audit` has all that `prepare` prints."""
+
+    out: str
+    documents: int
+    tokens: int
+    unknown_rate: float
+    audit: dict[str, Any]
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class Trained:
+    """`loss` and `baseline` are held-out. After fine-tuning, `baselines` are the `metrics` of the trivial answer."""
+
+    state: Literal["finished", "planned"]
+    out: str
+    model: str | None
+    step: int
+    health: Health
+    verdict: str
+    loss: float | None
+    baseline: float | None
+    findings: list[Finding]
+    plan: dict[str, Any]
+    metrics: dict[str, float] = field(default_factory=dict)
+    baselines: dict[str, float] = field(default_factory=dict)
+    random_weights_metrics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Exported:
+    out: str
+    step: int
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """At `targets` masked positions. The baseline guesses from this text's own word frequencies."""
+
+    loss: float
+    baseline: float
+    accuracy: float
+    perplexity: float
+    targets: int
+
+
+@dataclass(frozen=True)
+class Guess:
+    token: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class Filled:
+    """`masks` holds the guesses for each mask, best first."""
+
+    text: str
+    masks: list[list[Guess]]
+
+
+@dataclass(frozen=True)
+class Demo(Trained):
+    fills: list[Filled] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Report:
+    path: str
+
+
+@dataclass(frozen=True)
+class Checkup:
+    machine: dict[str, str]
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    predictions: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Migration:
+    commands: list[list[str]]
+    notes: list[str]

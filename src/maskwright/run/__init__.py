@@ -1,0 +1,1 @@
+"""The life of one run: launch, output folder, resume, training and export."""

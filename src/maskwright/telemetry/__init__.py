@@ -1,0 +1,1 @@
+"""Events, their log file, and heartbeats."""

@@ -1,1 +1,0 @@
-"""One function per command: the Python API, wiring the layers below."""

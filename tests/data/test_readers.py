@@ -1,0 +1,218 @@
+"""Every form of a text gives the same corpus as the clean file."""
+
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+import tempfile
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet
+import pytest
+from helpers import as_text, documents, shared
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import maskwright
+from maskwright import InputError
+from maskwright.config.schema import Reading
+from maskwright.data.corpus.scan import read
+from maskwright.data.readers import format_of
+from maskwright.data.readers.sources import Group, Source
+from maskwright.data.readers.stream import END, Context
+
+DOCS = [[*lines, f'Zoë said, "it\'s {n}; naïve | 東京".'] for n, lines in enumerate(documents(30))]
+TEXT = as_text(DOCS)
+RECORDS = [{"id": n, "title": f"No. {n}", "text": "\n".join(lines)} for n, lines in enumerate(DOCS)]
+JSONL = "".join(json.dumps(record) + "\n" for record in RECORDS)
+TABLE = pa.Table.from_pylist(RECORDS)
+
+
+def delimited(records=RECORDS, **dialect):
+    out = io.StringIO()
+    csv.writer(out, **dialect).writerows([records[0].keys(), *(record.values() for record in records)])
+    return out.getvalue()
+
+
+def written(write):
+    sink = io.BytesIO()
+    write(TABLE, sink)
+    return sink.getvalue()
+
+
+FORMS = {
+    "bom.txt": TEXT.encode("utf-8-sig"),
+    "utf16.txt": TEXT.encode("utf-16"),
+    "unmarked-utf16.txt": TEXT.encode("utf-16-be"),
+    "crlf.txt": TEXT.replace("\n", "\r\n"),
+    "cr.txt": TEXT.replace("\n", "\r"),
+    "UPPER.TXT": TEXT,
+    "spaced.txt": "\n" + TEXT.replace("\n\n", "\n \t\n\n").rstrip(),
+    "a.txt.gz": gzip.compress(TEXT.encode()),
+    "a.txt.bz2": bz2.compress(TEXT.encode()),
+    "a.txt.xz": lzma.compress(TEXT.encode()),
+    "a.txt.zst": pa.compress(TEXT.encode(), "zstd", asbytes=True),
+    "odd [1].txt": TEXT,
+    "a.jsonl": JSONL,
+    "compact.json": json.dumps({"data": RECORDS}),
+    "A.JSONL.GZ": gzip.compress(JSONL.encode("utf-8-sig")),
+    "array.json": json.dumps(RECORDS, indent=1),
+    "nested.jsonl": "".join(json.dumps({"id": 1, "page": {"words": record["text"]}}) + "\r\n" for record in RECORDS),
+    "a.csv": delimited(),
+    "semicolons.CSV": delimited(delimiter=";").encode("utf-8-sig"),
+    "pipes.csv": delimited(delimiter="|", quoting=csv.QUOTE_ALL),
+    "escaped.csv": delimited(doublequote=False, escapechar="\\", quoting=csv.QUOTE_ALL),
+    "titled.csv": "Export of all articles,,\r\n\r\n" + delimited(),
+    "declared.csv": "sep=;\n" + delimited(delimiter=";"),
+    "a.tsv": delimited(delimiter="\t").encode("utf-16"),
+    "a.parquet": written(pyarrow.parquet.write_table),
+    "a.arrow": written(pyarrow.feather.write_feather),
+    "wiki_00": "".join(f'<doc id="{r["id"]}" title="x">\n{r["text"]}\n\n</doc>\n' for r in RECORDS),
+}
+
+
+def put(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def fingerprint(text, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        return maskwright.prepare(text, folder, **options).audit["fingerprint"]
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    return fingerprint(put(tmp_path_factory.mktemp("clean") / "clean.txt", TEXT))
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_forms(name, clean, tmp_path):
+    assert fingerprint(put(tmp_path / name, FORMS[name])) == clean
+
+
+def test_folders_globs_and_manifests(clean, tmp_path):
+    for number, lines in enumerate(DOCS):
+        put(tmp_path / "docs" / f"part{number // 10}" / f"{number:02}.txt", "\n".join(lines))
+    put(tmp_path / "docs" / ".DS_Store", b"\0\0\0\1Bud1")
+    manifest = put(tmp_path / "all.yaml", "sources:\n- path: docs/part0\n- docs/part[12]/*.txt\n")
+    assert {fingerprint(text) for text in (tmp_path / "docs", f"{tmp_path}/docs/**/*.txt", manifest)} == {clean}
+
+
+def test_a_saved_dataset(clean, tmp_path):
+    datasets = pytest.importorskip("datasets")
+    datasets.DatasetDict(train=datasets.Dataset.from_list(RECORDS)).save_to_disk(tmp_path / "saved")
+    assert fingerprint(tmp_path / "saved") == clean
+
+
+def test_one_document_a_line_and_one_giant_line(tmp_path):
+    paragraphs = [" ".join(lines) for lines in documents(200)]
+    counts = []
+    for name, separator in (("blank", "\n\n"), ("lines", "\n"), ("giant", " ")):
+        path = put(tmp_path / f"{name}.txt", separator.join(paragraphs))
+        audit = maskwright.prepare(path, tmp_path / name, tokenizer="wordpiece").audit
+        counts.append((audit["documents"], audit["sentences"], audit["tokens"]))
+        assert audit["held_out_tokens"]
+    assert counts[0] == counts[1] == (200, *counts[2][1:])
+    assert counts[0][1] == sum(map(len, documents(200)))
+
+
+def test_an_older_encoding_is_named_and_can_be_given(tmp_path):
+    text = TEXT.replace("東京", "Köln")
+    path = put(tmp_path / "old.txt", text.encode("cp1252"))
+    with pytest.raises(InputError, match=rf"old.txt, line {len(DOCS[0])} .*--encoding cp1252"):
+        fingerprint(path)
+    assert fingerprint(path, encoding="cp1252") == fingerprint(put(tmp_path / "new.txt", text))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        (
+            "two.csv",
+            delimited([{"question": r["text"], "reply": r["text"]} for r in RECORDS]),
+            "question, reply.*--text-column",
+        ),
+        ("broken.jsonl", JSONL + '{"text": "cut\n', "line 31"),
+        ("missing.jsonl", JSONL + '{"id": 3}\n', "line 31 has no field 'text'"),
+        ("deep.jsonl", '{"text": ' * 5000 + '"x"' + "}" * 5000, "nests deeper than 100"),
+        ("cut.txt.gz", gzip.compress(TEXT.encode())[:-40], "cut short"),
+        ("cut.parquet", FORMS["a.parquet"][:-40], "cut short"),
+        ("binary.txt", bytes(range(128)) * 9, "NUL"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
+)
+def test_what_is_unclear_or_broken_is_named(tmp_path, name, content, words):
+    with pytest.raises(InputError, match=words) as caught:
+        maskwright.prepare(put(tmp_path / name, content), tmp_path / "corpus")
+    assert name in caught.value.message
+    assert not (tmp_path / "corpus").exists()
+
+
+def test_a_parsers_trees_are_read_as_text(tmp_path):
+    (tmp_path / "parsed.txt").write_text("(ROOT (S (NP (NN Rain)) (VP (VBZ falls))))\n")
+    (tmp_path / "prose.txt").write_text("(A (small) aside) opens this line (oddly)\n")
+    assert [format_of(tmp_path / name, None, None) for name in ("parsed.txt", "prose.txt")] == ["trees", "text"]
+
+
+def test_a_record_past_the_limit_is_refused(tmp_path):
+    with pytest.raises(InputError, match="longer than 64M"):
+        fingerprint(put(tmp_path / "huge.jsonl.gz", gzip.compress(b'{"text": "' + b"a" * 65_000_000, 1)))
+
+
+def test_real_wikiextractor_output(tmp_path):
+    path = shared("legacy/wikiextractor/wiki_00")
+    assert maskwright.prepare(path, tmp_path / "corpus").documents == path.read_text().count("<doc ")
+
+
+LINES = st.text(
+    st.characters(exclude_categories=["Cs", "Cc"], exclude_characters="\ufeff") | st.sampled_from(" ,;\"'\\\t"),
+    max_size=30,
+)
+CORPORA = st.lists(
+    st.lists(LINES.map(lambda line: f"Some words here {line}".strip()), min_size=1, max_size=3), min_size=2, max_size=6
+)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@given(
+    CORPORA,
+    st.sampled_from(["txt", "jsonl", "csv", "tsv"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+)
+def test_any_text_comes_back_as_it_was_written(docs, kind, encoding, line_end):
+    records = [{"id": n, "text": "\n".join(lines)} for n, lines in enumerate(docs)]
+    content = {
+        "txt": as_text(docs),
+        "jsonl": "\n".join(json.dumps(record, ensure_ascii=False) for record in records),
+        "csv": delimited(records, lineterminator="\n"),
+        "tsv": delimited(records, lineterminator="\n", delimiter="\t"),
+    }[kind]
+    with tempfile.TemporaryDirectory() as folder:
+        path = put(Path(folder, f"text.{kind}"), content.replace("\n", line_end).encode(encoding))
+        items = list(read(Source(path, Group()), Context(Reading())))
+    assert items == [item for lines in docs for item in (*lines, END)]
+
+
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@given(st.sampled_from(sorted(FORMS)), st.integers(0, 3000), st.binary(max_size=4), st.integers(0, 20))
+def test_damage_is_read_or_refused_but_never_crashes(name, at, inserted, removed):
+    content = FORMS[name].encode() if isinstance(FORMS[name], str) else FORMS[name]
+    with tempfile.TemporaryDirectory() as folder:
+        path = put(Path(folder, name), content[:at] + inserted + content[at + removed :])
+        try:
+            assert all(item is END or item for item in read(Source(path, Group()), Context(Reading())))
+        except InputError as error:
+            assert name in error.message
+
+
+def test_markup_is_not_read_in_silence(text, tmp_path, capsys):
+    (tmp_path / "page.html").write_text(f"<p>{text.read_text()}</p>")
+    maskwright.prepare(tmp_path / "page.html", tmp_path / "corpus")
+    assert "In 1 file: markup is read as text" in capsys.readouterr().err
