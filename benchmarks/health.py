@@ -19,7 +19,7 @@ from maskwright.health import checks
 from maskwright.telemetry.events import Step, decode
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Log
-from maskwright.training.divergence import LossWatch
+from maskwright.training.divergence import DivergenceDetector
 
 SMALL = {"size": "tiny", "seq_len": 64, "batch_size": 8, "steps": 300}
 ORIGINAL = {"fast.neighbour_init": False, "fast.cooccurrence_init": False}
@@ -93,7 +93,7 @@ def with_printed_fix(run: Path, options: dict[str, Any]) -> dict[str, Any]:
 def cost_share(run: Path) -> float:
     """All that the checks do for this run's events, against the time that its steps took."""
     recorded = [event for line in (run / "events.jsonl").read_text().splitlines() if (event := decode(line))]
-    history, log, watch = History(), Log(), LossWatch()
+    history, log, watch = History(), Log(), DivergenceDetector()
     log.listeners += [history.add, checks.monitor(history, log)]
     began = time.perf_counter()
     for event in recorded:

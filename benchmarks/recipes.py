@@ -12,7 +12,7 @@ import transformers
 from common import MASKWRIGHT, data, events, measure, table
 from scoring import score
 
-from maskwright.api.use_model import site_for
+from maskwright.api.use_model import context_for
 from maskwright.config.schema import Settings
 from maskwright.data.corpus import store
 from maskwright.hf.load import open_model
@@ -68,7 +68,7 @@ def pair_accuracy(run: Path, corpus: Path, name: str) -> list[object]:
     settings = Settings.model_validate(events(run, "start")[-1]["settings"])
     model = open_model(str(run), Log()).with_heads("words", "pair")
     scores = evaluation.evaluate(
-        model, store.open_corpus(corpus), settings, site_for(settings, Log()), 32, 0, 1e6
+        model, store.open_corpus(corpus), settings, context_for(settings, Log()), 32, 0, 1e6
     ).objectives[name]
     return [
         name,

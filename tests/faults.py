@@ -13,19 +13,19 @@ import safetensors.torch
 import torch
 
 from maskwright.data.corpus import shards
-from maskwright.tasks.pretrain.language_model import WordTask
+from maskwright.tasks.pretrain.language_model import LanguageModelTask
 from maskwright.training import metrics
-from maskwright.training.step import Updater
+from maskwright.training.step import TrainStep
 
 
 def before_each_step(action):
-    update = Updater.__call__
+    update = TrainStep.__call__
 
     def patched(self, batch, lr, state, use_shortcuts):
         action(self, state)
         return update(self, batch, lr, state, use_shortcuts)
 
-    Updater.__call__ = patched
+    TrainStep.__call__ = patched
 
 
 def signal_at(step, number):
@@ -57,9 +57,9 @@ def kill_while_saving(nth_file):
 
 
 def _in_losses(change):
-    losses, now = WordTask.losses, {"step": 0}
+    losses, now = LanguageModelTask.losses, {"step": 0}
     before_each_step(lambda _, state: now.update(step=state.step + 1))
-    WordTask.losses = lambda self, model, rows, shortcuts: change(
+    LanguageModelTask.losses = lambda self, model, rows, shortcuts: change(
         losses(self, model, rows, shortcuts), rows, now["step"]
     )
 
@@ -80,9 +80,9 @@ def out_of_memory_from(first_step, rows_that_fit):
 def squeeze_memory_at(step, spare_bytes):
     """For that one step, the allocator has only this much more to give."""
 
-    def squeeze(updater, state):
+    def squeeze(train_step, state):
         now = state.step + 1 == step
-        updater.model.zero_grad()
+        train_step.model.zero_grad()
         if torch.cuda.is_available():
             torch.cuda.empty_cache()
             share = (torch.cuda.memory_reserved() + spare_bytes) / torch.cuda.get_device_properties(0).total_memory
@@ -112,9 +112,9 @@ def wreck_weights_at(step, value, times):
     """A value of 0 leaves a model that is finite but dead."""
     left = [times]
 
-    def wreck(updater, state):
+    def wreck(train_step, state):
         if left[0] and state.step + 1 >= step:
-            for parameter in updater.model.parameters():
+            for parameter in train_step.model.parameters():
                 parameter.data.mul_(value)
             left[0] -= 1
 
@@ -127,8 +127,8 @@ def quick_usage():
 
 def slow_disk(seconds):
     quick_usage()
-    batch = WordTask.batch
-    WordTask.batch = lambda *arguments: time.sleep(seconds) or batch(*arguments)
+    batch = LanguageModelTask.batch
+    LanguageModelTask.batch = lambda *arguments: time.sleep(seconds) or batch(*arguments)
 
 
 def closed_pipe():

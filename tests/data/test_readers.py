@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 import maskwright
 from maskwright import InputError
-from maskwright.config.schema import Reading
+from maskwright.config.schema import ReadingSettings
 from maskwright.data.corpus.scan import read
 from maskwright.data.readers import format_of
 from maskwright.data.readers.sources import Group, Source
@@ -196,7 +196,7 @@ def test_any_text_comes_back_as_it_was_written(docs, kind, encoding, line_end):
     }[kind]
     with tempfile.TemporaryDirectory() as folder:
         path = put(Path(folder, f"text.{kind}"), content.replace("\n", line_end).encode(encoding))
-        items = list(read(Source(path, Group()), Context(Reading())))
+        items = list(read(Source(path, Group()), Context(ReadingSettings())))
     assert items == [item for lines in docs for item in (*lines, END)]
 
 
@@ -207,7 +207,7 @@ def test_damage_is_read_or_refused_but_never_crashes(name, at, inserted, removed
     with tempfile.TemporaryDirectory() as folder:
         path = put(Path(folder, name), content[:at] + inserted + content[at + removed :])
         try:
-            assert all(item is END or item for item in read(Source(path, Group()), Context(Reading())))
+            assert all(item is END or item for item in read(Source(path, Group()), Context(ReadingSettings())))
         except InputError as error:
             assert name in error.message
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import maskwright
 from maskwright import InputError, recipes
-from maskwright.config.request import build
+from maskwright.config.request import make_settings
 from maskwright.config.schema import Objective
 from maskwright.data.corpus.store import open_corpus
 from maskwright.data.readers.lexicon import opinion_words
@@ -19,12 +19,14 @@ from maskwright.data.sampling import pairs
 from maskwright.data.sampling.masking import Masker
 from maskwright.data.sampling.packing import IGNORE, Layout, windows, windows_per_epoch
 from maskwright.data.sampling.rng import shuffled
-from maskwright.tasks.pretrain.language_model import WordTask
+from maskwright.tasks.pretrain.language_model import LanguageModelTask
 
 
 def task_for(corpus, recipe, **values):
     opened = open_corpus(corpus)
-    return WordTask(opened, build(recipes.load(recipe).defaults, {"model.vocab_size": opened.vocabulary.size}, values))
+    return LanguageModelTask(
+        opened, make_settings(recipes.load(recipe).defaults, {"model.vocab_size": opened.vocabulary.size}, values)
+    )
 
 
 def rows_of(task, count=600, length=64):
@@ -92,13 +94,13 @@ def test_whole_words_go_together(corpus):
 def test_rare_words_and_opinion_words_are_masked_more(corpus):
     opened = open_corpus(corpus)
     ids = np.array(opened.vocabulary.tokenizer.encode("the judge " * 200).ids)
-    the, judge = ids == ids[1], ids == ids[2]
+    the, assess = ids == ids[1], ids == ids[2]
     rare = masked_places(corpus, ids, rare_word_power=0.5, mask_rate=0.03)
-    assert rare[:, judge].sum() / rare[:, the].sum() == pytest.approx(
+    assert rare[:, assess].sum() / rare[:, the].sum() == pytest.approx(
         (opened.counts[ids[1]] / opened.counts[ids[2]]) ** 0.5, rel=0.15
     )
-    boosted = masked_places(corpus, ids, np.where(judge, 4 / 3, 1))
-    assert boosted[:, judge].sum() / boosted[:, the].sum() == pytest.approx(4 / 3, abs=0.08)
+    boosted = masked_places(corpus, ids, np.where(assess, 4 / 3, 1))
+    assert boosted[:, assess].sum() / boosted[:, the].sum() == pytest.approx(4 / 3, abs=0.08)
 
 
 def test_lexicons(tmp_path):

@@ -15,7 +15,7 @@ from maskwright.health import checks
 from maskwright.telemetry import history
 from maskwright.telemetry.events import Finding, Resume, Samples, Step, Usage, encode
 from maskwright.telemetry.history import History
-from maskwright.training.divergence import LossWatch
+from maskwright.training.divergence import DivergenceDetector
 
 
 def found(path):
@@ -51,14 +51,14 @@ def test_swapping_and_a_slow_rank(trained):
         step=9, seconds=5, memory=10**9, memory_limit=10**10, device_memory=0, waiting_share=0, swapped_bytes=0
     )
     read.usage = [replace(usage, rank_seconds=[1, 1.2])] * 3
-    assert not checks.news(read)
+    assert not checks.new_findings(read)
     read.usage = [replace(usage, swapped_bytes=10**9, rank_seconds=[1, 3])] * 3
-    assert [finding.code for finding in checks.news(read)] == ["swapping", "slow-rank"]
+    assert [finding.code for finding in checks.new_findings(read)] == ["swapping", "slow-rank"]
 
 
 @pytest.mark.parametrize(("chance", "floor", "noise"), [(7, 2, 0.3), (7, 7, 0.3), (0.69, 0.2, 0.25), (2.2, 0.6, 0.5)])
 def test_noise_is_not_a_collapse(chance, floor, noise):
-    draw, watch = random.Random(0), LossWatch()
+    draw, watch = random.Random(0), DivergenceDetector()
     curve = (abs(floor + (chance - floor) * math.exp(-step / 300) + draw.gauss(0, noise)) for step in range(20_000))
     assert not any(watch.observe(step, loss, chance) for step, loss in enumerate(curve))
 

@@ -10,12 +10,12 @@ import transformers
 from helpers import MICRO, as_text, documents
 
 from maskwright import recipes
-from maskwright.config.request import build, changed
+from maskwright.config.request import changed, make_settings
 from maskwright.data.corpus.store import open_corpus
 from maskwright.hf import export
 from maskwright.hf import load as hf_load
 from maskwright.model.model import Model
-from maskwright.tasks.pretrain.language_model import WordTask
+from maskwright.tasks.pretrain.language_model import LanguageModelTask
 from maskwright.telemetry.log import Log
 from maskwright.training import checkpoint_format
 from maskwright.training.state import State
@@ -35,9 +35,9 @@ CASES = {
 
 def random_model(recipe, corpus):
     values = {"model.vocab_size": corpus.vocabulary.size, "model.max_positions": 512, "batch_size": 4, "seq_len": 96}
-    settings = build(recipes.load(recipe).defaults, MICRO, CASES[recipe][1], values)
+    settings = make_settings(recipes.load(recipe).defaults, MICRO, CASES[recipe][1], values)
     torch.manual_seed(0)
-    model = Model(settings.model, WordTask(corpus, settings).heads)
+    model = Model(settings.model, LanguageModelTask(corpus, settings).heads)
     for parameter in model.parameters():
         parameter.data.normal_(std=0.2)
     return settings, model.eval()
@@ -62,7 +62,7 @@ def assert_same(model, vocabulary, stock, tokenizer, tolerance=1e-4):
 def test_exports_match_and_come_back(recipe, corpus, tmp_path):
     opened = open_corpus(corpus)
     settings, model = random_model(recipe, opened)
-    record = checkpoint_format.Record(
+    record = checkpoint_format.CheckpointMetadata(
         settings=settings, state=State(), data_fingerprint="", special_ids=opened.vocabulary.ids, heads=model.heads
     )
     checkpoint_format.write(tmp_path, record, opened.vocabulary, {"model": model.state_dict()})
@@ -105,7 +105,7 @@ def test_exact_shortcuts_give_the_plain_loss_and_gradients(recipe, corpus):
     settings, model = random_model(recipe, opened)
     results = []
     for off in ({}, {"fast.sparse_last_block": False}, {"fast.sparse_output": False}):
-        task = WordTask(opened, changed(settings, off))
+        task = LanguageModelTask(opened, changed(settings, off))
         model.double().train().encoder.recompute = "fast.sparse_last_block" in off
         loss = task.losses(model, task.batch(range(4), slice(None), 96).rows, {})
         results.append([loss, *torch.autograd.grad(loss.sum(), list(model.parameters()))])
@@ -118,7 +118,7 @@ def test_exact_shortcuts_give_the_plain_loss_and_gradients(recipe, corpus):
 def test_documents_in_one_row_do_not_see_each_other(recipe, corpus):
     opened = open_corpus(corpus)
     settings, model = random_model(recipe, opened)
-    rows = WordTask(opened, settings).batch(range(1), slice(None), 256).rows
+    rows = LanguageModelTask(opened, settings).batch(range(1), slice(None), 256).rows
     second = rows["documents"] == 2
     assert second.sum() > 10
     torch.testing.assert_close(

@@ -14,7 +14,7 @@ from helpers import FLAGS, Command, codes, documents, events, shared
 
 import maskwright
 from maskwright import InputError
-from maskwright.config.request import build, gather
+from maskwright.config.request import gather, make_settings
 from maskwright.data.corpus.store import open_corpus
 from maskwright.data.tokenizer import load as tokenizer_load
 
@@ -142,7 +142,7 @@ def test_no_flag_is_dropped_in_silence():
     ],
 )
 def test_old_configs(name, expected):
-    assert build(gather({}, shared(f"legacy/{name}"))).model.model_dump(include={*expected}) == expected
+    assert make_settings(gather({}, shared(f"legacy/{name}"))).model.model_dump(include={*expected}) == expected
 
 
 def test_tfrecords_get_their_masks_undone(tmp_path):
@@ -203,4 +203,4 @@ def test_pickled_code_is_never_run(tmp_path):
 
 @pytest.mark.parametrize("path", sorted(Path(__file__).parents[2].glob("examples/*.yaml")), ids=lambda path: path.stem)
 def test_the_papers_settings_are_valid(path):
-    assert build(gather({}, path)).recipe in path.stem
+    assert make_settings(gather({}, path)).recipe in path.stem

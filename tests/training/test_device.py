@@ -11,13 +11,13 @@ from helpers import codes, events, losses
 
 from maskwright.config.architecture import Architecture
 from maskwright.config.schema import Settings
-from maskwright.model.attention import Attention, View
+from maskwright.model.attention import Attention, AttentionInputs
 from maskwright.model.encoder import Encoder
 from maskwright.runtime import launchers
 from maskwright.runtime.device import Device, open_device
-from maskwright.runtime.process_group import World
+from maskwright.runtime.process_group import ProcessGroup
 from maskwright.training.state import State
-from maskwright.training.step import Updater
+from maskwright.training.step import TrainStep
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
@@ -43,14 +43,14 @@ def test_reduced_precision_follows_fp32(train, run, tmp_path, precision):
 def test_a_cpu_takes_bf16_only_against_the_clock_and_if_it_is_faster(monkeypatch, budget, speedup, precision):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     monkeypatch.setattr(Device, "matmul_rate", property(lambda device: speedup if device.precision == "bf16" else 1))
-    assert open_device("cpu", Settings(**budget), World(launchers.detect())).precision == precision
+    assert open_device("cpu", Settings(**budget), ProcessGroup(launchers.detect())).precision == precision
 
 
 def test_attention_in_bf16_matches_fp32_and_hides_other_documents():
     torch.manual_seed(0)
     attention, states = Attention(Architecture(width=64, heads=2)).to(DEVICE), torch.randn(2, 12, 64, device=DEVICE)
     documents = torch.arange(12, device=DEVICE) // 6
-    view = View((documents[:, None] == documents)[None, None])
+    view = AttentionInputs((documents[:, None] == documents)[None, None])
     other = torch.cat([states[:, :6], 9 * states[:, 6:]], 1)
     with torch.autocast(DEVICE, torch.bfloat16):
         halved, beside_other = attention(states, view), attention(other, view)
@@ -104,7 +104,7 @@ def test_variable_length_attention_matches_the_full_mask():
         return torch._dynamo.lookup_backend(BACKEND)(graph, inputs)
 
     plain = results()
-    encoder.skips_hidden_blocks = True
+    encoder.use_flex_attention = True
     encoder.compiler = cache(partial(torch.compile, backend=backend, fullgraph=True, dynamic=False))
     assert max((fast - slow).norm() / slow.norm() for fast, slow in zip(results(), plain, strict=True)) < 1e-3
     # The first block, and one graph each for all later global and all local ones.
@@ -120,7 +120,7 @@ def test_variable_length_attention_is_used_only_where_it_works(train, run, monke
 
 @pytest.mark.parametrize("recipe", ["modern", "albert"])
 def test_an_update_reads_from_the_device_once(train, monkeypatch, recipe):
-    update, reads = Updater.__call__, []
+    update, reads = TrainStep.__call__, []
 
     class Watch(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, function, types, args=(), kwargs=None):
@@ -144,7 +144,7 @@ def test_an_update_reads_from_the_device_once(train, monkeypatch, recipe):
         finally:
             forbid_waiting(False)
 
-    monkeypatch.setattr(Updater, "__call__", watched)
+    monkeypatch.setattr(TrainStep, "__call__", watched)
     train(recipe=recipe, steps=3, set={"micro_batch": 4, "fast.sampled_softmax": True})
     assert reads == ["tolist"] * 3
 

@@ -15,7 +15,7 @@ from maskwright.training.optimizer import Optimizer, orthogonalise
 
 def test_lamb():
     draw, layer = np.random.default_rng(0), torch.nn.Linear(3, 2).double()
-    optimizer = Optimizer(layer, schema.Optimizer(name="lamb", beta2=0.999), fused=False)
+    optimizer = Optimizer(layer, schema.OptimizerSettings(name="lamb", beta2=0.999), fused=False)
     expected = {name: [value.detach().numpy().copy(), 0, 0] for name, value in layer.named_parameters()}
     for step in range(1, 5):
         for name, parameter in layer.named_parameters():
@@ -71,10 +71,10 @@ def test_phrase_attention():
         return sum(weight * candidate for weight, candidate in zip(weights, candidates, strict=True))
 
     t = head.tokens(states)
-    means = [t[start:end].sum(0) / (end - start + 1) for start, end in spans]
+    resources = [t[start:end].sum(0) / (end - start + 1) for start, end in spans]
     v = [
         head.token_fusion(torch.cat([m, attend(head.token_query(m), t[a:b])]))
-        for m, (a, b) in zip(means, spans, strict=True)
+        for m, (a, b) in zip(resources, spans, strict=True)
     ]
     expected = []
     for p in range(4):

@@ -12,7 +12,7 @@ from maskwright import files
 from maskwright.api import use_model
 from maskwright.config.request import gather
 from maskwright.files import StrPath
-from maskwright.planning.plan import Job
+from maskwright.planning.plan import RunRequest
 from maskwright.results import Demo
 from maskwright.run import launch, output_folder
 from maskwright.run.session import session
@@ -36,7 +36,7 @@ def demo(out: StrPath = "maskwright-demo") -> Demo:
             log.stage("collecting Python's own documentation")
             files.write_atomically(text, "\n\n".join(dict.fromkeys(filter(None, map(_prose, _documents(log))))))
     request = gather({"text": [text], "size": "tiny", "time": _TIME, "processes": 1})
-    trained = launch.train(Job("pretrain", request, run, needs_gpu=False))
+    trained = launch.train(RunRequest("pretrain", request, run, needs_gpu=False))
     with session() as log:
         return Demo(**vars(trained), fills=use_model.fill_all(str(run), _SENTENCES, 3, None, log))
 

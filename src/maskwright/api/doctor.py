@@ -9,7 +9,7 @@ from maskwright.errors import InputError
 from maskwright.results import Checkup
 from maskwright.run.session import announce_torch, session
 from maskwright.runtime import gpus, host, launchers
-from maskwright.runtime.process_group import World
+from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.history import History
 from maskwright.version import __version__
@@ -29,7 +29,7 @@ def doctor() -> Checkup:
             launchers.check(None)
         except InputError as error:
             log.emit(Finding(error.code, "error", error.message, error.fix))
-        opened = device.open_device(kind, Settings(), World(launch))
+        opened = device.open_device(kind, Settings(), ProcessGroup(launch))
         rate = opened.matmul_rate
     machine = {
         "software": f"Maskwright {__version__}, torch {torch.__version__}, Python {platform.python_version()}",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from maskwright.config.request import Overrides, gather
 from maskwright.files import StrPath
-from maskwright.planning.plan import Job
+from maskwright.planning.plan import RunRequest
 from maskwright.results import Trained
 from maskwright.run import launch
 
@@ -47,7 +47,7 @@ def finetune(
     """
     others = ("model", "train", "out", "compare_random", "config", "set", "dry_run", "others")
     flags = {name: value for name, value in locals().items() if name not in others}
-    job = Job(
+    job = RunRequest(
         "finetune", gather(flags | {"from": model, "text": [train]}, config, set), Path(out).expanduser(), dry_run
     )
     result = launch.train(job)

@@ -5,7 +5,7 @@ from pathlib import Path
 from maskwright.errors import InputError
 from maskwright.files import StrPath
 from maskwright.health import other_logs
-from maskwright.health.verdict import Status, judge
+from maskwright.health.verdict import Status, assess
 from maskwright.results import Exported, Report
 from maskwright.telemetry import heartbeats, history, jsonl
 from maskwright.telemetry.history import History
@@ -24,7 +24,7 @@ def examine(run: StrPath) -> tuple[History, Status]:
         events = history.read(path, History()) if is_ours else other_logs.read(path)
     except OSError as error:
         raise InputError("bad-input", f"Cannot read {path}: {error.strerror}.", "Check its permissions.") from None
-    return events, judge(events, heartbeats.read(path.parent) if is_ours else None)
+    return events, assess(events, heartbeats.read(path.parent) if is_ours else None)
 
 
 def _log_in(path: Path) -> Path:

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from maskwright.api.use_model import site_for
-from maskwright.config.request import build, flatten, gather
+from maskwright.api.use_model import context_for
+from maskwright.config.request import flatten, gather, make_settings
 from maskwright.errors import InputError
 from maskwright.files import StrPath
 from maskwright.results import Predictions
@@ -35,18 +35,18 @@ def predict(
             fix = "Run `maskwright finetune` on it first; or, for masks, use `maskwright fill`."
             raise InputError("bad-model", f"{model} has not been fine-tuned, so it has no answers to give.", fix)
         length = {"seq_len": min(512, source.shape.max_positions or 0)}
-        settings = build(flatten({"model": source.shape.model_dump()}), length, source.reading, request)
+        settings = make_settings(flatten({"model": source.shape.model_dump()}), length, source.reading, request)
         problem = registry.problem(source.labels, source.vocabulary, settings)
         named = bool(text_column or pair_column)
         items = registry.read(Path(file).expanduser(), settings, labelled=False, guesses_columns=not named)
         data = problem.encode(items)
         if data.truncated:
             log.note(f"{data.truncated:,} of {len(data.items):,} examples are truncated to {settings.seq_len} tokens.")
-        site = site_for(settings, log)
-        loaded = source.with_heads(problem.head).to(site.device.where)
+        context = context_for(settings, log)
+        loaded = source.with_heads(problem.head).to(context.device.torch_device)
         log.stage("predicting")
         logits, _ = run_model(
-            problem, loaded, data, settings, source.vocabulary.ids["pad"], settings.language, site, 32
+            problem, loaded, data, settings, source.vocabulary.ids["pad"], settings.language, context, 32
         )
     answers = problem.answers(data, logits)
     return Predictions(

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from maskwright import recipes
-from maskwright.config.request import Overrides, build, gather
+from maskwright.config.request import Overrides, gather, make_settings
 from maskwright.errors import InputError
 from maskwright.files import StrPath
 from maskwright.health.corpus import audit_findings
@@ -12,7 +12,7 @@ from maskwright.results import Prepared
 from maskwright.run import output_folder, ranks
 from maskwright.run.session import Paths, last_words, listed, session
 from maskwright.runtime import launchers
-from maskwright.runtime.process_group import World
+from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry.history import History
 
 
@@ -39,22 +39,23 @@ def prepare(
     """Tokenize text into a corpus, and audit it. Repeating the call reuses what is finished."""
     flags = {name: value for name, value in locals().items() if name not in ("out", "config", "set")}
     request = gather(flags | {"text": listed(text)}, config, set)
-    settings = build({"tokenizer": recipes.load(request.get("recipe", "modern")).defaults["tokenizer"]}, request)
+    settings = make_settings(
+        {"tokenizer": recipes.load(request.get("recipe", "modern")).defaults["tokenizer"]}, request
+    )
     launchers.check(None)
-    folder, history, world = Path(out).expanduser(), History(), World(launchers.detect())
+    folder, history, world = Path(out).expanduser(), History(), ProcessGroup(launchers.detect())
     with session(history) as log, ExitStack() as stack:
         log.stage("looking for the text")
-        from maskwright.data.corpus import build as building
-        from maskwright.data.corpus import store
+        from maskwright.data.corpus import build, store
         from maskwright.planning import corpora
 
         if not settings.text or corpora.prepared_folder(settings.text):
             raise InputError("bad-input", "`prepare` needs text, and not a prepared corpus.", "Name the text files.")
         corpora.check_inputs(settings)
         stack.enter_context(output_folder.created(folder))
-        if world.leads:
+        if world.is_main:
             stack.enter_context(output_folder.locked(folder))
-            if not (store.is_corpus(folder) or (folder / building.SCRATCH).exists()):
+            if not (store.is_corpus(folder) or (folder / build.SCRATCH).exists()):
                 output_folder.refuse_to_overwrite(
                     folder, [store.INDEX, "tokenizer.json", "train.tokens", "valid.tokens"]
                 )

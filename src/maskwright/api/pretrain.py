@@ -4,7 +4,7 @@ from pathlib import Path
 
 from maskwright.config.request import Overrides, gather
 from maskwright.files import StrPath
-from maskwright.planning.plan import Job
+from maskwright.planning.plan import RunRequest
 from maskwright.results import Trained
 from maskwright.run import launch
 from maskwright.run.session import Paths, listed
@@ -52,4 +52,4 @@ def pretrain(
     """
     flags = {name: value for name, value in locals().items() if name not in ("out", "config", "set", "dry_run")}
     request = gather(flags | {"text": listed(text) or None}, config, set)
-    return launch.train(Job("pretrain", request, Path(out).expanduser(), dry_run))
+    return launch.train(RunRequest("pretrain", request, Path(out).expanduser(), dry_run))

@@ -5,28 +5,30 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from maskwright.config.request import build, flatten, gather
+from maskwright.config.request import flatten, gather, make_settings
 from maskwright.config.schema import Settings
 from maskwright.errors import InputError
 from maskwright.files import StrPath
 from maskwright.health.corpus import UNKNOWN_RATE, unknown_tokens
 from maskwright.results import Evaluation, Filled, Guess
 from maskwright.run.session import Paths, announce_torch, listed, session
-from maskwright.runtime.process_group import World
+from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry.log import Log
 
 if TYPE_CHECKING:
-    from maskwright.training.task import Site
+    from maskwright.training.task import RunContext
 
 _MOST_TOKENS = 500_000
 
 
-def site_for(settings: Settings, log: Log) -> "Site":
+def context_for(settings: Settings, log: Log) -> "RunContext":
     from maskwright.runtime import device
-    from maskwright.training.task import Site
+    from maskwright.training.task import RunContext
 
-    world = World()
-    return Site(device.open_device(device.choose_kind(settings.device, log, insist=False), settings, world), world, log)
+    world = ProcessGroup()
+    return RunContext(
+        device.open_device(device.choose_kind(settings.device, log, insist=False), settings, world), world, log
+    )
 
 
 def evaluate(
@@ -46,29 +48,31 @@ def evaluate(
         import torch
 
         from maskwright.config import consistency
-        from maskwright.data.corpus import build as building
+        from maskwright.data.corpus import build
         from maskwright.data.readers.sources import find_sources
         from maskwright.hf.load import open_model
         from maskwright.planning import corpora
         from maskwright.tasks.pretrain import evaluation
 
-        corpora.check_inputs(build(request))
+        corpora.check_inputs(make_settings(request))
         source = open_model(os.fspath(model), log)
-        settings = build(flatten({"model": source.shape.model_dump(), "from": source.name, "max_unknown": 1}), request)
+        settings = make_settings(
+            flatten({"model": source.shape.model_dump(), "from": source.name, "max_unknown": 1}), request
+        )
         consistency.check(settings)
-        site = site_for(settings, log)
+        context = context_for(settings, log)
         if corpora.prepared_folder(settings.text):
-            corpus = corpora.obtain(settings, source.vocabulary, Path(scratch), log, site.world, replaces=True)
+            corpus = corpora.obtain(settings, source.vocabulary, Path(scratch), log, context.world, replaces=True)
         else:
-            order = building.Order([], find_sources(settings.text, language, log), settings, source.vocabulary)
-            corpus = building.build(order, Path(scratch), log, site.world)
+            order = build.CorpusSpec([], find_sources(settings.text, language, log), settings, source.vocabulary)
+            corpus = build.build(order, Path(scratch), log, context.world)
         if corpus.index["audit"]["unknown_rate"] > UNKNOWN_RATE:
             log.emit(unknown_tokens(corpus.index["audit"]))
-        loaded = source.with_heads("words").to(site.device.where)
+        loaded = source.with_heads("words").to(context.device.torch_device)
         log.stage("evaluating")
         with torch.no_grad():
             result = evaluation.evaluate(
-                loaded, corpus, settings, site, max(1, 4096 // settings.seq_len), 0, _MOST_TOKENS
+                loaded, corpus, settings, context, max(1, 4096 // settings.seq_len), 0, _MOST_TOKENS
             )
     scores = result.objectives["mlm"]
     return Evaluation(result.loss, result.baseline, result.accuracy, scores["perplexity"], int(scores["targets"]))

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from maskwright.errors import MaskwrightError, Stopped
-from maskwright.reporting.safe_stream import Tolerant, printable
+from maskwright.reporting.safe_stream import SafeStream, printable
 from maskwright.runtime import launchers
 from maskwright.telemetry.events import without_nan
 
@@ -26,15 +26,15 @@ def table(rows: Iterable[tuple[str, str]]) -> list[str]:
 
 def print_result(output: Output, as_json: bool) -> None:
     if launchers.detect().rank == 0:
-        stdout = Tolerant(sys.stdout)
+        stdout = SafeStream(sys.stdout)
         for line in [json.dumps(without_nan(asdict(output.result)))] if as_json else map(printable, output.lines):
             stdout.write(line + "\n")
 
 
 def print_error(error: MaskwrightError, as_json: bool) -> None:
     text = str(error) if isinstance(error, Stopped) else f"error [{error.code}]: {error.message}\n  Fix: {error.fix}"
-    Tolerant(sys.stderr).write(printable(text) + "\n")
+    SafeStream(sys.stderr).write(printable(text) + "\n")
     if as_json:
-        Tolerant(sys.stdout).write(
+        SafeStream(sys.stdout).write(
             json.dumps({"error": {"code": error.code, "message": error.message, "fix": error.fix}}) + "\n"
         )

@@ -4,13 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
-from maskwright.config.fields import Count, Dropout, Group, Positive, Whole, listed
+from maskwright.config.fields import Count, Dropout, Positive, SettingsGroup, Whole, listed
 from maskwright.errors import InputError, nearest
 
 Family = Literal["modernbert", "bert", "roberta", "albert", "xlm"]
 
 
-class Architecture(Group):
+class Architecture(SettingsGroup):
     family: Family = "modernbert"
     """The Transformers architecture that the model is exported as."""
     layers: Count = 2

@@ -36,7 +36,7 @@ Length = Annotated[int, Field(ge=8)]
 Whole = Annotated[int, Field(ge=0)]
 
 
-class Group(BaseModel):
+class SettingsGroup(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,

@@ -36,7 +36,7 @@ def gather(flags: Mapping[str, Any], config: StrPath | None = None, overrides: O
         if len(budgets) > 1:
             raise InputError("bad-setting", f"Both {' and '.join(budgets)} set the budget{place}.", "Keep one of them.")
     request = {key: value for key, value in overlay(in_file, typed).items() if value is not None and value != []}
-    validated = flatten(build(request).model_dump())
+    validated = flatten(make_settings(request).model_dump())
     return {key: validated[key] for key in request}
 
 
@@ -50,7 +50,7 @@ def overlay(*layers: Mapping[str, Any]) -> Request:
     return merged
 
 
-def build(*layers: Mapping[str, Any]) -> Settings:
+def make_settings(*layers: Mapping[str, Any]) -> Settings:
     nested: dict[str, Any] = {}
     for key, value in overlay(*layers).items():
         group, _, name = key.rpartition(".")
@@ -66,7 +66,7 @@ def as_request(settings: Settings) -> Request:
 
 
 def changed(settings: Settings, values: Mapping[str, Any]) -> Settings:
-    return build(as_request(settings), values)
+    return make_settings(as_request(settings), values)
 
 
 def resumed(stored: Settings, request: Request, folder: Path) -> Settings:
@@ -88,7 +88,7 @@ def resumed(stored: Settings, request: Request, folder: Path) -> Settings:
             "Restore them to resume, or give another --out to start a new run.",
         )
     sticky = {"patience": stored.patience, "keep_best": stored.keep_best, "keep_checkpoints": stored.keep_checkpoints}
-    return build(before, sticky, request)
+    return make_settings(before, sticky, request)
 
 
 def flag(key: str) -> str:

@@ -9,9 +9,9 @@ from maskwright.config.fields import (
     Count,
     Dropout,
     Duration,
-    Group,
     Length,
     Positive,
+    SettingsGroup,
     Share,
     Whole,
     interval,
@@ -30,7 +30,7 @@ ObjectiveName = Literal["mlm", "nsp", "sop", "clm", "tlm", "phrases"]
 TaskName = Literal["classify", "regress", "tag", "answer", "phrases"]
 
 
-class Objective(Group):
+class Objective(SettingsGroup):
     names: Annotated[list[ObjectiveName], BeforeValidator(listed), Field(min_length=1)] = ["mlm"]
     """Masked, causal and translation LM (`mlm`, `clm`, `tlm`); next sentence and sentence order (`nsp`, `sop`);
     phrase sentiment (`phrases`)."""
@@ -56,7 +56,7 @@ class Objective(Group):
     """How much more often."""
 
 
-class Optimizer(Group):
+class OptimizerSettings(SettingsGroup):
     name: Literal["muon", "adamw", "lamb"] = "adamw"
     """`muon` trains the blocks' matrices with Muon and the rest with AdamW."""
     base_lr: Positive = 2e-3
@@ -77,7 +77,7 @@ class Optimizer(Group):
     """Largest global gradient norm; 0 switches clipping off."""
 
 
-class Schedule(Group):
+class ScheduleSettings(SettingsGroup):
     shape: Literal["wsd", "polynomial", "inverse-sqrt", "constant"] = "polynomial"
     """What follows the warm-up; `wsd` holds the rate, then decays it linearly."""
     warmup_share: Share = 0.06
@@ -88,7 +88,7 @@ class Schedule(Group):
     """`polynomial`: the exponent."""
 
 
-class Fast(Group):
+class Fast(SettingsGroup):
     unpadded: bool = True
     """Fill rows with running text, rather than with one padded document each."""
     sparse_output: bool = True
@@ -109,7 +109,7 @@ class Fast(Group):
     """When compiled, skip attention between documents and beyond local windows; by default on CUDA from 512 tokens."""
 
 
-class Phase(Group):
+class Phase(SettingsGroup):
     share: Positive = 1.0
     """This phase's part of the budget, relative to the other phases'."""
     seq_len: Length | None = None
@@ -130,7 +130,7 @@ class FilledPhase(NamedTuple):
     warmup: int | None
 
 
-class Reading(Group):
+class ReadingSettings(SettingsGroup):
     """How files become a corpus."""
 
     tokenizer: str | None = None
@@ -157,7 +157,7 @@ class Reading(Group):
     """Tokenizing processes; by default one per core."""
 
 
-class Columns(Group):
+class FinetuneSettings(SettingsGroup):
     """Fine-tuning: how examples are found in files."""
 
     task: TaskName | None = None
@@ -176,7 +176,7 @@ class Columns(Group):
     """`answer`: tokens between the starts of a long passage's windows."""
 
 
-class Settings(Reading, Columns):
+class Settings(ReadingSettings, FinetuneSettings):
     format: Literal[1] = 1
     """Version of this file format."""
     text: list[str] = []
@@ -201,8 +201,8 @@ class Settings(Reading, Columns):
     """Steps of linear warm-up."""
     model: Architecture = Field(default_factory=Architecture)
     objective: Objective = Field(default_factory=Objective)
-    optimizer: Optimizer = Field(default_factory=Optimizer)
-    schedule: Schedule = Field(default_factory=Schedule)
+    optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings)
+    schedule: ScheduleSettings = Field(default_factory=ScheduleSettings)
     fast: Fast = Field(default_factory=Fast)
     phases: list[Phase] = []
     """Stretches of training, in order, each with its own warm-up and decay."""

@@ -20,7 +20,7 @@ CHECKS: list[Callable[[History], Iterator[Finding]]] = [
 ]
 
 
-def news(history: History) -> list[Finding]:
+def new_findings(history: History) -> list[Finding]:
     """What the checks find that has not been said yet. When a run finishes, its verdicts get the final figures."""
     fresh = []
     for finding in (finding for check in CHECKS for finding in check(history)):
@@ -36,7 +36,7 @@ def monitor(history: History, log: Log) -> Callable[[Event], None]:
 
     def listen(event: Event) -> None:
         if isinstance(event, Plan | Eval | Usage | End):
-            for finding in news(history):
+            for finding in new_findings(history):
                 log.emit(finding)
 
     return listen

@@ -30,10 +30,10 @@ class Status:
     findings: list[Finding]
 
 
-def judge(history: History, beats: Sequence[Heartbeat] | None = None) -> Status:
+def assess(history: History, beats: Sequence[Heartbeat] | None = None) -> Status:
     """Without `beats`, a run that has not ended is taken to be running."""
     state = _state(history, beats)
-    found = {**history.findings, **{(new.code, new.subject): new for new in checks.news(history)}}
+    found = {**history.findings, **{(new.code, new.subject): new for new in checks.new_findings(history)}}
     findings = [*found.values(), *_vital_signs(state, history, beats or [])]
     findings.sort(key=lambda finding: ("error", "warning", "info").index(finding.severity))
     last = history.evals[-1] if history.evals else None

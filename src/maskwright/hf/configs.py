@@ -5,7 +5,7 @@ from typing import Any
 
 from maskwright.config import model_files
 from maskwright.config.architecture import Architecture
-from maskwright.config.request import build, flatten
+from maskwright.config.request import flatten, make_settings
 from maskwright.errors import InputError
 from maskwright.hf.weights import position_offset
 
@@ -81,4 +81,4 @@ def from_stock(config: Mapping[str, Any], name: str) -> Architecture:
         values["languages"] = (
             sorted(numbers, key=numbers.__getitem__) if config["use_lang_emb"] and len(numbers) > 1 else []
         )
-    return build(flatten({"model": values})).model
+    return make_settings(flatten({"model": values})).model

@@ -26,7 +26,7 @@ _FILES = {
 _PROBES = [("The first text, of Two: café 字.", "And its pair."), ("Short", "one")]
 
 
-def write(saved: checkpoint_format.Saved, folder: Path, summary: str) -> None:
+def write(saved: checkpoint_format.Checkpoint, folder: Path, summary: str) -> None:
     source = hf_load.from_checkpoint(saved, str(saved.folder))
     with torch.device("meta"):
         model = Model(source.shape, saved.record.heads, len(source.labels))
@@ -63,7 +63,7 @@ def _save(tensors: dict[str, torch.Tensor], path: Path) -> None:
     path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors makes its files private
 
 
-def _config(source: hf_load.Pretrained, record: checkpoint_format.Record) -> dict[str, Any]:
+def _config(source: hf_load.Pretrained, record: checkpoint_format.CheckpointMetadata) -> dict[str, Any]:
     config = configs.to_stock(source.shape, source.vocabulary.ids)
     # As on the Hub, a model with a pair head is listed as a masked LM, which is how pipelines use it.
     config |= {"architectures": [hf_library.class_name(source.shape, {*record.heads} - {"pair"})], "dtype": "float32"}

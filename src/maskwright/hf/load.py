@@ -70,7 +70,7 @@ def open_model(name: str, log: Log) -> Pretrained:
     return Pretrained(name, shape, vocabulary, labels, reading, lambda model: _read_stock(model, source, name))
 
 
-def from_checkpoint(saved: checkpoint_format.Saved, name: str) -> Pretrained:
+def from_checkpoint(saved: checkpoint_format.Checkpoint, name: str) -> Pretrained:
     settings = saved.record.settings
     reading = settings.model_dump(include=READING_KEYS) if settings.task or "phrases" in saved.record.heads else {}
     reading |= {"task": "phrases"} if "phrases" in saved.record.heads else {}

@@ -2,7 +2,7 @@
 
 from maskwright import units
 from maskwright.data.tokenizer.vocabulary import Vocabulary
-from maskwright.training.checkpoint_format import Record
+from maskwright.training.checkpoint_format import CheckpointMetadata
 from maskwright.version import __version__
 
 _PIPELINES = {
@@ -13,7 +13,7 @@ _PIPELINES = {
 }
 
 
-def text(record: Record, vocabulary: Vocabulary, summary: str) -> str:
+def text(record: CheckpointMetadata, vocabulary: Vocabulary, summary: str) -> str:
     settings, shape, spent = record.settings, record.settings.model, record.state.spent
     pipeline = _PIPELINES.get(settings.task)
     sample = f"The capital of France is {vocabulary.token('mask')}." if pipeline == "fill-mask" else "Some text."

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from torch.nn.attention.flex_attention import BlockMask
 
 
-class View(NamedTuple):
+class AttentionInputs(NamedTuple):
     """What a layer's queries may see (None for everything), its rotation ([L, 1, D] each), and where they are."""
 
     mask: "Tensor | BlockMask | None"
@@ -24,7 +24,7 @@ class View(NamedTuple):
     positions: Tensor | None = None
 
 
-def pick(values: Tensor, positions: Tensor | None) -> Tensor:
+def gather_positions(values: Tensor, positions: Tensor | None) -> Tensor:
     """[B, L, ...] at positions [B, Q]."""
     if positions is None:
         return values
@@ -47,13 +47,13 @@ def _rotate(values: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return values * cos.to(values.dtype) + values.roll(values.shape[-1] // 2, -1) * sin.to(values.dtype)
 
 
-def side_by_side(states: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
+def fused_linear(states: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
     """Equal layers as one product, as ModernBERT has them. Apart, they would round differently from Transformers."""
     bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
     return F.linear(states, torch.cat([layer.weight for layer in layers]), bias).chunk(len(layers), -1)
 
 
-def skips_kernel(device: str, dtype: torch.dtype, length: int) -> bool:
+def use_math_attention(device: str, dtype: torch.dtype, length: int) -> bool:
     """On a CPU in bf16, plain products take at most half the fused kernel's time. But they store Q × L weights."""
     return device == "cpu" and dtype == torch.bfloat16 and length <= 512
 
@@ -73,12 +73,12 @@ class Attention(nn.Module):
             nn.Linear(shape.width, shape.width, bias=shape.attention_bias) for _ in range(4)
         )
 
-    def forward(self, states: Tensor, view: View) -> Tensor:
+    def forward(self, states: Tensor, view: AttentionInputs) -> Tensor:
         positions = view.positions
         if self.one_product and positions is None:
-            parts = side_by_side(states, self.query, self.key, self.value)
+            parts = fused_linear(states, self.query, self.key, self.value)
         else:
-            parts = (self.query(pick(states, positions)), self.key(states), self.value(states))
+            parts = (self.query(gather_positions(states, positions)), self.key(states), self.value(states))
         query, key, value = (torch.unflatten(part, -1, (self.heads, -1)) for part in parts)
         if view.cos is not None and view.sin is not None:
             at = slice(None) if positions is None else positions
@@ -87,7 +87,7 @@ class Attention(nn.Module):
         if view.mask is None or isinstance(view.mask, Tensor):
             attend = (
                 _as_products
-                if skips_kernel(key.device.type, key.dtype, key.shape[2])
+                if use_math_attention(key.device.type, key.dtype, key.shape[2])
                 else F.scaled_dot_product_attention
             )
             mixed = attend(query, key, value, view.mask, self.dropout if self.training else 0.0)

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from maskwright.config.architecture import Architecture
 from maskwright.model import attention_mask
-from maskwright.model.attention import Attention, View, pick, rotation, side_by_side
+from maskwright.model.attention import Attention, AttentionInputs, fused_linear, gather_positions, rotation
 
 # `ids` [B, L], and optionally: `documents` [B, L], equal where tokens may see each other, 0 for padding;
 # `positions`, `segments` and `languages` [B, L]; `causal` [B].
@@ -44,20 +44,20 @@ class Block(nn.Module):
         self.activation = ACTIVATIONS[shape.activation]
         self.dropout = nn.Dropout(shape.dropout)
 
-    def forward(self, states: Tensor, view: View) -> Tensor:
+    def forward(self, states: Tensor, view: AttentionInputs) -> Tensor:
         if self.pre_norm:
             attended = self.attention(self.attention_norm(states), view)
-            states = pick(states, view.positions) + self.dropout(attended)
+            states = gather_positions(states, view.positions) + self.dropout(attended)
             output: Tensor = states + self._feed_forward(self.ffn_norm(states))
         else:
             attended = self.attention(states, view)
-            states = self.attention_norm(pick(states, view.positions) + self.dropout(attended))
+            states = self.attention_norm(gather_positions(states, view.positions) + self.dropout(attended))
             output = self.ffn_norm(states + self._feed_forward(states))
         return output
 
     def _feed_forward(self, states: Tensor) -> Tensor:
         if self.gate:
-            up, gate = side_by_side(states, self.up, self.gate)
+            up, gate = fused_linear(states, self.up, self.gate)
             inner = self.activation(up) * gate
         else:
             inner = self.activation(self.up(states))
@@ -86,7 +86,7 @@ class Encoder(nn.Module):
             for inner in range(shape.inner_layers)
         ]
         self.final_norm = layer_norm(shape, shape.width) if shape.modern else nn.Identity()
-        self.recompute = self.skips_hidden_blocks = False
+        self.recompute = self.use_flex_attention = False
         self.compiler: Callable[[Callable[..., Any]], Callable[..., Any]] | None = None
 
     def compiled(self, function: Callable[..., T]) -> Callable[..., T]:
@@ -102,7 +102,7 @@ class Encoder(nn.Module):
         run_block = self.compiled(Block.forward)
         if self.recompute and self.training:
             run_block = partial(checkpoint, run_block, use_reentrant=False)
-        views: dict[tuple[bool, bool], View] = {}
+        views: dict[tuple[bool, bool], AttentionInputs] = {}
         for layer, index in enumerate(self.block_order):
             is_local = self.shape.is_local(layer)
             is_sparse = positions is not None and layer == len(self.block_order) - 1
@@ -125,15 +125,19 @@ class Encoder(nn.Module):
         output: Tensor = self.projection(self.dropout(self.embedding_norm(states)))
         return output
 
-    def _view(self, inputs: Inputs, is_local: bool, positions: Tensor | None) -> View:
+    def _view(self, inputs: Inputs, is_local: bool, positions: Tensor | None) -> AttentionInputs:
         shape, ids = self.shape, inputs["ids"]
         visible = attention_mask.rule(inputs, shape.local_window // 2 if is_local else None)
         # Uncompiled, FlexAttention skips nothing.
-        if visible and self.skips_hidden_blocks and positions is None and self._compiles():
-            view = View(self.compiled(attention_mask.as_blocks)(visible, ids))
+        if visible and self.use_flex_attention and positions is None and self._compiles():
+            view = AttentionInputs(self.compiled(attention_mask.as_blocks)(visible, ids))
         else:
-            view = View(attention_mask.as_mask(visible, ids, positions) if visible else None, positions=positions)
+            view = AttentionInputs(
+                attention_mask.as_mask(visible, ids, positions) if visible else None, positions=positions
+            )
         if not shape.modern:
             return view
         theta = shape.local_theta if is_local else shape.global_theta
-        return View(view.mask, *rotation(ids.shape[1], shape.width // shape.heads, theta, ids.device), positions)
+        return AttentionInputs(
+            view.mask, *rotation(ids.shape[1], shape.width // shape.heads, theta, ids.device), positions
+        )

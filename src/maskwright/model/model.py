@@ -46,14 +46,20 @@ class Model(nn.Module):
         self.phrases = PhraseHead(shape, labels) if "phrases" in heads else None
         self.dropout = nn.Dropout(shape.dropout)
 
-    def word_logits(self, states: Tensor, among: Tensor | None = None, correction: Tensor | None = None) -> Tensor:
+    def word_logits(
+        self, states: Tensor, candidate_ids: Tensor | None = None, correction: Tensor | None = None
+    ) -> Tensor:
         """Scores for the whole vocabulary, or only for the ids in `among`, less their `correction`."""
         assert self.word_bias is not None
         weight, bias = self.encoder.words.weight, self.word_bias
-        if among is None:
+        if candidate_ids is None:
             return F.linear(self.transform(states), weight, bias)
         assert correction is not None
-        return F.linear(self.transform(states), weight.index_select(0, among), bias.index_select(0, among) - correction)
+        return F.linear(
+            self.transform(states),
+            weight.index_select(0, candidate_ids),
+            bias.index_select(0, candidate_ids) - correction,
+        )
 
     def pair_logits(self, first_states: Tensor) -> Tensor:
         assert self.pooler and self.pair

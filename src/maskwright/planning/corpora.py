@@ -10,7 +10,7 @@ from maskwright.data.readers.sources import find_sources
 from maskwright.data.tokenizer import train as tokenizer_train
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError, nearest
-from maskwright.runtime.process_group import World
+from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry.log import Log
 
 
@@ -47,7 +47,7 @@ def check_inputs(settings: Settings) -> None:
 
 
 def obtain(
-    settings: Settings, vocabulary: Vocabulary | None, folder: Path, log: Log, world: World, *, replaces: bool
+    settings: Settings, vocabulary: Vocabulary | None, folder: Path, log: Log, world: ProcessGroup, *, replaces: bool
 ) -> Corpus:
     """The prepared corpus that the settings name, or else one built in `folder`."""
     valid = find_sources([settings.valid], settings.language, log) if settings.valid else []
@@ -57,11 +57,11 @@ def obtain(
         if not valid:
             return corpus
         held_out = build.build(
-            build.Order([], valid, settings, corpus.vocabulary, replaces), folder / "valid", log, world
+            build.CorpusSpec([], valid, settings, corpus.vocabulary, replaces), folder / "valid", log, world
         )
         return replace(corpus, valid=held_out.valid)
     train = find_sources(settings.text, settings.language, log)
-    return build.build(build.Order(train, valid, settings, vocabulary, replaces), folder, log, world)
+    return build.build(build.CorpusSpec(train, valid, settings, vocabulary, replaces), folder, log, world)
 
 
 def _require_tokenizer(corpus: Corpus, vocabulary: Vocabulary | None, settings: Settings) -> None:

@@ -9,19 +9,19 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from maskwright.config.request import Request, build, changed
+from maskwright.config.request import Request, changed, make_settings
 from maskwright.config.schema import BUDGET, Settings
 from maskwright.hf import load as hf_load
 from maskwright.hf.load import Pretrained
 from maskwright.model import init
 from maskwright.model.model import Model
 from maskwright.planning import pretrained
-from maskwright.planning.plan import Job, Setup
+from maskwright.planning.plan import RunPlan, RunRequest
 from maskwright.tasks.finetune import registry
-from maskwright.tasks.finetune.base import Dataset, ExampleTask, Problem
+from maskwright.tasks.finetune.base import Dataset, SupervisedAdapter, SupervisedTask
 from maskwright.telemetry.log import Log
-from maskwright.training.checkpoint_format import Saved
-from maskwright.training.task import Site
+from maskwright.training.checkpoint_format import Checkpoint
+from maskwright.training.task import RunContext
 
 _DEFAULTS: Request = {
     "batch_size": 32,
@@ -35,8 +35,8 @@ _LEAST_STEPS = 600
 _USUAL_WEIGHT = 0.08
 
 
-def set_up(job: Job, resumed: tuple[Settings, Saved] | None, site: Site) -> Setup:
-    log, source = site.log, None
+def set_up(job: RunRequest, resumed: tuple[Settings, Checkpoint] | None, context: RunContext) -> RunPlan:
+    log, source = context.log, None
     if resumed:
         settings, vocabulary = resumed[0], resumed[1].vocabulary()
     else:
@@ -62,37 +62,39 @@ def set_up(job: Job, resumed: tuple[Settings, Saved] | None, site: Site) -> Setu
         settings = _sized(settings, len(train.rows), source, problem)
     for language in (settings.language, settings.valid_language):
         settings.model.language_id(language)
-    task = ExampleTask(problem, train, valid, settings, vocabulary.ids["pad"], site.device.kind == "xla")
+    task = SupervisedAdapter(problem, train, valid, settings, vocabulary.ids["pad"], context.device.kind == "xla")
     audit = {"examples": len(train.items), "baseline": task.chance_loss, "fingerprint": _fingerprint(train, valid)}
-    return Setup(
+    return RunPlan(
         settings, task, vocabulary, [problem.head], audit, partial(_initialise, source, settings, log), problem.labels
     )
 
 
 def _from_files(source: Pretrained, request: Request, log: Log) -> Settings:
-    inferred = registry.infer(Path(request["text"][0]).expanduser(), build(request))
-    if news := [
+    inferred = registry.infer(Path(request["text"][0]).expanduser(), make_settings(request))
+    if new_findings := [
         f"--{key.replace('_', '-')} {value}" for key, value in inferred.items() if value and key not in request
     ]:
-        log.note(f"Inferred from the training file: {' '.join(news)}")
+        log.note(f"Inferred from the training file: {' '.join(new_findings)}")
     seq_len = min(384 if inferred["task"] == "answer" else 128, source.shape.max_positions or 0)
-    return build(pretrained.dictated(source, request), _DEFAULTS, {"seq_len": seq_len}, inferred, request)
+    return make_settings(
+        pretrained.inherited_settings(source, request), _DEFAULTS, {"seq_len": seq_len}, inferred, request
+    )
 
 
-def _sized(settings: Settings, rows: int, source: Pretrained, problem: Problem) -> Settings:
+def _sized(settings: Settings, rows: int, source: Pretrained, problem: SupervisedTask) -> Settings:
     """Small models want a higher rate, and small data more passes: 3e-5 and three epochs suit BERT-base on GLUE."""
     assert settings.batch_size
     lr = 3e-5 * (768 / settings.model.width) ** 1.25
     if not settings.lr and not settings.random_weights:
         with torch.device("meta"):
             outline = Model(settings.model, [problem.head], len(problem.labels))
-        lr *= _stiffness(source.read(outline))
+        lr *= _lr_scale_for_weights(source.read(outline))
     epochs = min(20, max(3, math.ceil(_LEAST_STEPS * settings.batch_size / rows)))
     chosen = {} if any(getattr(settings, unit) for unit in BUDGET) else {"epochs": epochs}
     return changed(settings, chosen | {"lr": settings.lr or float(f"{lr:.1g}")})
 
 
-def _stiffness(weights: dict[str, Tensor]) -> float:
+def _lr_scale_for_weights(weights: dict[str, Tensor]) -> float:
     """Adam's steps do not grow with the weights, so large ones, as fast pretraining leaves, need a higher rate."""
 
     def size(prefix: str) -> float:

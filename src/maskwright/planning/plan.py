@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Job:
+class RunRequest:
     command: Literal["pretrain", "finetune"]
     request: Request
     out: Path
@@ -25,7 +25,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Setup:
+class RunPlan:
     settings: Settings
     task: "Task"
     vocabulary: "Vocabulary"

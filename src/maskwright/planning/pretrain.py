@@ -3,7 +3,7 @@
 from functools import partial
 
 from maskwright import recipes
-from maskwright.config.request import Request, build
+from maskwright.config.request import Request, make_settings
 from maskwright.config.schema import Settings
 from maskwright.data.corpus import store
 from maskwright.data.corpus.audit import log_frequencies
@@ -16,24 +16,24 @@ from maskwright.hf.load import Pretrained
 from maskwright.model import init
 from maskwright.model.model import Model
 from maskwright.planning import auto, corpora, pretrained
-from maskwright.planning.plan import Job, Setup
+from maskwright.planning.plan import RunPlan, RunRequest
 from maskwright.tasks.pretrain import language_model, sentibert
 from maskwright.telemetry.log import Log
-from maskwright.training.checkpoint_format import Saved
-from maskwright.training.task import Site
+from maskwright.training.checkpoint_format import Checkpoint
+from maskwright.training.task import RunContext
 
 
-def set_up(job: Job, resumed: tuple[Settings, Saved] | None, site: Site) -> Setup:
+def set_up(job: RunRequest, resumed: tuple[Settings, Checkpoint] | None, context: RunContext) -> RunPlan:
     source = None
     if resumed:
-        settings, corpus = resumed[0], _corpus_again(job, *resumed, site)
+        settings, corpus = resumed[0], _corpus_again(job, *resumed, context)
     else:
-        source = hf_load.open_model(job.request["from"], site.log) if "from" in job.request else None
-        settings, corpus = _begin(job, source, site)
-    first_weights = partial(_initialise, settings, corpus, source, site.log)
+        source = hf_load.open_model(job.request["from"], context.log) if "from" in job.request else None
+        settings, corpus = _begin(job, source, context)
+    first_weights = partial(_initialise, settings, corpus, source, context.log)
     if "phrases" in settings.objective.names:
-        task = sentibert.SentimentWords(corpus, settings, site)
-        return Setup(
+        task = sentibert.SentiBertTask(corpus, settings, context)
+        return RunPlan(
             settings,
             task,
             corpus.vocabulary,
@@ -42,19 +42,19 @@ def set_up(job: Job, resumed: tuple[Settings, Saved] | None, site: Site) -> Setu
             first_weights,
             task.problem.labels,
         )
-    word_task = language_model.WordTask(corpus, settings)
-    return Setup(settings, word_task, corpus.vocabulary, word_task.heads, corpus.index["audit"], first_weights)
+    word_task = language_model.LanguageModelTask(corpus, settings)
+    return RunPlan(settings, word_task, corpus.vocabulary, word_task.heads, corpus.index["audit"], first_weights)
 
 
-def _corpus_again(job: Job, settings: Settings, saved: Saved, site: Site) -> Corpus:
+def _corpus_again(job: RunRequest, settings: Settings, saved: Checkpoint, context: RunContext) -> Corpus:
     own = job.out / "corpus"
     if "text" not in job.request and store.is_corpus(own) and not corpora.prepared_folder(settings.text):
         return store.open_corpus(own)
     vocabulary = None if settings.tokenizer in tokenizer_train.KINDS else saved.vocabulary()
-    return corpora.obtain(settings, vocabulary, own, site.log, site.world, replaces=False)
+    return corpora.obtain(settings, vocabulary, own, context.log, context.world, replaces=False)
 
 
-def _begin(job: Job, source: Pretrained | None, site: Site) -> tuple[Settings, Corpus]:
+def _begin(job: RunRequest, source: Pretrained | None, context: RunContext) -> tuple[Settings, Corpus]:
     request = job.request
     family = source.shape.family if source else request.get("model.family", "modernbert")
     recipe = recipes.load(request["recipe"]) if "recipe" in request else recipes.for_family(family)
@@ -63,8 +63,8 @@ def _begin(job: Job, source: Pretrained | None, site: Site) -> tuple[Settings, C
         known["tokenizer"] = None
     elif request.get("tokenizer", "bpe") in tokenizer_train.KINDS:
         known["vocab_size"] = request.get("model.vocab_size")
-    reading = build(recipe.defaults, known, request)
-    vocabulary = corpora.given_vocabulary(reading, site.log)
+    reading = make_settings(recipe.defaults, known, request)
+    vocabulary = corpora.given_vocabulary(reading, context.log)
     if source:
         if reading.tokenizer and not (vocabulary and vocabulary.pieces == source.vocabulary.pieces):
             message = f"--tokenizer {reading.tokenizer} is not the tokenizer that {source.name} was trained with."
@@ -72,7 +72,7 @@ def _begin(job: Job, source: Pretrained | None, site: Site) -> tuple[Settings, C
         vocabulary = source.vocabulary
     if vocabulary:
         _require_rows(reading, vocabulary.size)
-    corpus = corpora.obtain(reading, vocabulary, job.out / "corpus", site.log, site.world, replaces=True)
+    corpus = corpora.obtain(reading, vocabulary, job.out / "corpus", context.log, context.world, replaces=True)
     _require_rows(reading, corpus.vocabulary.size)
 
     if not source:
@@ -80,15 +80,15 @@ def _begin(job: Job, source: Pretrained | None, site: Site) -> tuple[Settings, C
         groups = [part.group for part in corpus.train]
         languages = sorted({name for group in groups for name in (group.language, group.aligned_language) if name})
         known["model.languages"] = languages if reading.model.family == "xlm" else []
-    means = auto.Means(corpus.num_tokens, site.device, site.device.matmul_rate, site.world.size)
-    settings = site.world.agree(auto.resolve(recipe, known, request, means))
+    resources = auto.Resources(corpus.num_tokens, context.device, context.device.matmul_rate, context.world.size)
+    settings = context.world.broadcast_object(auto.resolve(recipe, known, request, resources))
     _require_enough(corpus, settings)
     streams.check_layout(corpus.train, corpus.index["audit"]["documents"], settings)
     return settings, corpus
 
 
 def _from_model(source: Pretrained, request: Request) -> Request:
-    known = pretrained.dictated(source, request) | {"fast.sampled_softmax": False}
+    known = pretrained.inherited_settings(source, request) | {"fast.sampled_softmax": False}
     if "recipe" not in request:  # plain masked LM, with the optimizer that most published models were trained with
         known |= {"objective.names": ["mlm"], "optimizer.name": "adamw", "optimizer.base_lr": 2e-3}
     return known

@@ -10,7 +10,7 @@ _MAY_CHANGE = ("model.dropout", "model.attention_dropout", "model.init_std", "mo
 _HEAD_NAMES = {"pair": "pair head", "phrases": "phrase head", "classifier": "task head", "word_bias": "masked-LM head"}
 
 
-def dictated(source: Pretrained, request: Request) -> Request:
+def inherited_settings(source: Pretrained, request: Request) -> Request:
     shape = flatten({"model": source.shape.model_dump()})
     for key in ("size", *shape):
         if key in request and key not in _MAY_CHANGE and request[key] != shape.get(key):

@@ -8,9 +8,9 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from maskwright.health.verdict import judge
+from maskwright.health.verdict import assess
 from maskwright.reporting import formatting
-from maskwright.reporting.safe_stream import Tolerant, printable
+from maskwright.reporting.safe_stream import SafeStream, printable
 from maskwright.reporting.text_plot import loss_plot
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Log
@@ -19,7 +19,7 @@ HEALTH_COLOURS = {"healthy": "green", "unhealthy": "yellow", "unknown": "default
 
 
 class LiveDisplay:
-    def __init__(self, stream: Tolerant) -> None:
+    def __init__(self, stream: SafeStream) -> None:
         self.console = Console(file=cast(IO[str], stream), markup=False, highlight=False, emoji=False)
         self._live = Live(
             console=self.console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
@@ -44,7 +44,7 @@ class LiveDisplay:
         doing = Text(printable(formatting.activity(now)), "dim")
         if log.stops_at_once or not (history.steps and history.plan):
             return [doing, ProgressBar(now.total, now.done, width + 8), Text()] if now.total else [doing]
-        last, status = history.steps[-1], judge(history)
+        last, status = history.steps[-1], assess(history)
         return [
             Text(),
             Text("\n".join(loss_plot(history, width, 5)), "cyan"),

@@ -12,7 +12,7 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
-class Tolerant:
+class SafeStream:
     """A text stream that goes quiet, rather than raising, once its pipe or terminal has closed."""
 
     def __init__(self, stream: TextIO | None) -> None:

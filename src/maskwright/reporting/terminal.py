@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from maskwright.reporting import formatting
-from maskwright.reporting.safe_stream import Tolerant, printable
+from maskwright.reporting.safe_stream import SafeStream, printable
 from maskwright.telemetry.events import Eval, Event, Finding, Note, Plan, Resume, Stage, Start, Step
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Log
@@ -25,7 +25,7 @@ _COLOURS = {"info": "", "warning": "yellow", "error": "red"}
 class Terminal:
     def __init__(self, log: Log, history: History) -> None:
         self.log, self.history = log, history
-        self.stream = Tolerant(sys.stderr)
+        self.stream = SafeStream(sys.stderr)
         self.live: LiveDisplay | None = None
         self._spoke_at = self._step_line_at = -_LONGEST_SILENCE
         self._planned: tuple[int, int, float] | None = None

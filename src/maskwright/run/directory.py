@@ -8,8 +8,8 @@ from pathlib import Path
 
 from maskwright.errors import InputError, MaskwrightError, Stopped, first_line
 from maskwright.health import checks
-from maskwright.health.verdict import judge
-from maskwright.planning.plan import Job
+from maskwright.health.verdict import assess
+from maskwright.planning.plan import RunRequest
 from maskwright.run import output_folder
 from maskwright.telemetry import jsonl
 from maskwright.telemetry.events import End, Finding
@@ -21,7 +21,7 @@ _CORPUS_WORTH_KEEPING = 50e6
 
 
 @contextmanager
-def owned(job: Job, history: History, log: Log) -> Iterator[None]:
+def owned(job: RunRequest, history: History, log: Log) -> Iterator[None]:
     from maskwright.reporting.tensorboard import TensorBoard
 
     run = job.out
@@ -76,10 +76,10 @@ def write_report(run: Path, history: History) -> None:
     from maskwright.reporting import report
 
     with contextlib.suppress(MaskwrightError):
-        report.write(run, history, judge(history))
+        report.write(run, history, assess(history))
 
 
 def summary(history: History, step: int) -> str:
     """For the model card: the verdict on the run up to this step."""
     evals = [result for result in history.evals if result.step <= step]
-    return judge(replace(history, evals=evals, end=End("finished", step))).verdict if evals else ""
+    return assess(replace(history, evals=evals, end=End("finished", step))).verdict if evals else ""

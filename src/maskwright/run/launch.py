@@ -8,22 +8,22 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from maskwright import recipes
-from maskwright.config.request import build
+from maskwright.config.request import make_settings
 from maskwright.errors import MaskwrightError, Stopped
-from maskwright.health.verdict import judge
-from maskwright.planning.plan import Job
+from maskwright.health.verdict import assess
+from maskwright.planning.plan import RunRequest
 from maskwright.results import Trained
 from maskwright.run import directory, output_folder, ranks
 from maskwright.run.session import announce_torch, last_words, session
 from maskwright.runtime import launchers
-from maskwright.runtime.process_group import World
+from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Log
 
 
-def train(job: Job) -> Trained:
-    settings, launch, history = build(job.request), launchers.detect(), History()
+def train(job: RunRequest) -> Trained:
+    settings, launch, history = make_settings(job.request), launchers.detect(), History()
     launchers.check(settings.processes)
     if settings.recipe and settings.size:
         recipes.load(settings.recipe).sized(settings.size)
@@ -39,33 +39,33 @@ def train(job: Job) -> Trained:
         with output_folder.created(job.out):
             if launch.size == 1 and processes > 1:
                 return _on_local_devices(replace(job, request=job.request | {"device": kind}), processes, log)
-            return _as_one_rank(job, kind, World(launch), history, log)
+            return _as_one_rank(job, kind, ProcessGroup(launch), history, log)
 
 
-def _as_one_rank(job: Job, kind: str, world: World, history: History, log: Log) -> Trained:
+def _as_one_rank(job: RunRequest, kind: str, world: ProcessGroup, history: History, log: Log) -> Trained:
     from maskwright.run import train as run_train
     from maskwright.runtime.device import count, open_device
-    from maskwright.training.task import Site
+    from maskwright.training.task import RunContext
 
     def give_up(error: MaskwrightError) -> None:
         directory.record_failure(error, history, log)
         last_words[-1](error)
 
-    device = open_device(kind, build(job.request), world)
+    device = open_device(kind, make_settings(job.request), world)
     with (
-        directory.owned(job, history, log) if world.leads else nullcontext(),
+        directory.owned(job, history, log) if world.is_main else nullcontext(),
         ranks.as_rank(world, job.request, job.out, device, log, give_up),
     ):
         if world.size > 1 and "processes" not in job.request and (idle := count(kind) - world.local_size) > 0:
             message = f"{idle} of this node's {count(kind)} GPUs stay idle: each rank uses one."
             fix = f"Start {count(kind)} ranks on each node; or, if that is meant, pass --processes {world.local_size}."
             log.emit(Finding("idle-devices", "warning", message, fix))
-        run_train.run(job, Site(device, world, log), history)
-        return world.agree(_result(job, history))
+        run_train.run(job, RunContext(device, world, log), history)
+        return world.broadcast_object(_result(job, history))
 
 
-def _result(job: Job, history: History) -> Trained:
-    status, last = judge(history), history.evals[-1] if history.evals else None
+def _result(job: RunRequest, history: History) -> Trained:
+    status, last = assess(history), history.evals[-1] if history.evals else None
     return Trained(
         state="planned" if job.dry_run else "finished",
         out=str(job.out),
@@ -82,7 +82,7 @@ def _result(job: Job, history: History) -> Trained:
     )
 
 
-def _on_local_devices(job: Job, processes: int, log: Log) -> Trained:
+def _on_local_devices(job: RunRequest, processes: int, log: Log) -> Trained:
     """The ranks get the job, and leave their outcomes, in a folder that only this user can open."""
     from maskwright.runtime import spawn
 

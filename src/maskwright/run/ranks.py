@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from maskwright import units
-from maskwright.config.request import Request, build
+from maskwright.config.request import Request, make_settings
 from maskwright.errors import MaskwrightError
 from maskwright.runtime import watchdog
-from maskwright.runtime.process_group import ConnectionLost, World
+from maskwright.runtime.process_group import ConnectionLost, ProcessGroup
 from maskwright.telemetry.log import Log
 from maskwright.version import __version__
 
@@ -22,14 +22,14 @@ _MAY_DIFFER = ("device", "threads", "workers", "processes", "stall_timeout")
 
 @contextmanager
 def as_rank(
-    world: World,
+    world: ProcessGroup,
     request: Request,
     folder: Path,
     device: "Device | None",
     log: Log,
     give_up: Callable[[MaskwrightError], None],
 ) -> Iterator[None]:
-    timeout = units.parse_duration(build(request).stall_timeout)
+    timeout = units.parse_duration(make_settings(request).stall_timeout)
     with watchdog.watching(folder, timeout, log, world, give_up):
         try:
             with ExitStack() as stack:

@@ -7,11 +7,11 @@ from maskwright.config.schema import Settings
 from maskwright.errors import InputError
 from maskwright.telemetry.log import Log
 from maskwright.training import checkpoint_format
-from maskwright.training.checkpoint_format import Saved
+from maskwright.training.checkpoint_format import Checkpoint
 from maskwright.training.schedule import budget
 
 
-def require_same_data(saved: Saved, fingerprint: str, run: Path) -> None:
+def require_same_data(saved: Checkpoint, fingerprint: str, run: Path) -> None:
     if fingerprint != saved.record.data_fingerprint:
         message = f"{run} was trained on other data ({', '.join(saved.record.settings.text)}, as it was then)."
         raise InputError(
@@ -19,12 +19,12 @@ def require_same_data(saved: Saved, fingerprint: str, run: Path) -> None:
         )
 
 
-def has_grown(saved: Saved, settings: Settings) -> bool:
+def has_grown(saved: Checkpoint, settings: Settings) -> bool:
     (unit, amount), (old_unit, old_amount) = budget(settings), budget(saved.record.settings)
     return bool(amount > (old_amount if unit == old_unit else getattr(saved.record.state.spent, unit)))
 
 
-def for_larger_budget(saved: Saved, settings: Settings, run: Path, log: Log) -> Saved:
+def for_larger_budget(saved: Checkpoint, settings: Settings, run: Path, log: Log) -> Checkpoint:
     """`wsd` goes on from before its decay, at the full rate. Other schedules append a stretch with a new warm-up."""
     state = saved.record.state
     holds_rate = settings.schedule.shape == "wsd" and not state.finished and state.decay_step is None

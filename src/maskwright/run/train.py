@@ -15,75 +15,77 @@ from maskwright.errors import InputError
 from maskwright.hf import export
 from maskwright.model.model import Model
 from maskwright.planning import finetune, pretrain
-from maskwright.planning.plan import Job, Setup
+from maskwright.planning.plan import RunPlan, RunRequest
 from maskwright.run import directory, resume
 from maskwright.telemetry.events import End, Resume, Samples, Start
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Log
 from maskwright.training import checkpoint_format, memory, metrics, preflight, trainer, verify
-from maskwright.training.checkpoint_format import Record, Saved
-from maskwright.training.checkpointer import Keeper
+from maskwright.training.checkpoint_format import Checkpoint, CheckpointMetadata
+from maskwright.training.checkpointer import Checkpointer
 from maskwright.training.state import State
-from maskwright.training.step import Updater
-from maskwright.training.task import Site
+from maskwright.training.step import TrainStep
+from maskwright.training.task import RunContext
 from maskwright.version import __version__
 
 _SET_UP = {"pretrain": pretrain.set_up, "finetune": finetune.set_up}
 
 
-def run(job: Job, site: Site, history: History) -> None:
-    world, log = site.world, site.log
-    saved = world.agree(checkpoint_format.newest(job.out, log) if world.leads else None)
-    setup = _set_up(job, saved, site)
+def run(job: RunRequest, context: RunContext, history: History) -> None:
+    world, log = context.world, context.log
+    saved = world.broadcast_object(checkpoint_format.newest(job.out, log) if world.is_main else None)
+    setup = _set_up(job, saved, context)
     if saved and resume.has_grown(saved, setup.settings):
-        saved = world.agree(resume.for_larger_budget(saved, setup.settings, job.out, log) if world.leads else saved)
+        saved = world.broadcast_object(
+            resume.for_larger_budget(saved, setup.settings, job.out, log) if world.is_main else saved
+        )
     elif saved and saved.record.state.finished:
         log.note(f"This run is already finished, at step {saved.step:,}. A larger budget would continue it.")
         concluded = history.end and history.end.state == "finished" and (job.out / "model").exists()
-        if world.leads and not concluded and not job.dry_run:
+        if world.is_main and not concluded and not job.dry_run:
             log.emit(Resume(saved.step))
             _conclude(job.out, history, log)
         return
 
     began = time.monotonic()
     state = saved.record.state if saved else State()
-    updater = _build(setup, saved, site)
-    keeper = Keeper(job.out, _record(setup, state), setup.vocabulary, updater)
+    train_step = _build(setup, saved, context)
+    checkpointer = Checkpointer(job.out, _record(setup, state), setup.vocabulary, train_step)
     if saved:
-        checkpoint_format.restore(saved, keeper.tensors())
-    if world.leads:
-        preflight.require_disk(job.out, updater)
-    pace = metrics.Meter(site, began, preflight.rehearse(updater))
+        checkpoint_format.restore(saved, checkpointer.tensors())
+    if world.is_main:
+        preflight.require_disk(job.out, train_step)
+    pace = metrics.Meter(context, began, preflight.rehearse(train_step))
     if job.dry_run:
-        _announce(job, setup, updater)
-        table = trainer.timetable(state, updater, pace)
+        _announce(job, setup, train_step)
+        table = trainer.timetable(state, train_step, pace)
         state.leg = state.leg or table.new_leg()
-        pace.announce(table, updater.micro_batch(table.phase.seq_len))
+        pace.announce(table, train_step.micro_batch(table.phase.seq_len))
         return
 
     if saved or history.steps:
         log.emit(Resume(state.step))
-    _announce(job, setup, updater)
-    if world.leads:
+    _announce(job, setup, train_step)
+    if world.is_main:
         checkpoint_format.drop_after(job.out, state.step)
         files.write_atomically(job.out / "config.yaml", to_yaml(setup.settings))
     if not saved and setup.settings.from_ and job.command == "pretrain":
         log.stage("scoring the starting model")
-        trainer.evaluate(updater, 0)
-    updater.replicate()
+        trainer.evaluate(train_step, 0)
+    train_step.replicate()
     log.stage("training")
     log.step, log.stops_at_once = state.step, False
-    with closing(keeper):
-        state = trainer.train(state, updater, keeper, pace)
+    with closing(checkpointer):
+        state = trainer.train(state, train_step, checkpointer, pace)
     log.stop_signal, log.stops_at_once = None, True
-    if world.leads:
+    if world.is_main:
         with torch.no_grad():
-            log.emit(Samples(state.step, setup.task.samples(updater.model.eval(), site)))
-        del updater, keeper  # the export needs room for two copies of the weights
+            log.emit(Samples(state.step, setup.task.samples(train_step.model.eval(), context)))
+        del train_step, checkpointer  # the export needs room for two copies of the weights
         _conclude(job.out, history, log)
 
 
-def _set_up(job: Job, saved: Saved | None, site: Site) -> Setup:
+def _set_up(job: RunRequest, saved: Checkpoint | None, context: RunContext) -> RunPlan:
     if saved and bool(saved.record.settings.task) != (job.command == "finetune"):
         raise InputError(
             "output-exists", f"{job.out} holds a run that `{job.command}` did not start.", "Give another --out."
@@ -91,27 +93,29 @@ def _set_up(job: Job, saved: Saved | None, site: Site) -> Setup:
     if not saved and "text" not in job.request:
         raise InputError("missing-input", "No text was named.", "Name a text file, a folder, a glob or a manifest.")
     earlier = (resumed(saved.record.settings, job.request, job.out), saved) if saved else None
-    setup = _SET_UP[job.command](job, earlier, site)
+    setup = _SET_UP[job.command](job, earlier, context)
     consistency.check(setup.settings)
-    require_same(setup.data["fingerprint"], site.world)
+    require_same(setup.data["fingerprint"], context.world)
     if saved:
         resume.require_same_data(saved, setup.data["fingerprint"], job.out)
     return setup
 
 
-def _build(setup: Setup, saved: Saved | None, site: Site) -> Updater:
+def _build(setup: RunPlan, saved: Checkpoint | None, context: RunContext) -> TrainStep:
     settings = setup.settings
-    memory.require_fit(settings, site.device)
-    site.log.stage(f"{'restoring' if saved else 'initialising'} the model on {site.device.name}")
+    memory.require_fit(settings, context.device)
+    context.log.stage(f"{'restoring' if saved else 'initialising'} the model on {context.device.name}")
     torch.manual_seed(settings.seed)
     model = Model(settings.model, setup.heads, len(setup.labels))
     if not saved:
         setup.initialise(model)
-    return Updater(model.to(site.device.where), setup.task, settings, site, verify.can_fuse(settings, site))
+    return TrainStep(
+        model.to(context.device.torch_device), setup.task, settings, context, verify.can_fuse(settings, context)
+    )
 
 
-def _record(setup: Setup, state: State) -> Record:
-    return Record(
+def _record(setup: RunPlan, state: State) -> CheckpointMetadata:
+    return CheckpointMetadata(
         settings=setup.settings,
         state=state,
         data_fingerprint=setup.data["fingerprint"],
@@ -121,17 +125,17 @@ def _record(setup: Setup, state: State) -> Record:
     )
 
 
-def _announce(job: Job, setup: Setup, updater: Updater) -> None:
-    site = updater.site
-    site.log.emit(
+def _announce(job: RunRequest, setup: RunPlan, train_step: TrainStep) -> None:
+    context = train_step.context
+    context.log.emit(
         Start(
             command=job.command,
             version=__version__,
-            device=site.device.name,
-            precision=site.device.precision,
-            processes=site.world.size,
+            device=context.device.name,
+            precision=context.device.precision,
+            processes=context.world.size,
             model=_describe(setup.settings),
-            parameters=sum(parameter.numel() for parameter in updater.model.parameters()),
+            parameters=sum(parameter.numel() for parameter in train_step.model.parameters()),
             corpus=setup.data,
             settings=setup.settings.model_dump(),
         )

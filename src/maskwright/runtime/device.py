@@ -19,7 +19,7 @@ from maskwright import units
 from maskwright.config.schema import Settings
 from maskwright.errors import InputError, first_line
 from maskwright.runtime import gpus, host, launchers
-from maskwright.runtime.process_group import World
+from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log
 
@@ -33,7 +33,7 @@ _PEAKS = {
 
 @dataclass(frozen=True)
 class Device:
-    where: torch.device
+    torch_device: torch.device
     name: str
     precision: str
     memory: int
@@ -43,7 +43,7 @@ class Device:
 
     @property
     def kind(self) -> str:
-        return self.where.type
+        return self.torch_device.type
 
     @property
     def dtype(self) -> torch.dtype:
@@ -53,10 +53,12 @@ class Device:
         dtype = torch.float16 if self.precision == "fp16" else torch.bfloat16
         return torch.autocast(self.kind, dtype, enabled=self.precision != "fp32")
 
-    def put(self, tensors: Mapping[str, Tensor], *, by_row: bool = True) -> dict[str, Tensor]:
+    def to_device(self, tensors: Mapping[str, Tensor], *, by_row: bool = True) -> dict[str, Tensor]:
         if self.kind == "cuda":
-            return {name: value.pin_memory().to(self.where, non_blocking=True) for name, value in tensors.items()}
-        moved = {name: value.to(self.where) for name, value in tensors.items()}
+            return {
+                name: value.pin_memory().to(self.torch_device, non_blocking=True) for name, value in tensors.items()
+            }
+        moved = {name: value.to(self.torch_device) for name, value in tensors.items()}
         if self.mesh is not None and by_row:
             import torch_xla.distributed.spmd
 
@@ -64,7 +66,7 @@ class Device:
                 torch_xla.distributed.spmd.mark_sharding(value, self.mesh, ("rows", *[None] * (value.ndim - 1)))
         return moved
 
-    def dispatch(self) -> None:
+    def mark_step(self) -> None:
         """XLA only records operations; this compiles and starts them."""
         if self.kind == "xla":
             import torch_xla
@@ -94,7 +96,7 @@ class Device:
     def matmul_rate(self) -> float:
         """Floating-point operations a second in a large matrix product."""
         size = 512 if self.kind in ("cpu", "xla") else 4096
-        matrix, best = torch.ones(size, size, dtype=self.dtype, device=self.where), float("inf")
+        matrix, best = torch.ones(size, size, dtype=self.dtype, device=self.torch_device), float("inf")
         for _ in range(8):
             start = time.perf_counter()
             (matrix @ matrix)[0, 0].item()
@@ -145,7 +147,7 @@ def count(kind: str) -> int:
     return int(torch.get_device_module(kind).device_count()) if kind in _VENDORS else 1
 
 
-def open_device(kind: str, settings: Settings, world: World) -> Device:
+def open_device(kind: str, settings: Settings, world: ProcessGroup) -> Device:
     precision: str = settings.precision
     if settings.threads or world.local_size > 1:
         torch.set_num_threads(settings.threads or host.cores_per_rank(world.local_size))

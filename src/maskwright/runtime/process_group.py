@@ -16,7 +16,7 @@ class ConnectionLost(Exception):
 
 
 @dataclass
-class World:
+class ProcessGroup:
     launch: Launch = field(default_factory=Launch)
     # A gloo group, so that control messages never queue behind work on an accelerator.
     group: Any = None
@@ -41,13 +41,13 @@ class World:
         return self.launch.local_size
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
     def share(self, rows: int) -> slice:
         return slice(-(-rows * self.rank // self.size), -(-rows * (self.rank + 1) // self.size))
 
-    def exchange(self, value: T) -> list[T]:
+    def all_gather_object(self, value: T) -> list[T]:
         """Every rank's value. If a rank sent an error instead, it is raised everywhere."""
         if self.size == 1:
             return [value]
@@ -61,16 +61,16 @@ class World:
                 self.in_step = False
                 place = f"On rank {rank}: " if rank else ""
                 shared = type(error)(error.code, place + error.message, error.fix)
-                shared.told_elsewhere = not self.leads
+                shared.told_elsewhere = not self.is_main
                 raise shared
         return values
 
-    def agree(self, value: T) -> T:
+    def broadcast_object(self, value: T) -> T:
         """Rank 0's value."""
-        return self.exchange(value)[0]
+        return self.all_gather_object(value)[0]
 
     def barrier(self) -> None:
-        self.exchange(None)
+        self.all_gather_object(None)
 
     @contextmanager
     def collective(self) -> Iterator[None]:
@@ -93,5 +93,5 @@ class World:
             self.barrier()
         except MaskwrightError as error:
             if self.size > 1 and self.in_step:
-                self.exchange(error)
+                self.all_gather_object(error)
             raise

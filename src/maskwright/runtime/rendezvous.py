@@ -17,7 +17,7 @@ import torch.distributed as dist
 
 from maskwright import files, units
 from maskwright.errors import InputError, MaskwrightError
-from maskwright.runtime.process_group import World
+from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry.log import Log
 
 ADDRESS_FILE = ".rendezvous"
@@ -36,7 +36,7 @@ class Member:
 
 
 @contextmanager
-def joined(world: World, me: Member, device: str, folder: Path, timeout: float, log: Log) -> Iterator[None]:
+def joined(world: ProcessGroup, me: Member, device: str, folder: Path, timeout: float, log: Log) -> Iterator[None]:
     deadline = time.monotonic() + timeout
     log.stage(f"waiting for the {world.size} ranks that {world.launch.launcher} started")
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
@@ -55,7 +55,7 @@ def joined(world: World, me: Member, device: str, folder: Path, timeout: float, 
         message = f"Rank {world.rank} lost its connection to rank 0 before the job had formed."
         raise MaskwrightError("missing-rank", message, "Rank 0's output gives the cause.") from None
     finally:
-        if world.leads:
+        if world.is_main:
             (folder / ADDRESS_FILE).unlink(missing_ok=True)
     with world.sharing_errors():
         log.note("\n".join(_table(members)))
@@ -91,10 +91,10 @@ def _table(members: list[Member]) -> list[str]:
     return [f"rank  {'host':{width}}  device", *rows]
 
 
-def _store(world: World, folder: Path, deadline: float, timeout: float, log: Log) -> dist.Store:
+def _store(world: ProcessGroup, folder: Path, deadline: float, timeout: float, log: Log) -> dist.Store:
     """At MASTER_ADDR and MASTER_PORT if they are set. Otherwise rank 0 leaves its address in the output folder."""
     host, port = os.environ.get("MASTER_ADDR"), int(os.environ.get("MASTER_PORT", 0))
-    if world.leads and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
+    if world.is_main and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
         try:
             server = dist.TCPStore(host or "localhost", port, is_master=True, wait_for_workers=False, timeout=_NEVER)
         except dist.DistError:
@@ -110,9 +110,9 @@ def _store(world: World, folder: Path, deadline: float, timeout: float, log: Log
         with contextlib.suppress(OSError, ValueError, dist.DistError):
             target = (host, port) if host and port else tuple(json.loads((folder / ADDRESS_FILE).read_bytes()))
             socket.create_connection(target, timeout=2).close()
-            log.speaks = world.leads
+            log.speaks = world.is_main
             return dist.TCPStore(target[0], target[1], timeout=timedelta(seconds=max(10, timeout)))
-        log.speaks = world.leads or (world.rank == 1 and time.monotonic() - started > 5)
+        log.speaks = world.is_main or (world.rank == 1 and time.monotonic() - started > 5)
         log.beat("no word from rank 0 yet")
         time.sleep(0.1)
     raise MaskwrightError(
@@ -122,7 +122,7 @@ def _store(world: World, folder: Path, deadline: float, timeout: float, log: Log
     )
 
 
-def _roll_call(store: dist.Store, world: World, deadline: float, timeout: float, log: Log) -> list[Member]:
+def _roll_call(store: dist.Store, world: ProcessGroup, deadline: float, timeout: float, log: Log) -> list[Member]:
     absent = list(range(world.size))
     while absent := [rank for rank in absent if not store.check([f"member/{rank}"])]:
         present = [rank for rank in range(world.size) if rank not in absent]

@@ -13,7 +13,7 @@ from pathlib import Path
 from maskwright import units
 from maskwright.errors import MaskwrightError
 from maskwright.runtime import host
-from maskwright.runtime.process_group import World
+from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry import heartbeats
 from maskwright.telemetry.heartbeats import Heartbeat
 from maskwright.telemetry.log import Log
@@ -24,7 +24,7 @@ _STACKS = "stacks-rank{}.txt"
 
 @contextmanager
 def watching(
-    folder: Path, timeout: float, log: Log, world: World, give_up: Callable[[MaskwrightError], None]
+    folder: Path, timeout: float, log: Log, world: ProcessGroup, give_up: Callable[[MaskwrightError], None]
 ) -> Iterator[None]:
     """`give_up` reports the error; the process then ends, since its main thread cannot be interrupted."""
     done = threading.Event()
@@ -65,7 +65,7 @@ def watching(
         heartbeats.remove(folder, world.rank)
 
 
-def lost_rank(folder: Path, world: World, timeout: float, cause: str) -> MaskwrightError:
+def lost_rank(folder: Path, world: ProcessGroup, timeout: float, cause: str) -> MaskwrightError:
     """After a broken collective: the ranks whose heartbeats have stopped. The first to stop is the cause."""
     noticed = time.time()
     time.sleep(4 * _TICK)
@@ -80,7 +80,7 @@ def lost_rank(folder: Path, world: World, timeout: float, cause: str) -> Maskwri
     )
     if stuck := [beat for beat in silent if beat.stuck(timeout)]:  # its own watchdog ended it
         error = _stalled(stuck[0].describe(), stuck[0], folder)
-    error.told_elsewhere = not world.leads and not any(beat.rank == 0 for beat in silent)
+    error.told_elsewhere = not world.is_main and not any(beat.rank == 0 for beat in silent)
     return error
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 
 FORMAT = 1
 Severity = Literal["info", "warning", "error"]
-Outcome = Literal["finished", "stopped", "failed"]
+EndState = Literal["finished", "stopped", "failed"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +104,7 @@ class Usage(_Timed):
 
 
 @dataclass(frozen=True)
-class Checkpoint(_Timed):
+class CheckpointSaved(_Timed):
     step: int
 
 
@@ -137,17 +137,17 @@ class Samples(_Timed):
 
 @dataclass(frozen=True)
 class End(_Timed):
-    state: Outcome
+    state: EndState
     step: int
 
 
-Event = Stage | Note | Start | Plan | Step | Eval | Usage | Checkpoint | Resume | Finding | Samples | End
-_KINDS = {kind.__name__.lower(): kind for kind in get_args(Event)}
+Event = Stage | Note | Start | Plan | Step | Eval | Usage | CheckpointSaved | Resume | Finding | Samples | End
+_KINDS = {kind.__name__.lower().removesuffix("saved"): kind for kind in get_args(Event)}
 _FIELDS = {name: {f.name: f.type for f in fields(kind)} for name, kind in _KINDS.items()}
 
 
 def encode(event: Event) -> str:
-    return json.dumps(without_nan({"event": type(event).__name__.lower(), **vars(event)}))
+    return json.dumps(without_nan({"event": type(event).__name__.lower().removesuffix("saved"), **vars(event)}))
 
 
 def decode(line: str | bytes) -> Event | None:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from maskwright.errors import InputError
 from maskwright.telemetry import events
 from maskwright.telemetry.events import (
-    Checkpoint,
+    CheckpointSaved,
     End,
     Eval,
     Event,
@@ -66,7 +66,7 @@ class History:
                 self.plan = event
             case Stage():
                 self.stage, self.end = event.name, None
-            case Checkpoint():
+            case CheckpointSaved():
                 self.checkpoint = event.step
             case Samples():
                 self.samples = event.samples

@@ -31,7 +31,7 @@ from maskwright.training.state import State
 FORMAT = 1
 
 
-class Record(BaseModel):
+class CheckpointMetadata(BaseModel):
     """What a checkpoint says about itself."""
 
     settings: Settings
@@ -44,9 +44,9 @@ class Record(BaseModel):
 
 
 @dataclass(frozen=True)
-class Saved:
+class Checkpoint:
     folder: Path
-    record: Record
+    record: CheckpointMetadata
 
     @property
     def step(self) -> int:
@@ -65,7 +65,7 @@ def folders(run: Path, kinds: str = "step") -> dict[int, Path]:
     return dict(sorted((int(match[1]), path) for match, path in matches if match))
 
 
-def read(folder: Path, log: Log | None = None) -> Saved | None:
+def read(folder: Path, log: Log | None = None) -> Checkpoint | None:
     """None if it is damaged. With a `log`, the tensors' checksums are verified too, and damage is reported."""
     damaged = "state.json"
     try:
@@ -73,7 +73,7 @@ def read(folder: Path, log: Log | None = None) -> Saved | None:
         if content["format"] > FORMAT:
             raise InputError("newer-format", f"{folder} was written by a newer Maskwright.", "Upgrade Maskwright.")
         if content["checksum"] == _text_checksum(content["record"]):
-            saved = Saved(folder, Record.model_validate(content["record"]))
+            saved = Checkpoint(folder, CheckpointMetadata.model_validate(content["record"]))
             for damaged, checksum in saved.record.checksums.items() if log else ():
                 if _file_checksum(folder / damaged) != checksum:
                     break
@@ -87,7 +87,7 @@ def read(folder: Path, log: Log | None = None) -> Saved | None:
     return None
 
 
-def newest(run: Path, log: Log) -> Saved | None:
+def newest(run: Path, log: Log) -> Checkpoint | None:
     found = folders(run)
     for folder in reversed(found.values()):
         if saved := read(folder, log):
@@ -98,7 +98,7 @@ def newest(run: Path, log: Log) -> Saved | None:
     return None
 
 
-def to_export(run: Path, log: Log, step: int | None = None) -> Saved:
+def to_export(run: Path, log: Log, step: int | None = None) -> Checkpoint:
     """The checkpoint of this step; by default the best one if the run keeps it, and otherwise the newest."""
     latest = newest(run, log) if step is None else None
     if latest and latest.record.state.best_step in (None, latest.step):
@@ -128,7 +128,9 @@ def all_finite(*groups: Mapping[str, Tensor]) -> bool:
     return all(bool(tensor.sum().isfinite()) for group in groups for tensor in group.values())
 
 
-def write(run: Path, record: Record, vocabulary: Vocabulary, tensors: Mapping[str, Mapping[str, Tensor]]) -> None:
+def write(
+    run: Path, record: CheckpointMetadata, vocabulary: Vocabulary, tensors: Mapping[str, Mapping[str, Tensor]]
+) -> None:
     try:
         with files.building(run / "checkpoints" / f"step-{record.state.step:08}", scratch=run) as draft:
             for name, group in tensors.items():
@@ -141,14 +143,14 @@ def write(run: Path, record: Record, vocabulary: Vocabulary, tensors: Mapping[st
         raise files.write_failure(error, "a checkpoint", run, size_of(*tensors.values())) from None
 
 
-def rewrite_record(folder: Path, record: Record) -> None:
+def rewrite_record(folder: Path, record: CheckpointMetadata) -> None:
     content = record.model_dump()
     wrapped = {"format": FORMAT, "checksum": _text_checksum(content), "record": content}
     files.write_atomically(folder / "state.json", json.dumps(wrapped, indent=1))
 
 
 @torch.no_grad()
-def restore(saved: Saved, tensors: Mapping[str, Mapping[str, Tensor]]) -> None:
+def restore(saved: Checkpoint, tensors: Mapping[str, Mapping[str, Tensor]]) -> None:
     for name, group in tensors.items():
         with safetensors.safe_open(saved.folder / f"{name}.safetensors", "pt") as file:
             for key, tensor in group.items():

@@ -12,12 +12,12 @@ _BAD_STEPS = 3
 _LASTING_STEPS = 30
 
 
-class Trouble(NamedTuple):
+class Divergence(NamedTuple):
     code: str
     evidence: str
 
 
-class LossWatch(BaseModel):
+class DivergenceDetector(BaseModel):
     steps: int = 0
     first: float = 0.0
     smooth: float = 0.0
@@ -34,13 +34,13 @@ class LossWatch(BaseModel):
         """A checkpoint saved now is not one to go back to."""
         return self.bad_steps > 0 or self.rising or self.collapsed_for > 0
 
-    def observe(self, step: int, loss: float, chance: float, is_last: bool = False) -> Trouble | None:
+    def observe(self, step: int, loss: float, chance: float, is_last: bool = False) -> Divergence | None:
         """`chance` is the loss of knowing only how frequent each answer is. The last step cannot wait and see."""
         if not math.isfinite(loss):
             self.bad_steps += 1
             if self.bad_steps < _BAD_STEPS:
                 return None
-            return Trouble("non-finite", f"The loss or gradient was not finite in several steps up to step {step}.")
+            return Divergence("non-finite", f"The loss or gradient was not finite in several steps up to step {step}.")
         self.bad_steps = max(0.0, self.bad_steps - 0.1)
         self.steps += 1
         if self.steps == 1:
@@ -61,7 +61,7 @@ class LossWatch(BaseModel):
         if self.collapsed_for < (_BAD_STEPS if is_last and self.smooth > ceiling else _LASTING_STEPS):
             return None
         was = f"{self.best:.2f} at step {self.best_step}" if forgetting else f"{self.first:.2f} at the start"
-        return Trouble(
+        return Divergence(
             "collapse",
             f"The training loss rose from {was} to {self.smooth:.2f} at step {step}, and stayed there "
             f"(guessing gives {chance:.2f}).",

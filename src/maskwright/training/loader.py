@@ -3,14 +3,14 @@
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from maskwright.config.schema import FilledPhase
-from maskwright.training.task import Batch, Site, Task
+from maskwright.training.task import Batch, RunContext, Task
 
 
-class Batches:
-    def __init__(self, task: Task, site: Site) -> None:
-        self.task, self.world = task, site.world
+class DataLoader:
+    def __init__(self, task: Task, context: RunContext) -> None:
+        self.task, self.world = task, context.world
         # On a CPU a second thread would only take a core from the step.
-        self._thread = ThreadPoolExecutor(1, "batches") if site.device.kind != "cpu" else None
+        self._thread = ThreadPoolExecutor(1, "batches") if context.device.kind != "cpu" else None
         self._ahead: dict[tuple[int, FilledPhase], Future[Batch]] = {}
 
     def at(self, first_row: int, phase: FilledPhase) -> Batch:

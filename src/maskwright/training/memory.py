@@ -6,7 +6,7 @@ from maskwright import recipes, units
 from maskwright.config.request import SIZE_KEYS, changed
 from maskwright.config.schema import Settings
 from maskwright.errors import InputError
-from maskwright.model.attention import skips_kernel
+from maskwright.model.attention import use_math_attention
 from maskwright.runtime.device import Device
 
 # torch, the tokenizer, kernels' workspaces and fragmentation.
@@ -39,7 +39,7 @@ def estimate(settings: Settings, device: Device, recompute: bool) -> Needs:
     if shape.attention_dropout and device.kind == "cpu":
         block += length**2 * 4 * shape.heads * number
     else:
-        block += length**2 * (2 * shape.heads if skips_kernel(device.kind, device.dtype, length) else 4)
+        block += length**2 * (2 * shape.heads if use_math_attention(device.kind, device.dtype, length) else 4)
     depth = shape.layers * shape.inner_layers
     everywhere = not settings.fast.sparse_output or "clm" in settings.objective.names
     predictions = 0 if settings.task else length * (1 if everywhere else settings.objective.mask_rate)

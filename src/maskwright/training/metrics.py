@@ -9,24 +9,24 @@ from contextlib import contextmanager
 from maskwright.runtime import host
 from maskwright.telemetry.events import Plan, Step, Usage
 from maskwright.training import flops
-from maskwright.training.schedule import Timetable
+from maskwright.training.schedule import Schedule
 from maskwright.training.state import State
-from maskwright.training.step import Outcome
-from maskwright.training.task import Site
+from maskwright.training.step import StepResult
+from maskwright.training.task import RunContext
 
 _USAGE_SECONDS = 5.0
 _PACE_STEPS = 50
 
 
 class Meter:
-    def __init__(self, site: Site, began: float, seconds_per_token: float) -> None:
+    def __init__(self, context: RunContext, began: float, seconds_per_token: float) -> None:
         """`began` is when this stretch's work started; `seconds_per_token` is the preflight's estimate."""
-        self.site = site
-        self._peak_rate = site.device.peak_rate * site.world.size
+        self.context = context
+        self._peak_rate = context.device.peak_rate * context.world.size
         self._read_at = began
         self._step_ended = self._usage_at = time.monotonic()
         self._recent: deque[float] = deque([seconds_per_token], maxlen=_PACE_STEPS)
-        self._waited, self._rank_seconds = 0.0, [0.0] * site.world.size
+        self._waited, self._rank_seconds = 0.0, [0.0] * context.world.size
         self._announced: tuple[object, int, int] | None = None
 
     def lap(self) -> float:
@@ -44,7 +44,7 @@ class Meter:
         yield
         self._waited += time.monotonic() - self._step_ended
 
-    def announce(self, table: Timetable, micro_batch: int) -> None:
+    def announce(self, table: Schedule, micro_batch: int) -> None:
         """Emit the plan for a new leg, and again whenever the pace has moved its end by a tenth."""
         state, left = table.state, table.steps_left(in_run=True)
         total = state.step + left
@@ -53,14 +53,14 @@ class Meter:
             if abs(total - old_total) < 0.1 * old_total or state.step < at_step + _PACE_STEPS:
                 return
         self._announced = (state.leg, total, state.step)
-        self.site.log.emit(plan(table, micro_batch))
+        self.context.log.emit(plan(table, micro_batch))
 
-    def record(self, state: State, outcome: Outcome, lr: float, table: Timetable, scored_pieces: int | None) -> None:
+    def record(self, state: State, outcome: StepResult, lr: float, table: Schedule, scored_pieces: int | None) -> None:
         now = time.monotonic()
         seconds = max(now - self._step_ended, 1e-9)
         self._recent.append(seconds / (table.phase.batch_size * table.phase.seq_len))
         work = outcome.tokens * flops.per_token(table.settings, table.phase.seq_len, scored_pieces)
-        log = self.site.log
+        log = self.context.log
         log.step = state.step
         log.emit(
             Step(
@@ -83,16 +83,16 @@ class Meter:
                     seconds=period,
                     memory=host.memory_used(),
                     memory_limit=host.memory_limit(),
-                    device_memory=self.site.device.peak_memory(),
+                    device_memory=self.context.device.peak_memory(),
                     waiting_share=self._waited / period,
                     swapped_bytes=host.swapped_bytes(),
                     rank_seconds=[round(seconds, 3) for seconds in self._rank_seconds],
                 )
             )
-            self._usage_at, self._waited, self._rank_seconds = now, 0.0, [0.0] * self.site.world.size
+            self._usage_at, self._waited, self._rank_seconds = now, 0.0, [0.0] * self.context.world.size
 
 
-def plan(table: Timetable, micro_batch: int) -> Plan:
+def plan(table: Schedule, micro_batch: int) -> Plan:
     state, phase, left = table.state, table.phase, table.steps_left(in_run=True)
     return Plan(
         step=state.step,

@@ -13,7 +13,7 @@ _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
 
 class Optimizer:
-    def __init__(self, model: nn.Module, settings: schema.Optimizer, fused: bool, bf16: bool = False) -> None:
+    def __init__(self, model: nn.Module, settings: schema.OptimizerSettings, fused: bool, bf16: bool = False) -> None:
         self.settings, self.fused, self.bf16 = settings, fused, bf16
         self.parameters = dict(model.named_parameters())
         self.state: dict[str, Tensor] = {}

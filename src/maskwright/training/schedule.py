@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from maskwright import units
 from maskwright.config.schema import BUDGET, FilledPhase, Settings
-from maskwright.training.state import Leg, Spent, State
+from maskwright.training.state import Progress, ScheduleSegment, State
 
 
 def budget(settings: Settings) -> tuple[str, float]:
@@ -14,13 +14,13 @@ def budget(settings: Settings) -> tuple[str, float]:
 
 
 @dataclass(frozen=True)
-class Timetable:
+class Schedule:
     """Answers for the current phase. `cost` is what one of its steps is expected to spend."""
 
     settings: Settings
     state: State
     phase: FilledPhase
-    cost: Spent
+    cost: Progress
 
     @property
     def unit(self) -> str:
@@ -32,13 +32,13 @@ class Timetable:
             return max(math.floor(steps), 0 if self.state.step else 1)
         return max(0, math.ceil(steps - 1e-6))
 
-    def new_leg(self) -> Leg:
+    def new_leg(self) -> ScheduleSegment:
         warmup = self.phase.warmup
         if self.state.finished and warmup is not None:
             warmup = min(warmup, self.steps_left() // 4)
         if warmup is None and self.unit != "time":
             warmup = math.ceil(self.settings.schedule.warmup_share * self.steps_left())
-        return Leg(start=self.state.spent.model_copy(), warmup=warmup)
+        return ScheduleSegment(start=self.state.spent.model_copy(), warmup=warmup)
 
     def progress(self, steps_ahead: int = 0) -> float:
         start: float = getattr(self._leg.start, self.unit)
@@ -78,7 +78,7 @@ class Timetable:
         return self.state.phase + 1 >= len(self.settings.phases)
 
     @property
-    def _leg(self) -> Leg:
+    def _leg(self) -> ScheduleSegment:
         assert self.state.leg
         return self.state.leg
 

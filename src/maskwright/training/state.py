@@ -2,10 +2,10 @@
 
 from pydantic import BaseModel, Field
 
-from maskwright.training.divergence import LossWatch
+from maskwright.training.divergence import DivergenceDetector
 
 
-class Spent(BaseModel):
+class Progress(BaseModel):
     """Named after the budget settings."""
 
     steps: int = 0
@@ -14,23 +14,23 @@ class Spent(BaseModel):
     time: float = 0.0
 
 
-class Leg(BaseModel):
+class ScheduleSegment(BaseModel):
     """A stretch with one warm-up and one decay: a phase, or what a larger budget added to it."""
 
-    start: Spent
+    start: Progress
     # None while a warm-up that is a share of a time budget is still running.
     warmup: int | None
 
 
 class State(BaseModel):
-    spent: Spent = Field(default_factory=Spent)
+    spent: Progress = Field(default_factory=Progress)
     rows: int = 0
     phase: int = 0
-    leg: Leg | None = None
+    leg: ScheduleSegment | None = None
     finished: bool = False
     decay_step: int | None = None
 
-    watch: LossWatch = Field(default_factory=LossWatch)
+    watch: DivergenceDetector = Field(default_factory=DivergenceDetector)
     lr_scale: float = 1.0
     rollbacks: int = 0
     rolled_back_to: int | None = None

@@ -16,13 +16,13 @@ from maskwright.runtime.device import is_out_of_memory
 from maskwright.telemetry.events import Finding
 from maskwright.training.optimizer import Optimizer
 from maskwright.training.state import State
-from maskwright.training.task import Batch, Site, Task, Tensors
+from maskwright.training.task import Batch, RunContext, Task, Tensors
 
 _STEPS_BEFORE_LARGER_SCALE = 1000
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StepResult:
     """The same on every rank."""
 
     losses: dict[str, float]
@@ -52,10 +52,10 @@ class Losses(nn.Module):
         return self.task.losses(self.model, rows, shortcuts)
 
 
-class Updater:
-    def __init__(self, model: Model, task: Task, settings: Settings, site: Site, fused: bool) -> None:
-        self.model, self.task, self.settings, self.site = model, task, settings, site
-        self.optimizer = Optimizer(model, settings.optimizer, fused, site.device.precision == "bf16")
+class TrainStep:
+    def __init__(self, model: Model, task: Task, settings: Settings, context: RunContext, fused: bool) -> None:
+        self.model, self.task, self.settings, self.context = model, task, settings, context
+        self.optimizer = Optimizer(model, settings.optimizer, fused, context.device.precision == "bf16")
         self.losses = Losses(model, task)
         self.replicated: DistributedDataParallel | None = None
         self.micro_tokens = settings.longest_row
@@ -64,15 +64,15 @@ class Updater:
         return max(1, self.micro_tokens // seq_len)
 
     def replicate(self) -> None:
-        if self.site.world.size > 1:
-            self.site.world.barrier()
+        if self.context.world.size > 1:
+            self.context.world.barrier()
             # Looking for unused parameters also keeps DDP's buckets, and so its sums, the same after a resume.
-            with self.site.world.collective():
+            with self.context.world.collective():
                 self.replicated = DistributedDataParallel(self.losses, find_unused_parameters=True)
 
-    def __call__(self, batch: Batch, lr: float, state: State, use_shortcuts: bool) -> Outcome:
-        world, device, seq_len = self.site.world, self.site.device, batch.rows["ids"].shape[1]
-        targets = [sum(counts) for counts in zip(*world.exchange(batch.targets), strict=True)]
+    def __call__(self, batch: Batch, lr: float, state: State, use_shortcuts: bool) -> StepResult:
+        world, device, seq_len = self.context.world, self.context.device, batch.rows["ids"].shape[1]
+        targets = [sum(counts) for counts in zip(*world.all_gather_object(batch.targets), strict=True)]
         scale = state.loss_scale if device.precision == "fp16" else 1.0
         # DDP averages over ranks, where the sum is wanted. A rank without rows runs one at no weight.
         share = scale * world.size * bool(batch.tokens)
@@ -89,40 +89,40 @@ class Updater:
         clip = self.settings.optimizer.clip or math.inf
         torch._foreach_mul_(grads, (clip / (norm + 1e-6)).clamp(max=1.0) / scale)
         readings = torch.cat([sums * bool(batch.tokens), norm[None]])
-        device.dispatch()
+        device.mark_step()
         with world.collective():
             read = readings.tolist()  # the update's only wait for the device
         own = (read, batch.tokens, computed_until - began, self.micro_tokens, self.model.encoder.recompute)
-        values, tokens, seconds, micro_tokens, recompute = zip(*world.exchange(own), strict=True)
+        values, tokens, seconds, micro_tokens, recompute = zip(*world.all_gather_object(own), strict=True)
         self.micro_tokens, self.model.encoder.recompute = min(micro_tokens), any(recompute)
         if self.micro_tokens < before:
             message = (
                 f"Memory ran out in step {state.step + 1}; redid it with {self.micro_batch(seq_len)} rows at a time."
             )
             fix = f"Nothing is lost. To start that way, pass --set micro_batch={self.micro_batch(seq_len)}."
-            self.site.log.emit(Finding("out-of-memory", "warning", message, fix, state.step + 1))
+            self.context.log.emit(Finding("out-of-memory", "warning", message, fix, state.step + 1))
 
         names = self.task.objectives
         losses = {name: sum(v[i] for v in values) / targets[i] for i, name in enumerate(names) if targets[i]}
         grad_norm = values[0][-1]
-        outcome = Outcome(losses, grad_norm, sum(tokens), list(seconds), scale > 1 and not math.isfinite(grad_norm))
+        outcome = StepResult(losses, grad_norm, sum(tokens), list(seconds), scale > 1 and not math.isfinite(grad_norm))
         if outcome.is_finite and not outcome.overflowed:
             self.optimizer.step(lr)
-            device.dispatch()
+            device.mark_step()
         if device.precision == "fp16" and outcome.is_finite:
             _adapt_scale(state, outcome.overflowed)
         return outcome
 
     def _on_device(self, weights: list[float], batch: Batch, use_shortcuts: bool) -> tuple[Tensor, Tensors]:
         shortcuts = batch.shortcuts if use_shortcuts else {}
-        moved = self.site.device.put({"weights": torch.tensor(weights), **shortcuts}, by_row=False)
+        moved = self.context.device.to_device({"weights": torch.tensor(weights), **shortcuts}, by_row=False)
         return moved.pop("weights"), moved
 
     def _try_accumulate(
         self, rows: Tensors, shortcuts: Tensors, weights: Tensor, state: State
     ) -> tuple[Tensor, float] | None:
         """The summed losses, and when the last backward pass began; or None if memory ran out."""
-        device, world, log = self.site.device, self.site.world, self.site.log
+        device, world, log = self.context.device, self.context.world, self.context.log
         self.model.zero_grad()
         torch.manual_seed((self.settings.seed * 1_000_003 + state.step) % 2**48 * 4096 + world.rank)
         total, seq_len = rows["ids"].shape
@@ -134,13 +134,13 @@ class Updater:
                 last = start + size >= total
                 with self.replicated.no_sync() if self.replicated and not last else nullcontext():
                     with device.autocast():
-                        micro = device.put({name: value[start : start + size] for name, value in rows.items()})
+                        micro = device.to_device({name: value[start : start + size] for name, value in rows.items()})
                         losses = (self.replicated or self.losses)(micro, shortcuts)
                     computed_until, exchanging = time.perf_counter(), last and bool(self.replicated)
                     with world.collective() if exchanging else nullcontext():
                         (losses * weights).sum().backward()
                 sums = sums + losses.detach()
-                device.dispatch()
+                device.mark_step()
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
@@ -154,13 +154,13 @@ class Updater:
 
     def _shrink(self, seq_len: int) -> None:
         self.model.zero_grad()
-        self.site.device.release_cache()
+        self.context.device.release_cache()
         if self.micro_batch(seq_len) > 1:
             self.micro_tokens //= 2
         elif not self.model.encoder.recompute and self.settings.activation_checkpointing is None:
             self.model.encoder.recompute = True
         else:
-            message = f"Memory ran out on {self.site.device.name}, even with one row of {seq_len} tokens at a time."
+            message = f"Memory ran out on {self.context.device.name}, even with one row of {seq_len} tokens at a time."
             fix = (
                 "Free the memory that other programs hold and repeat the command, or use a smaller --size or --seq-len."
             )

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from maskwright.model.model import Model
 from maskwright.runtime.device import Device
-from maskwright.runtime.process_group import World
+from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry.events import Eval
 from maskwright.telemetry.log import Log
 
@@ -27,11 +27,11 @@ def micro_batches(rows: Tensors, size: int) -> Iterator[dict[str, Tensor]]:
 
 
 @dataclass(frozen=True)
-class Site:
+class RunContext:
     """Where the work runs, and where it reports."""
 
     device: Device
-    world: World
+    world: ProcessGroup
     log: Log
 
     def add_up(self, rows: Tensors, size: int, measure: Callable[[Tensors], Tensor]) -> list[float]:
@@ -40,11 +40,11 @@ class Site:
         parts = []
         for micro in micro_batches({name: values[mine] for name, values in rows.items()}, size):
             with self.device.autocast():
-                result = measure(self.device.put(micro))
-            self.device.dispatch()
+                result = measure(self.device.to_device(micro))
+            self.device.mark_step()
             parts.append(result.tolist())
             self.log.beat("evaluating")
-        everyone = [part for theirs in self.world.exchange(parts) for part in theirs]
+        everyone = [part for theirs in self.world.all_gather_object(parts) for part in theirs]
         return [sum(column) for column in zip(*everyone, strict=True)]
 
 
@@ -79,7 +79,7 @@ class Task(Protocol):
     def losses(self, model: Model, rows: Tensors, shortcuts: Tensors) -> Tensor:
         """The summed loss of each objective."""
 
-    def evaluate(self, model: Model, site: Site, micro_batch: int, step: int) -> Eval:
+    def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
         """Called on all ranks, in evaluation mode; gives the same result on each."""
 
-    def samples(self, model: Model, site: Site) -> list[dict[str, Any]]: ...
+    def samples(self, model: Model, context: RunContext) -> list[dict[str, Any]]: ...

@@ -13,9 +13,9 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from maskwright import files, units
-from maskwright.config.schema import Reading
+from maskwright.config.schema import ReadingSettings
 from maskwright.data.corpus import audit, merge, shards, store
-from maskwright.data.corpus.scan import Survey, survey
+from maskwright.data.corpus.scan import TextStats, survey
 from maskwright.data.corpus.tokenization import token_type
 from maskwright.data.readers.sources import Source, stamps
 from maskwright.data.readers.stream import Context
@@ -24,7 +24,7 @@ from maskwright.data.tokenizer.vocabulary import Vocabulary, complete
 from maskwright.errors import InputError
 from maskwright.health.corpus import unknown_tokens
 from maskwright.runtime import host
-from maskwright.runtime.process_group import World
+from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log
 
@@ -33,34 +33,38 @@ _LEAST_CHARACTERS = 100
 
 
 @dataclass(frozen=True)
-class Order:
+class CorpusSpec:
     """What to build. Without `valid`, documents of `train` are held out; without `vocabulary`, one is trained."""
 
     train: Sequence[Source]
     valid: Sequence[Source]
-    options: Reading
+    options: ReadingSettings
     vocabulary: Vocabulary | None
     # For a run that has not started: an earlier such corpus in the folder may go, but never one from `prepare`.
     replaces: bool = False
 
     def settings(self) -> dict[str, Any]:
         """Everything but the text that decides the result."""
-        names = set(Reading.model_fields) - {"workers", "max_unknown"}
+        names = set(ReadingSettings.model_fields) - {"workers", "max_unknown"}
         values = self.options.model_dump(include=names)
         return values | {"tokenizer": self.vocabulary.fingerprint} if self.vocabulary else values
 
     def choices(self) -> dict[str, Any]:
         """Without the defaults, so that an option added by a later release does not make a stored corpus differ."""
-        return {name: value for name, value in self.settings().items() if value != Reading.model_fields[name].default}
+        return {
+            name: value
+            for name, value in self.settings().items()
+            if value != ReadingSettings.model_fields[name].default
+        }
 
     def stamp(self) -> str:
         return _digest([stamps(self.train), stamps(self.valid), self.choices()])
 
 
-def build(order: Order, folder: Path, log: Log, world: World) -> store.Corpus:
+def build(order: CorpusSpec, folder: Path, log: Log, world: ProcessGroup) -> store.Corpus:
     """Build the corpus, unless the folder already holds this very one. Only `folder`, once complete, is left."""
     existing = store.open_corpus(folder) if store.is_corpus(folder) else None
-    if all(world.exchange(existing and existing.index["stamp"] == order.stamp())) and existing:
+    if all(world.all_gather_object(existing and existing.index["stamp"] == order.stamp())) and existing:
         return existing
     contexts = [_context(order, sources) for sources in (order.train, order.valid)]
     surveys = _survey(order, contexts, log)
@@ -71,7 +75,7 @@ def build(order: Order, folder: Path, log: Log, world: World) -> store.Corpus:
     if existing and not (order.replaces and existing.index.get("replaceable")):
         message = f"{folder} holds a corpus made from other text, or with other options."
         raise InputError("changed-corpus", message, "Restore them, or give another --out.")
-    if existing and world.leads:
+    if existing and world.is_main:
         (folder / store.INDEX).unlink()
 
     vocabulary = order.vocabulary or _train_tokenizer(order.options, surveys[0], folder / SCRATCH / origin, log, world)
@@ -83,7 +87,7 @@ def build(order: Order, folder: Path, log: Log, world: World) -> store.Corpus:
     estimate = characters / report["characters_per_token"] * (token_type(vocabulary.size).itemsize + 0.4)
     for surveyed in surveys:
         surveyed.sample.clear()
-    if world.leads:
+    if world.is_main:
         log.note(f"The corpus will take about {units.size(estimate)}, and twice that while it is built.")
         finished = sum(path.stat().st_size for path in (folder / SCRATCH).glob("*.npz"))
         files.require_room(folder, 2 * estimate - finished, "the corpus and its shards")
@@ -98,7 +102,7 @@ def build(order: Order, folder: Path, log: Log, world: World) -> store.Corpus:
             cut = shards.cut_shards(sources, context, surveyed, folder / SCRATCH, vocabulary.fingerprint)
             shard_files.append(shards.tokenize_all(cut, vocabulary, workers, (world.rank, world.size), log))
         world.barrier()
-        if world.leads:
+        if world.is_main:
             report |= {"documents": sum(surveyed.documents for surveyed in surveys), "characters": characters}
             index = {
                 "stamp": order.stamp(),
@@ -113,19 +117,19 @@ def build(order: Order, folder: Path, log: Log, world: World) -> store.Corpus:
     return store.open_corpus(folder)
 
 
-def require_same(fingerprint: str, world: World) -> None:
-    everyone = world.exchange(fingerprint)
+def require_same(fingerprint: str, world: ProcessGroup) -> None:
+    everyone = world.all_gather_object(fingerprint)
     if odd := [rank for rank, theirs in enumerate(everyone) if theirs != everyone[0]]:
         message = f"The data of {units.ranks(odd)} differs from rank 0's."
         raise InputError("rank-mismatch", message, "Give every rank the same files.")
 
 
-def _context(order: Order, sources: Sequence[Source]) -> Context:
+def _context(order: CorpusSpec, sources: Sequence[Source]) -> Context:
     vocabulary = {**order.vocabulary.ids, "size": order.vocabulary.size} if order.vocabulary else None
     return Context(order.options, max(Counter(s.group for s in sources).values(), default=0) > 1, vocabulary)
 
 
-def _survey(order: Order, contexts: list[Context], log: Log) -> list[Survey]:
+def _survey(order: CorpusSpec, contexts: list[Context], log: Log) -> list[TextStats]:
     everything = [*order.train, *order.valid]
     stored = sum(source.path.stat().st_size for source in everything)
     log.stage(f"reading {units.plural(len(everything), 'file')} ({units.size(stored)})")
@@ -151,8 +155,10 @@ def _survey(order: Order, contexts: list[Context], log: Log) -> list[Survey]:
     return surveys
 
 
-def _train_tokenizer(options: Reading, surveyed: Survey, cache: Path, log: Log, world: World) -> Vocabulary:
-    if world.leads and not cache.exists():
+def _train_tokenizer(
+    options: ReadingSettings, surveyed: TextStats, cache: Path, log: Log, world: ProcessGroup
+) -> Vocabulary:
+    if world.is_main and not cache.exists():
         kind = options.tokenizer or "bpe"
         size = options.vocab_size or tokenizer_train.suggested_size(
             kind, surveyed.characters.total(), len(surveyed.alphabet) + 100

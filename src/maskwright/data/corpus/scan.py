@@ -18,7 +18,7 @@ _BLOCK = 1_000_000
 
 
 @dataclass
-class Survey:
+class TextStats:
     characters: Counter[Group] = field(default_factory=Counter)
     documents: int = 0
     alphabet: set[str] = field(default_factory=set)
@@ -36,9 +36,9 @@ def read(source: Source, context: Context) -> Iterator[Item]:
     return READERS[format_of(source.path, options.file_format, options.encoding)](source.path, context)
 
 
-def survey(sources: Sequence[Source], context: Context, log: Log) -> Survey:
+def survey(sources: Sequence[Source], context: Context, log: Log) -> TextStats:
     """The sample is the distinct lines with the lowest hashes, so files, formats and order do not affect it."""
-    result, digest = Survey(), hashlib.sha256()
+    result, digest = TextStats(), hashlib.sha256()
     seen = np.zeros(0x110000, bool)
     groups = list(dict.fromkeys(source.group for source in sources))
     sample: dict[str, int] = {}

@@ -19,7 +19,7 @@ import numpy as np
 
 from maskwright import files
 from maskwright.data.corpus import tokenization
-from maskwright.data.corpus.scan import Survey, read
+from maskwright.data.corpus.scan import TextStats, read
 from maskwright.data.readers.sources import Group, Source
 from maskwright.data.readers.stream import END, Context, Ids, cut
 from maskwright.data.tokenizer.vocabulary import Vocabulary
@@ -28,7 +28,7 @@ from maskwright.runtime import host
 from maskwright.telemetry.log import Log
 
 SHARD_CHARACTERS = 2_000_000
-_worker_encoder: list[tokenization.Encoder] = []
+_worker_encoder: list[tokenization.TextEncoder] = []
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Shard:
 
 
 def cut_shards(
-    sources: Sequence[Source], context: Context, surveyed: Survey, folder: Path, salt: str
+    sources: Sequence[Source], context: Context, surveyed: TextStats, folder: Path, salt: str
 ) -> Iterator[Shard]:
     for group, characters in surveyed.characters.items():
         members = [source for source in sources if source.group == group]
@@ -94,7 +94,7 @@ def tokenize_all(
         single_threaded = {"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1"}
         arguments = (vocabulary, os.getpid())
         pool = loky.ProcessPoolExecutor(workers, initializer=_start_worker, initargs=arguments, env=single_threaded)
-    encoder = tokenization.Encoder(vocabulary)
+    encoder = tokenization.TextEncoder(vocabulary)
     paths: list[tuple[Group, Path]] = []
     pending: deque[tuple[Future[None], int]] = deque()
     reused = 0
@@ -136,14 +136,14 @@ def _start_worker(vocabulary: Vocabulary, parent: int) -> None:
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_IGN)
     host.end_with_parent(parent)
-    _worker_encoder.append(tokenization.Encoder(vocabulary))
+    _worker_encoder.append(tokenization.TextEncoder(vocabulary))
 
 
 def _tokenize_in_worker(shard: Shard) -> None:
     tokenize(shard, _worker_encoder[0])
 
 
-def tokenize(shard: Shard, encoder: tokenization.Encoder) -> None:
+def tokenize(shard: Shard, encoder: tokenization.TextEncoder) -> None:
     language, aligned = shard.group.language or "en", shard.sentence_mode == "aligned"
     split = shard.sentence_mode == "split" or (
         shard.sentence_mode == "auto" and not tokenization.one_sentence_a_line(shard.documents, language)

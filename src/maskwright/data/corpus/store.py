@@ -30,7 +30,7 @@ OFFSET = np.dtype("<i8")
 
 
 @dataclass(frozen=True)
-class Part:
+class Partition:
     """`documents` holds this part's offsets; `tokens` and `sentences` are the whole split's."""
 
     group: Group
@@ -55,8 +55,8 @@ class Corpus:
     folder: Path
     index: dict[str, Any]
     vocabulary: Vocabulary
-    train: list[Part]
-    valid: list[Part]
+    train: list[Partition]
+    valid: list[Partition]
 
     @property
     def num_tokens(self) -> int:
@@ -91,7 +91,7 @@ def open_corpus(folder: Path) -> Corpus:
     return Corpus(folder, index, vocabulary, train, valid)
 
 
-def _parts(folder: Path, split: str, entries: list[dict[str, Any]], vocabulary_size: int) -> list[Part]:
+def _parts(folder: Path, split: str, entries: list[dict[str, Any]], vocabulary_size: int) -> list[Partition]:
     tokens = _mapped(folder / f"{split}.tokens", token_type(vocabulary_size))
     sentences, documents = (_mapped(folder / f"{split}.{name}", OFFSET) for name in ("sentences", "documents"))
     expected = sum(entry["documents"] for entry in entries) + 1
@@ -101,7 +101,9 @@ def _parts(folder: Path, split: str, entries: list[dict[str, Any]], vocabulary_s
     parts, first = [], 0
     for entry, part_counts in zip(entries, counts, strict=True):
         offsets = documents[first : first + entry["documents"] + 1]
-        parts.append(Part(Group(**entry["group"]), tokens, sentences, offsets, part_counts, entry["pairable_tokens"]))
+        parts.append(
+            Partition(Group(**entry["group"]), tokens, sentences, offsets, part_counts, entry["pairable_tokens"])
+        )
         first += entry["documents"]
     return [part for part in parts if part.num_documents]
 

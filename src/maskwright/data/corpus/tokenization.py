@@ -57,7 +57,7 @@ def _segments(line: str, language: str) -> Iterator[str]:
         start += sum(map(len, parts))
 
 
-class Encoder:
+class TextEncoder:
     """Tokenizes each distinct word once, which is several times faster than tokenizing running text.
 
     That is exact when no token spans a space, as the tokenizer's description and a probe of each batch must show.

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from maskwright.config.schema import Reading
+from maskwright.config.schema import ReadingSettings
 
 Item = str | None
 END = None
@@ -19,7 +19,7 @@ class Ids(str):
 
 @dataclass(frozen=True)
 class Context:
-    options: Reading
+    options: ReadingSettings
     among_many: bool = False
     # Token ids by role ("cls", "sep", ...), and "size", when the tokenizer was given rather than trained.
     vocabulary: dict[str, int] | None = None

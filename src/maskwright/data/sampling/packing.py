@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from maskwright.data.corpus.store import Part
+from maskwright.data.corpus.store import Partition
 from maskwright.data.sampling.rng import hashed, shuffled, uniform
 
 IGNORE = -100
@@ -32,11 +32,11 @@ def blank(count: int, layout: Layout) -> Rows:
     return rows | {"ids": np.full((count, layout.length), layout.special["pad"]), "pair_labels": np.full(count, IGNORE)}
 
 
-def windows_per_epoch(part: Part, length: int) -> int:
+def windows_per_epoch(part: Partition, length: int) -> int:
     return math.ceil((part.num_tokens + 2 * part.num_documents) / (length - 2))
 
 
-def windows(part: Part, numbers: np.ndarray, layout: Layout) -> Rows:
+def windows(part: Partition, numbers: np.ndarray, layout: Layout) -> Rows:
     """Full rows, cut from the endless text `document [SEP] [CLS] document ...` at places that shift every epoch."""
     width, count = layout.length - 2, windows_per_epoch(part, layout.length)
     period = part.num_tokens + 2 * part.num_documents
@@ -76,11 +76,11 @@ def windows(part: Part, numbers: np.ndarray, layout: Layout) -> Rows:
     return rows
 
 
-def anchors_per_epoch(part: Part, length: int) -> int:
+def anchors_per_epoch(part: Partition, length: int) -> int:
     return max(math.ceil(part.num_tokens / (length - 3)), part.num_documents)
 
 
-def anchors(part: Part, numbers: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+def anchors(part: Partition, numbers: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
     """A token for each row to be built around, evenly spread over an epoch, and its document."""
     count = anchors_per_epoch(part, layout.length)
     spread = (shuffled(numbers, count, layout.seed, "order") + uniform(layout.seed, "anchor", numbers)) / count
@@ -88,7 +88,7 @@ def anchors(part: Part, numbers: np.ndarray, layout: Layout) -> tuple[np.ndarray
     return tokens, np.searchsorted(part.documents, tokens, "right") - 1
 
 
-def padded(part: Part, numbers: np.ndarray, layout: Layout) -> Rows:
+def padded(part: Partition, numbers: np.ndarray, layout: Layout) -> Rows:
     """One document, or one piece of it, to a row: the plain path that `windows` is faster than."""
     rows = blank(len(numbers), layout)
     for row, (anchor, document) in enumerate(zip(*anchors(part, numbers, layout), strict=True)):

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from maskwright.data.corpus.store import Part
+from maskwright.data.corpus.store import Partition
 from maskwright.data.sampling.packing import IGNORE, Layout, Rows, anchors, blank, write
 from maskwright.data.sampling.rng import uniform
 
 Span = tuple[int, int]
 
 
-def sentence_pairs(part: Part, numbers: np.ndarray, layout: Layout, *, swap: bool, short_rate: float) -> Rows:
+def sentence_pairs(part: Partition, numbers: np.ndarray, layout: Layout, *, swap: bool, short_rate: float) -> Rows:
     """Label 0: B follows A. Label 1: the two are swapped if `swap`, and otherwise B is from another document.
 
     A document of one sentence gives a row without a label; giving it a foreign B would unbalance the labels.
@@ -44,7 +44,7 @@ def sentence_pairs(part: Part, numbers: np.ndarray, layout: Layout, *, swap: boo
     return rows
 
 
-def _sentences(part: Part, document: int, anchor: int, target: int, least: int) -> list[int]:
+def _sentences(part: Partition, document: int, anchor: int, target: int, least: int) -> list[int]:
     """The edges of whole sentences from the anchor's on, or from earlier ones if the document ends too soon."""
     low, high = part.documents[document : document + 2].tolist()
     start = max(low, min(anchor, high - target))

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from maskwright.config.schema import Settings
-from maskwright.data.corpus.store import Part
+from maskwright.data.corpus.store import Partition
 from maskwright.data.sampling import packing, pairs, translation
 from maskwright.data.sampling.packing import Layout, Rows
 from maskwright.errors import InputError
@@ -19,9 +19,9 @@ PAIR_OBJECTIVES = ("nsp", "sop")
 @dataclass(frozen=True)
 class Stream:
     objective: str
-    part: Part
-    make: Callable[[Part, np.ndarray, Layout], Rows]
-    per_epoch: Callable[[Part, int], int]
+    part: Partition
+    make: Callable[[Partition, np.ndarray, Layout], Rows]
+    per_epoch: Callable[[Partition, int], int]
     weight: float = 1.0
 
     @property
@@ -33,7 +33,7 @@ def pair_objective(settings: Settings) -> str | None:
     return next((name for name in settings.objective.names if name in PAIR_OBJECTIVES), None)
 
 
-def streams(parts: Sequence[Part], settings: Settings, *, in_pairs: bool) -> list[Stream]:
+def streams(parts: Sequence[Partition], settings: Settings, *, in_pairs: bool) -> list[Stream]:
     """Objectives get equal shares of the rows; within one, parts are drawn by size and weight."""
     monolingual = {part.group.language for part in parts if not part.group.aligned_language}
     found: list[Stream] = []
@@ -52,7 +52,7 @@ def streams(parts: Sequence[Part], settings: Settings, *, in_pairs: bool) -> lis
     return found
 
 
-def _monolingual(objective: str, part: Part, settings: Settings, in_pairs: bool) -> Stream:
+def _monolingual(objective: str, part: Partition, settings: Settings, in_pairs: bool) -> Stream:
     if in_pairs and objective == "mlm" and (pair := pair_objective(settings)):
         make = partial(pairs.sentence_pairs, swap=pair == "sop", short_rate=settings.objective.short_rate)
         return Stream(objective, part, make, packing.anchors_per_epoch)
@@ -61,7 +61,7 @@ def _monolingual(objective: str, part: Part, settings: Settings, in_pairs: bool)
     return Stream(objective, part, packing.padded, packing.anchors_per_epoch)
 
 
-def check_layout(parts: Sequence[Part], documents: int, settings: Settings) -> None:
+def check_layout(parts: Sequence[Partition], documents: int, settings: Settings) -> None:
     """Refuse objectives that this corpus cannot teach."""
     names, pair = settings.objective.names, pair_objective(settings)
     if sum(name in PAIR_OBJECTIVES for name in names) > 1 or ((pair or "phrases" in names) and "mlm" not in names):

@@ -4,16 +4,16 @@ import math
 
 import numpy as np
 
-from maskwright.data.corpus.store import Part
+from maskwright.data.corpus.store import Partition
 from maskwright.data.sampling.packing import Layout, Rows, blank, write
 from maskwright.data.sampling.rng import shuffled
 
 
-def pairs_rows_per_epoch(part: Part, length: int) -> int:
+def pairs_rows_per_epoch(part: Partition, length: int) -> int:
     return min(part.num_documents, math.ceil(1.2 * (part.num_tokens + 4 * part.num_documents) / length))
 
 
-def translations(part: Part, numbers: np.ndarray, layout: Layout, *, joined: bool) -> Rows:
+def translations(part: Partition, numbers: np.ndarray, layout: Layout, *, joined: bool) -> Rows:
     """Positions restart and the language changes at the translation. If `joined`, the two sides see each other."""
     rows, count = blank(len(numbers), layout), pairs_rows_per_epoch(part, layout.length)
     # Adding the epoch moves each row's first pair, so that a pair that did not fit gets its turn.

@@ -16,7 +16,7 @@ from maskwright.data.sampling.rng import hashed, shuffled
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.model.model import Model
 from maskwright.telemetry.events import Eval
-from maskwright.training.task import Batch, Site, Tensors, as_tensors
+from maskwright.training.task import Batch, RunContext, Tensors, as_tensors
 
 # One row: `ids`, and any other arrays, whose first axis is padded to the batch's longest.
 Example = dict[str, np.ndarray]
@@ -40,7 +40,7 @@ class Scores:
     distinct_predictions: int
 
 
-class Problem(Protocol):
+class SupervisedTask(Protocol):
     """What one kind of labelled data adds. Labels are empty where there are none to name."""
 
     head: str
@@ -81,28 +81,30 @@ def collate(examples: Sequence[Example], settings: Settings, pad: int, language:
 
 
 def run_model(
-    problem: Problem,
+    problem: SupervisedTask,
     model: Model,
     data: Dataset,
     settings: Settings,
     pad: int,
     language: str | None,
-    site: Site,
+    context: RunContext,
     size: int,
 ) -> tuple[list[np.ndarray], float]:
     """Each row's logits, and the mean loss. The ranks share the work, and all get the whole result."""
     order = sorted(range(len(data.rows)), key=lambda index: len(data.rows[index]["ids"]))
     own: dict[int, np.ndarray] = {}
     total = 0.0
-    for indices in list(_chunks(order, size))[site.world.rank :: site.world.size]:
+    for indices in list(_chunks(order, size))[context.world.rank :: context.world.size]:
         examples = [data.rows[index] for index in indices]
-        rows = site.device.put(as_tensors(collate(examples, settings, pad, language, site.device.kind == "xla")))
-        with torch.no_grad(), site.device.autocast():
+        rows = context.device.to_device(
+            as_tensors(collate(examples, settings, pad, language, context.device.kind == "xla"))
+        )
+        with torch.no_grad(), context.device.autocast():
             logits = problem.logits(model, rows).float()
             total += float(problem.loss(logits, rows))
         own.update(zip(indices, logits.cpu().numpy(), strict=True))
-        site.log.beat("evaluating")
-    shares = site.world.exchange((own, total))
+        context.log.beat("evaluating")
+    shares = context.world.all_gather_object((own, total))
     everyone = {index: logits for theirs, _ in shares for index, logits in theirs.items()}
     targets = sum(count_targets(row) for row in data.rows)
     return [everyone[index] for index in range(len(order))], sum(total for _, total in shares) / max(1, targets)
@@ -116,9 +118,9 @@ def _chunks(values: list[int], size: int) -> Iterator[list[int]]:
     return (values[start : start + size] for start in range(0, len(values), size))
 
 
-class ExampleTask:
+class SupervisedAdapter:
     def __init__(
-        self, problem: Problem, train: Dataset, valid: Dataset, settings: Settings, pad: int, fixed: bool
+        self, problem: SupervisedTask, train: Dataset, valid: Dataset, settings: Settings, pad: int, fixed: bool
     ) -> None:
         """With `fixed`, every batch has the same shape, as XLA needs."""
         self.problem, self.train, self.valid, self.settings = problem, train, valid, settings
@@ -152,10 +154,10 @@ class ExampleTask:
     def losses(self, model: Model, rows: Tensors, shortcuts: Tensors) -> Tensor:
         return self.problem.loss(self.problem.logits(model, rows).float(), rows)[None]
 
-    def evaluate(self, model: Model, site: Site, micro_batch: int, step: int) -> Eval:
+    def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
         language = self.settings.valid_language or self.settings.language
         logits, loss = run_model(
-            self.problem, model, self.valid, self.settings, self.pad, language, site, min(64, 2 * micro_batch)
+            self.problem, model, self.valid, self.settings, self.pad, language, context, min(64, 2 * micro_batch)
         )
         scores = self.problem.score(self.train, self.valid, logits)
         return Eval(
@@ -168,7 +170,7 @@ class ExampleTask:
             distinct_predictions=scores.distinct_predictions,
         )
 
-    def samples(self, model: Model, site: Site) -> list[dict[str, Any]]:
+    def samples(self, model: Model, context: RunContext) -> list[dict[str, Any]]:
         return []
 
 

@@ -9,7 +9,7 @@ from maskwright.data.readers.open import head_text, record_lines
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.tasks.finetune import answer, classify, phrases, tag
-from maskwright.tasks.finetune.base import Problem
+from maskwright.tasks.finetune.base import SupervisedTask
 
 _PROBLEMS: dict[str, Any] = {
     "classify": classify.Classify,
@@ -76,8 +76,8 @@ def labels_in(items: list[Any], settings: Settings) -> list[str]:
     return labels
 
 
-def problem(labels: list[str], vocabulary: Vocabulary, settings: Settings) -> Problem:
-    posed: Problem = _PROBLEMS[str(settings.task)](labels, vocabulary, settings)
+def problem(labels: list[str], vocabulary: Vocabulary, settings: Settings) -> SupervisedTask:
+    posed: SupervisedTask = _PROBLEMS[str(settings.task)](labels, vocabulary, settings)
     return posed
 
 

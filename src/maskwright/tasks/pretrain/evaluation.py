@@ -18,7 +18,7 @@ from maskwright.data.sampling.packing import IGNORE, Layout, Rows
 from maskwright.data.sampling.streams import Stream, pair_objective, streams
 from maskwright.model.model import Model
 from maskwright.telemetry.events import Eval
-from maskwright.training.task import Site, Tensors, as_tensors
+from maskwright.training.task import RunContext, Tensors, as_tensors
 
 _MEASURE = Objective(mask_rate=0.15, mask_keep_random=[1, 0, 0])
 # Only a model this close to the baseline is also tried on the wrong context.
@@ -26,7 +26,7 @@ _NEAR_BASELINE = 0.4
 
 
 def evaluate(
-    model: Model, corpus: Corpus, settings: Settings, site: Site, micro_batch: int, step: int, tokens: float
+    model: Model, corpus: Corpus, settings: Settings, context: RunContext, micro_batch: int, step: int, tokens: float
 ) -> Eval:
     """On up to `tokens` tokens of the held-out text: the same ones at every step, whatever the run's seed."""
     plain = settings.model_copy(update={"fast": settings.fast.model_copy(update={"unpadded": True})})
@@ -34,34 +34,36 @@ def evaluate(
     totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(5))
     for stream in sources:
         rows = _rows(stream, corpus, settings, max(4096, tokens / len(sources)))
-        sums = _sums(model, rows, corpus, _counts(stream, corpus), site, micro_batch)
+        sums = _sums(model, rows, corpus, _counts(stream, corpus), context, micro_batch)
         by_language = [f"{stream.objective}/{'-'.join(stream.languages)}"] if stream.languages else []
         for name in (stream.objective, *by_language):
             totals[name] += sums
     objectives = {name: _averages(sums) for name, sums in totals.items()}
     if pair := pair_objective(settings):
-        objectives |= _pair_scores(pair, model, corpus, settings, site, micro_batch, tokens)
+        objectives |= _pair_scores(pair, model, corpus, settings, context, micro_batch, tokens)
     main = objectives[sources[0].objective]
     return Eval(
         step=step, loss=main["loss"], baseline=main["baseline"], accuracy=main["accuracy"], objectives=objectives
     )
 
 
-def evaluate_rows(model: Model, rows: Rows, corpus: Corpus, site: Site, micro_batch: int) -> dict[str, float]:
+def evaluate_rows(model: Model, rows: Rows, corpus: Corpus, context: RunContext, micro_batch: int) -> dict[str, float]:
     """The same measure on rows that do not come from the corpus's own held-out part."""
     masked = masking.Masker(corpus.vocabulary, _MEASURE, corpus.counts)(rows, np.arange(len(rows["ids"])), 0)
-    return _averages(_sums(model, masked, corpus, corpus.counts, site, micro_batch))
+    return _averages(_sums(model, masked, corpus, corpus.counts, context, micro_batch))
 
 
-def _sums(model: Model, rows: Rows, corpus: Corpus, counts: np.ndarray, site: Site, micro_batch: int) -> np.ndarray:
+def _sums(
+    model: Model, rows: Rows, corpus: Corpus, counts: np.ndarray, context: RunContext, micro_batch: int
+) -> np.ndarray:
     """Targets, loss, baseline, right answers, and the loss in the wrong context."""
     measure = partial(word_measures, model)
     targets = rows["targets"][rows["targets"] != IGNORE]
     baseline = -log_frequencies(counts)[targets].sum()
-    loss, correct = site.add_up(as_tensors(rows), micro_batch, measure)
+    loss, correct = context.add_up(as_tensors(rows), micro_batch, measure)
     wrong = math.nan
     if loss > baseline - _NEAR_BASELINE * len(targets):
-        wrong = site.add_up(as_tensors(_wrong_context(rows, corpus)), micro_batch, measure)[0]
+        wrong = context.add_up(as_tensors(_wrong_context(rows, corpus)), micro_batch, measure)[0]
     return np.array([len(targets), loss, baseline, correct, wrong])
 
 
@@ -111,7 +113,7 @@ def _wrong_context(rows: Rows, corpus: Corpus) -> Rows:
 
 
 def _pair_scores(
-    name: str, model: Model, corpus: Corpus, settings: Settings, site: Site, micro_batch: int, tokens: float
+    name: str, model: Model, corpus: Corpus, settings: Settings, context: RunContext, micro_batch: int, tokens: float
 ) -> dict[str, dict[str, float]]:
     def measure(rows: Tensors) -> Tensor:
         first = model.encoder(rows, torch.zeros_like(rows["ids"][:, :1]))
@@ -122,13 +124,15 @@ def _pair_scores(
     for stream in sources:
         rows = _rows(stream, corpus, settings, tokens / len(sources))
         count += int((rows["pair_labels"] != IGNORE).sum())
-        sums += site.add_up(as_tensors(rows), micro_batch, measure)
+        sums += context.add_up(as_tensors(rows), micro_batch, measure)
     if not count:
         return {}
     return {name: {"loss": sums[0] / count, "baseline": math.log(2), "accuracy": sums[1] / count, "targets": count}}
 
 
-def samples(model: Model, corpus: Corpus, settings: Settings, site: Site, count: int = 8) -> list[dict[str, Any]]:
+def samples(
+    model: Model, corpus: Corpus, settings: Settings, context: RunContext, count: int = 8
+) -> list[dict[str, Any]]:
     """Held-out passages with one word hidden, and the model's guesses."""
     vocabulary, stream = corpus.vocabulary, streams(corpus.valid, settings, in_pairs=False)[0]
     layout = Layout(settings.seq_len, vocabulary.ids, 0, settings.model.languages)
@@ -139,7 +143,7 @@ def samples(model: Model, corpus: Corpus, settings: Settings, site: Site, count:
     positions = (np.abs(np.arange(settings.seq_len) - middle) + settings.seq_len * ~whole).argmin(1)[:, None]
     hidden = rows["ids"].copy()
     np.put_along_axis(hidden, positions, vocabulary.ids["mask"], 1)
-    inputs = site.device.put(as_tensors(rows | {"ids": hidden, "target_positions": positions}))
+    inputs = context.device.to_device(as_tensors(rows | {"ids": hidden, "target_positions": positions}))
     guesses = (
         model.word_logits(model.encoder(inputs, inputs["target_positions"]))[:, 0, : vocabulary.size].topk(3).indices
     )

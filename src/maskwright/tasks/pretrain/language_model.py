@@ -15,14 +15,14 @@ from maskwright.data.sampling import masking
 from maskwright.data.sampling.packing import IGNORE, Layout, Rows
 from maskwright.data.sampling.rng import Mixture
 from maskwright.data.sampling.streams import pair_objective, streams
-from maskwright.model.attention import pick
+from maskwright.model.attention import gather_positions
 from maskwright.model.model import Model
 from maskwright.tasks.pretrain import evaluation, sampled_softmax
 from maskwright.telemetry.events import Eval
-from maskwright.training.task import Batch, Site, Tensors, as_tensors
+from maskwright.training.task import Batch, RunContext, Tensors, as_tensors
 
 
-class WordTask:
+class LanguageModelTask:
     def __init__(self, corpus: Corpus, settings: Settings) -> None:
         self.corpus, self.settings = corpus, settings
         self.streams = streams(corpus.train, settings, in_pairs=True)
@@ -87,23 +87,25 @@ class WordTask:
         if not fast.sparse_output:
             every_state = model.encoder(rows)
             states, losses = (
-                pick(every_state, wanted),
-                _each_loss(pick(model.word_logits(every_state), positions), targets),
+                gather_positions(every_state, wanted),
+                _each_loss(gather_positions(model.word_logits(every_state), positions), targets),
             )
         else:
-            states = model.encoder(rows, wanted) if fast.sparse_last_block else pick(model.encoder(rows), wanted)
+            states = (
+                model.encoder(rows, wanted) if fast.sparse_last_block else gather_positions(model.encoder(rows), wanted)
+            )
             losses = model.encoder.compiled(_sparse_losses)(model, states[:, : positions.shape[1]], targets, shortcuts)
         sums = [(losses.sum(1) * (rows["objective"] == index)).sum() for index in range(len(self.word_objectives))]
         if self.pair:
             sums.append(F.cross_entropy(model.pair_logits(states[:, -1]), rows["pair_labels"], reduction="sum"))
         return torch.stack(sums)
 
-    def evaluate(self, model: Model, site: Site, micro_batch: int, step: int) -> Eval:
+    def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
         tokens = max(16_384, 4 * (self.settings.batch_size or 0) * self.settings.seq_len)
-        return evaluation.evaluate(model, self.corpus, self.settings, site, micro_batch, step, tokens)
+        return evaluation.evaluate(model, self.corpus, self.settings, context, micro_batch, step, tokens)
 
-    def samples(self, model: Model, site: Site) -> list[dict[str, Any]]:
-        return evaluation.samples(model, self.corpus, self.settings, site)
+    def samples(self, model: Model, context: RunContext) -> list[dict[str, Any]]:
+        return evaluation.samples(model, self.corpus, self.settings, context)
 
 
 def _sparse_losses(model: Model, states: Tensor, targets: Tensor, shortcuts: Tensors) -> Tensor:

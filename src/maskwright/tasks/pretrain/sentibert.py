@@ -18,22 +18,22 @@ from maskwright.data.sampling import masking
 from maskwright.data.sampling.packing import IGNORE
 from maskwright.data.sampling.rng import uniform
 from maskwright.errors import InputError
-from maskwright.model.attention import pick
+from maskwright.model.attention import gather_positions
 from maskwright.model.model import Model
-from maskwright.tasks.finetune.base import ExampleTask, collate, count_targets, label_loss
+from maskwright.tasks.finetune.base import SupervisedAdapter, collate, count_targets, label_loss
 from maskwright.tasks.finetune.phrases import LABELS, Phrases, phrase_logits
 from maskwright.tasks.pretrain import evaluation
 from maskwright.telemetry.events import Eval
 from maskwright.telemetry.log import Log
-from maskwright.training.task import Batch, Site, Tensors, as_tensors
+from maskwright.training.task import Batch, RunContext, Tensors, as_tensors
 
 _HELD_OUT_SHARE = 0.05
 
 
-class SentimentWords(ExampleTask):
-    def __init__(self, corpus: Corpus, settings: Settings, site: Site) -> None:
+class SentiBertTask(SupervisedAdapter):
+    def __init__(self, corpus: Corpus, settings: Settings, context: RunContext) -> None:
         problem, (train, valid) = Phrases(LABELS[settings.classes], corpus.vocabulary, settings), _trees(settings)
-        fixed = site.device.kind == "xla"
+        fixed = context.device.kind == "xla"
         super().__init__(
             problem, problem.encode(train), problem.encode(valid), settings, corpus.vocabulary.ids["pad"], fixed
         )
@@ -46,7 +46,7 @@ class SentimentWords(ExampleTask):
             row["opinion"] = np.array([word.lower() in opinions for word in tree.words])[row["words"]]
         if opinions:
             share = np.concatenate([row["opinion"][1:-1] for row in self.train.rows]).mean()
-            site.log.note(f"The lexicon has {len(opinions):,} opinion words, which make {share:.0%} of the tokens.")
+            context.log.note(f"The lexicon has {len(opinions):,} opinion words, which make {share:.0%} of the tokens.")
 
     def batch(self, rows: range, mine: slice, seq_len: int) -> Batch:
         own = self.rows(rows, mine)
@@ -57,14 +57,14 @@ class SentimentWords(ExampleTask):
 
     def losses(self, model: Model, rows: Tensors, shortcuts: Tensors) -> Tensor:
         states = model.encoder(rows)
-        logits = model.word_logits(pick(states, rows["target_positions"]))
+        logits = model.word_logits(gather_positions(states, rows["target_positions"]))
         words = F.cross_entropy(logits.flatten(0, 1), rows["targets"].flatten(), reduction="sum")
         return torch.stack([words, label_loss(phrase_logits(model, states, rows).float(), rows)])
 
-    def evaluate(self, model: Model, site: Site, micro_batch: int, step: int) -> Eval:
-        phrases = super().evaluate(model, site, micro_batch, step)
+    def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
+        phrases = super().evaluate(model, context, micro_batch, step)
         rows = collate(self.valid.rows[:512], self.settings, self.pad, None, self.fixed)
-        words = evaluation.evaluate_rows(model, rows, self.corpus, site, micro_batch)
+        words = evaluation.evaluate_rows(model, rows, self.corpus, context, micro_batch)
         scores = {"loss": phrases.loss, "baseline": self.phrase_chance, "accuracy": phrases.accuracy}
         objectives = {"mlm": words, "phrases": scores}
         return replace(
