@@ -33,17 +33,24 @@ class Stopped(MaskwrightError):
     exit_status = 75
 
 
-def nearest(word: str, choices: Iterable[str]) -> str:
-    """The fix for a misspelt name."""
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    """Return the choice that `word` is probably a misspelling of, if there is one."""
     options = list(choices)
-    by_last_part = [option for option in options if option.rpartition(".")[2] == word.rpartition(".")[2]]
-    close = by_last_part or difflib.get_close_matches(word, options, n=1)
-    if close:
-        return f"Did you mean {close[0]}?"
+    last_part = word.rpartition(".")[2]
+    same_last_part = [option for option in options if option.rpartition(".")[2] == last_part]
+    matches = same_last_part or difflib.get_close_matches(word, options, n=1)
+    return matches[0] if matches else None
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """Return the fix for a misspelt name: the closest choice, or else all of them."""
+    options = list(choices)
+    if match := closest(word, options):
+        return f"Did you mean {match}?"
     return f"Choose from: {', '.join(options)}." if len(options) <= 20 else "docs/reference.md lists the choices."
 
 
 def first_line(error: BaseException) -> str:
-    """Another library's error, short enough to quote in a message."""
+    """Return another library's error, cut short enough to quote in a message."""
     lines = str(error).strip().splitlines()
     return lines[0][:200].rstrip(".") if lines else type(error).__name__
