@@ -1,14 +1,20 @@
-"""What a run can say. `events.jsonl` holds one of these a line; every view and health check reads them."""
+"""The events that a run emits, and their JSON encoding.
+
+`events.jsonl` holds one event per line, and every display and health check reads them. Each class's `kind` and its
+field names are a stored format: a class may be renamed, but they may not.
+"""
 
 import json
 import math
 import time
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 FORMAT = 1
 Severity = Literal["info", "warning", "error"]
 EndState = Literal["finished", "stopped", "failed"]
+# The fix of a finding that only informs.
+NOTHING_TO_DO = "Nothing to do."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,17 +24,27 @@ class _Timed:
 
 @dataclass(frozen=True)
 class Stage(_Timed):
+    """A new stage of the work has begun, such as tokenizing or exporting."""
+
+    kind: ClassVar[str] = "stage"
+
     name: str
 
 
 @dataclass(frozen=True)
 class Note(_Timed):
+    """A message for the user that is no finding."""
+
+    kind: ClassVar[str] = "note"
+
     message: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Start(_Timed):
-    """Opens each stretch of training."""
+    """Training has started or restarted, with these settings, data and hardware."""
+
+    kind: ClassVar[str] = "start"
 
     command: str
     version: str
@@ -44,7 +60,9 @@ class Start(_Timed):
 
 @dataclass(frozen=True, kw_only=True)
 class Plan(_Timed):
-    """The steps that the budget is expected to buy; emitted again when that changes."""
+    """The expected length and speed of the run; emitted again when they change."""
+
+    kind: ClassVar[str] = "plan"
 
     step: int
     total_steps: int
@@ -60,6 +78,10 @@ class Plan(_Timed):
 
 @dataclass(frozen=True, kw_only=True)
 class Step(_Timed):
+    """The training loss, learning rate and throughput of one optimizer step."""
+
+    kind: ClassVar[str] = "step"
+
     step: int
     loss: float
     losses: dict[str, float] = field(default_factory=dict)
@@ -73,10 +95,13 @@ class Step(_Timed):
 
 @dataclass(frozen=True, kw_only=True)
 class Eval(_Timed):
-    """`objectives` repeats loss, baseline and accuracy for each objective (and language, as `mlm/en`).
+    """The results of one evaluation on the validation set.
 
-    A `wrong_context` among them is the loss when each target is shown another row's words.
+    `objectives` repeats loss, baseline and accuracy for each objective (and language, as `mlm/en`).
+    A `wrong_context` among them is the loss when each target is shown another sequence's tokens.
     """
+
+    kind: ClassVar[str] = "eval"
 
     step: int
     loss: float
@@ -91,7 +116,9 @@ class Eval(_Timed):
 
 @dataclass(frozen=True, kw_only=True)
 class Usage(_Timed):
-    """Memory now; waiting and swapping over the `seconds` since the last such event."""
+    """Resource use: memory now, and waiting and swapping over the `seconds` since the last such event."""
+
+    kind: ClassVar[str] = "usage"
 
     step: int
     seconds: float
@@ -105,19 +132,27 @@ class Usage(_Timed):
 
 @dataclass(frozen=True)
 class CheckpointSaved(_Timed):
+    """A checkpoint of this step has been written."""
+
+    kind: ClassVar[str] = "checkpoint"
+
     step: int
 
 
 @dataclass(frozen=True)
 class Resume(_Timed):
-    """Supersedes earlier events of later steps."""
+    """Training has gone back to this step, which supersedes earlier events of later steps."""
+
+    kind: ClassVar[str] = "resume"
 
     step: int
 
 
 @dataclass(frozen=True)
 class Finding(_Timed):
-    """A later finding with the same code and subject replaces an earlier one."""
+    """A diagnosis and its fix. A later finding with the same code and subject replaces an earlier one."""
+
+    kind: ClassVar[str] = "finding"
 
     code: str
     severity: Severity
@@ -126,10 +161,17 @@ class Finding(_Timed):
     step: int | None = None
     subject: str = ""
 
+    @property
+    def needs_action(self) -> bool:
+        """Whether the fix asks anything of the user."""
+        return self.fix != NOTHING_TO_DO
+
 
 @dataclass(frozen=True)
 class Samples(_Timed):
-    """Held-out predictions, each with `text`, `answer` and `guesses`."""
+    """Sample predictions on the validation set, each with `text`, `answer` and `guesses`."""
+
+    kind: ClassVar[str] = "samples"
 
     step: int
     samples: list[dict[str, Any]]
@@ -137,32 +179,42 @@ class Samples(_Timed):
 
 @dataclass(frozen=True)
 class End(_Timed):
+    """The run has finished, been stopped or failed."""
+
+    kind: ClassVar[str] = "end"
+
     state: EndState
     step: int
 
 
 Event = Stage | Note | Start | Plan | Step | Eval | Usage | CheckpointSaved | Resume | Finding | Samples | End
-_KINDS = {kind.__name__.lower().removesuffix("saved"): kind for kind in get_args(Event)}
-_FIELDS = {name: {f.name: f.type for f in fields(kind)} for name, kind in _KINDS.items()}
+_CLASSES = {event_class.kind: event_class for event_class in get_args(Event)}
+_FIELD_TYPES = {kind: {f.name: f.type for f in fields(event_class)} for kind, event_class in _CLASSES.items()}
 
 
 def encode(event: Event) -> str:
-    return json.dumps(without_nan({"event": type(event).__name__.lower().removesuffix("saved"), **vars(event)}))
+    """Return the event as one line of JSON.
+
+    `jsonl.read_history` searches long logs by the start of each line, so the kind comes first, with this spacing.
+    """
+    return json.dumps(without_nan({"event": event.kind, **vars(event)}))
 
 
 def decode(line: str | bytes) -> Event | None:
-    """None for a torn line, or for a kind of event that a later release added."""
+    """Return the event on this line, or None if the line is torn or its kind is from a later release."""
     try:
         record = json.loads(line)
-        types = _FIELDS[record["event"]]
-        known = {name: _with_nan(value, types[name]) for name, value in record.items() if name in types}
-        event: Event = _KINDS[record["event"]](**known)
+        kind = record["event"]
+        types = _FIELD_TYPES[kind]
+        known_fields = {name: _with_nan(value, types[name]) for name, value in record.items() if name in types}
+        event: Event = _CLASSES[kind](**known_fields)
     except (ValueError, KeyError, TypeError):
         return None
     return event
 
 
 def without_nan(value: Any) -> Any:
+    """Return the value with None for every NaN and infinity, which JSON cannot hold."""
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, dict):
@@ -172,9 +224,10 @@ def without_nan(value: Any) -> Any:
     return value
 
 
-def _with_nan(value: Any, kind: Any) -> Any:
-    if value is None and kind is float:
+def _with_nan(value: Any, annotation: Any) -> Any:
+    """Return the value with NaN for every None where the annotation expects a float."""
+    if value is None and annotation is float:
         return math.nan
-    if isinstance(value, dict) and get_args(kind):
-        return {key: _with_nan(item, get_args(kind)[1]) for key, item in value.items()}
+    if isinstance(value, dict) and get_args(annotation):
+        return {key: _with_nan(item, get_args(annotation)[1]) for key, item in value.items()}
     return value
