@@ -12,7 +12,7 @@ from helpers import Command, events
 import maskwright
 from maskwright import InputError
 from maskwright.health import checks
-from maskwright.telemetry import history
+from maskwright.telemetry import jsonl
 from maskwright.telemetry.events import Finding, Resume, Samples, Step, Usage, encode
 from maskwright.telemetry.history import History
 from maskwright.training.divergence import DivergenceDetector
@@ -40,13 +40,13 @@ def test_a_long_log_is_sampled_but_keeps_every_rare_event(tmp_path):
     lines = [encode(Step(step=step, loss=3.0)) for step in range(1, 40_001)]
     lines.insert(12_345, encode(Finding("rare", "warning", "Once.", "None.", 12_345)))
     (tmp_path / "events.jsonl").write_text("\n".join(lines) + "\n")
-    read = history.read(tmp_path / "events.jsonl", History())
+    read = jsonl.read_history(tmp_path / "events.jsonl", History())
     assert (read.step, read.steps[0].step, list(read.findings)) == (40_000, 1, [("rare", "")])
     assert len(read.steps) < 5000
 
 
 def test_swapping_and_a_slow_rank(trained):
-    read = history.read(trained / "events.jsonl", History())
+    read = jsonl.read_history(trained / "events.jsonl", History())
     usage = Usage(
         step=9, seconds=5, memory=10**9, memory_limit=10**10, device_memory=0, waiting_share=0, swapped_bytes=0
     )

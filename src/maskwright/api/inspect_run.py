@@ -7,7 +7,7 @@ from maskwright.files import StrPath
 from maskwright.health import other_logs
 from maskwright.health.verdict import Status, assess
 from maskwright.results import Exported, Report
-from maskwright.telemetry import heartbeats, history, jsonl
+from maskwright.telemetry import heartbeats, jsonl
 from maskwright.telemetry.history import History
 
 
@@ -21,7 +21,7 @@ def examine(run: StrPath) -> tuple[History, Status]:
     try:
         with path.open("rb") as file:
             is_ours = path.name == jsonl.NAME or b'"event"' in file.readline(200)
-        events = history.read(path, History()) if is_ours else other_logs.read(path)
+        events = jsonl.read_history(path, History()) if is_ours else other_logs.read(path)
     except OSError as error:
         raise InputError("bad-input", f"Cannot read {path}: {error.strerror}.", "Check its permissions.") from None
     return events, assess(events, heartbeats.read(path.parent) if is_ours else None)

@@ -13,7 +13,7 @@ from maskwright.planning.plan import RunRequest
 from maskwright.run import output_folder
 from maskwright.telemetry import jsonl
 from maskwright.telemetry.events import End, Finding
-from maskwright.telemetry.history import History, read
+from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Log
 
 # A smaller corpus is prepared again in seconds, so a refused command does not leave it behind.
@@ -31,7 +31,7 @@ def owned(job: RunRequest, history: History, log: Log) -> Iterator[None]:
             ours = ["config.yaml", "corpus", "checkpoints", "report.html", "corpus.json"] if is_new else []
             output_folder.refuse_to_overwrite(run, ["model", *(name for name in ours if not _is_ours(run / name))])
         if not is_new:
-            read(events.path, history)
+            jsonl.read_history(events.path, history)
         earlier_start = history.start
         log.listeners += [] if job.dry_run else [events, board]
         log.listeners.append(checks.monitor(history, log))

@@ -12,12 +12,16 @@ import psutil
 from maskwright import files
 
 FOLDER = ".heartbeats"
-# Allows for a slow shared file system and for clocks that differ.
+# Allows for a slow shared file system and for clocks that differ. A guess.
 SILENT_SECONDS = 30
+# Allows for a process's creation time being imprecise. A guess.
+_CREATION_SLACK_SECONDS = 2
 
 
 @dataclass(frozen=True)
 class Heartbeat:
+    """What one rank was doing when it last reported."""
+
     rank: int
     ranks: int
     host: str
@@ -33,41 +37,51 @@ class Heartbeat:
     memory_limit: int
 
     def describe(self) -> str:
+        """Return the rank, its process and its stage, for use in a message."""
         return f"rank {self.rank} (process {self.pid} on {self.host}), last seen {self.stage}"
 
     def stuck(self, timeout: float) -> bool:
+        """Return whether the rank has been idle for over half the timeout, without waiting for other ranks."""
         return not self.waiting and self.idle > timeout / 2
 
     def is_alive(self) -> bool:
+        """Return whether the process still runs; on another host, whether its heartbeat is recent."""
         if self.host != socket.gethostname():
             return time.time() - self.time < SILENT_SECONDS
         try:
             process = psutil.Process(self.pid)
-            # A younger process has only inherited the number.
-            return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < self.time + 2
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return False
+            # A process that is younger than the heartbeat has only inherited its id.
+            return process.create_time() < self.time + _CREATION_SLACK_SECONDS
         except psutil.Error:
             return False
 
 
 def write(run: Path, heartbeat: Heartbeat) -> None:
+    """Replace the rank's heartbeat file."""
     (run / FOLDER).mkdir(exist_ok=True)
     files.write_atomically(_path(run, heartbeat.rank), json.dumps(asdict(heartbeat)), durable=False)
 
 
 def remove(run: Path, rank: int) -> None:
+    """Delete the rank's heartbeat file, and the folder once it is empty."""
     with contextlib.suppress(OSError):
         _path(run, rank).unlink()
         (run / FOLDER).rmdir()
 
 
 def read(run: Path) -> list[Heartbeat]:
-    """By rank, without those left by an earlier job of another size."""
+    """Return the heartbeats in rank order, without those left by an earlier job of another size."""
     found = []
     for path in (run / FOLDER).glob("rank-*.json"):
         with contextlib.suppress(OSError, ValueError, TypeError):
             found.append(Heartbeat(**json.loads(path.read_bytes())))
-    ranks = max(found, key=lambda beat: beat.time).ranks if found else 0
-    return sorted((beat for beat in found if beat.ranks == ranks), key=lambda beat: beat.rank)
+    if not found:
+        return []
+    newest = max(found, key=lambda beat: beat.time)
+    current = [beat for beat in found if beat.ranks == newest.ranks]
+    return sorted(current, key=lambda beat: beat.rank)
 
 
 def _path(run: Path, rank: int) -> Path:
