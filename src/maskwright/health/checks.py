@@ -1,4 +1,7 @@
-"""All checks. Each is a pure function from a history to findings; to add one, give it a line in `CHECKS`."""
+"""Runs the health checks.
+
+Each is a pure function from a history to findings; to add one, give it a line in `CHECKS`.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -21,18 +24,21 @@ CHECKS: list[Callable[[History], Iterator[Finding]]] = [
 
 
 def new_findings(history: History) -> list[Finding]:
-    """What the checks find that has not been said yet. When a run finishes, its verdicts get the final figures."""
-    fresh = []
-    for finding in (finding for check in CHECKS for finding in check(history)):
-        known = history.findings.get((finding.code, finding.subject))
-        restated = history.end and finding.code == "plateau" and finding.severity == "warning" and finding != known
-        if not known or known.severity != finding.severity or restated:
-            fresh.append(finding)
-    return fresh
+    """Run every check, and return the findings that have not been reported yet."""
+    return [finding for check in CHECKS for finding in check(history) if _is_new(finding, history)]
+
+
+def _is_new(finding: Finding, history: History) -> bool:
+    known = history.findings.get((finding.code, finding.subject))
+    if known is None or known.severity != finding.severity:
+        return True
+    # A plateau is reported again when the run ends, so that the verdict has the final figures.
+    is_plateau_warning = finding.code == "plateau" and finding.severity == "warning"
+    return history.end is not None and is_plateau_warning and finding != known
 
 
 def monitor(history: History, log: Log) -> Callable[[Event], None]:
-    """A listener that emits findings as they arise. It must come after the one that keeps the history."""
+    """Return a listener that emits findings as they arise. It must come after the one that keeps the history."""
 
     def listen(event: Event) -> None:
         if isinstance(event, Plan | Eval | Usage | End):

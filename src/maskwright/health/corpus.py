@@ -5,6 +5,7 @@ from typing import Any
 
 from maskwright.telemetry.events import Finding
 
+# The shares above which a corpus gets a warning. All three are guesses.
 UNKNOWN_RATE = 0.01
 LOST_RATE = 0.01
 DUPLICATE_RATE = 0.2
@@ -12,26 +13,32 @@ _OWN_TOKENIZER = "Train a tokenizer on this text with --tokenizer bpe, or use on
 
 
 def audit_findings(audit: Mapping[str, Any]) -> Iterator[Finding]:
+    """Warn of unknown tokens, characters lost in tokenization, and duplicate lines."""
     if audit.get("unknown_rate", 0) > UNKNOWN_RATE:
         yield unknown_tokens(audit)
     if audit.get("lost_rate", 0) > LOST_RATE:
-        message = (
-            f"The tokenizer loses {audit['lost_rate']:.1%} of the text's characters, "
-            f"most often {', '.join(audit['lost_examples'])}."
-        )
-        yield Finding("lossy-tokenizer", "warning", message, _OWN_TOKENIZER)
+        yield _lost_characters(audit)
     if audit.get("duplicate_rate", 0) > DUPLICATE_RATE:
-        worst = (
-            f"; the worst, {audit['worst_duplicate'][:80]!r}, occurs at least {audit['worst_duplicate_count']:,} times"
-        )
-        message = (
-            f"{audit['duplicate_rate']:.0%} of the text repeats earlier lines{worst * bool(audit['worst_duplicate'])}."
-        )
-        yield Finding("duplicates", "warning", message, "Remove the repeats first: the model will learn them by heart.")
+        yield _duplicates(audit)
 
 
 def unknown_tokens(audit: Mapping[str, Any]) -> Finding:
+    """Return the warning about unknown tokens, whatever their share."""
     examples = ", ".join(map(repr, audit["unknown_examples"]))
     such_as = f", such as {examples}" if examples else ""
     message = f"The tokenizer makes {audit['unknown_rate']:.1%} of the tokens unknown{such_as}."
     return Finding("unknown-tokens", "warning", message, _OWN_TOKENIZER)
+
+
+def _lost_characters(audit: Mapping[str, Any]) -> Finding:
+    examples = ", ".join(audit["lost_examples"])
+    message = f"The tokenizer loses {audit['lost_rate']:.1%} of the text's characters, most often {examples}."
+    return Finding("lossy-tokenizer", "warning", message, _OWN_TOKENIZER)
+
+
+def _duplicates(audit: Mapping[str, Any]) -> Finding:
+    message = f"{audit['duplicate_rate']:.0%} of the text repeats earlier lines"
+    if worst := audit["worst_duplicate"]:
+        message += f"; the worst, {worst[:80]!r}, occurs at least {audit['worst_duplicate_count']:,} times"
+    fix = "Remove the repeats first: the model will learn them by heart."
+    return Finding("duplicates", "warning", f"{message}.", fix)

@@ -1,4 +1,4 @@
-"""The answer to "is it normal?", from a run's history and heartbeats."""
+"""Sums up a run's state and health, from its history and heartbeats."""
 
 import math
 import time
@@ -16,10 +16,21 @@ from maskwright.telemetry.history import History
 RunState = Literal["running", "finished", "stopped", "failed", "dead"]
 Health = Literal["healthy", "unhealthy", "unknown"]
 
+_WORST_FIRST = ("error", "warning", "info")
+_NOT_LEARNING_CODES = ("plateau", "constant-predictions")
+# These three are guesses. A heartbeat this soon after the end is from the process that was ending.
+_SHUTDOWN_SECONDS = 2
+_STALL_TIMEOUT_SECONDS = 600
+# Above this share of its limit, memory is blamed for a kill.
+_TIGHT_MEMORY_SHARE = 0.8
+
 
 @dataclass(frozen=True)
 class Status:
-    """`loss` and `baseline` are the latest held-out ones; `verdict` is a sentence or two for people."""
+    """A run's state, health and findings.
+
+    `loss` and `baseline` are from the latest validation; `verdict` is a sentence or two for people.
+    """
 
     state: RunState
     step: int
@@ -31,20 +42,29 @@ class Status:
 
 
 def assess(history: History, beats: Sequence[Heartbeat] | None = None) -> Status:
-    """Without `beats`, a run that has not ended is taken to be running."""
+    """Return the run's status. Without `beats`, a run that has not ended is taken to be running."""
     state = _state(history, beats)
-    found = {**history.findings, **{(new.code, new.subject): new for new in checks.new_findings(history)}}
-    findings = [*found.values(), *_vital_signs(state, history, beats or [])]
-    findings.sort(key=lambda finding: ("error", "warning", "info").index(finding.severity))
+    findings = _current_findings(history) + _process_findings(state, history, beats or [])
+    findings.sort(key=lambda finding: _WORST_FIRST.index(finding.severity))
+    health, headline = _health(history, findings)
     last = history.evals[-1] if history.evals else None
-    loss, baseline = (
-        value if math.isfinite(value) else None for value in ((last.loss, last.baseline) if last else [math.nan] * 2)
+    return Status(
+        state=state,
+        step=history.step,
+        health=health,
+        verdict=f"{headline}. {_loss_summary(history)}",
+        loss=_finite_or_none(last.loss) if last else None,
+        baseline=_finite_or_none(last.baseline) if last else None,
+        findings=findings,
     )
-    return Status(state, history.step, *_verdict(history, findings), loss, baseline, findings)
+
+
+def _finite_or_none(value: float) -> float | None:
+    return value if math.isfinite(value) else None
 
 
 def _state(history: History, beats: Sequence[Heartbeat] | None) -> RunState:
-    since = history.end.time + 2 if history.end else 0
+    since = history.end.time + _SHUTDOWN_SECONDS if history.end else 0
     if any(beat.time > since and beat.is_alive() for beat in beats or []):
         return "running"
     if history.end:
@@ -52,53 +72,79 @@ def _state(history: History, beats: Sequence[Heartbeat] | None) -> RunState:
     return "running" if beats is None else "dead"
 
 
-def _vital_signs(state: RunState, history: History, beats: Sequence[Heartbeat]) -> list[Finding]:
+def _current_findings(history: History) -> list[Finding]:
+    """Return the logged findings, brought up to date by running the checks again."""
+    findings = dict(history.findings)
+    for finding in checks.new_findings(history):
+        findings[finding.code, finding.subject] = finding
+    return list(findings.values())
+
+
+def _process_findings(state: RunState, history: History, beats: Sequence[Heartbeat]) -> list[Finding]:
+    """Return what a run cannot log itself: that it was killed, or that a rank has stalled."""
     if state == "dead":
         return [_killed(history, beats)]
-    for beat in beats if state == "running" else []:
+    if state != "running":
+        return []
+    for beat in beats:
         silence = time.time() - beat.time
-        if silence > heartbeats.SILENT_SECONDS or beat.stuck(600):
+        if silence > heartbeats.SILENT_SECONDS or beat.stuck(_STALL_TIMEOUT_SECONDS):
             message = f"No progress for {units.duration(max(silence, beat.idle))} from {beat.describe()}."
-            return [
-                Finding(
-                    "stalled", "warning", message, "If it does not recover, end it and repeat the command.", beat.step
-                )
-            ]
+            fix = "If it does not recover, end it and repeat the command."
+            return [Finding("stalled", "warning", message, fix, beat.step)]
     return []
 
 
 def _killed(history: History, beats: Sequence[Heartbeat]) -> Finding:
-    first = min(beats, key=lambda beat: beat.time, default=None)
-    last_seen = first or (history.usage[-1] if history.usage else None)
-    message = f"The run was killed outright, at step {history.step:,}, while {first.stage if first else history.stage}."
+    """Return the finding for a run that died without logging its end, with the likely cause."""
+    first_silent = min(beats, key=lambda beat: beat.time, default=None)
+    stage = first_silent.stage if first_silent else history.stage
+    message = f"The run was killed outright, at step {history.step:,}, while {stage}."
     resume = f"Repeat the command to resume from step {history.checkpoint or 0:,}"
-    if not last_seen:
-        return Finding("killed", "error", message, f"{resume}.", history.step)
-    tight = last_seen.memory > 0.8 * last_seen.memory_limit
-    message += (
-        f" It held {units.size(last_seen.memory)} of memory, of a limit of {units.size(last_seen.memory_limit)}: "
-    )
-    message += "memory is the likely cause." if tight else "a scheduler, a reboot or kill -9 is likelier than memory."
-    return Finding(
-        "killed", "error", message, f"{resume}{', with --set micro_batch=1' if tight else '.'}", history.step
-    )
+    fix = f"{resume}."
+    last_usage = history.usage[-1] if history.usage else None
+    if last_seen := first_silent or last_usage:
+        held = f"It held {units.size(last_seen.memory)} of memory, of a limit of {units.size(last_seen.memory_limit)}"
+        if last_seen.memory > _TIGHT_MEMORY_SHARE * last_seen.memory_limit:
+            message += f" {held}: memory is the likely cause."
+            fix = f"{resume}, with --set micro_batch=1"
+        else:
+            message += f" {held}: a scheduler, a reboot or kill -9 is likelier than memory."
+    return Finding("killed", "error", message, fix, history.step)
 
 
-def _verdict(history: History, findings: list[Finding]) -> tuple[Health, str]:
-    last = history.evals[-1] if history.evals else None
-    measured = last is not None and math.isfinite(last.baseline)
-    if last and measured:
+def _health(history: History, findings: list[Finding]) -> tuple[Health, str]:
+    """Return the run's health, and the words that open its verdict."""
+    problems = [finding.code for finding in findings if finding.severity != "info"]
+    if problems:
+        not_learning = any(code in _NOT_LEARNING_CODES for code in problems)
+        lead = "Not learning" if not_learning else "Needs attention"
+        distinct_problems = dict.fromkeys(problems)
+        return "unhealthy", f"{lead} ({', '.join(distinct_problems)})"
+    if history.steps and not history.start:  # another trainer's log
+        return "unknown", "Nothing wrong shows in this log"
+    if not _has_baseline(history) or _still_at_baseline(history):
+        return "unknown", "Too short to tell" if history.end else "Too early to tell"
+    return "healthy", "Healthy"
+
+
+def _has_baseline(history: History) -> bool:
+    """Return whether there is a validation result with a baseline to judge it by."""
+    return bool(history.evals) and math.isfinite(history.evals[-1].baseline)
+
+
+def _still_at_baseline(history: History) -> bool:
+    last = history.evals[-1]
+    return history.pretrains and learning.is_stuck("mlm", {"loss": last.loss, "baseline": last.baseline})
+
+
+def _loss_summary(history: History) -> str:
+    """Return a sentence on the validation loss against its baseline, or else on the training loss."""
+    if _has_baseline(history):
+        last = history.evals[-1]
         guess = "word frequencies alone" if history.pretrains else "guessing"
-        before = f" (at the start {history.starting_loss:.2f})" if history.starting_loss and last.step else ""
-        figures = f"Held-out loss {last.loss:.2f}{before}, against {last.baseline:.2f} for {guess}."
-    else:
-        figures = f"Training loss {history.training_loss(history.step):.2f}." if history.steps else "No step yet."
-    if problems := list(dict.fromkeys(finding.code for finding in findings if finding.severity != "info")):
-        lead = "Not learning" if "plateau" in problems or "constant-predictions" in problems else "Needs attention"
-        return "unhealthy", f"{lead} ({', '.join(problems)}). {figures}"
-    if history.steps and not history.start:
-        return "unknown", f"Nothing wrong shows in this log. {figures}"
-    stuck = last and history.pretrains and learning.is_stuck("mlm", {"loss": last.loss, "baseline": last.baseline})
-    if not measured or stuck:
-        return "unknown", f"{'Too short to tell' if history.end else 'Too early to tell'}. {figures}"
-    return "healthy", f"Healthy. {figures}"
+        at_start = f" (at the start {history.starting_loss:.2f})" if history.starting_loss and last.step else ""
+        return f"Held-out loss {last.loss:.2f}{at_start}, against {last.baseline:.2f} for {guess}."
+    if history.steps:
+        return f"Training loss {history.training_loss(history.step):.2f}."
+    return "No step yet."
