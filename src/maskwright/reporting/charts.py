@@ -15,8 +15,10 @@ from maskwright.reporting import formatting
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.history import History
 
-_BLUE, _GREY, _INK = "#2563eb", "#6b7280", "#111827"
-_SEVERITY = {"info": _GREY, "warning": "#d97706", "error": "#dc2626"}
+_BLUE = "#2563eb"
+_GREY = "#6b7280"
+_INK = "#111827"
+_SEVERITY_COLOURS = {"info": _GREY, "warning": "#d97706", "error": "#dc2626"}
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "font.family": "sans-serif",
@@ -32,52 +34,72 @@ _STYLE: dict[Any, Any] = {
 
 
 def draw(history: History, findings: Sequence[Finding]) -> str:
+    """Return one SVG element: the loss, above the learning rate, gradient norm, throughput and memory."""
     with matplotlib.rc_context(_STYLE):
         figure = Figure((9, 7.6))
         grid = figure.add_gridspec(
             3, 2, height_ratios=[2.2, 1, 1], left=0.08, right=0.98, top=0.96, bottom=0.05, hspace=0.42
         )
-        _loss(figure.add_subplot(grid[0, :]), history, findings)
-        steps = [event.step for event in history.steps]
-        titles = {"lr": "Learning rate", "grad_norm": "Gradient norm", "tokens_per_second": "Tokens a second"}
-        for index, (name, title) in enumerate(titles.items()):
-            axes = figure.add_subplot(grid[1 + index // 2, index % 2], title=title)
-            axes.plot(steps, [getattr(event, name) for event in history.steps], color=_BLUE, linewidth=0.8)
-            axes.set_ylim(bottom=0)
-        axes.yaxis.set_major_formatter(EngFormatter())
-        _memory(figure.add_subplot(grid[2, 1], title="Memory", sharex=axes), history)
+        _plot_loss(figure.add_subplot(grid[0, :]), history, findings)
+        _plot_step_field(figure.add_subplot(grid[1, 0], title="Learning rate"), history, "lr")
+        _plot_step_field(figure.add_subplot(grid[1, 1], title="Gradient norm"), history, "grad_norm")
+        throughput = figure.add_subplot(grid[2, 0], title="Tokens a second")
+        _plot_step_field(throughput, history, "tokens_per_second")
+        throughput.yaxis.set_major_formatter(EngFormatter())
+        _plot_memory(figure.add_subplot(grid[2, 1], title="Memory", sharex=throughput), history)
         svg = io.StringIO()
-        figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    return "<svg" + svg.getvalue().partition("<svg")[2]
+        no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        figure.savefig(svg, format="svg", metadata=no_metadata)
+    # The XML declaration before the element has no place inside HTML.
+    document = svg.getvalue()
+    return document[document.index("<svg") :]
 
 
-def _loss(axes: Axes, history: History, findings: Sequence[Finding]) -> None:
+def _plot_loss(axes: Axes, history: History, findings: Sequence[Finding]) -> None:
+    """Plot the training and validation losses, the baseline, and the step of each finding."""
     axes.set(title="Loss (nats)", xlabel="step")
     steps = [event.step for event in history.steps]
-    losses = np.array([next(iter(event.losses.values()), event.loss) for event in history.steps])
+    losses = np.array([formatting.first_objective_loss(event) for event in history.steps])
     axes.plot(steps, losses, color=_BLUE, alpha=0.45, linewidth=0.8, label="training")
-    held_out = [(event.step, event.loss) for event in history.evals]
-    if held_out:
-        axes.plot(*zip(*held_out, strict=True), color=_INK, marker="o", markersize=3.5, label="held-out")
+    if history.evals:
+        eval_steps = [event.step for event in history.evals]
+        eval_losses = [event.loss for event in history.evals]
+        axes.plot(eval_steps, eval_losses, color=_INK, marker="o", markersize=3.5, label="held-out")
     baseline = history.evals[-1].baseline if history.evals else formatting.baseline(history)
     if math.isfinite(baseline):
         axes.axhline(baseline, color=_GREY, linestyle="--", linewidth=1, label=f"baseline {baseline:.2f}")
+        # Leave room below the baseline, and keep a spike from flattening the rest of the curve.
         low, high = axes.get_ylim()
-        axes.set_ylim(max(0, min(low, 0.8 * baseline)), min(high, 3 * baseline))
-    for finding in (finding for finding in findings if finding.step is not None):
-        colour = _SEVERITY[finding.severity]
-        axes.axvline(finding.step or 0, color=colour, linewidth=1)
-        place = {"transform": axes.get_xaxis_transform(), "rotation": 90, "ha": "right", "va": "bottom"}
-        axes.text(finding.step or 0, 0.03, finding.code, color=colour, **place)  # type: ignore[arg-type]
+        axes.set_ylim(bottom=max(0, min(low, 0.8 * baseline)), top=min(high, 3 * baseline))
+    for finding in findings:
+        if finding.step is not None:
+            _mark_step(axes, finding.step, finding.code, _SEVERITY_COLOURS[finding.severity])
     axes.legend(frameon=False, ncols=3, loc="lower right", bbox_to_anchor=(1, 0.98))
 
 
-def _memory(axes: Axes, history: History) -> None:
+def _mark_step(axes: Axes, step: int, label: str, colour: str) -> None:
+    axes.axvline(step, color=colour, linewidth=1)
+    axes.text(
+        step, 0.03, label, color=colour, transform=axes.get_xaxis_transform(), rotation=90, ha="right", va="bottom"
+    )
+
+
+def _plot_step_field(axes: Axes, history: History, field: str) -> None:
+    steps = [event.step for event in history.steps]
+    values = [getattr(event, field) for event in history.steps]
+    axes.plot(steps, values, color=_BLUE, linewidth=0.8)
+    axes.set_ylim(bottom=0)
+
+
+def _plot_memory(axes: Axes, history: History) -> None:
     steps = [event.step for event in history.usage]
-    for name, label, colour in (("memory", "host", _BLUE), ("device_memory", "device", _INK)):
-        if any(values := [getattr(event, name) for event in history.usage]):
+    host = [event.memory for event in history.usage]
+    device = [event.device_memory for event in history.usage]
+    for values, label, colour in ((host, "host", _BLUE), (device, "device", _INK)):
+        if any(values):
             axes.plot(steps, values, color=colour, linewidth=1, marker=".", markersize=3, label=label)
     if axes.lines:
         axes.legend(frameon=False, loc="lower right")
-        axes.set_ylim(0, 1.2 * axes.get_ylim()[1])
+        _, top = axes.get_ylim()
+        axes.set_ylim(0, 1.2 * top)
     axes.yaxis.set_major_formatter(EngFormatter("B"))

@@ -12,19 +12,26 @@ from maskwright.telemetry.log import Activity
 
 
 def start(event: Start) -> str:
-    devices = event.device + (f" × {event.processes} processes" if event.processes > 1 else "")
-    data = event.corpus
-    amount = f"{units.count(data['tokens'])} tokens in " if "tokens" in data else ""
-    amount += (
-        units.plural(data["documents"], "document")
-        if "documents" in data
-        else units.plural(data["examples"], "example")
-    )
+    """Return three lines: the device, the model and the corpus."""
+    devices = event.device
+    if event.processes > 1:
+        devices += f" × {event.processes} processes"
     model = f"{event.model}, {units.count(event.parameters)} parameters"
-    return f"Device: {devices}, {event.precision}\nModel: {model}\nCorpus: {amount}"
+    return f"Device: {devices}, {event.precision}\nModel: {model}\nCorpus: {_corpus_size(event.corpus)}"
+
+
+def _corpus_size(corpus: Mapping[str, Any]) -> str:
+    if "documents" in corpus:
+        size = units.plural(corpus["documents"], "document")
+    else:
+        size = units.plural(corpus["examples"], "example")
+    if "tokens" in corpus:
+        return f"{units.count(corpus['tokens'])} tokens in {size}"
+    return size
 
 
 def plan(event: Plan) -> str:
+    """Return one line on the run's length, batch size, learning rate and expected speed."""
     return (
         f"Plan: {units.plural(event.total_steps, 'step')} of {event.batch_size} × {event.seq_len} tokens "
         f"(micro-batch {event.micro_batch}), {event.passes:.3g} passes over the data; peak rate {event.lr:.2g}; "
@@ -33,77 +40,103 @@ def plan(event: Plan) -> str:
 
 
 def baseline(history: History) -> float:
+    """Return the baseline to show beside the training loss, or NaN if there is none."""
     if history.evals and history.pretrains:
         return history.evals[-1].baseline
     return float(history.start.corpus.get("baseline", math.nan)) if history.start else math.nan
 
 
+def first_objective_loss(event: Step) -> float:
+    """Return the training loss that is plotted against the baseline: the first objective's, or else the total."""
+    return next(iter(event.losses.values()), event.loss)
+
+
 def step(event: Step, history: History, running: bool = True) -> str:
+    """Return the progress line for a step, without the figures that are unknown."""
+    position = f"step {event.step:,}"
     finished = history.end and history.end.state == "finished"
-    total = f"/{max(event.step, history.plan.total_steps):,}" if history.plan and not finished else ""
-    several = len(event.losses) > 1
-    parts = [f"step {event.step:,}{total}", f"loss {event.loss:.3f}"]
-    parts += [f"= {' + '.join(f'{name} {loss:.3f}' for name, loss in event.losses.items())}"] if several else []
-    for value, text in (
-        (baseline(history), f"(baseline {baseline(history):.2f})"),
-        (event.lr, f"lr {event.lr:.2e}"),
-        (event.tokens_per_second, f"{units.count(event.tokens_per_second)} tokens/s"),
-        (event.utilisation, f"({event.utilisation:.0%} of peak)"),
-    ):
-        parts += [text] if math.isfinite(value) else []
+    if history.plan and not finished:
+        position += f"/{max(event.step, history.plan.total_steps):,}"
+    parts = [position, f"loss {event.loss:.3f}"]
+    if len(event.losses) > 1:
+        terms = " + ".join(f"{name} {loss:.3f}" for name, loss in event.losses.items())
+        parts.append(f"= {terms}")
+    baseline_loss = baseline(history)
+    if math.isfinite(baseline_loss):
+        parts.append(f"(baseline {baseline_loss:.2f})")
+    if math.isfinite(event.lr):
+        parts.append(f"lr {event.lr:.2e}")
+    if math.isfinite(event.tokens_per_second):
+        parts.append(f"{units.count(event.tokens_per_second)} tokens/s")
+    if math.isfinite(event.utilisation):
+        parts.append(f"({event.utilisation:.0%} of peak)")
     if math.isfinite(event.seconds_left) and running:
         parts.append(f"{units.duration(event.seconds_left)} left")
     return "  ".join(parts)
 
 
 def evaluation(event: Eval) -> str:
+    """Return the validation results, with a line for each objective if there are several."""
     head = f"held-out at step {event.step:,}: loss {event.loss:.3f} (baseline {event.baseline:.3f})"
     if event.metrics:
         return f"{head}, {metrics(event.metrics, event.trivial_metrics)}"
     lines = [f"{head}, accuracy {event.accuracy:.1%}"]
-    for name, scores in event.objectives.items() if len(event.objectives) > 1 else ():
-        perplexity = f", perplexity {scores['perplexity']:.1f}" if "perplexity" in scores else ""
-        lines.append(
-            f"  {name}: loss {scores['loss']:.3f} (baseline {scores['baseline']:.3f}), "
-            f"accuracy {scores['accuracy']:.1%}{perplexity}"
-        )
+    if len(event.objectives) > 1:
+        lines += [f"  {name}: {_objective_scores(scores)}" for name, scores in event.objectives.items()]
     return "\n".join(lines)
 
 
+def _objective_scores(scores: Mapping[str, float]) -> str:
+    text = f"loss {scores['loss']:.3f} (baseline {scores['baseline']:.3f}), accuracy {scores['accuracy']:.1%}"
+    if "perplexity" in scores:
+        text += f", perplexity {scores['perplexity']:.1f}"
+    return text
+
+
 def metrics(scores: Mapping[str, float], trivial: Mapping[str, float]) -> str:
+    """Return a fine-tuning task's scores, each beside that of the trivial answer."""
     return ", ".join(f"{name} {value:.3f} (baseline {trivial[name]:.3f})" for name, value in scores.items())
 
 
 def finding(event: Finding) -> str:
-    fix = "" if event.fix.startswith("Nothing to do.") else f"\n  Fix: {event.fix}"
-    return f"{'note' if event.severity == 'info' else event.severity} [{event.code}]: {event.message}{fix}"
+    """Return a finding's message, and below it the fix if that asks anything of the user."""
+    label = "note" if event.severity == "info" else event.severity
+    text = f"{label} [{event.code}]: {event.message}"
+    if event.needs_action:
+        text += f"\n  Fix: {event.fix}"
+    return text
 
 
 def activity(now: Activity) -> str:
+    """Return the current stage, with its progress and the time it has taken."""
     elapsed = time.monotonic() - now.since
     parts = [now.name, now.detail]
     if now.total and now.done:
         share = min(1.0, now.done / now.total)
-        parts += [f"{share:.0%}", f"{units.duration(elapsed * (1 - share) / share)} left"]
+        seconds_left = elapsed * (1 - share) / share
+        parts += [f"{share:.0%}", f"{units.duration(seconds_left)} left"]
     elif now.done:
         parts.append(f"{units.count(now.done)} characters")
     return f"{', '.join(filter(None, parts))} ({units.duration(elapsed)})"
 
 
 def audit(report: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Return a corpus's audit as table rows of label and value."""
+
     def lengths(name: str) -> str:
         return "median {median:,} tokens, 95% within {p95:,}, longest {max:,}".format(**report[name])
 
     def such_as(examples: list[str]) -> str:
         return f", such as {', '.join(examples)}" if examples else ""
 
+    unknown_examples = [repr(example) for example in report["unknown_examples"]]
     worst = f"; worst: {report['worst_duplicate'][:60]!r}" if report["worst_duplicate"] else ""
     return [
         ("documents", f"{report['documents']:,}; stored as passages of {lengths('document_tokens')}"),
         ("sentences", f"{report['sentences']:,}; {lengths('sentence_tokens')}"),
         ("tokens", f"{report['tokens']:,}, of which {report['held_out_tokens']:,} held out"),
         ("vocabulary", f"{report['vocab_size']:,} pieces, {report['characters_per_token']:.1f} characters a token"),
-        ("unknown tokens", f"{report['unknown_rate']:.3%}{such_as(list(map(repr, report['unknown_examples'])))}"),
+        ("unknown tokens", f"{report['unknown_rate']:.3%}{such_as(unknown_examples)}"),
         ("characters lost", f"{report['lost_rate']:.3%}{such_as(report['lost_examples'])}"),
         ("duplicates", f"{report['duplicate_rate']:.1%} of the text{worst}"),
         ("baseline", f"{report['baseline']:.2f} nats from word frequencies alone"),

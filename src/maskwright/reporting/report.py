@@ -1,6 +1,7 @@
-"""`report.html`: one file that needs no network and runs no script."""
+"""Writes `report.html`: one file that needs no network and runs no script."""
 
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
@@ -12,24 +13,44 @@ from maskwright.telemetry.history import History
 
 
 def write(run: Path, history: History, status: Status) -> Path:
-    template = jinja2.Template(Path(__file__).with_suffix(".html").read_text(encoding="utf-8"), autoescape=True)
-    start = history.start
-    facts = [*formatting.start(start).splitlines()] if start else []
-    facts += [f"Last {formatting.step(history.steps[-1], history, running=False)}"] if history.steps else []
-    page = template.render(
-        name=run.resolve().name,
+    """Write the report in the run's folder, and return its path."""
+    page = _render(run.resolve().name, history, status)
+    path = run / "report.html"
+    try:
+        files.write_atomically(path, page)
+    except OSError as error:
+        raise files.write_failure(error, "the report", run, len(page)) from None
+    return path
+
+
+def _render(name: str, history: History, status: Status) -> str:
+    source = Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
+    template: jinja2.Template = jinja2.Template(source, autoescape=True)
+    corpus = history.start.corpus if history.start else {}
+    return template.render(
+        name=name,
         status=status,
-        facts=facts,
+        facts=_facts(history),
         evaluation=formatting.evaluation(history.evals[-1]) if history.evals else "",
         charts=charts.draw(history, status.findings) if history.steps else "",
         samples=history.samples,
-        audit=formatting.audit(start.corpus) if start and "sentences" in start.corpus else [],
-        settings={key: value for key, value in flatten(start.settings).items() if value not in (None, [])}
-        if start
-        else {},
+        audit=formatting.audit(corpus) if "sentences" in corpus else [],
+        settings=_settings(history),
     )
-    try:
-        files.write_atomically(run / "report.html", page)
-    except OSError as error:
-        raise files.write_failure(error, "the report", run, len(page)) from None
-    return run / "report.html"
+
+
+def _facts(history: History) -> list[str]:
+    """Return a line each on the device, the model, the corpus and the last step."""
+    facts = []
+    if history.start:
+        facts += formatting.start(history.start).splitlines()
+    if history.steps:
+        facts.append(f"Last {formatting.step(history.steps[-1], history, running=False)}")
+    return facts
+
+
+def _settings(history: History) -> dict[str, Any]:
+    """Return the settings that have a value, by dotted name."""
+    if not history.start:
+        return {}
+    return {key: value for key, value in flatten(history.start.settings).items() if value not in (None, [])}

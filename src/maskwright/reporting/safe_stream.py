@@ -1,4 +1,4 @@
-"""Output that survives its reader, and keeps users' text from steering the terminal."""
+"""Terminal output that tolerates a closed pipe and escapes control characters."""
 
 import contextlib
 import os
@@ -9,7 +9,8 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+    """Return the text with control characters escaped, so that users' data cannot steer the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0]).strip("'"), text)
 
 
 class SafeStream:
@@ -22,7 +23,8 @@ class SafeStream:
     def write(self, text: str) -> int:
         if self._stream:
             try:
-                self._stream.write(text.encode(self.encoding, "backslashreplace").decode(self.encoding))
+                encodable = text.encode(self.encoding, "backslashreplace").decode(self.encoding)
+                self._stream.write(encodable)
                 self._stream.flush()
             except (OSError, ValueError):
                 # Python flushes the stream again at exit, and would turn the failure into the exit status.
@@ -32,7 +34,7 @@ class SafeStream:
         return len(text)
 
     def flush(self) -> None:
-        """Every write is flushed already."""
+        """Do nothing: every write is flushed already."""
 
     def isatty(self) -> bool:
         return bool(self._stream and self._stream.isatty())

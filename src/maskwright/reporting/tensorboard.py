@@ -1,4 +1,4 @@
-"""Scalars for TensorBoard. It is only a view, so a failed write never stops the run."""
+"""Writes scalars for TensorBoard. It is only a view, so a failed write never stops the run."""
 
 import contextlib
 import os
@@ -13,6 +13,8 @@ from maskwright.telemetry.events import Eval, Event, Resume, Step, Usage
 
 
 class TensorBoard:
+    """A listener that writes step, validation and usage events to a TensorBoard file."""
+
     def __init__(self, run: Path) -> None:
         self.path = run / "tensorboard" / f"events.out.tfevents.{int(time.time())}.{os.getpid()}"
         self._file: BinaryIO | None = None
@@ -29,22 +31,35 @@ class TensorBoard:
             self._file.close()
 
     def _write(self, **fields: Any) -> None:
+        """Append one record, creating the file and its header first if need be."""
         with contextlib.suppress(OSError):
             if not self._file:
                 self.path.parent.mkdir(exist_ok=True)
                 self._file = self.path.open("ab", buffering=0)
                 self._write(file_version="brain.Event:2")
-            RecordWriter(self._file).write(event_pb2.Event(wall_time=time.time(), **fields).SerializeToString())
+            record = event_pb2.Event(wall_time=time.time(), **fields)
+            RecordWriter(self._file).write(record.SerializeToString())
 
 
 def _scalars(event: Step | Eval | Usage) -> dict[str, float]:
+    """Return the event's values by TensorBoard tag."""
     if isinstance(event, Usage):
-        return {f"usage/{name}": getattr(event, name) for name in ("memory", "device_memory", "waiting_share")}
-    if isinstance(event, Step):
-        parts = {f"train/loss/{name}": loss for name, loss in event.losses.items() if len(event.losses) > 1}
         return {
-            f"train/{name}": getattr(event, name) for name in ("loss", "lr", "grad_norm", "tokens_per_second")
-        } | parts
-    scores = {"loss": event.loss, "baseline": event.baseline, "accuracy": event.accuracy, **event.metrics}
-    scores |= {f"loss/{name}": values["loss"] for name, values in event.objectives.items()}
-    return {f"eval/{name}": value for name, value in scores.items()}
+            "usage/memory": event.memory,
+            "usage/device_memory": event.device_memory,
+            "usage/waiting_share": event.waiting_share,
+        }
+    if isinstance(event, Step):
+        scalars = {
+            "train/loss": event.loss,
+            "train/lr": event.lr,
+            "train/grad_norm": event.grad_norm,
+            "train/tokens_per_second": event.tokens_per_second,
+        }
+        if len(event.losses) > 1:
+            scalars |= {f"train/loss/{name}": loss for name, loss in event.losses.items()}
+        return scalars
+    scalars = {"eval/loss": event.loss, "eval/baseline": event.baseline, "eval/accuracy": event.accuracy}
+    scalars |= {f"eval/{name}": value for name, value in event.metrics.items()}
+    scalars |= {f"eval/loss/{name}": scores["loss"] for name, scores in event.objectives.items()}
+    return scalars

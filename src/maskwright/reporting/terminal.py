@@ -17,18 +17,25 @@ from maskwright.telemetry.log import Log
 if TYPE_CHECKING:
     from maskwright.reporting.live import LiveDisplay
 
+# These intervals are guesses at what reads well.
 _STEP_LINE_SECONDS = 2.0
 _LONGEST_SILENCE = 5.0
+_TICK_SECONDS = 0.5
 _COLOURS = {"info": "", "warning": "yellow", "error": "red"}
 
 
 class Terminal:
+    """A listener that prints events to stderr."""
+
     def __init__(self, log: Log, history: History) -> None:
-        self.log, self.history = log, history
+        self.log = log
+        self.history = history
         self.stream = SafeStream(sys.stderr)
         self.live: LiveDisplay | None = None
-        self._spoke_at = self._step_line_at = -_LONGEST_SILENCE
-        self._planned: tuple[int, int, float] | None = None
+        # Long enough ago that the first line is not held back.
+        self._spoke_at = -_LONGEST_SILENCE
+        self._step_line_at = -_LONGEST_SILENCE
+        self._shown_plan: Plan | None = None
         self._lock = threading.Lock()
         if self.stream.isatty() and os.environ.get("TERM") != "dumb":
             from maskwright.reporting import live
@@ -47,8 +54,8 @@ class Terminal:
                     self._say(event.message)
                 case Start():
                     self._say(formatting.start(event), "bold")
-                case Plan() if (event.seq_len, event.batch_size, event.lr) != self._planned:
-                    self._planned = (event.seq_len, event.batch_size, event.lr)
+                case Plan() if self._is_new_plan(event):
+                    self._shown_plan = event
                     self._say(formatting.plan(event))
                 case Eval():
                     self._say(formatting.evaluation(event))
@@ -58,11 +65,19 @@ class Terminal:
                     self._say(formatting.finding(event), _COLOURS[event.severity])
 
     def tick(self) -> None:
+        """Redraw the live display or, in a pipe, break a long silence with the current stage."""
         with self._lock:
             if self.live:
                 self.live.show(self.history, self.log)
             elif time.monotonic() - self._spoke_at >= _LONGEST_SILENCE:
                 self._say(f"  still {formatting.activity(self.log.activity)}")
+
+    def _is_new_plan(self, plan: Plan) -> bool:
+        """Return whether the plan differs from the one shown in more than its estimates."""
+        shown = self._shown_plan
+        if shown is None:
+            return True
+        return plan.seq_len != shown.seq_len or plan.batch_size != shown.batch_size or plan.lr != shown.lr
 
     def _say(self, text: str, style: str = "") -> None:
         if not self.log.speaks:
@@ -76,10 +91,12 @@ class Terminal:
 
 @contextmanager
 def showing(log: Log, history: History) -> Iterator[None]:
-    terminal, done = Terminal(log, history), threading.Event()
+    """Show the log's events and progress on stderr while the block runs."""
+    terminal = Terminal(log, history)
+    done = threading.Event()
 
     def keep_ticking() -> None:
-        while not done.wait(0.5):
+        while not done.wait(_TICK_SECONDS):
             terminal.tick()
 
     log.listeners.append(terminal)
