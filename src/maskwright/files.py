@@ -14,9 +14,11 @@ StrPath = str | os.PathLike[str]
 
 
 def write_atomically(path: Path, content: str | bytes, *, durable: bool = True) -> None:
+    """Replace a file's content in one step. If `durable`, the content reaches the disk first."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     try:
-        draft.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+        draft.write_bytes(data)
         if durable:
             _sync(draft)
         draft.replace(path)
@@ -35,6 +37,7 @@ def building(folder: Path, scratch: Path | None = None) -> Iterator[Path]:
         for path in [*draft.iterdir(), draft]:
             _sync(path)
         folder.parent.mkdir(exist_ok=True)
+        # A rename cannot replace a folder that holds files, so the old one is moved aside first.
         old = draft.with_suffix(".old")
         shutil.rmtree(old, ignore_errors=True)
         if folder.exists():
@@ -55,10 +58,14 @@ def discard(folder: Path, scratch: Path) -> None:
 
 
 def free_bytes(path: Path) -> int:
-    return shutil.disk_usage(next(p for p in [path.absolute(), *path.absolute().parents] if p.exists())).free
+    """Return the free space on the disk that holds this path, which need not exist yet."""
+    path = path.absolute()
+    nearest_existing = next(place for place in [path, *path.parents] if place.exists())
+    return shutil.disk_usage(nearest_existing).free
 
 
 def require_room(folder: Path, needed: float, purpose: str) -> None:
+    """Raise an InputError unless the folder's disk has `needed` bytes free."""
     free = free_bytes(folder)
     if needed > free:
         raise InputError(
@@ -69,6 +76,8 @@ def require_room(folder: Path, needed: float, purpose: str) -> None:
 
 
 def write_failure(error: Exception, what: str, folder: Path, needed: float) -> MaskwrightError:
+    """Return the error to raise for a failed write, with the space that is needed and free."""
+    # Not every library raises an OSError with an errno; some only quote the system's message.
     full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
     return MaskwrightError(
         "low-disk" if full else "write-failed",
@@ -79,7 +88,8 @@ def write_failure(error: Exception, what: str, folder: Path, needed: float) -> M
 
 
 def _sync(path: Path) -> None:
-    if os.name == "nt" and path.is_dir():
+    """Flush a file or a folder's entries to the disk."""
+    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder
         return
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:

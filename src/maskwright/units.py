@@ -1,13 +1,14 @@
-"""Quantities as people type and read them."""
+"""Parses and formats durations, counts and sizes."""
 
 import re
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
+_MAX_RANKS_LISTED = 16
 
 
 def parse_duration(value: str | float) -> float:
-    """Seconds in `90s`, `20m`, `1h30m` or a bare number."""
+    """Return the seconds in `90s`, `20m`, `1h30m` or a bare number."""
     text = str(value).strip().lower().replace(" ", "").replace("min", "m")
     if re.fullmatch(r"\d+(\.\d+)?", text):
         return float(text)
@@ -17,41 +18,54 @@ def parse_duration(value: str | float) -> float:
 
 
 def parse_count(value: str | float) -> int:
-    """The number in `5000`, `2.5M`, `10B` or `1e9`."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?(?:e\+?\d{1,2})?)([kmbt]?)", re.sub("[_,]", "", str(value).strip().lower()))
+    """Return the number in `5000`, `2.5M`, `10B` or `1e9`."""
+    text = re.sub("[_,]", "", str(value).strip().lower())
+    match = re.fullmatch(r"(\d+(?:\.\d+)?(?:e\+?\d{1,2})?)([kmbt]?)", text)
     if not match:
         raise ValueError("it should be a positive count such as 5000, 20M or 1e9")
-    return round(float(match[1]) * _MULTIPLES[match[2]])
+    number, suffix = match.groups()
+    return round(float(number) * _MULTIPLES[suffix])
 
 
 def duration(seconds: float) -> str:
+    """Format seconds in their two largest units, as `1h05m`."""
     whole = max(0, round(seconds))
-    for big, small in ("dh", "hm", "ms"):
+    for big, small in (("d", "h"), ("h", "m"), ("m", "s")):
         if whole >= _SECONDS[big]:
-            return f"{whole // _SECONDS[big]}{big}{whole % _SECONDS[big] // _SECONDS[small]:02}{small}"
+            num_big, rest = divmod(whole, _SECONDS[big])
+            num_small = rest // _SECONDS[small]
+            return f"{num_big}{big}{num_small:02}{small}"
     return f"{whole}s"
 
 
 def count(number: float) -> str:
+    """Format a count to three digits, as `2.5M`."""
     return _scaled(number, ["", "k", "M", "B", "T"])
 
 
 def size(num_bytes: float) -> str:
+    """Format bytes in decimal units, as `1.5 GB`."""
     return _scaled(num_bytes, [" bytes", " kB", " MB", " GB", " TB"])
 
 
 def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    """Format a number with its noun, as `1 step` or `2,000 steps`."""
+    ending = "" if number == 1 else "s"
+    return f"{number:,} {noun}{ending}"
 
 
 def ranks(numbers: list[int]) -> str:
-    listed = ", ".join(map(str, numbers[:16])) + (f" and {len(numbers) - 16} more" if len(numbers) > 16 else "")
-    return f"rank{'' if len(numbers) == 1 else 's'} {listed}"
+    """Format rank numbers, as `rank 3` or `ranks 0, 1`; a long list is cut short."""
+    noun = "rank" if len(numbers) == 1 else "ranks"
+    listed = ", ".join(map(str, numbers[:_MAX_RANKS_LISTED]))
+    if len(numbers) > _MAX_RANKS_LISTED:
+        listed += f" and {len(numbers) - _MAX_RANKS_LISTED} more"
+    return f"{noun} {listed}"
 
 
 def _scaled(number: float, suffixes: list[str]) -> str:
     for suffix in suffixes[:-1]:
-        if number < 999.5:
+        if number < 999.5:  # anything larger would round to 1000
             return f"{number:.3g}{suffix}"
         number /= 1000
     return f"{number:.3g}{suffixes[-1]}"

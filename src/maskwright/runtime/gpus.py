@@ -1,4 +1,4 @@
-"""The GPUs that the machine has, whatever torch can see, and why torch cannot use them."""
+"""Finds the machine's GPUs without torch, and explains why torch cannot use one."""
 
 import contextlib
 import os
@@ -14,6 +14,13 @@ _VISIBILITY = {
     "AMD": ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
     "Intel": ("ZE_AFFINITY_MASK",),
 }
+_HIDING_VALUES = ("", "-1", "none", "void", "NoDevFiles")
+_SLURM_GPU_VARIABLES = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
+_PLATFORMS = {"NVIDIA": "CUDA", "AMD": "ROCm", "Intel": "XPU"}
+# The oldest NVIDIA driver series for each major version of CUDA.
+_OLDEST_DRIVER = {"11": 450, "12": 525, "13": 580}
+_PCI_VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}
+_PCI_DISPLAY_CLASS = "0x03"
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,8 @@ class Gpu:
 
 @dataclass(frozen=True)
 class TorchBuild:
+    """The installed torch, and the GPU platforms that it was built for."""
+
     version: str
     cuda: str | None
     rocm: str | None
@@ -35,26 +44,28 @@ class TorchBuild:
 
 
 def installed() -> list[Gpu]:
-    found = _from_tools()
-    return found + [gpu for gpu in _from_pci_bus() if gpu.vendor not in {known.vendor for known in found}]
+    """Return the GPUs that the vendors' tools list, and those on the PCI bus whose vendor's tool lists none."""
+    listed = _from_tools()
+    listed_vendors = {gpu.vendor for gpu in listed}
+    return listed + [gpu for gpu in _from_pci_bus() if gpu.vendor not in listed_vendors]
 
 
 def hidden_by(gpu: Gpu) -> str | None:
-    """The deliberate setting that hides this GPU, if any."""
+    """Return the deliberate setting that hides this GPU, if any."""
     for variable in _VISIBILITY[gpu.vendor]:
-        if os.environ.get(variable) in ("", "-1", "none", "void", "NoDevFiles"):
+        if os.environ.get(variable) in _HIDING_VALUES:
             return f"{variable}={os.environ[variable]!r}"
-    has_gpus = any(name in os.environ for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE"))
-    return "a SLURM job that asked for no GPU" if "SLURM_JOB_ID" in os.environ and not has_gpus else None
+    if "SLURM_JOB_ID" in os.environ and not any(name in os.environ for name in _SLURM_GPU_VARIABLES):
+        return "a SLURM job that asked for no GPU"
+    return None
 
 
 def why_unusable(gpu: Gpu, build: TorchBuild) -> tuple[str, str]:
-    """The reason and the fix."""
-    platform, present = {"NVIDIA": ("CUDA", build.cuda), "AMD": ("ROCm", build.rocm), "Intel": ("XPU", build.xpu)}[
-        gpu.vendor
-    ]
-    if not present:
-        kind = "a CPU-only build" if not (build.cuda or build.rocm or build.xpu) else f"not a {platform} build"
+    """Return the likely reason that this torch cannot use the GPU, and the fix."""
+    platform = _PLATFORMS[gpu.vendor]
+    built_for = {"CUDA": build.cuda, "ROCm": build.rocm, "XPU": build.xpu}
+    if not built_for[platform]:
+        kind = f"not a {platform} build" if any(built_for.values()) else "a CPU-only build"
         return f"torch {build.version} is {kind}", f"Install torch's {platform} build (see pytorch.org)."
     if re.search("no kernel image|not compatible|invalid device function", build.complaint):
         return (
@@ -62,16 +73,23 @@ def why_unusable(gpu: Gpu, build: TorchBuild) -> tuple[str, str]:
             f"Install a torch built for another {platform} version; older cards need CUDA 12.6.",
         )
     if gpu.vendor == "NVIDIA" and build.cuda:
-        needed = {"11": 450, "12": 525, "13": 580}.get(build.cuda.split(".")[0], 0)
-        if "too old" in build.complaint or (gpu.driver[:1].isdigit() and int(gpu.driver.split(".")[0]) < needed):
+        needed = _OLDEST_DRIVER.get(_major(build.cuda), 0)
+        knows_driver = gpu.driver[:1].isdigit()
+        if "too old" in build.complaint or (knows_driver and int(_major(gpu.driver)) < needed):
             return (
                 f"its driver {gpu.driver} is too old for CUDA {build.cuda}",
                 f"Update the driver to {needed} or newer, or install a torch built for an older CUDA.",
             )
-    return f"its driver does not answer ({build.complaint or 'no device found'})", "Install or reload the GPU driver."
+    complaint = build.complaint or "no device found"
+    return f"its driver does not answer ({complaint})", "Install or reload the GPU driver."
+
+
+def _major(version: str) -> str:
+    return version.split(".")[0]
 
 
 def _from_tools() -> list[Gpu]:
+    """Return the GPUs that nvidia-smi, rocm-smi and xpu-smi list."""
     found = []
     for line in _ask("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader").splitlines():
         name, _, driver = line.partition(",")
@@ -85,6 +103,7 @@ def _from_tools() -> list[Gpu]:
 
 
 def _ask(program: str, *arguments: str) -> str:
+    """Return a program's output, or an empty string if it is missing, fails or hangs."""
     if path := shutil.which(program):
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             answer = subprocess.run([path, *arguments], capture_output=True, text=True, timeout=20, check=True)
@@ -93,17 +112,24 @@ def _ask(program: str, *arguments: str) -> str:
 
 
 def _from_pci_bus() -> list[Gpu]:
-    """Only cards that this process could open: a container sees its host's bus, but not its devices."""
-    found = []
+    """Return the GPUs on the PCI bus, or none in a container that sees its host's bus but not its devices."""
     in_container = Path("/.dockerenv").exists() or "KUBERNETES_SERVICE_HOST" in os.environ
     if in_container and not any(Path("/dev", name).exists() for name in ("nvidiactl", "kfd", "dri")):
         return []
+    found = []
     for device in sorted(PCI_DEVICES.glob("*")):
         with contextlib.suppress(OSError, ValueError):
-            kind, maker = ((device / name).read_text().strip() for name in ("class", "vendor"))
-            vendor = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}.get(maker)
-            if vendor and kind.startswith("0x03"):
-                # Intel's integrated graphics sit on the root bus. Only AMD's discrete cards name a memory maker.
-                integrated = {"Intel": ":00:" in device.name, "AMD": not (device / "mem_info_vram_vendor").exists()}
-                found.append(Gpu(vendor, f"{vendor} GPU at {device.name}", integrated.get(vendor, False)))
+            device_class = (device / "class").read_text().strip()
+            vendor_id = (device / "vendor").read_text().strip()
+            vendor = _PCI_VENDORS.get(vendor_id)
+            if vendor and device_class.startswith(_PCI_DISPLAY_CLASS):
+                found.append(Gpu(vendor, f"{vendor} GPU at {device.name}", _is_integrated(vendor, device)))
     return found
+
+
+def _is_integrated(vendor: str, device: Path) -> bool:
+    if vendor == "Intel":
+        return ":00:" in device.name  # integrated graphics sit on the root bus
+    if vendor == "AMD":
+        return not (device / "mem_info_vram_vendor").exists()  # only discrete cards name a memory maker
+    return False

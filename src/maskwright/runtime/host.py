@@ -14,53 +14,80 @@ import psutil
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+# Parameters of mallopt, from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 def cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = [int(words[0]) / int(words[1]) for words in _cgroup_values("cpu", "cpu.max") if words[0].isdigit()]
-    return math.ceil(min([allowed, *quotas]))
+    """Return the number of cores that this process may use, given its affinity and cgroup quotas.
+
+    `loky.cpu_count` reads only the root cgroup, and so misses the quota of a nested one.
+    """
+    limits: list[float] = [_affinity_cores()]
+    for words in _cgroup_values("cpu", "cpu.max"):
+        if words[0].isdigit():  # otherwise "max", for no quota
+            quota, period = words
+            limits.append(int(quota) / int(period))
+    return math.ceil(min(limits))
+
+
+def _affinity_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def cores_per_rank(local_ranks: int) -> int:
-    """A scheduler may have bound each rank to its own share already."""
-    return max(1, min(cores(), (os.cpu_count() or 1) // local_ranks))
+    """Return one rank's share of this machine's cores.
+
+    It divides all of them, not `cores()`, because a scheduler may have bound each rank to its own share already.
+    """
+    even_share = (os.cpu_count() or 1) // local_ranks
+    return max(1, min(cores(), even_share))
 
 
 def memory_limit() -> int:
-    values = [*_cgroup_values("memory", "memory.max"), *_cgroup_values("memory", "memory.limit_in_bytes")]
-    return min([psutil.virtual_memory().total, *(int(words[0]) for words in values if words[0].isdigit())])
+    """Return the bytes of memory that this process may use: the machine's, or a lower cgroup limit."""
+    limits = [psutil.virtual_memory().total]
+    for name in ("memory.max", "memory.limit_in_bytes"):  # cgroup versions 2 and 1
+        limits += [int(words[0]) for words in _cgroup_values("memory", name) if words[0].isdigit()]
+    return min(limits)
 
 
 def memory_used() -> int:
-    """Without mapped files, such as the corpus, which the system can drop at will."""
+    """Return this process's resident bytes, without mapped files such as the corpus, which the system can drop."""
     info = psutil.Process().memory_info()
     return int(info.rss - getattr(info, "shared", 0))
 
 
 def memory_free() -> int:
+    """Return the bytes that this process can still allocate."""
     return min(memory_limit() - memory_used(), psutil.virtual_memory().available)
 
 
 def swapped_bytes() -> int:
-    """This process's own memory in swap, where the system tells."""
+    """Return the bytes of this process that are in swap, or 0 where the system does not tell."""
     with contextlib.suppress(OSError):
         for line in Path("/proc/self/status").read_text().splitlines():
             if line.startswith("VmSwap:"):
-                return 1024 * int(line.split()[1])
+                kilobytes = int(line.split()[1])
+                return 1024 * kilobytes
     return 0
 
 
 def keep_freed_memory() -> None:
-    """glibc returns large blocks to the system, so that every step would fault the same pages in again."""
-    trim_threshold, mmap_threshold = -1, -3
+    """Tell glibc to keep freed memory for reuse.
+
+    By default it returns large blocks to the system, so that every step would fault the same pages in again.
+    """
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(mmap_threshold, 32 << 20)
-        mallopt(trim_threshold, 1 << 30)
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that glibc documents for 64-bit systems
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)  # a guess
 
 
 def end_with_parent(parent: int) -> None:
-    """So that killing a command outright leaves none of its helpers running."""
+    """Exit this process when its parent does, so that killing a command leaves none of its workers running."""
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -71,12 +98,19 @@ def end_with_parent(parent: int) -> None:
 
 
 def _cgroup_values(controller: str, name: str) -> Iterator[list[str]]:
-    """The file's words in this process's control group and in each one above it; versions 1 and 2."""
+    """Yield the words of the named file in each cgroup that has it. An empty file gives one empty word."""
+    for folder in _cgroup_folders(controller):
+        with contextlib.suppress(OSError):
+            yield (folder / name).read_text().split() or [""]
+
+
+def _cgroup_folders(controller: str) -> Iterator[Path]:
+    """Yield the folder of this process's cgroup and of each one above it, since all of their limits apply."""
     with contextlib.suppress(OSError):
         for line in OWN_CGROUPS.read_text().splitlines():
             _, controllers, group = line.split(":", 2)
+            # Version 2 has one hierarchy, and names no controllers.
             if not controllers or controller in controllers.split(","):
-                relative = Path(group.lstrip("/"))
-                for folder in (relative, *relative.parents):
-                    with contextlib.suppress(OSError):
-                        yield (CGROUP_ROOT / controllers / folder / name).read_text().split() or [""]
+                own = Path(group.lstrip("/"))
+                for folder in (own, *own.parents):
+                    yield CGROUP_ROOT / controllers / folder
