@@ -9,6 +9,7 @@ from maskwright.migration.translate import Translation
 
 
 def _inputs(old: Translation) -> None:
+    """Translate the input files, and give the output folder a default."""
     names = old.old.get("input_file") or old.old.get("input_files")
     old.text = [name for name in (names or "TEXT").split(",") if name]
     if not names:
@@ -17,7 +18,7 @@ def _inputs(old: Translation) -> None:
 
 
 def _records(old: Translation) -> None:
-    """The TensorFlow trainers, which read TFRecords."""
+    """Translate what the TensorFlow trainers, which read TFRecords, have in common."""
     _inputs(old)
     old.notes.append(
         "The original text is the best input, and far smaller. To read the TFRecords instead, add the vocabulary that "
@@ -30,19 +31,19 @@ def _records(old: Translation) -> None:
         )
     elif "--config" not in old.options:
         old.options["--size"] = "base"
-    if "max_predictions_per_seq" in old.old and old.number("max_predictions_per_seq") < 0.14 * old.number(
-        "max_seq_length"
-    ):
-        old.notes.append("--max_predictions_per_seq would cap masking far below 15%, so it is left out.")
-    elif "max_predictions_per_seq" in old.old:
-        old.options["objective.max_predictions"] = old.old["max_predictions_per_seq"]
+    if "max_predictions_per_seq" in old.old:
+        # Just under the usual mask rate of 15%, to allow for rounding.
+        if old.number("max_predictions_per_seq") < 0.14 * old.number("max_seq_length"):
+            old.notes.append("--max_predictions_per_seq would cap masking far below 15%, so it is left out.")
+        else:
+            old.options["objective.max_predictions"] = old.old["max_predictions_per_seq"]
     if old.options.get("--warmup") == "0":
         old.notes.append(_NO_WARMUP)
 
 
 def _albert(old: Translation) -> None:
     _records(old)
-    if old.number("keep_checkpoint_max") > 20:
+    if old.number("keep_checkpoint_max") > 20:  # a guess
         old.notes.append(
             f"--keep_checkpoint_max {old.old['keep_checkpoint_max']} takes much disk; the default, 2, is enough."
         )
@@ -52,15 +53,19 @@ def _albert_tf2(old: Translation) -> None:
     _records(old)
     old.options["optimizer.name"] = old.old["optimizer"].lower()
     old.notes.append("--optimizer: the old script ran AdamW even when asked for LAMB. Here LAMB is LAMB.")
-    if old.number("train_batch_size") < 256 and old.number("learning_rate") > 1e-3:
+    if old.number("train_batch_size") < 256 and old.number("learning_rate") > 1e-3:  # both guesses
         old.notes.append(
             f"The rate {old.old['learning_rate']} was tuned for batches of 4096; without --lr, one is chosen."
         )
 
 
 def _two_phases(old: Translation) -> None:
-    """The old batch and rate are per device, and the second phase's steps follow from the first's."""
-    gpus, steps = int(old.number("NUM_GPUS")), int(old.number("TRAIN_STEPS"))
+    """Translate a script that trains at sequence length 128 and then 512.
+
+    Its batch size and learning rate are per device, and the second phase's steps follow from the first's.
+    """
+    gpus = int(old.number("NUM_GPUS"))
+    steps = int(old.number("TRAIN_STEPS"))
     batches = [
         int(old.number(f"TRAIN_BATCH_SIZE_PHASE{n}") * old.number(f"NUM_ACCUMULATION_STEPS_PHASE{n}")) * gpus
         for n in (1, 2)
@@ -84,8 +89,9 @@ def _two_phases(old: Translation) -> None:
         "--out": old.old.get("RESULTS_DIR", "results"),
     }
     old.text = [old.old.get("DATA_DIR", "TEXT")]
+    if "DATA_DIR" not in old.old:
+        old.notes.append("Replace TEXT with your text: the old script has its data path built in.")
     old.notes += [
-        *([] if "DATA_DIR" in old.old else ["Replace TEXT with your text: the old script has its data path built in."]),
         f"Batches and rates were per device; these are global, for NUM_GPUS={gpus}. Every local GPU is used.",
         "Both phases run in this one command, and the heads and the optimizer's state carry over.",
     ]
@@ -103,6 +109,7 @@ _XLM_OPTIMIZER = {
 
 
 def _xlm(old: Translation) -> None:
+    """Translate XLM's train.py, which counts its batch size and epoch size per process."""
     batch = int(old.number("batch_size") * old.number("accumulate_gradients")) * old.processes
     epoch = max(1, int(old.number("epoch_size")) * old.processes // max(1, batch))
     steps = [(kind, part) for kind in ("mlm", "clm") for part in old.old.get(f"{kind}_steps", "").split(",") if part]
@@ -117,11 +124,13 @@ def _xlm(old: Translation) -> None:
         "model.activation": "gelu" if old.is_on("gelu_activation") else "relu",
     }
     if "," in old.old.get("stopping_criterion", ""):
-        old.options["patience"] = str(int(old.old["stopping_criterion"].rpartition(",")[2]) + 1)
+        _, _, epochs_without_gain = old.old["stopping_criterion"].rpartition(",")
+        old.options["patience"] = str(int(epochs_without_gain) + 1)
     if old.old.get("validation_metrics"):
         old.options["keep_best"] = "true"
     _xlm_optimizer(old)
-    data, languages = PurePath(old.old.get("data_path", "data")), old.old.get("lgs", "en").split("-")
+    data = PurePath(old.old.get("data_path", "data"))
+    languages = old.old.get("lgs", "en").split("-")
     if len(languages) == 1:
         old.text = [str(data / f"train.{languages[0]}.pth")]
         old.options |= {"--valid": str(data / f"valid.{languages[0]}.pth"), "--language": languages[0]}
@@ -139,12 +148,14 @@ def _xlm(old: Translation) -> None:
 
 
 def _xlm_optimizer(old: Translation) -> None:
+    """Translate XLM's `--optimizer name,key=value,...` into optimizer and schedule settings."""
     name, *parts = old.old["optimizer"].split(",")
     shapes = {"adam": "constant", "adam_inverse_sqrt": "inverse-sqrt", "adam_cosine": "polynomial"}
     if name not in shapes:
         raise InputError("bad-setting", f"--optimizer {name} has no counterpart.", "Use adam_inverse_sqrt,lr=0.0001.")
     old.options |= {"schedule.shape": shapes[name], "--warmup": "0" if name == "adam" else "4000"}
-    for key, _, value in (part.partition("=") for part in parts):
+    for part in parts:
+        key, _, value = part.partition("=")
         if key in _XLM_OPTIMIZER:
             old.options[_XLM_OPTIMIZER[key]] = value
         else:
@@ -167,6 +178,7 @@ def _sentibert(old: Translation) -> None:
 
 
 def _create_data(old: Translation) -> None:
+    """Translate a script that writes TFRecords into `prepare`."""
     _inputs(old)
     if output := old.old.get("output_file"):
         old.options["--out"] = str(PurePath(output.split(",")[0]).with_suffix("")) + "-corpus"
