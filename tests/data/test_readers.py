@@ -216,3 +216,19 @@ def test_markup_is_not_read_in_silence(text, tmp_path, capsys):
     (tmp_path / "page.html").write_text(f"<p>{text.read_text()}</p>")
     maskwright.prepare(tmp_path / "page.html", tmp_path / "corpus")
     assert "In 1 file: markup is read as text" in capsys.readouterr().err
+
+
+def test_skipped_records_are_counted_and_reported(tmp_path):
+    path = put(tmp_path / "gaps.jsonl", JSONL + '{"text": ""}\n' * 2)
+    findings = maskwright.prepare(path, tmp_path / "corpus").findings
+    assert [(found.message, found.subject) for found in findings if found.code == "skipped-input"] == [
+        ("Skipped a record whose 'text' is empty, 2 times.", "skipped: a record whose 'text' is empty")
+    ]
+
+
+def test_a_misspelt_file_name_gets_a_suggestion(tmp_path):
+    put(tmp_path / "articles.txt", TEXT)
+    with pytest.raises(InputError, match=r"Did you mean articles\.txt\?"):
+        fingerprint(tmp_path / "artcles.txt")
+    with pytest.raises(InputError, match="Name a text file"):
+        fingerprint(tmp_path / "unknown")

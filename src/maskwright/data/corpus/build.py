@@ -134,9 +134,10 @@ def _survey(order: CorpusSpec, contexts: list[Context], log: Log) -> list[TextSt
     stored = sum(source.path.stat().st_size for source in everything)
     log.stage(f"reading {units.plural(len(everything), 'file')} ({units.size(stored)})")
     remarks: Counter[str] = Counter()
+    skipped: Counter[str] = Counter()
     surveys = []
     for sources, context in zip((order.train, order.valid), contexts, strict=True):
-        surveys.append(survey(sources, replace(context, remarks=remarks), log))
+        surveys.append(survey(sources, replace(context, remarks=remarks, skipped=skipped), log))
         found = surveys[-1].characters.total()
         if sources and found < (_LEAST_CHARACTERS if sources is order.train else 1):
             names = f"{sources[0].path}{' and the other files' if len(sources) > 1 else ''}"
@@ -145,13 +146,11 @@ def _survey(order: CorpusSpec, contexts: list[Context], log: Log) -> list[TextSt
             message = f"{names}: {found} characters are too little text to learn from."
             raise InputError("too-small", message, "Give at least a few pages; a useful model takes megabytes.")
     for remark, times in remarks.items():
-        if remark.startswith("skipped: "):
-            message = f"Skipped {remark.removeprefix('skipped: ')}, {units.plural(times, 'time')}."
-            log.emit(
-                Finding("skipped-input", "info", message, "Nothing to do, unless that is unexpected.", subject=remark)
-            )
-        else:
-            log.note(f"In {units.plural(times, 'file')}: {remark}.")
+        log.note(f"In {units.plural(times, 'file')}: {remark}.")
+    for phrase, times in skipped.items():
+        message = f"Skipped {phrase}, {units.plural(times, 'time')}."
+        fix = "Nothing to do, unless that is unexpected."
+        log.emit(Finding("skipped-input", "info", message, fix, subject=f"skipped: {phrase}"))
     return surveys
 
 

@@ -83,7 +83,7 @@ def read_aligned(path: Path, other: Path, context: Context) -> Iterator[Item]:
         if all(texts):
             yield from (*texts, END)
         elif any(texts):
-            context.remarks["skipped: a pair with an empty side"] += 1
+            context.skipped["a pair with an empty side"] += 1
     if counts[0] != counts[1] and last_text[0] != last_text[1]:
         raise InputError(
             "misaligned",

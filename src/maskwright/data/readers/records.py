@@ -39,7 +39,7 @@ def _read(path: Path, records: Iterator[Record], context: Context) -> Iterator[I
         if text.strip():
             yield from document(text)
         else:
-            context.remarks[f"skipped: a record whose {column!r} is empty"] += 1
+            context.skipped[f"a record whose {column!r} is empty"] += 1
 
 
 def columns_of(records: Sequence[dict[str, Any]]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from maskwright import units
 from maskwright.config.request import read_yaml
-from maskwright.errors import InputError, nearest
+from maskwright.errors import InputError, closest, nearest
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log
 
@@ -74,8 +74,8 @@ def _expand(argument: str, base: Path, log: Log) -> list[Path]:
     names = [pattern] if path.exists() else sorted(glob.glob(pattern, root_dir=base, recursive=True))  # noqa: PTH207
     if not names:
         siblings = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
-        guess = nearest(path.name, siblings)
-        fix = guess if guess.startswith("Did") else "Name a text file, a folder, a glob or a manifest."
+        guess = closest(path.name, siblings)
+        fix = f"Did you mean {guess}?" if guess else "Name a text file, a folder, a glob or a manifest."
         raise InputError("missing-input", f"{path} does not exist, and matches no file.", fix)
     files = [file for name in names for file in _walk(base / name, set())]
     others = {file for file in files if file.suffix.lower() in _NOT_TEXT}

@@ -23,8 +23,10 @@ class Context:
     among_many: bool = False
     # Token ids by role ("cls", "sep", ...), and "size", when the tokenizer was given rather than trained.
     vocabulary: dict[str, int] | None = None
-    # What readers inferred or passed over, for the user to see; each phrase with the number of times it applied.
+    # What readers inferred, for the user to see: each phrase with the number of files it applied to.
     remarks: Counter[str] = field(default_factory=Counter)
+    # What readers left out, such as "a pair with an empty side", and how many times.
+    skipped: Counter[str] = field(default_factory=Counter)
 
 
 def cut_point(text: str, limit: int, start: int = 0) -> int:
