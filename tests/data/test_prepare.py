@@ -11,6 +11,7 @@ from helpers import Command, as_text, documents, shared
 import maskwright
 from maskwright import InputError
 from maskwright.data.corpus.store import open_corpus
+from maskwright.data.readers.sources import Group
 
 
 def stored(part):
@@ -113,3 +114,8 @@ def test_another_corpus_is_not_overwritten(corpus, tmp_path):
     with pytest.raises(InputError, match="other text"):
         maskwright.prepare(tmp_path / "other.txt", corpus)
     assert open_corpus(corpus).index["audit"]["documents"] == 400
+
+
+def test_the_group_key_that_corpora_hash_never_changes():
+    assert Group().stored_key == "Group(language=None, aligned_language=None, weight=1.0)"
+    assert Group("en", "fr", 0.5).stored_key == "Group(language='en', aligned_language='fr', weight=0.5)"

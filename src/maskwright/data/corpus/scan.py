@@ -43,7 +43,7 @@ def survey(sources: Sequence[Source], context: Context, log: Log) -> TextStats:
     groups = list(dict.fromkeys(source.group for source in sources))
     sample: dict[str, int] = {}
     for group in groups:
-        digest.update(repr(group).encode())
+        digest.update(group.stored_key.encode())
         kept: dict[str, int] = {}
         # Each language gets the same room, so that a small one still gets pieces of its own.
         room, threshold, added = SAMPLE_CHARACTERS // len(groups), 1 << 32, 0

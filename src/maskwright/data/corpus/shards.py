@@ -79,7 +79,7 @@ def _passages(sources: Sequence[Source], context: Context, limit: int | None) ->
 
 def _shard(folder: Path, salt: str, group: Group, mode: str, documents: list[list[str]], size: int) -> Shard:
     content = "\n\n".join(map("\n".join, documents))
-    name = hashlib.sha256(f"{salt}{group}{mode}{content}".encode()).hexdigest()[:32]
+    name = hashlib.sha256(f"{salt}{group.stored_key}{mode}{content}".encode()).hexdigest()[:32]
     return Shard(folder / f"{name}.npz", group, mode, documents, size)
 
 

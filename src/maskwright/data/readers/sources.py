@@ -29,6 +29,11 @@ class Group:
     aligned_language: str | None = None
     weight: float = 1.0
 
+    @property
+    def stored_key(self) -> str:
+        """The string that stands for this group in a corpus's stamp, origin and shard names."""
+        # A stored format: if it changes, every existing corpus counts as made from other text.
+        return f"Group(language={self.language!r}, aligned_language={self.aligned_language!r}, weight={self.weight!r})"
 
 @dataclass(frozen=True)
 class Source:
@@ -57,7 +62,7 @@ def stamps(sources: Sequence[Source]) -> list[Any]:
     """Enough to tell, without reading them, that the files have not changed."""
     paths = [(source, path) for source in sources for path in (source.path, source.aligned) if path]
     return [
-        [str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns, repr(source.group), source.text_column]
+        [str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns, source.group.stored_key, source.text_column]
         for source, path in paths
     ]
 

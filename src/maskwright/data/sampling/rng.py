@@ -1,6 +1,8 @@
-"""Randomness without state: every draw is a hash of what it is for, so any row can be made at any time.
+"""Stateless random numbers: every draw is a hash of what it is for, so any row can be built at any time.
 
-NumPy's generators are avoided because their streams may change between releases.
+The hash, the permutation and the string keys given to `hashed` ("order", "choose", ...) are a stored format. A
+checkpoint records how far the data has been read, not the data, so changing any of them changes what a resumed run
+trains on. NumPy's generators are avoided because their streams may change between releases.
 """
 
 import zlib
