@@ -13,9 +13,10 @@ import maskwright
 from maskwright import InputError, recipes
 from maskwright.config.request import make_settings
 from maskwright.config.schema import Objective
-from maskwright.data.corpus.store import open_corpus
+from maskwright.data.corpus.store import Partition, open_corpus
 from maskwright.data.readers.lexicon import opinion_words
-from maskwright.data.sampling import pairs
+from maskwright.data.readers.sources import Group
+from maskwright.data.sampling import packing, pairs
 from maskwright.data.sampling.masking import Masker
 from maskwright.data.sampling.packing import IGNORE, Layout, windows, windows_per_epoch
 from maskwright.data.sampling.rng import shuffled
@@ -47,6 +48,17 @@ def test_an_epoch_of_windows_shows_every_token_once(corpus):
     assert extra.min() == 0
     assert extra.sum() < 62
     assert vocabulary.ids["pad"] not in ids
+
+
+def test_the_worked_example_of_windows(monkeypatch):
+    a, b, c, d, e, cls, sep = range(1, 8)
+    offsets = np.array([0, 3, 5])
+    part = Partition(Group(), np.array([a, b, c, d, e]), offsets, offsets, np.zeros(8), 0)
+    monkeypatch.setattr(packing, "_window_starts", lambda *_: np.array([1]))
+    rows = windows(part, np.arange(1), Layout(7, {"pad": 0, "cls": cls, "sep": sep}, 0))
+    assert rows["ids"].tolist() == [[cls, b, c, sep, cls, d, sep]]
+    assert rows["documents"].tolist() == [[1, 1, 1, 1, 2, 2, 2]]
+    assert rows["positions"].tolist() == [[0, 1, 2, 3, 0, 1, 2]]
 
 
 @pytest.mark.parametrize("recipe", ["modern", "bert", "roberta", "albert", "xlm"])

@@ -1,4 +1,7 @@
-"""Rows of tokens from the corpus. Each is a pure function of the corpus, the seed, the length and its own number."""
+"""Builds rows (training sequences) of tokens from a corpus.
+
+Each row is a pure function of the corpus, the seed, the sequence length and the row's own number.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +12,7 @@ import numpy as np
 from maskwright.data.corpus.store import Partition
 from maskwright.data.sampling.rng import hashed, shuffled, uniform
 
+# The label that takes no loss: the default `ignore_index` of torch's cross-entropy.
 IGNORE = -100
 # The encoder's inputs, as arrays [rows, length], and perhaps `pair_labels` [rows].
 Rows = dict[str, np.ndarray]
@@ -16,96 +20,182 @@ Rows = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Layout:
+    """What all rows have in common: sequence length, special token ids by role, seed and the model's languages."""
+
     length: int
     special: dict[str, int]
     seed: int
     languages: Sequence[str] = ()
 
     def language_id(self, language: str | None) -> int:
+        """Return the index of the language's embedding, or 0 if the model has none for it."""
         return self.languages.index(language) if language in self.languages else 0
 
 
 def blank(count: int, layout: Layout) -> Rows:
-    rows = {
-        name: np.zeros((count, layout.length), np.int64) for name in ("documents", "positions", "segments", "languages")
+    """Return `count` rows of padding."""
+    shape = (count, layout.length)
+    return {
+        "documents": np.zeros(shape, np.int64),
+        "positions": np.zeros(shape, np.int64),
+        "segments": np.zeros(shape, np.int64),
+        "languages": np.zeros(shape, np.int64),
+        "ids": np.full(shape, layout.special["pad"]),
+        "pair_labels": np.full(count, IGNORE),
     }
-    return rows | {"ids": np.full((count, layout.length), layout.special["pad"]), "pair_labels": np.full(count, IGNORE)}
 
 
 def windows_per_epoch(part: Partition, length: int) -> int:
-    return math.ceil((part.num_tokens + 2 * part.num_documents) / (length - 2))
+    """Return how many packed rows it takes to show every token once."""
+    return math.ceil(_tape_length(part) / (length - 2))
 
 
 def windows(part: Partition, numbers: np.ndarray, layout: Layout) -> Rows:
-    """Full rows, cut from the endless text `document [SEP] [CLS] document ...` at places that shift every epoch."""
-    width, count = layout.length - 2, windows_per_epoch(part, layout.length)
-    period = part.num_tokens + 2 * part.num_documents
-    shift = (hashed(layout.seed, "shift", numbers // count) % np.uint64(width)).astype(np.int64)
-    starts = (shuffled(numbers, count, layout.seed, "order") * width + shift) % period
+    """Return packed rows, without padding: windows on the documents laid end to end.
 
-    def place_of(documents: np.ndarray) -> np.ndarray:
-        turns, index = np.divmod(documents, part.num_documents)
-        return np.asarray(part.documents[index] - part.documents[0] + 2 * index + turns * period)
+    Picture an endless tape that repeats all documents, each followed by `[SEP] [CLS]`. A row is `length - 2` places
+    of it, between a `[CLS]` and a `[SEP]` of its own. With the documents `a b c` and `d e`, a length of 7 and a window
+    that starts at place 1:
 
-    low, high = np.zeros_like(starts), np.full_like(starts, part.num_documents)
-    for _ in range(part.num_documents.bit_length()):
-        middle = (low + high) // 2
-        before = part.documents[middle] - part.documents[0] + 2 * middle <= starts
-        low, high = np.where(before, middle, low), np.where(before, high, middle)
-    # A document takes at least three places, which bounds how many can begin inside a row.
-    nearby = low[:, None] + np.arange(width // 3 + 3)
-    edges = place_of(nearby) - starts[:, None]
-    begins = np.zeros((len(starts), width + 1), np.int64)
-    np.put_along_axis(begins, edges[:, 1:].clip(max=width), 1, axis=1)
-    which = begins[:, :width].cumsum(1)
-    places = np.arange(width)
-    to_next = np.take_along_axis(edges, which + 1, 1) - places
-    first_tokens = part.documents[nearby % part.num_documents]
-    source = np.take_along_axis(first_tokens - edges, which, 1) + places
-    tokens = part.tokens[source.clip(max=len(part.tokens) - 1)].astype(np.int64)
+        place       0      1  2  3      4      5  6      7      8      9
+        tape        a      b  c  [SEP]  [CLS]  d  e      [SEP]  [CLS]  a ...
+        ids         [CLS]  b  c  [SEP]  [CLS]  d  [SEP]
+        documents   1      1  1  1      2      2  2
+        positions   0      1  2  3      0      1  2
 
-    cls, sep = layout.special["cls"], layout.special["sep"]
-    rows = blank(len(numbers), layout)
-    rows["ids"][:, 0], rows["ids"][:, -1] = cls, sep
-    rows["ids"][:, 1:-1] = np.where(to_next == 1, cls, np.where(to_next == 2, sep, tokens))
-    opens = np.pad(to_next == 1, ((0, 0), (1, 1)))
-    index = np.arange(layout.length)
-    rows["documents"] = 1 + opens.cumsum(1)
-    rows["positions"] = index - np.maximum.accumulate(np.where(opens, index, 0), axis=1)
+    The tape is never built: its places are computed from the documents' offsets.
+    """
+    width = layout.length - 2
+    starts = _window_starts(part, numbers, layout)
+    documents, edges = _find_documents(part, starts, width)
+    tokens, to_next_document = _gather_tokens(part, documents, edges, width)
+    rows = _add_boundaries(tokens, to_next_document, layout)
     rows["languages"][:] = layout.language_id(part.group.language)
     return rows
 
 
+def _tape_length(part: Partition) -> int:
+    """Return the number of places after which the tape repeats."""
+    return part.num_tokens + 2 * part.num_documents
+
+
+def _tape_place(part: Partition, documents: np.ndarray) -> np.ndarray:
+    """Return the place of each document's first token, in the tape's first lap."""
+    return np.asarray(part.documents[documents] - part.documents[0] + 2 * documents)
+
+
+def _window_starts(part: Partition, numbers: np.ndarray, layout: Layout) -> np.ndarray:
+    """Return the place at which each row's window starts. Each epoch shuffles the windows and shifts the cuts."""
+    width = layout.length - 2
+    per_epoch = windows_per_epoch(part, layout.length)
+    epochs = numbers // per_epoch
+    shifts = (hashed(layout.seed, "shift", epochs) % np.uint64(width)).astype(np.int64)
+    indices = shuffled(numbers, per_epoch, layout.seed, "order")
+    return np.asarray((indices * width + shifts) % _tape_length(part))
+
+
+def _find_documents(part: Partition, starts: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the documents that each window may touch, and their edges: where they begin, from the window's start.
+
+    Both are [rows, candidates]. In the example, the documents are 0, 1, 0, ... and the edges -1, 4, 8, ...
+    """
+    # Bisect for the document in which each window starts. `searchsorted` would need every document's place in memory.
+    low = np.zeros_like(starts)
+    high = np.full_like(starts, part.num_documents)
+    for _ in range(part.num_documents.bit_length()):
+        middle = (low + high) // 2
+        has_begun = _tape_place(part, middle) <= starts
+        low = np.where(has_begun, middle, low)
+        high = np.where(has_begun, high, middle)
+    # A document takes at least three places, which bounds how many can begin inside a window.
+    candidates = low[:, None] + np.arange(width // 3 + 3)
+    laps, documents = np.divmod(candidates, part.num_documents)
+    edges = _tape_place(part, documents) + laps * _tape_length(part) - starts[:, None]
+    return documents, edges
+
+
+def _gather_tokens(
+    part: Partition, documents: np.ndarray, edges: np.ndarray, width: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the token at each place of the windows, and the distance from there to the next document.
+
+    Both are [rows, width]. In the example, the distances are 4, 3, 2, 1, 4. The tokens at distances 2 and 1 mean
+    nothing: those are the places of `[SEP]` and `[CLS]`.
+    """
+    # The extra column takes the documents that begin past the window.
+    begins = np.zeros((len(edges), width + 1), np.int64)
+    np.put_along_axis(begins, edges[:, 1:].clip(max=width), 1, axis=1)
+    candidate_at = begins[:, :width].cumsum(axis=1)
+
+    places = np.arange(width)
+    to_next_document = np.take_along_axis(edges, candidate_at + 1, axis=1) - places
+    place_to_offset = part.documents[documents] - edges
+    offsets = np.take_along_axis(place_to_offset, candidate_at, axis=1) + places
+    tokens = part.tokens[offsets.clip(max=len(part.tokens) - 1)].astype(np.int64)
+    return tokens, to_next_document
+
+
+def _add_boundaries(tokens: np.ndarray, to_next_document: np.ndarray, layout: Layout) -> Rows:
+    """Return rows with `[CLS]` and `[SEP]` in place, in which each `[CLS]` starts a document at position 0."""
+    is_sep = to_next_document == 2
+    is_cls = to_next_document == 1
+    rows = blank(len(tokens), layout)
+    ids = rows["ids"]
+    ids[:, 0] = layout.special["cls"]
+    ids[:, -1] = layout.special["sep"]
+    window = ids[:, 1:-1]
+    window[:] = tokens
+    window[is_sep] = layout.special["sep"]
+    window[is_cls] = layout.special["cls"]
+
+    opens_document = np.pad(is_cls, ((0, 0), (1, 1)))
+    columns = np.arange(layout.length)
+    document_starts = np.maximum.accumulate(np.where(opens_document, columns, 0), axis=1)
+    rows["documents"] = 1 + opens_document.cumsum(axis=1)
+    rows["positions"] = columns - document_starts
+    return rows
+
+
 def anchors_per_epoch(part: Partition, length: int) -> int:
+    """Return how many unpacked rows make an epoch: enough to hold every token, and at least one a document."""
     return max(math.ceil(part.num_tokens / (length - 3)), part.num_documents)
 
 
 def anchors(part: Partition, numbers: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
-    """A token for each row to be built around, evenly spread over an epoch, and its document."""
-    count = anchors_per_epoch(part, layout.length)
-    spread = (shuffled(numbers, count, layout.seed, "order") + uniform(layout.seed, "anchor", numbers)) / count
-    tokens = part.documents[0] + (spread * part.num_tokens).astype(np.int64).clip(max=part.num_tokens - 1)
-    return tokens, np.searchsorted(part.documents, tokens, "right") - 1
+    """Return the offset of the token that each row is built around, and the document that holds it.
+
+    An epoch divides the tokens into equal stretches, and draws one anchor from each.
+    """
+    per_epoch = anchors_per_epoch(part, layout.length)
+    stretches = shuffled(numbers, per_epoch, layout.seed, "order")
+    fractions = (stretches + uniform(layout.seed, "anchor", numbers)) / per_epoch
+    offsets = part.documents[0] + (fractions * part.num_tokens).astype(np.int64).clip(max=part.num_tokens - 1)
+    documents = np.searchsorted(part.documents, offsets, "right") - 1
+    return offsets, documents
 
 
 def padded(part: Partition, numbers: np.ndarray, layout: Layout) -> Rows:
-    """One document, or one piece of it, to a row: the plain path that `windows` is faster than."""
+    """Return padded rows, each of one document or a piece of one. This is the plain alternative to `windows`."""
     rows = blank(len(numbers), layout)
-    for row, (anchor, document) in enumerate(zip(*anchors(part, numbers, layout), strict=True)):
-        low, high = part.documents[document : document + 2]
-        start = max(low, min(anchor, high - (layout.length - 2)))
-        text = part.tokens[start : min(high, start + layout.length - 2)]
-        write(rows, row, 0, text, layout, language=part.group.language)
+    width = layout.length - 2
+    offsets, documents = anchors(part, numbers, layout)
+    for row, (anchor, document) in enumerate(zip(offsets, documents, strict=True)):
+        document_start, document_end = part.documents[document : document + 2]
+        start = max(document_start, min(anchor, document_end - width))
+        end = min(document_end, start + width)
+        write(rows, row, 0, part.tokens[start:end], layout, language=part.group.language)
     return rows
 
 
 def write(
     rows: Rows, row: int, at: int, text: np.ndarray, layout: Layout, document: int = 1, language: str | None = None
 ) -> int:
-    """Put `[CLS] text [SEP]` at a place in a row, with positions from zero. Returns the place after it."""
+    """Write `[CLS] text [SEP]` into a row from column `at`, with positions from zero. Return the column after it."""
     end = at + len(text) + 2
     ids = rows["ids"][row]
-    ids[at], ids[at + 1 : end - 1], ids[end - 1] = layout.special["cls"], text, layout.special["sep"]
+    ids[at] = layout.special["cls"]
+    ids[at + 1 : end - 1] = text
+    ids[end - 1] = layout.special["sep"]
     rows["documents"][row, at:end] = document
     rows["positions"][row, at:end] = np.arange(end - at)
     rows["languages"][row, at:end] = layout.language_id(language)

@@ -1,4 +1,6 @@
-"""Rows of the form `[CLS] A [SEP] B [SEP]`, for next-sentence and sentence-order prediction."""
+"""Builds rows of the form `[CLS] A [SEP] B [SEP]`, for next-sentence and sentence-order prediction."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,60 +8,92 @@ from maskwright.data.corpus.store import Partition
 from maskwright.data.sampling.packing import IGNORE, Layout, Rows, anchors, blank, write
 from maskwright.data.sampling.rng import uniform
 
-Span = tuple[int, int]
+
+class _Draws(NamedTuple):
+    """One row's uniform random numbers, named for what they decide. Their order is a stored format."""
+
+    short: float
+    short_length: float
+    split: float
+    label: float
+    other_document: float
+    other_anchor: float
+    trim_a: float
+    trim_b: float
 
 
 def sentence_pairs(part: Partition, numbers: np.ndarray, layout: Layout, *, swap: bool, short_rate: float) -> Rows:
-    """Label 0: B follows A. Label 1: the two are swapped if `swap`, and otherwise B is from another document.
+    """Return rows of two runs of sentences, A and B, with their `pair_labels`.
 
+    Label 0: B follows A. Label 1: the two are swapped if `swap`, and otherwise B is from another document.
     A document of one sentence gives a row without a label; giving it a foreign B would unbalance the labels.
     """
-    rows, room = blank(len(numbers), layout), layout.length - 3
-    draws = uniform(layout.seed, "pair", numbers[:, None], np.arange(8)).tolist()
-    tokens, documents = anchors(part, numbers, layout)
-    for row, (anchor, document) in enumerate(zip(tokens.tolist(), documents.tolist(), strict=True)):
-        is_short, length, divide, is_false, other, start, *trims = draws[row]
-        target = 2 + int(length * (room - 1)) if is_short < short_rate else room
-        edges = _sentences(part, document, anchor, target, least=2)
+    rows = blank(len(numbers), layout)
+    room = layout.length - 3
+    all_draws = uniform(layout.seed, "pair", numbers[:, None], np.arange(len(_Draws._fields))).tolist()
+    offsets, documents = anchors(part, numbers, layout)
+    for row, (anchor, document) in enumerate(zip(offsets.tolist(), documents.tolist(), strict=True)):
+        draws = _Draws(*all_draws[row])
+        target_length = room
+        if draws.short < short_rate:
+            target_length = 2 + int(draws.short_length * (room - 1))
+        edges = _sentence_edges(part, document, anchor, target_length, min_sentences=2)
         if len(edges) == 2:
-            write(rows, row, 0, part.tokens[edges[0] : min(edges[1], edges[0] + room + 1)], layout)
+            sentence = part.tokens[edges[0] : edges[1]]
+            write(rows, row, 0, sentence[: layout.length - 2], layout)
             continue
-        middle = edges[1 + int(divide * (len(edges) - 2))]
-        first, second = (edges[0], middle), (middle, edges[-1])
-        label = int(is_false < 0.5)
-        if label and swap:
-            first, second = second, first
-        elif label and part.num_documents > 1:
-            foreign = (document + 1 + int(other * (part.num_documents - 1))) % part.num_documents
-            low, high = part.documents[foreign : foreign + 2].tolist()
-            wanted = max(1, min(edges[-1] - edges[0], target) - (middle - edges[0]))
-            foreign_edges = _sentences(part, foreign, low + int(start * (high - low)), wanted, least=1)
-            second = (foreign_edges[0], foreign_edges[-1])
-        elif not swap and part.num_documents == 1:
+
+        middle = edges[1 + int(draws.split * (len(edges) - 2))]
+        a = part.tokens[edges[0] : middle]
+        b = part.tokens[middle : edges[-1]]
+        if not swap and part.num_documents == 1:
             label = IGNORE
-        a, b = (part.tokens[slice(*span)] for span in _fit(first, second, room, trims))
+        elif draws.label >= 0.5:
+            label = 0
+        elif swap:
+            label = 1
+            a, b = b, a
+        else:
+            label = 1
+            wanted = max(1, min(len(b), target_length - len(a)))
+            b = _from_other_document(part, document, wanted, draws)
+
+        a, b = _truncate_pair(a, b, room, draws)
         end = write(rows, row, 0, np.concatenate([a, [layout.special["sep"]], b]), layout)
         rows["segments"][row, len(a) + 2 : end] = 1
         rows["pair_labels"][row] = label
     return rows
 
 
-def _sentences(part: Partition, document: int, anchor: int, target: int, least: int) -> list[int]:
-    """The edges of whole sentences from the anchor's on, or from earlier ones if the document ends too soon."""
-    low, high = part.documents[document : document + 2].tolist()
-    start = max(low, min(anchor, high - target))
-    first, top, bottom = (part.sentences.searchsorted([start, high, low], "right") - 1).tolist()
-    last = min(top, max(first + least, int(part.sentences.searchsorted(int(part.sentences[first]) + target))))
-    edges: list[int] = part.sentences[max(bottom, min(first, last - least)) : last + 1].tolist()
+def _from_other_document(part: Partition, document: int, target_length: int, draws: _Draws) -> np.ndarray:
+    """Return the tokens of a run of sentences from any document but this one."""
+    other = (document + 1 + int(draws.other_document * (part.num_documents - 1))) % part.num_documents
+    start, end = part.documents[other : other + 2].tolist()
+    anchor = start + int(draws.other_anchor * (end - start))
+    edges = _sentence_edges(part, other, anchor, target_length, min_sentences=1)
+    return part.tokens[edges[0] : edges[-1]]
+
+
+def _sentence_edges(part: Partition, document: int, anchor: int, target_length: int, min_sentences: int) -> list[int]:
+    """Return the offsets that bound a run of whole sentences of about `target_length` tokens.
+
+    The run starts with the anchor's sentence, or earlier if the document ends too soon.
+    """
+    document_start, document_end = part.documents[document : document + 2].tolist()
+    start = max(document_start, min(anchor, document_end - target_length))
+    # From here on, the numbers are indices into `part.sentences`.
+    first, lowest, highest = (part.sentences.searchsorted([start, document_start, document_end], "right") - 1).tolist()
+    long_enough = int(part.sentences.searchsorted(int(part.sentences[first]) + target_length))
+    last = min(highest, max(first + min_sentences, long_enough))
+    first = max(lowest, min(first, last - min_sentences))
+    edges: list[int] = part.sentences[first : last + 1].tolist()
     return edges
 
 
-def _fit(first: Span, second: Span, room: int, trims: list[float]) -> list[Span]:
-    """Shorten the longer half first, at its front and its back."""
-    lengths = [first[1] - first[0], second[1] - second[0]]
-    kept_first = min(lengths[0], max(room - lengths[1], room // 2))
-    kept = [kept_first, min(lengths[1], room - kept_first)]
-    starts = [
-        span[0] + int(u * (n - k + 1)) for span, n, k, u in zip((first, second), lengths, kept, trims, strict=True)
-    ]
-    return [(start, start + length) for start, length in zip(starts, kept, strict=True)]
+def _truncate_pair(a: np.ndarray, b: np.ndarray, room: int, draws: _Draws) -> tuple[np.ndarray, np.ndarray]:
+    """Cut A and B to `room` tokens in all. The longer is cut first, at its front and its back."""
+    length_a = min(len(a), max(room - len(b), room // 2))
+    length_b = min(len(b), room - length_a)
+    start_a = int(draws.trim_a * (len(a) - length_a + 1))
+    start_b = int(draws.trim_b * (len(b) - length_b + 1))
+    return a[start_a : start_a + length_a], b[start_b : start_b + length_b]
