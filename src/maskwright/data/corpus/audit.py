@@ -1,4 +1,4 @@
-"""What the corpus is like, and what the tokenizer does to it."""
+"""Measures a corpus's lengths and duplicates, and how much of its text the tokenizer loses."""
 
 import unicodedata
 from collections import Counter
@@ -11,13 +11,20 @@ import numpy as np
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.telemetry.log import Log
 
+# These bound the audit's time and memory. All are guesses.
 _SAMPLE_CHARACTERS = 300_000
+_SAMPLE_LINES = 50_000
 _TRACKED_LINES = 100_000
+_TRACKED_REPEATS = 1000
+# Assumed when the sample has no tokens. A guess.
+_USUAL_CHARACTERS_PER_TOKEN = 5.0
 
 
 def tokenizer_audit(vocabulary: Vocabulary, sample: list[str]) -> dict[str, Any]:
-    """Measured on a sample, before the long work starts."""
-    lines = sample[: 1 + int(np.searchsorted(np.cumsum([len(line) for line in sample[:50_000]]), _SAMPLE_CHARACTERS))]
+    """Return the tokenizer's rates of unknown tokens and lost characters, measured before the long work starts."""
+    characters_so_far = np.cumsum([len(line) for line in sample[:_SAMPLE_LINES]])
+    last_line = int(np.searchsorted(characters_so_far, _SAMPLE_CHARACTERS))
+    lines = sample[: last_line + 1]
     tokenizer = vocabulary.for_text()
     encodings = tokenizer.encode_batch(lines, add_special_tokens=False)
     unknown = Counter(
@@ -27,51 +34,69 @@ def tokenizer_audit(vocabulary: Vocabulary, sample: list[str]) -> dict[str, Any]
         if token == vocabulary.ids["unk"]
     )
     before = _characters(lines)
-    lost = before - _characters(tokenizer.decode_batch([encoding.ids for encoding in encodings]))
+    after = _characters(tokenizer.decode_batch([encoding.ids for encoding in encodings]))
+    lost = before - after
     tokens = sum(len(encoding.ids) for encoding in encodings)
     return {
         "unknown_rate": unknown.total() / max(1, tokens),
         "unknown_examples": [text for text, _ in unknown.most_common(5)],
         "lost_rate": lost.total() / max(1, before.total()),
         "lost_examples": [f"U+{ord(c):04X} {unicodedata.name(c, 'unnamed')}" for c, _ in lost.most_common(3)],
-        "characters_per_token": sum(map(len, lines)) / tokens if tokens else 5.0,
+        "characters_per_token": sum(map(len, lines)) / tokens if tokens else _USUAL_CHARACTERS_PER_TOKEN,
     }
 
 
 def _characters(lines: Iterable[str]) -> Counter[str]:
-    """Decomposed, so that a stripped accent counts; case and spacing do not."""
-    return Counter("".join(unicodedata.normalize("NFKD", "".join(lines).casefold()).split()))
+    """Count characters, ignoring case and spaces. They are decomposed, so that a stripped accent counts as lost."""
+    decomposed = unicodedata.normalize("NFKD", "".join(lines).casefold())
+    return Counter("".join(decomposed.split()))
+
+
+class _DistinctLines:
+    """Counts the characters in distinct lines: exactly at first, then from the lines with the lowest hashes."""
+
+    def __init__(self) -> None:
+        self._hashes = np.zeros(0, np.uint64)
+        self._lengths: np.ndarray = np.zeros(0)
+        # The share of all possible hashes that is still tracked.
+        self._share = 1.0
+
+    def add(self, hashes: np.ndarray, lengths: np.ndarray) -> None:
+        tracked = hashes / 2**64 <= self._share
+        self._hashes, first_seen = np.unique(np.concatenate([self._hashes, hashes[tracked]]), return_index=True)
+        self._lengths = np.concatenate([self._lengths, lengths[tracked]])[first_seen]
+        if len(self._hashes) > _TRACKED_LINES:
+            self._hashes = self._hashes[:_TRACKED_LINES]
+            self._lengths = self._lengths[:_TRACKED_LINES]
+            self._share = float(self._hashes[-1]) / 2**64
+
+    def characters(self) -> float:
+        return float(self._lengths.sum()) / self._share
 
 
 def shard_audit(paths: Iterable[Path], log: Log) -> dict[str, Any]:
-    """Lengths, and the share of characters in lines that repeat an earlier line.
-
-    That share is exact up to 100,000 distinct lines. Beyond, it is estimated from the lines with the lowest hashes.
-    """
-    hashes, lengths, cut_off = np.zeros(0, np.uint64), np.zeros(0), 1.0
+    """Return sentence and document lengths, and the share of characters in lines that repeat an earlier line."""
+    distinct = _DistinctLines()
     repeated: Counter[str] = Counter()
-    histograms = {name: Counter[int]() for name in ("sentence", "document")}
+    sentence_lengths: Counter[int] = Counter()
+    document_lengths: Counter[int] = Counter()
     characters = 0
     for path in paths:
         with np.load(path) as shard:
             characters += int(shard["characters"])
-            new = shard["line_hashes"]
-            low = new / 2**64 <= cut_off
-            hashes, first = np.unique(np.concatenate([hashes, new[low]]), return_index=True)
-            lengths = np.concatenate([lengths, shard["line_lengths"][low]])[first]
-            if len(hashes) > _TRACKED_LINES:
-                hashes, lengths = hashes[:_TRACKED_LINES], lengths[:_TRACKED_LINES]
-                cut_off = float(hashes[-1]) / 2**64
-            repeated.update(dict(zip(shard["repeated_lines"].tolist(), shard["repeated_counts"].tolist(), strict=True)))
-            repeated = Counter(dict(repeated.most_common(1000)))
-            for name, histogram in histograms.items():
-                histogram.update(shard[f"{name}_lengths"].tolist())
+            distinct.add(shard["line_hashes"], shard["line_lengths"])
+            repeats = zip(shard["repeated_lines"].tolist(), shard["repeated_counts"].tolist(), strict=True)
+            repeated.update(dict(repeats))
+            repeated = Counter(dict(repeated.most_common(_TRACKED_REPEATS)))
+            sentence_lengths.update(shard["sentence_lengths"].tolist())
+            document_lengths.update(shard["document_lengths"].tolist())
         log.beat()
     worst = max(repeated, key=lambda line: (repeated[line] - 1) * len(line), default="")
     return {
-        "sentences": histograms["sentence"].total(),
-        **{f"{name}_tokens": _quantiles(histogram) for name, histogram in histograms.items()},
-        "duplicate_rate": max(0.0, 1 - float(lengths.sum()) / cut_off / max(1, characters)),
+        "sentences": sentence_lengths.total(),
+        "sentence_tokens": _quantiles(sentence_lengths),
+        "document_tokens": _quantiles(document_lengths),
+        "duplicate_rate": max(0.0, 1 - distinct.characters() / max(1, characters)),
         "worst_duplicate": worst,
         "worst_duplicate_count": repeated[worst],
     }
@@ -85,5 +110,6 @@ def _quantiles(histogram: Counter[int]) -> dict[str, int]:
 
 
 def log_frequencies(counts: np.ndarray) -> np.ndarray:
-    """The guess that knows word frequencies and nothing else; one is added so that no token is impossible."""
-    return np.asarray(np.log((counts + 1.0) / (counts + 1.0).sum()))
+    """Return each token's unigram log-probability, with add-one smoothing so that no token is impossible."""
+    smoothed = counts + 1.0
+    return np.asarray(np.log(smoothed / smoothed.sum()))

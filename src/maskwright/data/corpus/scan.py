@@ -1,6 +1,7 @@
-"""The first pass over the text: it finds every input error, measures the text and draws a sample."""
+"""Makes the first pass over the text: finds every input error, measures the text and draws a sample."""
 
 import hashlib
+import sys
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,12 +14,16 @@ from maskwright.data.readers.sources import Group, Source
 from maskwright.data.readers.stream import END, Context, Ids, Item
 from maskwright.telemetry.log import Log
 
+# The budget for the sample that the tokenizer is trained on, in the units of `_cost`. A guess.
 SAMPLE_CHARACTERS = 16_000_000
-_BLOCK = 1_000_000
+# Chosen by guess, but now a stored format: where blocks end affects the digest.
+_BLOCK_CHARACTERS = 1_000_000
 
 
 @dataclass
 class TextStats:
+    """What the first pass found. `alphabet` may lack ASCII characters, which every trained tokenizer gets anyway."""
+
     characters: Counter[Group] = field(default_factory=Counter)
     documents: int = 0
     alphabet: set[str] = field(default_factory=set)
@@ -28,74 +33,112 @@ class TextStats:
 
 
 def read(source: Source, context: Context) -> Iterator[Item]:
+    """Return a source's lines and document ends, from the reader for its format."""
     options = context.options
     if source.aligned:
         return plain.read_aligned(source.path, source.aligned, context)
     if source.text_column:
         context = replace(context, options=options.model_copy(update={"text_column": source.text_column}))
-    return READERS[format_of(source.path, options.file_format, options.encoding)](source.path, context)
+    reader = READERS[format_of(source.path, options.file_format, options.encoding)]
+    return reader(source.path, context)
+
+
+class _LineSample:
+    """Keeps the distinct lines with the lowest hashes, as many as a budget allows."""
+
+    def __init__(self, budget: int) -> None:
+        self.hashes: dict[str, int] = {}
+        self._budget = budget
+        # Lines whose hash is this or higher are known not to fit.
+        self._threshold = 1 << 32
+        self._cost_since_trim = 0
+
+    def add(self, lines: list[str]) -> None:
+        for line in lines:
+            if not line:
+                continue
+            line_hash = zlib.crc32(line.encode())
+            if line_hash < self._threshold and not isinstance(line, Ids):
+                self.hashes[line] = line_hash
+                self._cost_since_trim += _cost(line)
+        # Trimming sorts the whole sample, so it waits until there is enough to drop.
+        if self._cost_since_trim > self._budget // 4:
+            self.trim()
+
+    def trim(self) -> None:
+        """Drop the lines with the highest hashes until the rest fit the budget, but keep at least one."""
+        kept: dict[str, int] = {}
+        cost = 0
+        for line in sorted(self.hashes, key=self.hashes.__getitem__):
+            cost += _cost(line)
+            if cost > self._budget and kept:
+                self._threshold = self.hashes[line]
+                break
+            kept[line] = self.hashes[line]
+        self.hashes = kept
+        self._cost_since_trim = 0
 
 
 def survey(sources: Sequence[Source], context: Context, log: Log) -> TextStats:
-    """The sample is the distinct lines with the lowest hashes, so files, formats and order do not affect it."""
-    result, digest = TextStats(), hashlib.sha256()
-    seen = np.zeros(0x110000, bool)
+    """Read all the text once, and return its size, alphabet, digest and a sample.
+
+    The sample is the distinct lines with the lowest hashes, so files, formats and order do not affect it.
+    """
+    stats = TextStats()
+    digest = hashlib.sha256()
+    seen_code_points = np.zeros(sys.maxunicode + 1, bool)
     groups = list(dict.fromkeys(source.group for source in sources))
-    sample: dict[str, int] = {}
+    line_hashes: dict[str, int] = {}
     for group in groups:
         digest.update(group.stored_key.encode())
-        kept: dict[str, int] = {}
-        # Each language gets the same room, so that a small one still gets pieces of its own.
-        room, threshold, added = SAMPLE_CHARACTERS // len(groups), 1 << 32, 0
-        for block in _blocks([source for source in sources if source.group == group], context, log):
+        members = [source for source in sources if source.group == group]
+        # Each language gets the same budget, so that a small one still gets tokens of its own.
+        sample = _LineSample(SAMPLE_CHARACTERS // len(groups))
+        for block in _blocks(members, context, log):
             text = "\n".join(block)
             digest.update(text.encode())
-            result.characters[group] += sum(map(len, block))
-            result.documents += block.count("")
+            stats.characters[group] += sum(map(len, block))
+            stats.documents += block.count("")
             if not text.isascii():
-                seen[np.frombuffer(text.encode("utf-32-le"), np.uint32)] = True
-            for line in block:
-                if line and (key := zlib.crc32(line.encode())) < threshold and not isinstance(line, Ids):
-                    kept[line] = key
-                    added += _cost(line)
-            if added > room // 4:
-                kept, threshold = _lowest(kept, room, threshold)
-                added = 0
-        sample |= _lowest(kept, room, threshold)[0]
-    result.alphabet = set(map(chr, np.flatnonzero(seen).tolist()))
-    result.sample = sorted(sample, key=lambda line: (sample[line], line))
-    result.digest = digest.hexdigest()
-    return result
+                code_points = np.frombuffer(text.encode("utf-32-le"), np.uint32)
+                seen_code_points[code_points] = True
+            sample.add(block)
+        sample.trim()
+        line_hashes |= sample.hashes
+    stats.alphabet = set(map(chr, np.flatnonzero(seen_code_points).tolist()))
+    stats.sample = sorted(line_hashes, key=lambda line: (line_hashes[line], line))
+    stats.digest = digest.hexdigest()
+    return stats
 
 
 def _blocks(sources: Sequence[Source], context: Context, log: Log) -> Iterator[list[str]]:
-    """Lines, with one empty string after each document."""
+    """Yield the lines in blocks, with one empty string after each document."""
     block: list[str] = []
-    characters, in_document = 0, False
+    characters = 0
+    in_document = False
     for source in sources:
         log.beat(source.path.name)
         for item in read(source, context):
-            if item is not END or in_document:
-                block.append(item or "")
-                characters += len(block[-1])
-            in_document = item is not END
-            if characters >= _BLOCK:
+            if item is not END:
+                block.append(item)
+                characters += len(item)
+                in_document = True
+            elif in_document:
+                block.append("")
+                in_document = False
+            if characters >= _BLOCK_CHARACTERS:
                 yield block
                 log.advance(characters)
-                block, characters = [], 0
+                block = []
+                characters = 0
     yield block
 
 
 def _cost(line: str) -> int:
-    """The trainers need several times the memory for text in which few "words" repeat."""
-    return 20 + len(line) * (1 if line.count(" ") * 16 > len(line) or len(line) < 16 else 12)
+    """Estimate the memory that a tokenizer's trainer needs for a line, in characters of ordinary text.
 
-
-def _lowest(kept: dict[str, int], room: int, threshold: int) -> tuple[dict[str, int], int]:
-    chosen: dict[str, int] = {}
-    for line in sorted(kept, key=kept.__getitem__):
-        room -= _cost(line)
-        if room < 0 and chosen:
-            return chosen, kept[line]
-        chosen[line] = kept[line]
-    return chosen, threshold
+    Text without spaces needs several times as much, since few of its "words" repeat. The numbers are guesses.
+    """
+    has_short_words = line.count(" ") * 16 > len(line) or len(line) < 16
+    cost_per_character = 1 if has_short_words else 12
+    return 20 + cost_per_character * len(line)

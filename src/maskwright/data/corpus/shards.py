@@ -1,4 +1,4 @@
-"""The second pass: the text is cut into shards, and each is tokenized into a file of its own.
+"""Makes the second pass over the text: cuts it into shards, and tokenizes each into a file of its own.
 
 Cuts depend on the text alone, so the result does not depend on the number of workers or machines. A shard's file
 is named after its content, so a repeated `prepare` finds the finished ones.
@@ -27,12 +27,17 @@ from maskwright.errors import MaskwrightError
 from maskwright.runtime import host
 from maskwright.telemetry.log import Log
 
+# The size of a shard, and what each document adds to it besides its text. Both are guesses.
 SHARD_CHARACTERS = 2_000_000
+_DOCUMENT_OVERHEAD = 20
+# In a worker process, this holds its one encoder, so that the cache of words lasts from shard to shard.
 _worker_encoder: list[tokenization.TextEncoder] = []
 
 
 @dataclass(frozen=True)
 class Shard:
+    """Documents that are tokenized together, each as a list of lines, and the file that their tokens go to."""
+
     path: Path
     group: Group
     sentence_mode: str
@@ -43,36 +48,51 @@ class Shard:
 def cut_shards(
     sources: Sequence[Source], context: Context, surveyed: TextStats, folder: Path, salt: str
 ) -> Iterator[Shard]:
+    """Yield the text in shards of about `SHARD_CHARACTERS`, one group after another."""
     for group, characters in surveyed.characters.items():
         members = [source for source in sources if source.group == group]
         mode = "aligned" if group.aligned_language else context.options.sentences
-        # Long documents are stored as passages, so that even one giant line can give a held-out share.
-        limit = None if group.aligned_language else min(max(characters // 50, 1000), 128_000)
+        limit = None if group.aligned_language else _passage_limit(characters)
         batch: list[list[str]] = []
         size = 0
         for passage in _passages(members, context, limit):
             batch.append(passage)
             size += sum(map(len, passage))
-            if size + 20 * len(batch) >= SHARD_CHARACTERS:
+            if size + _DOCUMENT_OVERHEAD * len(batch) >= SHARD_CHARACTERS:
                 yield _shard(folder, salt, group, mode, batch, size)
-                batch, size = [], 0
+                batch = []
+                size = 0
         if batch:
             yield _shard(folder, salt, group, mode, batch, size)
 
 
+def _passage_limit(group_characters: int) -> int:
+    """Return the most characters to store as one document, so that even one giant line gives a validation split.
+
+    A fiftieth matches that split's 2%. The bounds are guesses.
+    """
+    return min(max(group_characters // 50, 1000), 128_000)
+
+
 def _passages(sources: Sequence[Source], context: Context, limit: int | None) -> Iterator[list[str]]:
+    """Yield each document as its lines; one of more than `limit` characters comes in several passages."""
     lines: list[str] = []
     size = 0
     for item in chain.from_iterable(read(source, context) for source in sources):
         if item is END:
             if lines:
                 yield lines
-            lines, size = [], 0
+            lines = []
+            size = 0
             continue
-        for line in cut(item, limit) if limit and len(item) > limit and not isinstance(item, Ids) else (item,):
+        pieces: Iterable[str] = (item,)
+        if limit and len(item) > limit and not isinstance(item, Ids):
+            pieces = cut(item, limit)
+        for line in pieces:
             if limit and lines and size + len(line) > limit:
                 yield lines
-                lines, size = [], 0
+                lines = []
+                size = 0
             lines.append(line)
             size += len(line)
 
@@ -86,9 +106,13 @@ def _shard(folder: Path, salt: str, group: Group, mode: str, documents: list[lis
 def tokenize_all(
     shards: Iterable[Shard], vocabulary: Vocabulary, workers: int, share: tuple[int, int], log: Log
 ) -> list[tuple[Group, Path]]:
-    """Tokenize this rank's `share` (rank, ranks) of the shards that have no file yet. Returns all shards' files."""
+    """Tokenize this rank's shards that have no file yet, and return the files of all ranks' shards.
+
+    `share` is this rank and the number of ranks.
+    """
     import loky
 
+    rank, num_ranks = share
     pool = None
     if workers > 1:
         single_threaded = {"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1"}
@@ -108,13 +132,14 @@ def tokenize_all(
     try:
         for index, shard in enumerate(shards):
             paths.append((shard.group, shard.path))
-            mine = index % share[1] == share[0]
-            if not mine or shard.path.exists():
-                reused += mine
+            if index % num_ranks != rank:
+                log.advance(shard.characters)
+            elif shard.path.exists():
+                reused += 1
                 log.advance(shard.characters)
             elif pool:
                 pending.append((pool.submit(_tokenize_in_worker, shard), shard.characters))
-                wait_until(2 * workers)
+                wait_until(2 * workers)  # keeps the workers busy without holding all the text in memory
             else:
                 tokenize(shard, encoder)
                 log.advance(shard.characters)
@@ -132,6 +157,7 @@ def tokenize_all(
 
 
 def _start_worker(vocabulary: Vocabulary, parent: int) -> None:
+    """Set up a worker process, which leaves signals to its parent and ends with it."""
     for name in ("SIGINT", "SIGHUP", "SIGUSR1"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_IGN)
@@ -144,34 +170,66 @@ def _tokenize_in_worker(shard: Shard) -> None:
 
 
 def tokenize(shard: Shard, encoder: tokenization.TextEncoder) -> None:
-    language, aligned = shard.group.language or "en", shard.sentence_mode == "aligned"
-    split = shard.sentence_mode == "split" or (
-        shard.sentence_mode == "auto" and not tokenization.one_sentence_a_line(shard.documents, language)
-    )
-    texts = [lines if aligned else list(tokenization.sentences(lines, language, split)) for lines in shard.documents]
-    encoded = iter(encoder(list(chain.from_iterable(texts))))
-    # A sentence of control characters alone may come back without tokens.
-    documents = [[ids for _ in sentences if (ids := next(encoded))] for sentences in texts]
-    documents = [document for document in documents if len(document) >= (2 if aligned else 1)]
+    """Write the shard's file: its tokens, their division into sentences and documents, and counts for the audit."""
+    documents = _encode_documents(shard, encoder)
     joined = [b"".join(document) for document in documents]
-    lines = Counter(chain.from_iterable(shard.documents))
-    repeated = sorted((line for line in lines if lines[line] > 1), key=lambda line: (1 - lines[line]) * len(line))[:20]
+    sentence_bytes = np.array([len(sentence) for document in documents for sentence in document], np.uint32)
+    document_bytes = np.array(list(map(len, joined)), np.uint32)
+    line_counts = Counter(chain.from_iterable(shard.documents))
+    repeated = _worst_duplicates(line_counts)
     content = io.BytesIO()
     np.savez(
         content,
         tokens=np.frombuffer(b"".join(joined), encoder.dtype),
-        sentence_lengths=np.array([len(ids) for ids in chain(*documents)], np.uint32) // encoder.dtype.itemsize,
+        sentence_lengths=sentence_bytes // encoder.dtype.itemsize,
         document_sentences=np.array(list(map(len, documents)), np.uint32),
-        document_lengths=np.array(list(map(len, joined)), np.uint32) // encoder.dtype.itemsize,
+        document_lengths=document_bytes // encoder.dtype.itemsize,
         document_hashes=_hashes(joined),
-        line_hashes=_hashes(line.encode() for line in lines),
-        line_lengths=np.array(list(map(len, lines)), np.uint32),
+        line_hashes=_hashes(line.encode() for line in line_counts),
+        line_lengths=np.array(list(map(len, line_counts)), np.uint32),
         repeated_lines=np.array([line[:200] for line in repeated], str),
-        repeated_counts=np.array([lines[line] for line in repeated], np.int64),
+        repeated_counts=np.array([line_counts[line] for line in repeated], np.int64),
         characters=shard.characters,
     )
     files.write_atomically(shard.path, content.getvalue())
 
 
+def _split_sentences(shard: Shard) -> list[list[str]]:
+    """Return each document as a list of sentences."""
+    if shard.sentence_mode == "aligned":
+        return shard.documents
+    language = shard.group.language or "en"
+    if shard.sentence_mode == "auto":
+        split = not tokenization.one_sentence_a_line(shard.documents, language)
+    else:
+        split = shard.sentence_mode == "split"
+    return [list(tokenization.sentences(lines, language, split)) for lines in shard.documents]
+
+
+def _encode_documents(shard: Shard, encoder: tokenization.TextEncoder) -> list[list[bytes]]:
+    """Return each document's sentences as token ids, without empty documents or pairs that lack a side."""
+    texts = _split_sentences(shard)
+    encoded = encoder(list(chain.from_iterable(texts)))
+    min_sentences = 2 if shard.sentence_mode == "aligned" else 1
+    documents = []
+    start = 0
+    for sentences in texts:
+        end = start + len(sentences)
+        # A sentence of control characters alone may come back without tokens.
+        document = [ids for ids in encoded[start:end] if ids]
+        if len(document) >= min_sentences:
+            documents.append(document)
+        start = end
+    return documents
+
+
+def _worst_duplicates(line_counts: Counter[str]) -> list[str]:
+    """Return the 20 lines whose repeats take the most characters."""
+    wasted = {line: (count - 1) * len(line) for line, count in line_counts.items() if count > 1}
+    return sorted(wasted, key=wasted.__getitem__, reverse=True)[:20]
+
+
 def _hashes(contents: Iterable[bytes]) -> np.ndarray:
-    return np.frombuffer(b"".join(hashlib.blake2b(content, digest_size=8).digest() for content in contents), "<u8")
+    """Return a 64-bit hash of each content."""
+    digests = b"".join(hashlib.blake2b(content, digest_size=8).digest() for content in contents)
+    return np.frombuffer(digests, "<u8")

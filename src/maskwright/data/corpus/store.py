@@ -1,4 +1,4 @@
-"""A prepared corpus on disk.
+"""Opens a prepared corpus, which is a folder of these files:
 
     corpus.json           format, fingerprint, parts and audit; written last, so its presence means complete
     tokenizer.json
@@ -31,7 +31,10 @@ OFFSET = np.dtype("<i8")
 
 @dataclass(frozen=True)
 class Partition:
-    """`documents` holds this part's offsets; `tokens` and `sentences` are the whole split's."""
+    """The documents of one group in one split, such as the English training text.
+
+    `documents` holds this partition's offsets; `tokens` and `sentences` are the whole split's.
+    """
 
     group: Group
     tokens: np.ndarray
@@ -52,6 +55,8 @@ class Partition:
 
 @dataclass(frozen=True)
 class Corpus:
+    """An opened corpus. `num_tokens` and `counts` describe its training split."""
+
     folder: Path
     index: dict[str, Any]
     vocabulary: Vocabulary
@@ -68,6 +73,7 @@ class Corpus:
 
 
 def is_corpus(path: Path) -> bool:
+    """Return whether the folder holds a complete corpus."""
     try:
         with (path / INDEX).open("rb") as index:
             return b'"maskwright_corpus"' in index.read(64)
@@ -76,13 +82,15 @@ def is_corpus(path: Path) -> bool:
 
 
 def open_corpus(folder: Path) -> Corpus:
+    """Memory-map the corpus in a folder, and check that its files agree in length."""
     try:
         index = json.loads((folder / INDEX).read_bytes())
         if index["maskwright_corpus"] > FORMAT:
             raise InputError("newer-format", f"{folder} was prepared by a newer Maskwright.", "Upgrade Maskwright.")
         tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text(encoding="utf-8"))
         vocabulary = Vocabulary(tokenizer, index["special_ids"])
-        train, valid = (_parts(folder, split, index[split], vocabulary.size) for split in ("train", "valid"))
+        train = _parts(folder, "train", index["train"], vocabulary.size)
+        valid = _parts(folder, "valid", index["valid"], vocabulary.size)
     except InputError:
         raise
     except Exception as error:  # `tokenizers` raises nothing narrower
@@ -92,23 +100,27 @@ def open_corpus(folder: Path) -> Corpus:
 
 
 def _parts(folder: Path, split: str, entries: list[dict[str, Any]], vocabulary_size: int) -> list[Partition]:
+    """Return a split's partitions, without the empty ones."""
     tokens = _mapped(folder / f"{split}.tokens", token_type(vocabulary_size))
-    sentences, documents = (_mapped(folder / f"{split}.{name}", OFFSET) for name in ("sentences", "documents"))
-    expected = sum(entry["documents"] for entry in entries) + 1
-    if not len(tokens) == sentences[-1] == documents[-1] or len(documents) != expected:
+    sentences = _mapped(folder / f"{split}.sentences", OFFSET)
+    documents = _mapped(folder / f"{split}.documents", OFFSET)
+    num_documents = sum(entry["documents"] for entry in entries)
+    ends_agree = len(tokens) == sentences[-1] == documents[-1]
+    if not ends_agree or len(documents) != num_documents + 1:
         raise ValueError(f"its {split} files do not agree in length")
     counts = np.load(folder / f"{split}.counts.npy")
-    parts, first = [], 0
+    parts = []
+    first = 0
     for entry, part_counts in zip(entries, counts, strict=True):
         offsets = documents[first : first + entry["documents"] + 1]
-        parts.append(
-            Partition(Group(**entry["group"]), tokens, sentences, offsets, part_counts, entry["pairable_tokens"])
-        )
+        group = Group(**entry["group"])
+        parts.append(Partition(group, tokens, sentences, offsets, part_counts, entry["pairable_tokens"]))
         first += entry["documents"]
     return [part for part in parts if part.num_documents]
 
 
 def _mapped(path: Path, dtype: np.dtype[Any]) -> np.ndarray:
+    """Return a file as a read-only, memory-mapped array."""
     if not path.stat().st_size:
         return np.zeros(0, dtype)
     with path.open("rb") as file:

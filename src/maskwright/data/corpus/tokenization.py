@@ -1,4 +1,4 @@
-"""From documents to sentences to token ids."""
+"""Splits documents into sentences, and encodes sentences as token ids."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -11,29 +11,39 @@ from maskwright.data.readers.plain import is_wrapped
 from maskwright.data.readers.stream import Ids
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 
+# These trade time against memory. All are guesses.
 _CACHED_WORDS = 250_000
-_PROBE = 200
-_WINDOW = 2000
+_PROBE_TEXTS = 200
+_BATCH_TEXTS = 2000
+_WINDOW_CHARACTERS = 2000
 
 
 def token_type(vocabulary_size: int) -> np.dtype[np.unsignedinteger]:
+    """Return the type in which token ids are stored: 16 bits if the vocabulary size allows, else 32."""
     return np.dtype("<u2" if vocabulary_size <= 1 << 16 else "<u4")
 
 
 def one_sentence_a_line(documents: Sequence[Sequence[str]], language: str) -> bool:
+    """Return whether the text is already split into sentences, judged from its start. The thresholds are guesses."""
     lines = [line[:1000] for line in islice(chain.from_iterable(documents), 200)]
-    several = sum(len(sentencex.segment(language, line)) > 1 for line in lines)
-    return several <= len(lines) / 10 and not any(map(is_wrapped, documents[:20]))
+    lines_with_several = sum(len(sentencex.segment(language, line)) > 1 for line in lines)
+    return lines_with_several <= len(lines) / 10 and not any(map(is_wrapped, documents[:20]))
 
 
 def sentences(lines: Sequence[str], language: str, split: bool) -> Iterator[str]:
-    """The space between two sentences opens the second, where byte-level tokenizers expect it."""
+    """Yield a document's sentences: found by the sentence splitter if `split`, and otherwise one a line.
+
+    The space between two sentences opens the second, where byte-level tokenizers expect it.
+    """
     if isinstance(lines[0], Ids):
         yield from lines
         return
+    if split and is_wrapped(lines):
+        lines = [" ".join(lines)]
     space = ""
-    for line in [" ".join(lines)] if split and is_wrapped(lines) else lines:
-        for part in _segments(line, language) if split else [line]:
+    for line in lines:
+        parts = _segments(line, language) if split else [line]
+        for part in parts:
             text = part.rstrip()
             if text:
                 yield space + text
@@ -43,24 +53,33 @@ def sentences(lines: Sequence[str], language: str, split: bool) -> Iterator[str]
 
 
 def _segments(line: str, language: str) -> Iterator[str]:
-    """Pieces that add up to the line. The splitter's time grows with the square of its input, so it gets windows."""
+    """Yield the line's sentences with their spaces, so that they add up to the line.
+
+    The splitter's time grows with the square of its input, so it gets one window at a time.
+    """
     start = 0
     while start < len(line):
-        window = line[start : start + _WINDOW]
+        end = start + _WINDOW_CHARACTERS
+        window = line[start:end]
+        line_goes_on = end < len(line)
         parts = sentencex.segment(language, window)
-        if sum(map(len, parts)) != len(window) or len(parts) < 2:
-            # No boundary to trust: cut before a word, if this is not the end.
-            parts = [window[: window.rfind(" ")] if " " in window[1:] and len(line) > start + _WINDOW else window]
-        elif len(line) > start + _WINDOW:
-            parts.pop()  # it may go on past the window
+        found_boundary = len(parts) > 1 and sum(map(len, parts)) == len(window)
+        if found_boundary:
+            if line_goes_on:
+                parts.pop()  # the last sentence may go on past the window
+        elif line_goes_on and " " in window[1:]:
+            parts = [window[: window.rfind(" ")]]
+        else:
+            parts = [window]
         yield from parts
         start += sum(map(len, parts))
 
 
 class TextEncoder:
-    """Tokenizes each distinct word once, which is several times faster than tokenizing running text.
+    """Encodes texts as token ids, tokenizing each distinct word only once.
 
-    That is exact when no token spans a space, as the tokenizer's description and a probe of each batch must show.
+    That is faster than tokenizing running text, and exact when no token spans a space, as the tokenizer's description
+    and a probe of each batch must show.
     """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
@@ -70,34 +89,49 @@ class TextEncoder:
         self._by_word = _splits_at_spaces(vocabulary)
 
     def __call__(self, texts: list[str]) -> list[bytes]:
-        """Each text's ids, as the bytes of an array."""
+        """Return each text's token ids, as the bytes of an array."""
         if self._by_word:
-            probe = texts[:: len(texts) // _PROBE + 1]
-            self._by_word = self._cached(probe) == self._plain(probe)
-        encode = self._cached if self._by_word else self._plain
-        return [ids for start in range(0, len(texts), 2000) for ids in encode(texts[start : start + 2000])]
+            stride = len(texts) // _PROBE_TEXTS + 1
+            probe = texts[::stride]
+            self._by_word = self._encode_by_word(probe) == self._encode_whole(probe)
+        encode = self._encode_by_word if self._by_word else self._encode_whole
+        encoded: list[bytes] = []
+        for start in range(0, len(texts), _BATCH_TEXTS):
+            encoded += encode(texts[start : start + _BATCH_TEXTS])
+        return encoded
 
-    def _plain(self, texts: list[str]) -> list[bytes]:
+    def _encode_whole(self, texts: list[str]) -> list[bytes]:
         encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
-        pairs = zip(texts, encodings, strict=True)
-        return [np.array(t.split() if isinstance(t, Ids) else e.ids, self.dtype).tobytes() for t, e in pairs]
+        encoded = []
+        for text, encoding in zip(texts, encodings, strict=True):
+            ids = text.split() if isinstance(text, Ids) else encoding.ids
+            encoded.append(np.array(ids, self.dtype).tobytes())
+        return encoded
 
-    def _cached(self, texts: list[str]) -> list[bytes]:
+    def _encode_by_word(self, texts: list[str]) -> list[bytes]:
         if len(self._words) > _CACHED_WORDS:
             self._words.clear()
-        split = [text.replace(" ", "\0 ").lstrip("\0").split("\0") if _is_simple(text) else None for text in texts]
-        new = list(set(chain.from_iterable(filter(None, split))).difference(self._words))
-        self._words.update(zip(new, self._plain(new), strict=True))
-        others = iter(self._plain([text for text, words in zip(texts, split, strict=True) if words is None]))
+        word_lists = [_split_words(text) for text in texts]
+        all_words = set(chain.from_iterable(words for words in word_lists if words is not None))
+        new_words = list(all_words.difference(self._words))
+        self._words.update(zip(new_words, self._encode_whole(new_words), strict=True))
+
+        unsplit = [text for text, words in zip(texts, word_lists, strict=True) if words is None]
+        unsplit_ids = iter(self._encode_whole(unsplit))
         lookup = self._words.__getitem__
-        return [next(others) if words is None else b"".join(map(lookup, words)) for words in split]
+        return [next(unsplit_ids) if words is None else b"".join(map(lookup, words)) for words in word_lists]
 
 
-def _is_simple(text: str) -> bool:
-    return type(text) is str and "  " not in text and text.isprintable()
+def _split_words(text: str) -> list[str] | None:
+    """Return the words, each with the space before it, or None for a text that must be encoded whole."""
+    if isinstance(text, Ids) or "  " in text or not text.isprintable():
+        return None
+    # NUL is not printable, so it is free to mark the cuts.
+    return text.replace(" ", "\0 ").lstrip("\0").split("\0")
 
 
 def _splits_at_spaces(vocabulary: Vocabulary) -> bool:
+    """Return whether the tokenizer seems to cut at every space, so that no token can span two words."""
     description = json.loads(vocabulary.tokenizer.to_str())
     if any(" " in token["content"].strip() or token["rstrip"] for token in description["added_tokens"]):
         return False
