@@ -1,8 +1,9 @@
-"""Tokenizers from single files: tokenizer.json, vocab.txt, SentencePiece models, and fastBPE codes."""
+"""Loads tokenizers from single files: tokenizer.json, vocab.txt, SentencePiece models, and fastBPE codes."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import Any
 
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
@@ -12,9 +13,12 @@ from maskwright.data.tokenizer.vocabulary import SPECIALS, Vocabulary, complete
 from maskwright.errors import InputError, first_line
 
 _XLM_RESERVED = ["<s>", "</s>", "<pad>", "<unk>", *(f"<special{number}>" for number in range(10))]
+# Two lines that each have one or two pieces and then a count.
+_FASTBPE_START = re.compile(r"(\S+ (\S+ )?\d+\n){2}")
 
 
 def load(path: Path, lowercase: bool | None) -> Vocabulary:
+    """Load a tokenizer file of any supported kind. If `lowercase` is None, it is inferred from the vocabulary."""
     if path.suffix.lower() in (".model", ".spm"):
         return complete(_sentencepiece(path, lowercase))
     head = head_text(path, None, 4096).lstrip()
@@ -23,7 +27,7 @@ def load(path: Path, lowercase: bool | None) -> Vocabulary:
             return complete(Tokenizer.from_str("".join(record_lines(path, None))))
         except Exception as error:  # `tokenizers` raises nothing narrower
             raise _unreadable(path, f"it is not a tokenizer.json ({first_line(error)})") from None
-    if re.match(r"(\S+ (\S+ )?\d+\n){2}", head):
+    if _FASTBPE_START.match(head):
         return _fastbpe(path, lowercase)
     return complete(_wordpiece(path, lowercase))
 
@@ -34,12 +38,14 @@ def _unreadable(path: Path, cause: str) -> InputError:
 
 
 def _uncased(pieces: Iterable[str], lowercase: bool | None) -> bool:
+    """Return whether to lowercase: as requested, or else if no ordinary token has a capital letter."""
     if lowercase is not None:
         return lowercase
     return not any(re.search("[A-Z]", piece) for piece in pieces if not re.fullmatch(r"\[.+]|<.+>", piece))
 
 
 def _wordpiece(path: Path, lowercase: bool | None) -> Tokenizer:
+    """Load a BERT vocab.txt, in which a token's id is its line number from zero."""
     pieces = [line.rstrip("\n").strip(" \t") for line in record_lines(path, None)]
     while pieces and not pieces[-1]:
         pieces.pop()
@@ -56,6 +62,7 @@ def _wordpiece(path: Path, lowercase: bool | None) -> Tokenizer:
 
 
 def _sentencepiece(path: Path, lowercase: bool | None) -> Tokenizer:
+    """Convert a SentencePiece model, keeping its token ids."""
     from google.protobuf.message import DecodeError
     from sentencepiece import sentencepiece_model_pb2
 
@@ -71,38 +78,55 @@ def _sentencepiece(path: Path, lowercase: bool | None) -> Tokenizer:
     if spec.model_type == spec.UNIGRAM:
         model = models.Unigram(list(scores.items()), spec.unk_id, spec.byte_fallback)
     elif spec.model_type == spec.BPE:
-        vocab = {piece: index for index, piece in enumerate(scores)}
-        by_rank = sorted(scores, key=lambda piece: -scores[piece])
-        splits = [(piece[:cut], piece[cut:]) for piece in by_rank for cut in range(1, len(piece))]
-        merges = [(left, right) for left, right in splits if left in vocab and right in vocab]
-        model = models.BPE(vocab, merges, unk_token=spec.unk_piece, fuse_unk=True, byte_fallback=spec.byte_fallback)
+        model = _sentencepiece_bpe(scores, spec)
     else:
         raise _unreadable(path, "only Unigram and BPE models are supported")
-    steps = [normalizers.Precompiled(table)] if (table := proto.normalizer_spec.precompiled_charsmap) else []
-    if _uncased(scores, lowercase):
-        # ALBERT's own reader strips accents first, which shows as a vocabulary without any.
-        accented = any(re.search("[\u00e0-\u00f6\u0300-\u036f\u0400-\u1fff]", piece) for piece in scores)
-        steps = [
-            *([] if accented else [normalizers.NFKD(), normalizers.StripAccents()]),
-            *steps,
-            normalizers.Lowercase(),
-        ]
-    tokenizer = with_metaspace(model, normalizers.Sequence(steps))
+    normalizer = _sentencepiece_normalizer(scores, proto.normalizer_spec.precompiled_charsmap, lowercase)
+    tokenizer = with_metaspace(model, normalizer)
     if spec.byte_fallback:
         tokenizer.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Metaspace()])
     return tokenizer
 
 
+def _sentencepiece_bpe(scores: dict[str, float], spec: Any) -> models.Model:
+    """Return a BPE model. SentencePiece stores no merges, so each way to join two tokens into a third is one."""
+    vocab = {piece: index for index, piece in enumerate(scores)}
+    by_rank = sorted(scores, key=lambda piece: -scores[piece])
+    splits = [(piece[:cut], piece[cut:]) for piece in by_rank for cut in range(1, len(piece))]
+    merges = [(left, right) for left, right in splits if left in vocab and right in vocab]
+    return models.BPE(vocab, merges, unk_token=spec.unk_piece, fuse_unk=True, byte_fallback=spec.byte_fallback)
+
+
+def _sentencepiece_normalizer(
+    pieces: Collection[str], charsmap: bytes, lowercase: bool | None
+) -> normalizers.Normalizer:
+    uncased = _uncased(pieces, lowercase)
+    steps = []
+    # ALBERT's own reader strips accents first, which shows as a vocabulary without any.
+    if uncased and not any(re.search("[\u00e0-\u00f6\u0300-\u036f\u0400-\u1fff]", piece) for piece in pieces):
+        steps += [normalizers.NFKD(), normalizers.StripAccents()]
+    if charsmap:
+        steps.append(normalizers.Precompiled(charsmap))
+    if uncased:
+        steps.append(normalizers.Lowercase())
+    return normalizers.Sequence(steps)
+
+
 def _fastbpe(path: Path, lowercase: bool | None) -> Vocabulary:
-    """Either file may be named; the other lies beside it, with `codes` and `vocab` exchanged in its name."""
-    codes, counts = (path.with_name(re.sub("codes|vocab", word, path.name)) for word in ("codes", "vocab"))
+    """Load fastBPE's codes and vocabulary, with the token ids that XLM gives them.
+
+    Either file may be named; the other lies beside it, with `codes` and `vocab` exchanged in its name.
+    """
+    codes = path.with_name(path.name.replace("vocab", "codes"))
+    counts = path.with_name(path.name.replace("codes", "vocab"))
     if codes == counts or not codes.is_file() or not counts.is_file():
         raise _unreadable(path, "fastBPE needs two files side by side, named like codes_en and vocab_en")
     try:
         entries = [(word, int(count)) for word, count in _fields(counts)]
     except ValueError:
         raise _unreadable(counts, "a fastBPE vocabulary has a piece and a count on each line") from None
-    words = [word for word, _ in sorted(entries, key=lambda entry: (-entry[1], entry[0]))]
+    most_frequent_first = sorted((-count, word) for word, count in entries)
+    words = [word for _, word in most_frequent_first]
     pieces = [word.removesuffix("@@") if word.endswith("@@") else f"{word}</w>" for word in words]
     # XLM's ids come first. Merges also pass through pieces that never stand in its text, which are appended.
     passing = [piece for left, right in _merges(codes) for piece in (left, right, left + right)]
@@ -118,10 +142,14 @@ def _merges(codes: Path) -> list[tuple[str, str]]:
 
 
 def xlm_tokenizer(vocab: dict[str, int], codes: Path, lowercase: bool | None) -> Vocabulary:
+    """Return XLM's BPE tokenizer for a vocabulary and a file of merges."""
     merges = [(left, right) for left, right in _merges(codes) if {left, right, left + right} <= vocab.keys()]
     tokenizer = Tokenizer(models.BPE(vocab, merges, unk_token="<unk>", end_of_word_suffix="</w>"))
-    uncased = [normalizers.NFD(), normalizers.StripAccents(), normalizers.Lowercase()]
-    tokenizer.normalizer = normalizers.Sequence(uncased if _uncased(vocab, lowercase) else [normalizers.NFC()])
+    if _uncased(vocab, lowercase):
+        steps = [normalizers.NFD(), normalizers.StripAccents(), normalizers.Lowercase()]
+    else:
+        steps = [normalizers.NFC()]
+    tokenizer.normalizer = normalizers.Sequence(steps)
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     tokenizer.decoder = decoders.BPEDecoder("</w>")
     return complete(tokenizer)

@@ -1,4 +1,4 @@
-"""Training a tokenizer that keeps case, accents and marks. The same text always gives the same one."""
+"""Trains a tokenizer that keeps case, accents and marks. The same text always gives the same one."""
 
 import io
 import math
@@ -14,31 +14,45 @@ from maskwright.data.tokenizer.vocabulary import SPECIALS, Vocabulary, complete
 from maskwright.errors import InputError, first_line
 
 # GPT-2's pattern would cut Hindi and Thai words at every vowel sign. The length limits bound the trainers' time and
-# memory on text without spaces.
+# memory on text without spaces; their values, here and in the other trainers, are guesses.
 _LETTER = r"[\p{L}\p{M}\x{200c}\x{200d}]"
 _BPE_WORDS = rf" ?{_LETTER}{{1,32}}| ?\p{{N}}{{1,4}}| ?[^\s\p{{L}}\p{{N}}]{{1,16}}|\s+(?!\S)|\s+"
 _HAN = "\u3400-\u9fff"
 
 
 def suggested_size(kind: str, characters: int, alphabet: int) -> int:
-    """Grows with the square root of the text, so that most pieces are seen often enough to be learned."""
+    """Return a default vocabulary size, a multiple of 64, for a text of this many characters.
+
+    It grows with the square root of the text, so that most tokens are seen often enough to be learned. The factor, the
+    cap and the room left beyond the alphabet are guesses.
+    """
     letters = 2 * alphabet if kind == "wordpiece" else alphabet  # WordPiece has each also after ##
     size = max(min(2.5 * math.sqrt(characters), 32768), letters + 512)
     return 64 * round(size / 64)
 
 
 def train(kind: str, lines: list[str], alphabet: set[str], size: int, lowercase: bool) -> Vocabulary:
-    normalizer = normalizers.Sequence([normalizers.NFC(), *([normalizers.Lowercase()] if lowercase else [])])
-    # Characters may compose in the text, so those of the normalised sample are added to those seen alone.
-    seen = {*alphabet, *(c for line in lines if not unicodedata.is_normalized("NFC", line) for c in _nfc(line))}
-    normal = {c for character in (*seen, *string.printable) for c in normalizer.normalize_str(character)}
-    # Python also counts four control characters as space, which the tokenizers do not.
-    characters = sorted(c for c in normal if not c.isspace() or c in "\x1c\x1d\x1e\x1f")
+    """Train a tokenizer of at most `size` tokens on `lines`, that also covers every character of `alphabet`."""
+    steps = [normalizers.NFC()]
+    if lowercase:
+        steps.append(normalizers.Lowercase())
+    normalizer = normalizers.Sequence(steps)
+    characters = _required_characters(lines, alphabet, normalizer)
     return complete(KINDS[kind](lines, characters, size, normalizer))
 
 
-def _nfc(line: str) -> str:
-    return unicodedata.normalize("NFC", line)
+def _required_characters(lines: list[str], alphabet: set[str], normalizer: normalizers.Normalizer) -> list[str]:
+    """Return, in order, the normalised characters that must not become unknown tokens."""
+    seen = alphabet | set(string.printable)
+    # Characters may compose in the text, so those of the normalised sample are added to those seen alone.
+    for line in lines:
+        if not unicodedata.is_normalized("NFC", line):
+            seen.update(unicodedata.normalize("NFC", line))
+    normalized: set[str] = set()
+    for character in seen:
+        normalized.update(normalizer.normalize_str(character))
+    # Python also counts four control characters as space, which the tokenizers do not.
+    return sorted(c for c in normalized if not c.isspace() or c in "\x1c\x1d\x1e\x1f")
 
 
 def _require_room(size: int, least: int) -> None:
@@ -48,6 +62,7 @@ def _require_room(size: int, least: int) -> None:
 
 
 def _wordpiece(lines: list[str], characters: list[str], size: int, normalizer: normalizers.Normalizer) -> Tokenizer:
+    """Train a WordPiece tokenizer."""
     tokenizer = Tokenizer(models.WordPiece(unk_token=SPECIALS["unk"]))
     tokenizer.normalizer = normalizer
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
@@ -60,12 +75,14 @@ def _wordpiece(lines: list[str], characters: list[str], size: int, normalizer: n
     trainer = trainers.WordPieceTrainer(vocab_size=size, special_tokens=first, min_frequency=2, show_progress=False)
     tokenizer.train_from_iterator(lines, trainer)
     trained = Tokenizer(models.WordPiece(tokenizer.get_vocab(), unk_token=SPECIALS["unk"]))
-    trained.normalizer, trained.pre_tokenizer = normalizer, tokenizer.pre_tokenizer
+    trained.normalizer = normalizer
+    trained.pre_tokenizer = tokenizer.pre_tokenizer
     trained.decoder = decoders.WordPiece()
     return trained
 
 
 def _bpe(lines: list[str], _characters: list[str], size: int, normalizer: normalizers.Normalizer) -> Tokenizer:
+    """Train a byte-level BPE tokenizer, whose 256 bytes cover every character."""
     _require_room(size, 256 + len(SPECIALS))
     tokenizer = Tokenizer(models.BPE())
     tokenizer.normalizer = normalizer
@@ -86,24 +103,26 @@ def _bpe(lines: list[str], _characters: list[str], size: int, normalizer: normal
     tokenizer.train_from_iterator(lines, trainer)
     # Start again from the bare model, so that `complete` registers the special tokens in its own way.
     trained = Tokenizer(tokenizer.model)
-    trained.normalizer, trained.pre_tokenizer, trained.decoder = normalizer, tokenizer.pre_tokenizer, tokenizer.decoder
+    trained.normalizer = normalizer
+    trained.pre_tokenizer = tokenizer.pre_tokenizer
+    trained.decoder = tokenizer.decoder
     return trained
 
 
 def _unigram(lines: list[str], characters: list[str], size: int, normalizer: normalizers.Normalizer) -> Tokenizer:
-    """Trained by SentencePiece, because the `tokenizers` trainer gives another result every time."""
+    """Train a Unigram tokenizer with SentencePiece, because the `tokenizers` trainer is not deterministic."""
     import sentencepiece
 
     _require_room(size, len(characters) + len(SPECIALS) + 8)
     words = Counter(word for line in lines for word in re.findall(r"\S{1,64}", normalizer.normalize_str(line)))
-    present = set("".join(words))
+    unsampled_characters = set(characters) - set("".join(words))
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=(f"{word}\t{count}" for word, count in sorted(words.items())),
             input_format="tsv",
             model_writer=model,
-            vocab_size=size - len(SPECIALS) - len(set(characters) - present),
+            vocab_size=size - len(SPECIALS) - len(unsampled_characters),
             hard_vocab_limit=False,
             character_coverage=1.0,
             normalization_rule_name="identity",
@@ -116,13 +135,16 @@ def _unigram(lines: list[str], characters: list[str], size: int, normalizer: nor
         message = f"SentencePiece could not train on this text: {first_line(error)}."
         raise InputError("bad-input", message, "Use --tokenizer bpe, or more text.") from None
     processor = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    # Id 0 is SentencePiece's own unknown token.
     scores = {processor.id_to_piece(i): processor.get_score(i) for i in range(1, processor.get_piece_size())}
-    rare = dict.fromkeys(sorted({"▁", *characters} - scores.keys()), min(scores.values()))
+    missing = sorted({"▁", *characters} - scores.keys())
+    rare = dict.fromkeys(missing, min(scores.values()))
     pieces = dict.fromkeys(SPECIALS.values(), 0.0) | scores | rare
     return with_metaspace(models.Unigram(list(pieces.items()), unk_id=list(SPECIALS).index("unk")), normalizer)
 
 
 def with_metaspace(model: models.Model, normalizer: normalizers.Normalizer) -> Tokenizer:
+    """Return a tokenizer that splits at whitespace and marks the start of each word with ▁, as SentencePiece does."""
     tokenizer = Tokenizer(model)
     tokenizer.normalizer = normalizer
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
