@@ -1,4 +1,4 @@
-"""One reader per file format. To add one, write a function like `plain.read` and give it a line in `READERS`."""
+"""Maps file formats to their readers. To add one, write a function like `plain.read` and list it in `READERS`."""
 
 import json
 import re
@@ -29,6 +29,7 @@ _EXTENSIONS = {
 
 
 def format_of(path: Path, requested: str | None, encoding: str | None) -> str:
+    """Return a file's format, as a key of `READERS`: the requested one, or else by its extension or its content."""
     if requested:
         if requested not in READERS:
             raise InputError("bad-setting", f"There is no file format {requested!r}.", nearest(requested, READERS))
@@ -37,6 +38,10 @@ def format_of(path: Path, requested: str | None, encoding: str | None) -> str:
     extension = Path(name.stem).suffix if name.suffix in COMPRESSED else name.suffix
     if extension in _EXTENSIONS:
         return _EXTENSIONS[extension]
+    return _format_by_content(path, encoding)
+
+
+def _format_by_content(path: Path, encoding: str | None) -> str:
     start = head_bytes(path, 64)
     if start.startswith(b"PAR1\x15"):
         return "parquet"
@@ -45,8 +50,8 @@ def format_of(path: Path, requested: str | None, encoding: str | None) -> str:
     if tfrecord.recognises(start):
         return "tfrecord"
     if start.startswith((b"PK\x03\x04", b"%PDF-")):
-        message = f"{path} is a {'PDF' if b'PDF' in start[:5] else 'zip archive or an office document'}, not text."
-        raise InputError("bad-input", message, "Unpack it or save it as text first.")
+        kind = "PDF" if start.startswith(b"%PDF-") else "zip archive or an office document"
+        raise InputError("bad-input", f"{path} is a {kind}, not text.", "Unpack it or save it as text first.")
     line = head_text(path, encoding).lstrip().partition("\n")[0]
     if re.match(r"<doc( [^>]*)?>\s*$", line):
         return "wikiextractor"

@@ -1,6 +1,6 @@
-"""CSV and TSV. The dialect is whichever reads the file's start as the most regular table.
+"""Reads CSV and TSV. The dialect is whichever reads the file's start as the most regular table.
 
-`csv.Sniffer` is not used: prose full of commas and quotes misleads it.
+`csv.Sniffer` is not used: prose full of commas and quotes misleads it. Every threshold and weight here is a guess.
 """
 
 import csv
@@ -15,7 +15,8 @@ from typing import Any
 from maskwright.data.readers.open import MAX_RECORD, head_text, record_lines, too_large
 from maskwright.errors import InputError
 
-_HEAD, _HEAD_LINES = 1 << 20, 5000
+_HEAD = 1 << 20
+_HEAD_LINES = 5000
 _QUOTED: list[dict[str, Any]] = [{}, {"skipinitialspace": True}, {"escapechar": "\\"}, {"quotechar": "'"}]
 _BARE: dict[str, Any] = {"quoting": csv.QUOTE_NONE}
 
@@ -30,6 +31,7 @@ class _Layout:
 
 
 def records(path: Path, encoding: str | None, usual_delimiter: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each row's place in the file, and its cells by column name."""
     csv.field_size_limit(MAX_RECORD)
     head = head_text(path, encoding, _HEAD)
     if not head.strip():
@@ -42,7 +44,8 @@ def records(path: Path, encoding: str | None, usual_delimiter: str) -> Iterator[
     line = layout.skipped_lines + 1
     try:
         for row in reader:
-            place, line = f"line {line}", layout.skipped_lines + reader.line_num + 1
+            place = f"line {line}"
+            line = layout.skipped_lines + reader.line_num + 1
             if not any(map(str.strip, row)):
                 continue
             if not header:
@@ -67,7 +70,8 @@ def records(path: Path, encoding: str | None, usual_delimiter: str) -> Iterator[
 def _best_layout(lines: list[str], usual: str, cut_short: bool) -> _Layout:
     declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0])
     delimiters = [declared[1]] if declared else list(dict.fromkeys([usual, *",\t;|"]))
-    layouts, lines = [], lines[:_HEAD_LINES]
+    lines = lines[:_HEAD_LINES]
+    layouts = []
     for delimiter in delimiters:
         # Tab-separated files often have bare quotes, so quoting must show itself before it is believed.
         quoted = any(line.startswith('"') or f'{delimiter}"' in line for line in lines)
@@ -77,6 +81,7 @@ def _best_layout(lines: list[str], usual: str, cut_short: bool) -> _Layout:
 
 
 def _try(lines: list[str], dialect: dict[str, Any], cut_short: bool) -> _Layout:
+    """Return the table that a dialect finds in the lines, scored by how regular it is."""
     rows, broken = _parse(lines, dialect, cut_short)
     rows = [(line, row) for line, row in rows if not (line == 0 and row[0].startswith("sep="))]
     if not rows:
@@ -98,9 +103,10 @@ def _try(lines: list[str], dialect: dict[str, Any], cut_short: bool) -> _Layout:
 
 
 def _parse(lines: Iterable[str], dialect: dict[str, Any], cut_short: bool) -> tuple[list[tuple[int, list[str]]], bool]:
-    """Rows that hold anything, each with the index of its first line, and whether the quoting broke."""
+    """Return the rows that hold anything, each with the index of its first line, and whether the quoting broke."""
     reader = csv.reader(lines, strict=True, **dialect)
-    rows, line = [], 0
+    rows = []
+    line = 0
     try:
         for row in reader:
             if any(map(str.strip, row)):
@@ -116,7 +122,7 @@ def _first_of_width(rows: list[tuple[int, list[str]]], width: int) -> int:
 
 
 def _table_start(rows: list[tuple[int, list[str]]], width: int) -> int:
-    """Past any title: a spreadsheet pads it to the table's width with empty cells."""
+    """Return the index of the first row past any title, which a spreadsheet pads to full width with empty cells."""
     full = [index for index, (_, row) in enumerate(rows[:12]) if len(row) == width and all(map(str.strip, row))]
     first_full = full[0] if full else None
     first_example = next((index for index in full if _recurs(rows[index:])), min(12, len(rows)))
@@ -133,9 +139,10 @@ def _has_header(rows: list[tuple[int, list[str]]], width: int) -> bool:
 
 
 def _recurs(rows: list[tuple[int, list[str]]]) -> bool:
-    """A short example can look like names, but a cell of it, such as its label, comes again further down."""
-    first, *others = ([cell.strip() for cell in row] for _, row in rows)
-    others = [row for row in others if row != first]
+    """Return whether a cell of the first row comes again in its column, as a label does and a name does not."""
+    stripped = [[cell.strip() for cell in row] for _, row in rows]
+    first = stripped[0]
+    others = [row for row in stripped if row != first]
     repeats = (sum(row[at : at + 1] == [cell] for row in others) for at, cell in enumerate(first) if cell)
     return max(repeats, default=0) >= 2
 
@@ -150,7 +157,7 @@ def _looks_like_names(row: list[str], width: int) -> bool:
 
 
 def _names(row: list[str] | None, width: int) -> list[str]:
-    """A file without a header has columns named 1, 2, 3."""
+    """Return the column names. A file without a header has columns named 1, 2, 3."""
     if not row:
         return [str(number) for number in range(1, width + 1)]
     names: list[str] = []

@@ -1,4 +1,4 @@
-"""Opinion words, from SentiWordNet's file or from a list."""
+"""Reads opinion words, from SentiWordNet's file or from a list."""
 
 import re
 from pathlib import Path
@@ -11,11 +11,13 @@ _SENTIWORDNET = re.compile(r"[anvrs]\t\d+\t(\d*\.?\d+)\t(\d*\.?\d+)\t([^\t]+)")
 
 
 def opinion_words(path: Path) -> set[str]:
+    """Return, in lower case, SentiWordNet's terms that have a positive or negative score, or each line's first word."""
     words: set[str] = set()
     for line in map(str.strip, record_lines(path, None)):
         if entry := _SENTIWORDNET.match(line):
-            if float(entry[1]) or float(entry[2]):
-                words |= {term.partition("#")[0].lower() for term in entry[3].split()}
+            positive, negative, terms = entry.groups()
+            if float(positive) or float(negative):
+                words |= {term.partition("#")[0].lower() for term in terms.split()}
         elif line and line[0] not in "#;":
             words.add(line.split()[0].lower())
     if not words:

@@ -1,4 +1,4 @@
-"""From a file's bytes to its lines: compression, encodings and line ends. No byte is ever replaced."""
+"""Opens files as bytes or text, handling compression, encodings and line ends. No byte is ever replaced."""
 
 import bz2
 import codecs
@@ -15,6 +15,7 @@ from typing import IO, Any, cast
 from maskwright import units
 from maskwright.errors import InputError, first_line
 
+# In characters. It bounds the memory that one record can take; the value is a guess.
 MAX_RECORD = 64_000_000
 COMPRESSED = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
 _MARKS = (
@@ -30,7 +31,7 @@ codecs.register_error("maskwright-mark", lambda error: (_UNDECODABLE, cast(Unico
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    """Compression is recognised by content, so a wrong extension does no harm."""
+    """Open a file and decompress it. Compression is recognised by content, so a wrong extension does no harm."""
     try:
         with path.open("rb") as raw, _decompressed(raw) as stream:
             yield stream
@@ -52,6 +53,7 @@ def head_text(path: Path, encoding: str | None, size: int = 1 << 20) -> str:
 
 @contextmanager
 def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
+    """Open a file as text. An undecodable byte raises an error that names its line."""
     chosen = _choose_encoding(path, encoding)
     try:
         with open_bytes(path) as stream:
@@ -61,7 +63,7 @@ def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
 
 
 def record_lines(path: Path, encoding: str | None) -> Iterator[str]:
-    """Whole lines, with their line ends, for formats in which a line cannot be cut."""
+    """Yield whole lines, with their line ends, for formats in which a line cannot be cut."""
     with open_text(path, encoding) as stream:
         for number, line in enumerate(iter(lambda: stream.readline(MAX_RECORD + 1), ""), 1):
             if len(line) > MAX_RECORD:
@@ -100,6 +102,7 @@ def _decompressed(raw: io.BufferedReader) -> Any:
 
 
 def _choose_encoding(path: Path, requested: str | None) -> str:
+    """Return a file's encoding: by its byte-order mark, else as requested, else UTF-8 or unmarked UTF-16."""
     head = head_bytes(path)
     for mark, name in _MARKS:
         if head.startswith(mark):
@@ -112,7 +115,9 @@ def _choose_encoding(path: Path, requested: str | None) -> str:
             raise InputError("bad-setting", message, "Use a name such as cp1252, gb18030 or utf-16-le.") from None
         # A folder may mix encodings, and other text is almost never valid UTF-8 by accident.
         return "utf-8" if _evidently_utf8(head) else requested
-    even, odd = head[::2].count(0), head[1::2].count(0)
+    # In UTF-16, spaces and Latin letters put NULs on one side of each pair of bytes. The thresholds are guesses.
+    even = head[::2].count(0)
+    odd = head[1::2].count(0)
     if max(even, odd) > len(head) / 40 and min(even, odd) < max(even, odd) / 10:
         return "utf-16-le" if odd > even else "utf-16-be"
     return "utf-8"
@@ -126,8 +131,8 @@ def _evidently_utf8(head: bytes) -> bool:
 
 
 def _undecodable(path: Path, encoding: str) -> InputError:
-    """Decoding runs ahead in blocks, so the line is found by reading again."""
-    number, near = 1, ""
+    """Return the error for an undecodable file. Decoding runs ahead, so the line is found by reading again."""
+    number = 1
     with open_bytes(path) as stream:
         text = io.TextIOWrapper(stream, encoding, errors="maskwright-mark")
         try:
@@ -137,8 +142,8 @@ def _undecodable(path: Path, encoding: str) -> InputError:
             line = ""
     if "\0" in line:
         return holds_nul(path, number)
-    if before := line.partition(_UNDECODABLE)[0][-30:]:
-        near = f", after {before!r}"
+    before = line.partition(_UNDECODABLE)[0][-30:]
+    near = f", after {before!r}" if before else ""
     return InputError(
         "encoding",
         f"{path}, line {number} is not valid {encoding.removesuffix('-sig').upper()}{near}: "

@@ -1,4 +1,4 @@
-"""Plain text, WikiExtractor's output, and pairs of aligned files."""
+"""Reads plain text, WikiExtractor's output, and pairs of aligned files."""
 
 import html
 import statistics
@@ -11,12 +11,14 @@ from maskwright.data.readers.open import head_text, holds_nul, open_text, record
 from maskwright.data.readers.stream import END, MAX_LINE, Context, Item, cut, cut_point
 from maskwright.errors import InputError
 
+# One file among many is taken for a single document if it has fewer characters than this. A guess.
 _SHORT_FILE = 32_000
 _MARKUP = {".htm", ".html", ".rtf", ".xhtml", ".xml"}
 _LAYOUTS = {"blank-line": "documents end at blank lines", "line": "one document a line", "file": "one document a file"}
 
 
 def read(path: Path, context: Context) -> Iterator[Item]:
+    """Yield a text file's lines, and END wherever `--documents`, or the inferred layout, ends a document."""
     layout: str = context.options.documents
     if layout == "auto":
         layout = _infer_layout(head_text(path, context.options.encoding), context.among_many)
@@ -24,43 +26,58 @@ def read(path: Path, context: Context) -> Iterator[Item]:
     if _MARKUP.intersection(suffix.lower() for suffix in path.suffixes):
         context.remarks["markup is read as text, tags and all (convert it to text first to leave them out)"] += 1
     with open_text(path, context.options.encoding) as stream:
-        number, carried, line_has_text = 1, "", False
+        number = 1
+        line_has_text = False
+        # An over-long line is read in chunks; this is what was left of the last one after its cut.
+        carried = ""
         while chunk := stream.readline(MAX_LINE + 1 - len(carried)):
             if "\0" in chunk:
                 raise holds_nul(path, number)
-            text, carried = carried + chunk, ""
+            text = carried + chunk
+            carried = ""
             ends_line = text[-1] == "\n"
             if len(text) > MAX_LINE and not ends_line:
                 end = cut_point(text, MAX_LINE)
-                text, carried = text[:end], text[end:]
-            if text := text.lstrip("\ufeff").strip():
+                carried = text[end:]
+                text = text[:end]
+            text = text.lstrip("\ufeff").strip()
+            if text:
                 line_has_text = True
                 yield text
             if ends_line:
                 if layout == "line" or (layout == "blank-line" and not line_has_text):
                     yield END
-                number, line_has_text = number + 1, False
+                number += 1
+                line_has_text = False
         yield from cut(carried, MAX_LINE)
     yield END
 
 
 def is_wrapped(lines: Sequence[str]) -> bool:
-    """Whether lines break at a margin rather than at the ends of sentences."""
-    lengths = [len(line) for line in lines[:-1]]
-    if len(lengths) < 2 or not 50 <= max(lengths) <= 132 or statistics.median(lengths) < 0.85 * max(lengths):
+    """Return whether lines break at a margin rather than at the ends of sentences. The thresholds are guesses."""
+    full_lines = lines[:-1]
+    if len(full_lines) < 2:
         return False
-    unfinished = sum(line[-1].isalnum() or line[-1] in ",-" for line in lines[:-1])
-    return unfinished > len(lengths) / 2 and any(". " in line or line.endswith(".") for line in lines)
+    lengths = [len(line) for line in full_lines]
+    margin = max(lengths)
+    if not 50 <= margin <= 132 or statistics.median(lengths) < 0.85 * margin:
+        return False
+    unfinished = sum(line[-1].isalnum() or line[-1] in ",-" for line in full_lines)
+    return unfinished > len(full_lines) / 2 and any(". " in line or line.endswith(".") for line in lines)
 
 
 def _infer_layout(head: str, among_many: bool) -> str:
+    """Return how a file separates its documents, as a key of `_LAYOUTS`, judged from its start."""
     lines = [line.strip() for line in head.strip().split("\n")]
     if not all(lines):
         return "blank-line"
-    return "file" if (among_many and len(head) < _SHORT_FILE) or is_wrapped(lines) else "line"
+    if (among_many and len(head) < _SHORT_FILE) or is_wrapped(lines):
+        return "file"
+    return "line"
 
 
 def read_wikiextractor(path: Path, context: Context) -> Iterator[Item]:
+    """Yield each `<doc>` element as a document."""
     for line in record_lines(path, context.options.encoding):
         text = line.strip()
         if text == "</doc>" or (text.startswith(("<doc ", "<doc>")) and text.endswith(">")):
@@ -71,22 +88,38 @@ def read_wikiextractor(path: Path, context: Context) -> Iterator[Item]:
 
 
 def read_aligned(path: Path, other: Path, context: Context) -> Iterator[Item]:
-    """Each pair of lines is a document of two lines."""
-    encoding = context.options.encoding
-    sides = [xlm.sentences(file) if file.suffix == ".pth" else record_lines(file, encoding) for file in (path, other)]
-    counts, last_text = [0, 0], [0, 0]
-    for pair in zip_longest(*sides):
-        texts = [(line or "").strip() for line in pair]
-        for side in (0, 1):
-            counts[side] += pair[side] is not None
-            last_text[side] = counts[side] if texts[side] else last_text[side]
-        if all(texts):
-            yield from (*texts, END)
-        elif any(texts):
+    """Yield each line and its translation as a document of two lines."""
+    source = _AlignedFile(path, context.options.encoding)
+    target = _AlignedFile(other, context.options.encoding)
+    for source_text, target_text in zip_longest(source, target, fillvalue=""):
+        if source_text and target_text:
+            yield source_text
+            yield target_text
+            yield END
+        elif source_text or target_text:
             context.skipped["a pair with an empty side"] += 1
-    if counts[0] != counts[1] and last_text[0] != last_text[1]:
+    # Files that differ only by blank lines at the end are still aligned.
+    if source.num_lines != target.num_lines and source.last_text_line != target.last_text_line:
         raise InputError(
             "misaligned",
-            f"{path} has {counts[0]} lines and {other} has {counts[1]}, so they cannot be aligned line by line.",
+            f"{path} has {source.num_lines} lines and {other} has {target.num_lines}, "
+            "so they cannot be aligned line by line.",
             "Find the missing or extra lines; every line must have its translation at the same number.",
         )
+
+
+class _AlignedFile:
+    """Yields the stripped lines of one side of a parallel text, and counts them."""
+
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self._lines = xlm.sentences(path) if path.suffix == ".pth" else record_lines(path, encoding)
+        self.num_lines = 0
+        self.last_text_line = 0
+
+    def __iter__(self) -> Iterator[str]:
+        for line in self._lines:
+            self.num_lines += 1
+            text = line.strip()
+            if text:
+                self.last_text_line = self.num_lines
+            yield text

@@ -1,4 +1,4 @@
-"""Formats with named fields (JSON Lines, CSV, Parquet, Arrow), and finding the field that holds the text."""
+"""Reads formats with named fields (JSON Lines, CSV, Parquet, Arrow), and finds the field that holds the text."""
 
 import json
 import re
@@ -13,7 +13,11 @@ from maskwright.data.readers.open import COMPRESSED, MAX_RECORD, head_text, open
 from maskwright.data.readers.stream import Context, Item, document
 from maskwright.errors import InputError, first_line, nearest
 
+# These bound recursion and memory. All are guesses.
 MAX_NESTING = 100
+_SAMPLE_RECORDS = 200
+_SAMPLE_CHARACTERS = 4_000_000
+_ARROW_BATCH_ROWS = 256
 # The place of a record in its file ("line 7"), and its fields; nested names are joined with dots.
 Record = tuple[str, dict[str, Any]]
 _TEXT_NAMES = ("text", "content", "body", "document", "article", "sentence", "paragraph", "raw_content")
@@ -21,11 +25,12 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def reader(name: str) -> Callable[[Path, Context], Iterator[Item]]:
+    """Return the reader for a format in `TABLES`. Each record's text is one document."""
     return lambda path, context: _read(path, TABLES[name](path, context.options.encoding), context)
 
 
 def _read(path: Path, records: Iterator[Record], context: Context) -> Iterator[Item]:
-    sample = list(_bounded(records))
+    sample = _take_sample(records)
     if not sample:
         return
     fields = [record for _, record in sample]
@@ -43,18 +48,21 @@ def _read(path: Path, records: Iterator[Record], context: Context) -> Iterator[I
 
 
 def columns_of(records: Sequence[dict[str, Any]]) -> list[str]:
+    """Return the names of all fields, in order of first appearance."""
     return list(dict.fromkeys(name for record in records for name in record))
 
 
 def named_column(name: str, columns: list[str], path: Path, option: str) -> str:
-    for column in sorted(columns, key=lambda column: column != name):
-        if column.casefold() == name.strip().casefold():
-            return column
+    """Return the column that the user named with `option`, ignoring case unless one matches exactly."""
+    matches = [column for column in columns if column.casefold() == name.strip().casefold()]
+    if matches:
+        return name if name in matches else matches[0]
     message = f"{path} has no column {name!r} ({option}); it has {', '.join(columns[:20])}."
     raise InputError("text-column", message, nearest(name, columns))
 
 
 def text_of(record: dict[str, Any], column: str, place: str) -> str:
+    """Return a record's field as text, or raise an error that names the record's `place`."""
     if column not in record:
         message = f"{place} has no field {column!r}, only {', '.join(list(record)[:10]) or 'an empty record'}."
         raise InputError("text-column", message, "Mend that record, or choose another field with --text-column.")
@@ -74,6 +82,7 @@ def text_of(record: dict[str, Any], column: str, place: str) -> str:
 
 
 def _as_text(value: Any) -> str | None:
+    """Return a string, bytes or a list of strings as one string, and anything else as None."""
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return "\n".join(value)
     if isinstance(value, bytes):
@@ -81,17 +90,20 @@ def _as_text(value: Any) -> str | None:
     return value if isinstance(value, str) else None
 
 
-def _bounded(records: Iterator[Record]) -> Iterator[Record]:
+def _take_sample(records: Iterator[Record]) -> list[Record]:
+    """Consume and return the first records, from which the text column is chosen."""
+    sample = []
     characters = 0
-    for record in islice(records, 200):
-        yield record
-        characters += sum(len(value) for value in record[1].values() if isinstance(value, str))
-        if characters > 4_000_000:
-            return
+    for place, fields in islice(records, _SAMPLE_RECORDS):
+        sample.append((place, fields))
+        characters += sum(len(value) for value in fields.values() if isinstance(value, str))
+        if characters > _SAMPLE_CHARACTERS:
+            break
+    return sample
 
 
 def prose_lengths(records: Sequence[dict[str, Any]]) -> dict[str, int]:
-    """Characters of prose in each column. Identifiers, dates and addresses are ASCII without spaces."""
+    """Count the characters of prose in each column, leaving out ASCII without spaces: identifiers, dates and URLs."""
     lengths = dict.fromkeys(columns_of(records), 0)
     for record in records:
         for name, value in record.items():
@@ -102,6 +114,10 @@ def prose_lengths(records: Sequence[dict[str, Any]]) -> dict[str, int]:
 
 
 def _evident_column(records: list[dict[str, Any]], path: Path) -> str:
+    """Return the column that holds the text: one with a usual name, or else the only one with much prose.
+
+    The shares of the longest column that count as much, a half and a quarter, are guesses.
+    """
     lengths = prose_lengths(records)
     longest = max(lengths.values(), default=0)
     for usual in _TEXT_NAMES:
@@ -121,30 +137,41 @@ def _evident_column(records: list[dict[str, Any]], path: Path) -> str:
 
 
 def _json_records(path: Path, encoding: str | None) -> Iterator[Record]:
-    first = head_text(path, encoding).lstrip().partition("\n")[0].strip()
-    if first.startswith("[") or first == "{" or _wraps_records(path, encoding):
-        whole = read_json(path, encoding)
-        if isinstance(whole, dict):
-            lists = [value for value in whole.values() if isinstance(value, list) and value]
-            whole = lists[0] if len(lists) == 1 and isinstance(lists[0][0], dict) else [whole]
-        for number, value in enumerate(whole, 1):
+    """Yield the records of JSON Lines, or of a file that is one JSON value."""
+    opening = head_text(path, encoding).lstrip().partition("\n")[0].strip()
+    if opening.startswith("[") or opening == "{" or _wraps_records(path, encoding):
+        for number, value in enumerate(_unwrap(read_json(path, encoding)), 1):
             yield f"record {number}", _fields(value, f"{path}, record {number}")
         return
     for number, line in enumerate(record_lines(path, encoding), 1):
         if line.strip():
-            yield f"line {number}", _fields(_parse(line.rstrip(), path, number), f"{path}, line {number}")
+            value = _parse(line.rstrip(), path, number)
+            yield f"line {number}", _fields(value, f"{path}, line {number}")
+
+
+def _unwrap(whole: list[Any] | dict[str, Any]) -> list[Any]:
+    """Return the records in a JSON value: an array, an object's only array of objects, or else the object itself."""
+    if isinstance(whole, list):
+        return whole
+    arrays = [value for value in whole.values() if isinstance(value, list) and value]
+    if len(arrays) == 1 and isinstance(arrays[0][0], dict):
+        return arrays[0]
+    return [whole]
 
 
 def _wraps_records(path: Path, encoding: str | None) -> bool:
-    """Whether the file is one line that starts like `{"data": [{`, and has no text of its own."""
+    """Return whether the file is one line that starts like `{"data": [{`, and has no text of its own."""
     if not re.match(r'\s*\{\s*"\w+":\s*\[\s*\{', head_text(path, encoding)):
         return False
     lines = list(islice(filter(str.strip, record_lines(path, encoding)), 2))
-    return len(lines) == 1 and not {*_TEXT_NAMES} & _parse(lines[0], path, 1).keys()
+    if len(lines) != 1:
+        return False
+    wrapper = _parse(lines[0], path, 1)
+    return not any(name in wrapper for name in _TEXT_NAMES)
 
 
 def read_json(path: Path, encoding: str | None) -> Any:
-    """A file that is one JSON value."""
+    """Parse a file that is one JSON value."""
     text = head_text(path, encoding, MAX_RECORD + 1)
     if len(text) > MAX_RECORD:
         raise too_large(f"{path} is a single JSON value, not JSON Lines")
@@ -163,6 +190,7 @@ def _parse(text: str, path: Path, line: int) -> Any:
 
 
 def _fields(value: Any, place: str, prefix: str = "", depth: int = 1) -> dict[str, Any]:
+    """Flatten nested objects into one, joining names with dots. Any other value becomes the field "text"."""
     if not isinstance(value, dict):
         return {"text": value}
     if depth > MAX_NESTING:
@@ -187,8 +215,8 @@ def _arrow_records(path: Path, _encoding: str | None) -> Iterator[Record]:
     try:
         with _arrow_batches(path) as batches:
             for batch in batches:
-                for start in range(0, len(batch), 256):
-                    for row in batch.slice(start, 256).to_pylist():
+                for start in range(0, len(batch), _ARROW_BATCH_ROWS):
+                    for row in batch.slice(start, _ARROW_BATCH_ROWS).to_pylist():
                         number += 1
                         yield f"row {number}", _fields(row, f"{path}, row {number}")
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
@@ -198,6 +226,7 @@ def _arrow_records(path: Path, _encoding: str | None) -> Iterator[Record]:
 
 @contextmanager
 def _arrow_batches(path: Path) -> Iterator[Iterator[Any]]:
+    """Open a Parquet file, an Arrow file or an Arrow stream as an iterator of record batches."""
     import pyarrow.ipc
     import pyarrow.parquet
 
@@ -208,7 +237,8 @@ def _arrow_batches(path: Path) -> Iterator[Iterator[Any]]:
         magic = file.read(6)
         file.seek(0)
         if magic.startswith(b"PAR1"):
-            yield pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False).iter_batches(256)
+            parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            yield parquet.iter_batches(_ARROW_BATCH_ROWS)
         elif magic == b"ARROW1":
             table = pyarrow.ipc.open_file(file)
             yield (table.get_batch(index) for index in range(table.num_record_batches))

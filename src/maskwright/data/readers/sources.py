@@ -1,4 +1,4 @@
-"""From the TEXT arguments (files, folders, globs, manifests) to the files to read."""
+"""Expands the TEXT arguments (files, folders, globs, manifests) into the files to read."""
 
 import glob
 import os
@@ -19,6 +19,7 @@ _NOT_TEXT = {
     *(".pdf", ".pkl", ".png", ".pptx", ".pyc", ".safetensors", ".sqlite", ".tar", ".wav", ".xls", ".xlsx", ".zip"),
 }
 _MANIFEST_KEYS = ("path", "language", "weight", "aligned", "aligned_language", "text_column")
+_MANIFEST_EXAMPLE = "Write `sources:` and under it lines like `- {path: en.txt, language: en, weight: 1}`."
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,11 @@ class Group:
         # A stored format: if it changes, every existing corpus counts as made from other text.
         return f"Group(language={self.language!r}, aligned_language={self.aligned_language!r}, weight={self.weight!r})"
 
+
 @dataclass(frozen=True)
 class Source:
+    """A file to read. `aligned` is the file that holds its translation, line by line."""
+
     path: Path
     group: Group
     aligned: Path | None = None
@@ -44,6 +48,7 @@ class Source:
 
 
 def find_sources(arguments: Sequence[str], language: str | None, log: Log) -> list[Source]:
+    """Return the files that the arguments name, each once, with those of a group together."""
     sources: list[Source] = []
     for argument in arguments:
         path = Path(argument).expanduser()
@@ -59,15 +64,20 @@ def find_sources(arguments: Sequence[str], language: str | None, log: Log) -> li
 
 
 def stamps(sources: Sequence[Source]) -> list[Any]:
-    """Enough to tell, without reading them, that the files have not changed."""
-    paths = [(source, path) for source in sources for path in (source.path, source.aligned) if path]
-    return [
-        [str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns, source.group.stored_key, source.text_column]
-        for source, path in paths
-    ]
+    """Return each file's path, size, time and options: enough to tell, without reading it, that it has not changed."""
+    entries = []
+    for source in sources:
+        paths = [source.path, source.aligned] if source.aligned else [source.path]
+        for path in paths:
+            stat = path.stat()
+            entries.append(
+                [str(path.resolve()), stat.st_size, stat.st_mtime_ns, source.group.stored_key, source.text_column]
+            )
+    return entries
 
 
 def _expand(argument: str, base: Path, log: Log) -> list[Path]:
+    """Return the text files that a file name, a folder or a glob stands for, relative to `base`."""
     path = base / Path(argument).expanduser()
     if path.is_file():
         return [path]
@@ -93,12 +103,14 @@ def _expand(argument: str, base: Path, log: Log) -> list[Path]:
 
 
 def _walk(path: Path, visited: set[Path]) -> Iterator[Path]:
+    """Yield the files under a path in order, without hidden files, clutter, or runs and corpora in subfolders."""
     if not path.is_dir():
         yield path
         return
     names = sorted(os.listdir(path))  # noqa: PTH208
-    is_our_output = {"corpus.json", "events.jsonl", ".lock"}.intersection(names) and visited
-    if path.resolve() in visited or is_our_output:
+    is_subfolder = bool(visited)
+    is_our_output = any(name in names for name in ("corpus.json", "events.jsonl", ".lock"))
+    if path.resolve() in visited or (is_subfolder and is_our_output):
         return
     visited.add(path.resolve())
     if "dataset_info.json" in names or "dataset_dict.json" in names:
@@ -110,36 +122,44 @@ def _walk(path: Path, visited: set[Path]) -> Iterator[Path]:
 
 
 def _from_manifest(manifest: Path, language: str | None, log: Log) -> Iterator[Source]:
+    """Yield the sources that a YAML manifest lists. Its paths are relative to its own folder."""
     content = read_yaml(manifest)
     entries = content.get("sources") if isinstance(content, dict) else content
-    example = "Write `sources:` and under it lines like `- {path: en.txt, language: en, weight: 1}`."
     if not isinstance(entries, list) or not entries:
-        raise InputError("bad-manifest", f"{manifest} lists no sources.", example)
+        raise InputError("bad-manifest", f"{manifest} lists no sources.", _MANIFEST_EXAMPLE)
     for number, given in enumerate(entries, 1):
         place = f"{manifest}, source {number}"
-        entry = {"path": given} if isinstance(given, str) else given
-        if not isinstance(entry, dict):
-            raise InputError("bad-manifest", f"{place} has no path.", example)
-        for key in entry:
-            if key not in _MANIFEST_KEYS:
-                raise InputError(
-                    "bad-manifest", f"{place} has an unknown key {key!r}.", nearest(str(key), _MANIFEST_KEYS)
-                )
-        if not entry.get("path"):
-            raise InputError("bad-manifest", f"{place} has no path.", example)
-        weight = entry.get("weight", 1.0)
-        if not isinstance(weight, int | float) or not 0 < weight < 1e9:
-            raise InputError("bad-manifest", f"{place} has the weight {weight!r}.", "Give a positive number.")
+        entry = _checked_entry(given, place)
         files = _expand(str(entry["path"]), manifest.parent, log)
-        group = Group(_language(entry.get("language")) or language, None, float(weight))
+        group = Group(_language(entry.get("language")) or language, weight=float(entry["weight"]))
         if entry.get("aligned"):
             yield from _aligned(entry, files, group, manifest.parent, place, log)
         else:
             column = entry.get("text_column")
-            yield from (Source(file, group, text_column=column and str(column)) for file in files)
+            if column:
+                column = str(column)  # YAML reads the name of a numbered column as a number
+            for file in files:
+                yield Source(file, group, text_column=column)
+
+
+def _checked_entry(given: Any, place: str) -> dict[str, Any]:
+    """Return a manifest's entry as a mapping that has a path, a valid weight and no unknown keys."""
+    entry = {"path": given} if isinstance(given, str) else given
+    if not isinstance(entry, dict):
+        raise InputError("bad-manifest", f"{place} has no path.", _MANIFEST_EXAMPLE)
+    for key in entry:
+        if key not in _MANIFEST_KEYS:
+            raise InputError("bad-manifest", f"{place} has an unknown key {key!r}.", nearest(str(key), _MANIFEST_KEYS))
+    if not entry.get("path"):
+        raise InputError("bad-manifest", f"{place} has no path.", _MANIFEST_EXAMPLE)
+    weight = entry.get("weight", 1.0)
+    if not isinstance(weight, int | float) or not 0 < weight < 1e9:
+        raise InputError("bad-manifest", f"{place} has the weight {weight!r}.", "Give a positive number.")
+    return entry | {"weight": weight}
 
 
 def _aligned(entry: dict[str, Any], files: list[Path], group: Group, base: Path, place: str, log: Log) -> list[Source]:
+    """Pair each of an entry's files with the file that holds its translation."""
     other = entry["aligned"]
     if not isinstance(other, dict):
         other = {"path": other, "language": entry.get("aligned_language")}
@@ -147,20 +167,24 @@ def _aligned(entry: dict[str, Any], files: list[Path], group: Group, base: Path,
     if len(partners) != len(files):
         message = f"{place} pairs {units.plural(len(files), 'file')} with {len(partners)}."
         raise InputError("misaligned", message, "Give each file exactly one aligned file.")
-    languages = (
-        group.language or _suffix_language(files[0]),
-        _language(other.get("language")) or _suffix_language(partners[0]),
-    )
-    if not all(languages):
+    language = group.language or _suffix_language(files[0])
+    aligned_language = _language(other.get("language")) or _suffix_language(partners[0])
+    if not language or not aligned_language:
         raise InputError("bad-manifest", f"{place} does not name both languages.", "Add language and aligned_language.")
-    pair = Group(*languages, group.weight)
+    pair = Group(language, aligned_language, group.weight)
     return [Source(file, pair, partner) for file, partner in zip(files, partners, strict=True)]
 
 
 def _language(value: Any) -> str | None:
-    # YAML reads Norwegian's code as false.
-    return "no" if value is False else value and str(value)
+    if value is False:  # YAML reads Norwegian's code as false
+        return "no"
+    return str(value) if value else None
 
 
 def _suffix_language(path: Path) -> str | None:
-    return next((suffix[1:] for suffix in reversed(path.suffixes) if len(suffix) == 3 and suffix not in ".gz.xz"), None)
+    """Return the two-letter language code in a name such as train.de or train.de.gz."""
+    for suffix in reversed(path.suffixes):
+        code = suffix.removeprefix(".")
+        if len(code) == 2 and code not in ("gz", "xz"):
+            return code
+    return None

@@ -1,4 +1,4 @@
-"""Questions in SQuAD's JSON (1.1 and 2.0), or flattened to one a record as `datasets` has them."""
+"""Reads questions from SQuAD's JSON (1.1 and 2.0), or flattened to one a record as `datasets` has them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ class Question:
 
 
 def recognises(path: Path, encoding: str | None) -> bool:
+    """Return whether the file starts like SQuAD data."""
     if format_of(path, None, encoding) != "jsonl":
         return False
     head = head_text(path, encoding, 100_000)
@@ -28,19 +29,21 @@ def recognises(path: Path, encoding: str | None) -> bool:
 
 
 def read(path: Path, encoding: str | None, labelled: bool) -> list[Question]:
+    """Return the file's questions, checking that each first answer stands where the file says."""
     questions: list[Question] = []
     try:
         for place, entry in _entries(path, encoding):
-            texts, starts = (_of_answers(entry, name, labelled) for name in ("text", "answer_start"))
-            context, start = entry["context"], int(starts[0]) if texts else 0
+            texts = _of_answers(entry, "text", labelled)
+            starts = _of_answers(entry, "answer_start", labelled)
+            context = entry["context"]
+            start = int(starts[0]) if texts else 0
             if texts and not context.startswith(texts[0], start):
                 message = (
                     f"{path}, {place}: the answer {texts[0]!r} does not stand at character {start} of its passage."
                 )
                 raise InputError("bad-record", message, "Correct its answer_start.")
-            questions.append(
-                Question(str(entry.get("id", len(questions))), entry["question"].strip(), context, texts, start)
-            )
+            question_id = str(entry.get("id", len(questions)))
+            questions.append(Question(question_id, entry["question"].strip(), context, texts, start))
     except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
         message = f"{path} is not in SQuAD's layout at question {len(questions) + 1}: {error} is missing or wrong."
         raise InputError("bad-record", message, "Give each question `question`, `context` and `answers`.") from None
@@ -48,7 +51,10 @@ def read(path: Path, encoding: str | None, labelled: bool) -> list[Question]:
 
 
 def _of_answers(entry: dict[str, Any], name: str, labelled: bool) -> list[Any]:
-    """`answers` is a list of objects, or an object of lists. Leaving it out does not mean that there is no answer."""
+    """Return one field of each answer. `answers` is a list of objects, or an object of lists.
+
+    Leaving `answers` out is an error: it does not mean that the question has no answer.
+    """
     if entry.get("is_impossible") or not labelled:
         return []
     if f"answers.{name}" in entry:
@@ -57,9 +63,11 @@ def _of_answers(entry: dict[str, Any], name: str, labelled: bool) -> list[Any]:
 
 
 def _entries(path: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each question's place in the file, and its fields with the context among them."""
     kind = format_of(path, None, encoding)
     if kind != "jsonl" or '"qas"' not in head_text(path, encoding, 100_000):
-        yield from records.TABLES.get(kind, records.TABLES["jsonl"])(path, encoding)
+        read_records = records.TABLES.get(kind, records.TABLES["jsonl"])
+        yield from read_records(path, encoding)
         return
     for article in records.read_json(path, encoding)["data"]:
         for paragraph in article["paragraphs"]:

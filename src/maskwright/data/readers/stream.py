@@ -1,4 +1,4 @@
-"""What readers yield: lines of bounded length, stripped and never empty, with END after each document."""
+"""Defines what readers yield: lines of bounded length, stripped and never empty, with END after each document."""
 
 import re
 from collections import Counter
@@ -9,6 +9,7 @@ from maskwright.config.schema import ReadingSettings
 
 Item = str | None
 END = None
+# In characters. It bounds the memory for a file without line breaks; the value is a guess.
 MAX_LINE = 8192
 _SENTENCE_END = re.compile(r".*(?:[.!?।؟]\s|[。！？])", re.DOTALL)
 
@@ -19,7 +20,10 @@ class Ids(str):
 
 @dataclass(frozen=True)
 class Context:
+    """What a reader needs besides its file, and where it counts what the user should be told."""
+
     options: ReadingSettings
+    # Whether some group has several files, in which case a short file is probably one document.
     among_many: bool = False
     # Token ids by role ("cls", "sep", ...), and "size", when the tokenizer was given rather than trained.
     vocabulary: dict[str, int] | None = None
@@ -30,14 +34,17 @@ class Context:
 
 
 def cut_point(text: str, limit: int, start: int = 0) -> int:
-    """Where to cut an over-long line: after a sentence if possible, else between words."""
-    low, high = start + limit // 2, start + limit
-    if sentence := _SENTENCE_END.match(text, low, high):
+    """Return where to cut an over-long line: after a sentence if possible, else between words, else at the limit."""
+    earliest = start + limit // 2
+    latest = start + limit
+    if sentence := _SENTENCE_END.match(text, earliest, latest):
         return sentence.end()
-    return text.rfind(" ", low, high) + 1 or high
+    space = text.rfind(" ", earliest, latest)
+    return space + 1 if space >= 0 else latest
 
 
 def cut(line: str, limit: int) -> Iterator[str]:
+    """Yield a line in stripped, non-empty pieces of at most `limit` characters."""
     start = 0
     while len(line) - start > limit:
         end = cut_point(line, limit, start)
@@ -49,6 +56,7 @@ def cut(line: str, limit: int) -> Iterator[str]:
 
 
 def document(text: str) -> Iterator[Item]:
+    """Yield a text's lines as one document."""
     for line in text.replace("\r", "\n").split("\n"):
         yield from cut(line.lstrip("\ufeff"), MAX_LINE)
     yield END

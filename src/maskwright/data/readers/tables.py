@@ -1,4 +1,7 @@
-"""Texts, or pairs of texts, with a label: from CSV, TSV, JSON Lines or Parquet."""
+"""Reads labelled texts, or pairs of texts, from CSV, TSV, JSON Lines or Parquet.
+
+The thresholds by which columns are recognised are guesses.
+"""
 
 import math
 import re
@@ -50,6 +53,7 @@ class Labelled:
 
     @property
     def number(self) -> float | None:
+        """The label as a finite number, if it is one. A decimal comma is accepted unless it could mark thousands."""
         try:
             value = float(re.sub(r"^(-?\d+),(\d{1,2}|\d{4,})$", r"\1.\2", self.label or ""))
         except ValueError:
@@ -62,7 +66,7 @@ def load(path: Path, encoding: str | None) -> list[Record]:
 
 
 def input_columns(table: list[Record], trained_on: Columns, path: Path) -> Columns:
-    """For predicting: the columns of the training file if this one has them, and otherwise the evident ones."""
+    """Return the columns to predict from: those of the training file if this one has them, else the evident ones."""
     names = {name.casefold() for name in table[0][1]}
     if trained_on.text_column and {name.casefold() for name in trained_on[:2] if name} <= names:
         return trained_on
@@ -73,24 +77,44 @@ def input_columns(table: list[Record], trained_on: Columns, path: Path) -> Colum
 
 
 def find_columns(table: list[Record], given: Columns, path: Path, labelled: bool = True) -> Columns:
+    """Return the text, pair and label columns: as given, or else inferred from their names and content."""
     sample = [record for _, record in table[:: len(table) // 2000 + 1]]
     names = records.columns_of(sample)
-    text, pair, label = (
-        name and records.named_column(name, names, path, f"--{option.replace('_', '-')}")
-        for option, name in given._asdict().items()
-    )
+    text, pair, label = _as_spelt_in_file(given, names, path)
     free = {name.casefold(): name for name in names if name != label}
     prose = records.prose_lengths(sample)
     if not text:
         named = [(free[first], free[second]) for first, second in _PAIR_NAMES if {first, second} <= free.keys()]
         longest = max((prose[name] for name in free.values()), default=0)
         texts = [name for name in free.values() if prose[name] > longest / 4 and name.casefold() not in _LABEL_NAMES]
-        candidates = named[0] if named else [free["text"]] if "text" in free else texts
+        if named:
+            candidates = list(named[0])
+        elif "text" in free:
+            candidates = [free["text"]]
+        else:
+            candidates = texts
         if len(candidates) not in (1, 2):
-            raise _unclear(path, "text", list(candidates) or names)
-        text, pair = candidates[0], pair or (candidates[1] if len(candidates) == 2 else None)
+            raise _unclear(path, "text", candidates or names)
+        text = candidates[0]
+        if not pair:
+            pair = candidates[1] if len(candidates) == 2 else None
     others = [name for name in names if name not in (text, pair)]
-    return Columns(text, pair, label or (_label_column(sample, others, path) if labelled else None))
+    if not label:
+        label = _label_column(sample, others, path) if labelled else None
+    return Columns(text, pair, label)
+
+
+def _as_spelt_in_file(columns: Columns, names: list[str], path: Path) -> Columns:
+    """Return the given columns as the file spells them, or raise an error for one that it lacks."""
+
+    def find(name: str | None, option: str) -> str | None:
+        return records.named_column(name, names, path, option) if name else name
+
+    return Columns(
+        find(columns.text_column, "--text-column"),
+        find(columns.pair_column, "--pair-column"),
+        find(columns.label_column, "--label-column"),
+    )
 
 
 def _label_column(sample: list[dict[str, Any]], names: list[str], path: Path) -> str:
@@ -123,12 +147,9 @@ def _unclear(path: Path, what: str, candidates: list[str]) -> InputError:
 
 
 def examples(table: list[Record], columns: Columns, path: Path) -> list[Labelled]:
-    """Without a label column, the examples have no labels."""
+    """Return the table's rows as examples. Without a label column, they have no labels."""
     names = records.columns_of([record for _, record in table[:200]])
-    text, pair, label = (
-        name and records.named_column(name, names, path, f"--{option.replace('_', '-')}")
-        for option, name in columns._asdict().items()
-    )
+    text, pair, label = _as_spelt_in_file(columns, names, path)
     found = []
     for line, record in table:
         place = f"{path}, {line}"
@@ -137,20 +158,14 @@ def examples(table: list[Record], columns: Columns, path: Path) -> list[Labelled
                 raise InputError(
                     "bad-record", f"{place} has nothing in the column {column!r}.", "Mend or remove that row."
                 )
-        first, second = (records.text_of(record, column, place).strip() if column else None for column in (text, pair))
-        found.append(
-            Labelled(
-                first or "",
-                second,
-                _label(record[label]) if label else None,
-                place,
-            )
-        )
+        first = records.text_of(record, text, place).strip() if text else ""
+        second = records.text_of(record, pair, place).strip() if pair else None
+        found.append(Labelled(first, second, _label(record[label]) if label else None, place))
     return found
 
 
 def _label(value: Any) -> str:
-    """A whole number is the same label however a spreadsheet wrote it."""
+    """Return a label as text, so that a whole number is the same label however a spreadsheet wrote it."""
     text = unicodedata.normalize("NFKC", str(value)).strip()
     if re.fullmatch(r"-?\d{1,9}(\.\d+)?([eE]\+?\d{1,2})?", text) and not text.isdigit() and float(text).is_integer():
         return str(int(float(text)))
@@ -158,5 +173,6 @@ def _label(value: Any) -> str:
 
 
 def looks_continuous(items: list[Labelled]) -> bool:
+    """Return whether the labels are regression targets: nearly all numbers, and not all whole ones."""
     numbers = [item.number for item in items if item.number is not None]
     return len(numbers) > 0.9 * len(items) and any(not number.is_integer() for number in numbers)

@@ -1,4 +1,4 @@
-"""BERT's and ALBERT's pretraining TFRecords, with their masks undone."""
+"""Reads BERT's and ALBERT's pretraining TFRecords, with their masking undone."""
 
 import struct
 from collections.abc import Iterator
@@ -11,11 +11,12 @@ from maskwright.errors import InputError
 
 
 def recognises(start: bytes) -> bool:
+    """Return whether the bytes start with a record's header: a 64-bit length under 4 GiB, and its checksum."""
     return len(start) > 12 and start[4:8] == bytes(4) and start[8:12] == _checksum(start[:8])
 
 
 def read(path: Path, context: Context) -> Iterator[Item]:
-    """A record becomes one document if its halves are in order, and otherwise two."""
+    """Yield each example's token ids: as one document if its two segments are in order, and otherwise as two."""
     from google.protobuf.message import DecodeError
 
     vocabulary = context.vocabulary
@@ -27,11 +28,8 @@ def read(path: Path, context: Context) -> Iterator[Item]:
         try:
             example.ParseFromString(payload)
             fields = {entry.key: list(entry.value.int64_list.value) for entry in example.features.feature}
-            ids = fields["input_ids"][: sum(fields["input_mask"])]
-            for position, original in zip(fields["masked_lm_positions"], fields["masked_lm_ids"], strict=True):
-                if position:  # 0 is [CLS], so it marks an unused slot
-                    ids[position] = original
-            second = sum(segment == 0 for segment in fields["segment_ids"][: len(ids)])
+            ids = _unmasked_ids(fields)
+            second_start = fields["segment_ids"][: len(ids)].count(0)
             in_order = fields["next_sentence_labels"] == [0]
         except (DecodeError, KeyError, IndexError, ValueError):
             message = f"{path}, record {number} is not a BERT or ALBERT pretraining example."
@@ -39,15 +37,26 @@ def read(path: Path, context: Context) -> Iterator[Item]:
         if not ids or ids[0] != vocabulary["cls"] or not 0 <= min(ids) <= max(ids) < vocabulary["size"]:
             message = f"{path}, record {number} was not made with this tokenizer."
             raise InputError("tokenizer-mismatch", message, "Pass the vocabulary that made it as --tokenizer.")
-        for half in (ids[1 : second - 1], ids[second:-1]):
-            if half:
-                yield Ids(" ".join(map(str, half)))
+        # The example is [CLS] first [SEP] second [SEP].
+        for segment in (ids[1 : second_start - 1], ids[second_start:-1]):
+            if segment:
+                yield Ids(" ".join(map(str, segment)))
             if not in_order:
                 yield END
         yield END
 
 
+def _unmasked_ids(fields: dict[str, list[int]]) -> list[int]:
+    """Return an example's token ids without padding, and with the masked tokens put back."""
+    ids = fields["input_ids"][: sum(fields["input_mask"])]
+    for position, original in zip(fields["masked_lm_positions"], fields["masked_lm_ids"], strict=True):
+        if position:  # 0 is [CLS], so it marks an unused slot
+            ids[position] = original
+    return ids
+
+
 def _payloads(path: Path) -> Iterator[bytes]:
+    """Yield each record's data. A record is an 8-byte length, its 4-byte checksum, the data and a 4-byte checksum."""
     with open_bytes(path) as stream:
         while header := stream.read(12):
             length = int.from_bytes(header[:8], "little")
@@ -65,7 +74,7 @@ def _checksum(data: bytes) -> bytes:
 
 
 def _example_class() -> Any:
-    """The part of tf.train.Example's schema that holds integers."""
+    """Return a protobuf class for the part of tf.train.Example's schema that holds integers."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     Field = descriptor_pb2.FieldDescriptorProto

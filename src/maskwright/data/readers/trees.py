@@ -1,4 +1,4 @@
-"""Bracketed sentiment trees, one a line, such as `(3 (2 very) (3 good))`."""
+"""Reads bracketed sentiment trees, one a line, such as `(3 (2 very) (3 good))`."""
 
 import re
 from collections.abc import Iterator
@@ -12,9 +12,18 @@ from maskwright.errors import InputError
 
 UNLABELLED = -1
 _ESCAPES = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"}
+# Only ASCII space separates: a word may hold a no-break space.
+_TOKEN = re.compile(
+    r"\([ \t]*(?P<leaf_label>[^ \t()]+)[ \t]+(?P<word>[^()]*[^ \t()])[ \t]*\)"  # a whole leaf: (2 very)
+    r"|\([ \t]*(?P<inner_label>[^ \t()]*)"  # the start of an inner node: (3
+    r"|\)"  # the end of one
+    r"|[^ \t]"  # anything else is an error
+)
 
 
 class Phrase(NamedTuple):
+    """A span of words with its label. `parent` is an index into the tree's phrases."""
+
     start: int
     end: int
     label: int
@@ -23,19 +32,20 @@ class Phrase(NamedTuple):
 
 @dataclass(frozen=True)
 class Tree:
-    """Phrases are the inner nodes as spans of words, in pre-order; the root comes first and has the parent -1."""
+    """A sentence and its phrases: the inner nodes, in pre-order. The root comes first and has the parent -1."""
 
     words: list[str]
     phrases: list[Phrase]
-    place: str
 
 
 def recognises(head: str) -> bool:
+    """Return whether the text's first line looks like a bracketed tree."""
     first = head.lstrip().partition("\n")[0]
     return bool(re.fullmatch(r"\([\w-]* ?\(.*\)\s*\)\s*", first))
 
 
 def read(path: Path, context: Context) -> Iterator[Item]:
+    """Yield each tree's sentence as a document."""
     for tree in read_trees(path, context.options.encoding):
         yield from document(" ".join(tree.words))
 
@@ -47,32 +57,38 @@ def read_trees(path: Path, encoding: str | None) -> Iterator[Tree]:
 
 
 def parse(line: str, place: str) -> Tree:
-    """A label that is not a number, such as a parser's NP, leaves its phrase unlabelled."""
+    """Parse one tree; errors name `place`. A label that is not a number, such as a parser's NP, is `UNLABELLED`."""
     words: list[str] = []
-    nodes: list[Phrase] = []
-    open_nodes: list[int] = []
-    # Only ASCII space separates: a word may hold a no-break space.
-    for match in re.finditer(
-        r"\([ \t]*([^ \t()]+)[ \t]+([^()]*[^ \t()])[ \t]*\)|\([ \t]*([^ \t()]*)|\)|[^ \t]", line.strip()
-    ):
+    phrases: list[Phrase] = []
+    open_phrases: list[int] = []
+    for match in _TOKEN.finditer(line.strip()):
         leaf_label, word, inner_label = match.groups()
-        starts_second_tree = nodes and not open_nodes
-        if starts_second_tree or match[0][0] not in "()" or (match[0] == ")" and not open_nodes):
-            raise _malformed(place, f"has an unexpected {match[0][:20]!r} at column {match.start() + 1}")
-        if inner_label is not None or not nodes:
-            label = _label(inner_label or leaf_label or "", place)
-            nodes.append(Phrase(len(words), len(words) + 1, label, open_nodes[-1] if open_nodes else -1))
-            open_nodes += [len(nodes) - 1] if inner_label is not None else []
-        if word:
+        token = match[0]
+        if phrases and not open_phrases:  # the root is already closed
+            raise _unexpected(match, place)
+        if inner_label is not None:
+            parent = open_phrases[-1] if open_phrases else -1
+            open_phrases.append(len(phrases))
+            # Its end is set when it closes.
+            phrases.append(Phrase(len(words), len(words), _label(inner_label, place), parent))
+        elif word:
+            if not phrases:  # in a tree of one word, the leaf is the root
+                phrases.append(Phrase(0, 1, _label(leaf_label, place), -1))
             words.append(_ESCAPES.get(word, word).replace("\\/", "/").replace("\\*", "*"))
-        elif match[0] == ")":
-            index = open_nodes.pop()
-            if nodes[index].start == len(words):
+        elif token == ")" and open_phrases:
+            index = open_phrases.pop()
+            if phrases[index].start == len(words):
                 raise _malformed(place, f"has a phrase without words at column {match.start() + 1}")
-            nodes[index] = nodes[index]._replace(end=len(words))
-    if open_nodes:
+            phrases[index] = phrases[index]._replace(end=len(words))
+        else:
+            raise _unexpected(match, place)
+    if open_phrases:
         raise _malformed(place, "has brackets that are never closed")
-    return Tree(words, nodes, place)
+    return Tree(words, phrases)
+
+
+def _unexpected(match: re.Match[str], place: str) -> InputError:
+    return _malformed(place, f"has an unexpected {match[0][:20]!r} at column {match.start() + 1}")
 
 
 def _label(text: str, place: str) -> int:

@@ -1,4 +1,4 @@
-"""XLM's binarised `.pth` data, read without torch and without running any pickled code."""
+"""Reads XLM's binarised `.pth` data, without torch and without running any pickled code."""
 
 import codecs
 import io
@@ -47,13 +47,14 @@ class _Unpickler(pickle.Unpickler):
 
 
 def read(path: Path, context: Context) -> Iterator[Item]:
-    """Each sentence is a document, with its BPE undone so that any tokenizer can read it."""
+    """Yield each sentence as a document."""
     for sentence in sentences(path):
         yield from cut(sentence, MAX_LINE)
         yield END
 
 
 def sentences(path: Path) -> Iterator[str]:
+    """Yield the sentences as text, with their BPE undone so that any tokenizer can read them."""
     try:
         data = _load(path)
         words = data["dico"].state["id2word"]
@@ -67,18 +68,24 @@ def sentences(path: Path) -> Iterator[str]:
 
 
 def _load(path: Path) -> Any:
+    """Unpickle a file that `torch.save` wrote, in its zip format or its older one."""
     stream: IO[bytes]
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            name = [name for name in archive.namelist() if name.endswith("data.pkl")][0]  # noqa: RUF015
-            return _Unpickler(io.BytesIO(archive.read(name))).load()
+            pickles = [name for name in archive.namelist() if name.endswith("data.pkl")]
+            return _Unpickler(io.BytesIO(archive.read(pickles[0]))).load()
     with path.open("rb") as stream:
-        return [_Unpickler(stream).load() for _ in range(_LEGACY_PREAMBLE + 1)][-1]
+        for _ in range(_LEGACY_PREAMBLE):
+            _Unpickler(stream).load()
+        return _Unpickler(stream).load()
 
 
 def _array(pickled: _Inert) -> np.ndarray:
+    """Rebuild an integer array from its pickled state."""
     _, shape, dtype, fortran_order, data = pickled.state
-    if dtype.arguments[0] not in ("u2", "i4", "i8"):
-        raise ValueError(f"it holds an array of {dtype.arguments[0]}")
-    flat = np.frombuffer(data, dtype.state[1] + dtype.arguments[0])
+    type_code = dtype.arguments[0]
+    if type_code not in ("u2", "i4", "i8"):
+        raise ValueError(f"it holds an array of {type_code}")
+    byte_order = dtype.state[1]
+    flat = np.frombuffer(data, byte_order + type_code)
     return flat.reshape(shape, order="F" if fortran_order else "C")
