@@ -41,9 +41,10 @@ def ours(model: object, name: str, run: Path, **options: Any) -> maskwright.Trai
 def trainer(run: Path) -> tuple[float, float]:
     """The same examples, tokens, settings and scoring as our run. Returns the main score and the training time."""
     settings = maskwright.Settings.model_validate(events(run, "start")[0]["settings"])
-    items = [registry.read(Path(str(name)), settings, labelled=True) for name in (*settings.text, settings.valid)]
-    problem = registry.problem(registry.labels_in(items[0], settings), open_model(str(run), Log()).vocabulary, settings)
-    train, valid = map(problem.encode, items)
+    task_class = registry.task_class(settings.task)
+    items = [task_class.read(Path(str(name)), settings) for name in (*settings.text, settings.valid)]
+    task = task_class(task_class.labels_in(items[0], settings), open_model(str(run), Log()).vocabulary, settings)
+    train, valid = map(task.encode, items)
 
     def features(row: dict[str, np.ndarray]) -> dict[str, Any]:
         labels = row["labels"].tolist()
@@ -52,16 +53,16 @@ def trainer(run: Path) -> tuple[float, float]:
         return {
             "input_ids": row["ids"].tolist(),
             "token_type_ids": row.get("segments", 0 * row["ids"]).tolist(),
-        } | targets.get(problem.head, spans)
+        } | targets.get(task.head, spans)
 
     transformers.set_seed(settings.seed)
     kind = {"sequence": "SequenceClassification", "token": "TokenClassification", "span": "QuestionAnswering"}[
-        problem.head
+        task.head
     ]
-    model = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(MODEL, num_labels=len(problem.labels))
+    model = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(MODEL, num_labels=len(task.labels))
     collator = (
         transformers.DataCollatorForTokenClassification
-        if problem.head == "token"
+        if task.head == "token"
         else transformers.DataCollatorWithPadding
     )
     arguments = transformers.TrainingArguments(
@@ -82,10 +83,8 @@ def trainer(run: Path) -> tuple[float, float]:
     peer.train()
     seconds = time.monotonic() - began
     output = peer.predict(list(map(features, valid.rows))).predictions
-    logits = (
-        np.stack(output, -1) if problem.head == "span" else output[:, None] if problem.head == "sequence" else output
-    )
-    return next(iter(problem.score(train, valid, list(logits)).metrics.values())), seconds
+    logits = np.stack(output, -1) if task.head == "span" else output[:, None] if task.head == "sequence" else output
+    return next(iter(task.score(train, valid, list(logits)).metrics.values())), seconds
 
 
 def beside_the_trainer(out: Path, seeds: int) -> Rows:

@@ -10,12 +10,12 @@ from pathlib import Path
 import torch
 import transformers
 from common import MASKWRIGHT, data, events, measure, table
-from scoring import score
+from scoring import baseline, score
 
-from maskwright.api.use_model import context_for
 from maskwright.config.schema import Settings
 from maskwright.data.corpus import store
 from maskwright.hf.load import open_model
+from maskwright.run.session import open_session
 from maskwright.tasks.pretrain import evaluation
 from maskwright.telemetry.log import Log
 
@@ -34,7 +34,12 @@ def race(out: Path) -> Rows:
         run = out / recipe
         pretrain(run, train, "--tokenizer", vocab, "--recipe", recipe, "--size", "tiny", "--time", "3m")
         tokens = events(run, "step")[-1]["tokens"]
-        yield [f"`{recipe}`, {tokens:,} tokens", "held-out loss", f"{score(run / 'model', valid):.2f}", "6.73"]
+        yield [
+            f"`{recipe}`, {tokens:,} tokens",
+            "held-out loss",
+            f"{score(run / 'model', valid):.2f}",
+            f"{baseline(run / 'model', train, valid):.2f}",
+        ]
     measure(*MASKWRIGHT, "prepare", train, "--valid", valid, "--tokenizer", vocab, "--out", out / "corpus")
     yield pair_accuracy(out / "bert", out / "corpus", "nsp")
 
@@ -67,9 +72,9 @@ def pairs(out: Path) -> Rows:
 def pair_accuracy(run: Path, corpus: Path, name: str) -> list[object]:
     settings = Settings.model_validate(events(run, "start")[-1]["settings"])
     model = open_model(str(run), Log()).with_heads("words", "pair")
-    scores = evaluation.evaluate(
-        model, store.open_corpus(corpus), settings, context_for(settings, Log()), 32, 0, 1e6
-    ).objectives[name]
+    with open_session() as session:
+        context = session.inference_context(settings)
+        scores = evaluation.evaluate(model, store.open_corpus(corpus), settings, context, 32, 0, 1e6).objectives[name]
     return [
         name,
         f"accuracy on {scores['targets']:,} pairs",
@@ -124,7 +129,7 @@ def phrases(out: Path) -> Rows:
         "--steps",
         2,
     )
-    yield ["`sentibert` on BERT-base, 32 trees a step", "peak memory, GB", f"{peak / 1e9:.1f}", "8"]
+    yield ["`sentibert` on BERT-base, 32 trees a step", "peak memory, GB", f"{peak / 1e9:.1f}", ""]
 
 
 PARTS: dict[str, Callable[[Path], Rows]] = {

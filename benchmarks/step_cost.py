@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 from common import MASKWRIGHT, events, made_up_corpus, measure, table
 
-from maskwright import Settings
+from maskwright.config.schema import ResolvedSettings
 from maskwright.training import flops
 
 
@@ -66,7 +66,7 @@ def compare(out: Path, cases: list[str]) -> Iterator[list[object]]:
         run, before = out / f"{size}-{dropout}", _matmul_rate()
         we = ours(corpus, run, settings)
         peak = (before + _matmul_rate()) / 2
-        work = we.tokens_per_second * flops.per_token(Settings(**events(run, "start")[0]["settings"]), 128)
+        work = we.tokens_per_second * flops.per_token(ResolvedSettings(**events(run, "start")[0]["settings"]), 128)
         they = trainer(run, 16)
         yield [
             f"`{size}`, dropout {dropout}",

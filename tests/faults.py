@@ -15,17 +15,18 @@ import torch
 from maskwright.data.corpus import shards
 from maskwright.tasks.pretrain.language_model import LanguageModelTask
 from maskwright.training import metrics
-from maskwright.training.step import TrainStep
+from maskwright.training.trainer import Trainer
 
 
 def before_each_step(action):
-    update = TrainStep.__call__
+    """The one seam into training: `action(trainer, state)` runs before each step."""
+    step = Trainer.step
 
-    def patched(self, batch, lr, state, use_shortcuts):
-        action(self, state)
-        return update(self, batch, lr, state, use_shortcuts)
+    def patched(trainer, *arguments):
+        action(trainer, trainer.state)
+        return step(trainer, *arguments)
 
-    TrainStep.__call__ = patched
+    Trainer.step = patched
 
 
 def signal_at(step, number):
@@ -59,8 +60,8 @@ def kill_while_saving(nth_file):
 def _in_losses(change):
     losses, now = LanguageModelTask.losses, {"step": 0}
     before_each_step(lambda _, state: now.update(step=state.step + 1))
-    LanguageModelTask.losses = lambda self, model, rows, shortcuts: change(
-        losses(self, model, rows, shortcuts), rows, now["step"]
+    LanguageModelTask.losses = lambda self, model, rows, candidates: change(
+        losses(self, model, rows, candidates), rows, now["step"]
     )
 
 
@@ -80,9 +81,9 @@ def out_of_memory_from(first_step, rows_that_fit):
 def squeeze_memory_at(step, spare_bytes):
     """For that one step, the allocator has only this much more to give."""
 
-    def squeeze(train_step, state):
+    def squeeze(trainer, state):
         now = state.step + 1 == step
-        train_step.model.zero_grad()
+        trainer.model.zero_grad()
         if torch.cuda.is_available():
             torch.cuda.empty_cache()
             share = (torch.cuda.memory_reserved() + spare_bytes) / torch.cuda.get_device_properties(0).total_memory
@@ -112,9 +113,9 @@ def wreck_weights_at(step, value, times):
     """A value of 0 leaves a model that is finite but dead."""
     left = [times]
 
-    def wreck(train_step, state):
+    def wreck(trainer, state):
         if left[0] and state.step + 1 >= step:
-            for parameter in train_step.model.parameters():
+            for parameter in trainer.model.parameters():
                 parameter.data.mul_(value)
             left[0] -= 1
 

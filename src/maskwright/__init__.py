@@ -24,13 +24,16 @@ from maskwright.version import __version__
 if TYPE_CHECKING:
     from maskwright.api.demo import demo
     from maskwright.api.doctor import doctor
+    from maskwright.api.evaluate import evaluate
+    from maskwright.api.export import export
+    from maskwright.api.fill import fill
     from maskwright.api.finetune import finetune
-    from maskwright.api.inspect_run import export, report, status
     from maskwright.api.migrate import migrate
     from maskwright.api.predict import predict
     from maskwright.api.prepare import prepare
     from maskwright.api.pretrain import pretrain
-    from maskwright.api.use_model import evaluate, fill
+    from maskwright.api.report import report
+    from maskwright.api.status import status
     from maskwright.config.schema import Settings
 
 __all__ = [
@@ -65,28 +68,14 @@ __all__ = [
     "report",
     "status",
 ]
-# Loaded on first use, so that `status` and `--help` answer at once.
-_MODULES = {
-    "Settings": "maskwright.config.schema",
-    "demo": "maskwright.api.demo",
-    "doctor": "maskwright.api.doctor",
-    "finetune": "maskwright.api.finetune",
-    "export": "maskwright.api.inspect_run",
-    "report": "maskwright.api.inspect_run",
-    "status": "maskwright.api.inspect_run",
-    "migrate": "maskwright.api.migrate",
-    "predict": "maskwright.api.predict",
-    "prepare": "maskwright.api.prepare",
-    "pretrain": "maskwright.api.pretrain",
-    "evaluate": "maskwright.api.use_model",
-    "fill": "maskwright.api.use_model",
-}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
+    """Import a function or `Settings` on first use, so that `status` and `--help` answer at once."""
+    if name not in __all__:
         raise AttributeError(f"module 'maskwright' has no attribute {name!r}")
-    return getattr(importlib.import_module(_MODULES[name]), name)
+    module = "maskwright.config.schema" if name == "Settings" else f"maskwright.api.{name}"
+    return getattr(importlib.import_module(module), name)
 
 
 def __dir__() -> list[str]:

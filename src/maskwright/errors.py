@@ -54,3 +54,10 @@ def first_line(error: BaseException) -> str:
     """Return another library's error, cut short enough to quote in a message."""
     lines = str(error).strip().splitlines()
     return lines[0][:200].rstrip(".") if lines else type(error).__name__
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Say whether an allocation failed. Only CUDA's allocator has an error class; the others differ by message."""
+    phrases = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "RESOURCE_EXHAUSTED")
+    has_own_class = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    return has_own_class or any(phrase in str(error) for phrase in phrases)

@@ -23,7 +23,7 @@ from maskwright.config.schema import ReadingSettings
 from maskwright.data.corpus.scan import read
 from maskwright.data.readers import format_of
 from maskwright.data.readers.sources import Group, Source
-from maskwright.data.readers.stream import END, Context
+from maskwright.data.readers.stream import END, ReaderContext
 
 DOCS = [[*lines, f'Zoë said, "it\'s {n}; naïve | 東京".'] for n, lines in enumerate(documents(30))]
 TEXT = as_text(DOCS)
@@ -196,7 +196,7 @@ def test_any_text_comes_back_as_it_was_written(docs, kind, encoding, line_end):
     }[kind]
     with tempfile.TemporaryDirectory() as folder:
         path = put(Path(folder, f"text.{kind}"), content.replace("\n", line_end).encode(encoding))
-        items = list(read(Source(path, Group()), Context(ReadingSettings())))
+        items = list(read(Source(path, Group()), ReaderContext(ReadingSettings())))
     assert items == [item for lines in docs for item in (*lines, END)]
 
 
@@ -207,7 +207,7 @@ def test_damage_is_read_or_refused_but_never_crashes(name, at, inserted, removed
     with tempfile.TemporaryDirectory() as folder:
         path = put(Path(folder, name), content[:at] + inserted + content[at + removed :])
         try:
-            assert all(item is END or item for item in read(Source(path, Group()), Context(ReadingSettings())))
+            assert all(item is END or item for item in read(Source(path, Group()), ReaderContext(ReadingSettings())))
         except InputError as error:
             assert name in error.message
 

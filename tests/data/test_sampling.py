@@ -164,7 +164,7 @@ def test_language_shares_and_translation_rows(bilingual, tmp_path):
     maskwright.prepare(bilingual, tmp_path / "corpus")
     task = task_for(tmp_path / "corpus", "xlm", **{"model.languages": ["en", "up"]})
     rows, (big, small, _) = rows_of(task, 2000), task.corpus.train
-    plain, joined = (rows["objective"] == task.objectives.index(name) for name in ("mlm", "tlm"))
+    plain, joined = (rows["objective"] == task.lm_objectives.index(name) for name in ("mlm", "tlm"))
     assert joined.mean() == pytest.approx(0.5, abs=0.01)
     expected = small.num_tokens**0.5 / (small.num_tokens**0.5 + big.num_tokens**0.5)
     assert rows["languages"][plain, 0].mean() == pytest.approx(expected, abs=0.01)

@@ -10,15 +10,16 @@ import transformers
 from helpers import MICRO, as_text, documents
 
 from maskwright import recipes
-from maskwright.config.request import changed, make_settings
+from maskwright.config.request import make_settings, resolved
 from maskwright.data.corpus.store import open_corpus
 from maskwright.hf import export
 from maskwright.hf import load as hf_load
-from maskwright.model.model import Model
+from maskwright.runtime.process_group import ProcessGroup
 from maskwright.tasks.pretrain.language_model import LanguageModelTask
 from maskwright.telemetry.log import Log
 from maskwright.training import checkpoint_format
-from maskwright.training.state import State
+from maskwright.training.parallelize import Execution, parallelize
+from maskwright.training.state import TrainState
 
 TEXTS = [(as_text(documents(2)).replace("\n", " "), "A pair, Café naïve 東京!"), ("Short [MASK] one", "and two")]
 CASES = {
@@ -35,9 +36,9 @@ CASES = {
 
 def random_model(recipe, corpus):
     values = {"model.vocab_size": corpus.vocabulary.size, "model.max_positions": 512, "batch_size": 4, "seq_len": 96}
-    settings = make_settings(recipes.load(recipe).defaults, MICRO, CASES[recipe][1], values)
+    settings = resolved(make_settings(recipes.load(recipe).defaults, MICRO, CASES[recipe][1], values), {"lr": 1e-3})
     torch.manual_seed(0)
-    model = Model(settings.model, LanguageModelTask(corpus, settings).heads)
+    model = LanguageModelTask(corpus, settings).build_model()
     for parameter in model.parameters():
         parameter.data.normal_(std=0.2)
     return settings, model.eval()
@@ -50,10 +51,10 @@ def assert_same(model, vocabulary, stock, tokenizer, tolerance=1e-4):
     real = batch["attention_mask"].bool()
     assert real.shape[1] > 70  # beyond ModernBERT's local window
     inputs = {"ids": batch["input_ids"], "documents": real.long(), "segments": batch.get("token_type_ids", 0 * real)}
-    if model.shape.languages:
+    if model.config.languages:
         inputs["languages"] = batch["langs"] = real.long()
     states, expected = model.encoder(inputs), stock.eval()(**batch)
-    torch.testing.assert_close(model.word_logits(states)[real], expected[0][real], atol=tolerance, rtol=0)
+    torch.testing.assert_close(model.lm_logits(states)[real], expected[0][real], atol=tolerance, rtol=0)
     if model.pair:
         torch.testing.assert_close(model.pair_logits(states[:, 0]), expected[1], atol=tolerance, rtol=0)
 
@@ -63,10 +64,10 @@ def test_exports_match_and_come_back(recipe, corpus, tmp_path):
     opened = open_corpus(corpus)
     settings, model = random_model(recipe, opened)
     record = checkpoint_format.CheckpointMetadata(
-        settings=settings, state=State(), data_fingerprint="", special_ids=opened.vocabulary.ids, heads=model.heads
+        settings=settings, state=TrainState(), data_fingerprint="", special_ids=opened.vocabulary.ids, heads=model.heads
     )
-    checkpoint_format.write(tmp_path, record, opened.vocabulary, {"model": model.state_dict()})
-    export.write(checkpoint_format.newest(tmp_path, Log()), folder := tmp_path / "model", "")
+    checkpoint_format.save_checkpoint(tmp_path, record, opened.vocabulary, {"model": model.state_dict()})
+    export.export_checkpoint(checkpoint_format.newest(tmp_path, Log()), folder := tmp_path / "model", "")
     stock, info = getattr(transformers, CASES[recipe][0]).from_pretrained(folder, output_loading_info=True)
     assert not info["missing_keys"]
     assert not info["unexpected_keys"]
@@ -105,8 +106,8 @@ def test_exact_shortcuts_give_the_plain_loss_and_gradients(recipe, corpus):
     settings, model = random_model(recipe, opened)
     results = []
     for off in ({}, {"fast.sparse_last_block": False}, {"fast.sparse_output": False}):
-        task = LanguageModelTask(opened, changed(settings, off))
-        model.double().train().encoder.recompute = "fast.sparse_last_block" in off
+        task = LanguageModelTask(opened, resolved(settings, off))
+        parallelize(model.double().train(), Execution(96, recompute="fast.sparse_last_block" in off), ProcessGroup())
         loss = task.losses(model, task.batch(range(4), slice(None), 96).rows, {})
         results.append([loss, *torch.autograd.grad(loss.sum(), list(model.parameters()))])
     torch.testing.assert_close(results[0], results[2])

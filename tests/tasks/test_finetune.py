@@ -6,7 +6,6 @@ import shutil
 import signal
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 
 import faults
 import numpy as np
@@ -198,9 +197,9 @@ def test_bad_rows_are_named(trained, sentences, run, row, words):
     ],
 )
 def test_public_files_are_read_as_distributed(name, inferred, examples):
-    found = registry.infer(shared(name), Settings())
+    found = registry.infer_settings(shared(name), Settings())
     assert list(found.values()) == inferred
-    assert len(registry.read(Path(shared(name)), Settings(**found), labelled=True)) == examples
+    assert len(examples_in(shared(name))) == examples
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -235,7 +234,8 @@ def test_answer_metrics(truth, answer, f1, exact):
 
 
 def examples_in(path):
-    return registry.read(path, Settings(**registry.infer(path, Settings())), labelled=True)
+    settings = Settings(**registry.infer_settings(path, Settings()))
+    return registry.task_class(settings.task).read(path, settings)
 
 
 @pytest.mark.parametrize("title", ["", "Spoken commands\n\n"])

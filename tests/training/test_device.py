@@ -2,21 +2,22 @@
 
 import json
 import signal
-from functools import cache, partial
+from functools import partial
 
 import faults
 import pytest
 import torch
 from helpers import codes, events, losses
 
-from maskwright.config.architecture import Architecture
+from maskwright.config.architecture import Architecture, ModelConfig
 from maskwright.config.schema import Settings
 from maskwright.model.attention import Attention, AttentionInputs
 from maskwright.model.encoder import Encoder
 from maskwright.runtime import launchers
 from maskwright.runtime.device import Device, open_device
 from maskwright.runtime.process_group import ProcessGroup
-from maskwright.training.state import State
+from maskwright.training.parallelize import Execution, parallelize
+from maskwright.training.state import TrainState
 from maskwright.training.step import TrainStep
 
 ON_GPU = torch.cuda.is_available()
@@ -59,7 +60,7 @@ def test_attention_in_bf16_matches_fp32_and_hides_other_documents():
 
 
 def test_fp16_lowers_its_scale_after_an_overflow_and_calls_that_no_fault(train, run, monkeypatch):
-    monkeypatch.setattr("maskwright.run.train.State", lambda: State(loss_scale=2.0**26))
+    monkeypatch.setattr("maskwright.training.trainer.TrainState", lambda: TrainState(loss_scale=2.0**26))
     train(steps=20, set={"precision": "fp16"})
     saved = json.loads((run / "checkpoints" / "step-00000020" / "state.json").read_text())
     assert saved["record"]["state"]["loss_scale"] < 2**22
@@ -81,9 +82,9 @@ def test_a_compiled_path_is_used_only_if_it_matches(train, run, trained, monkeyp
     assert losses(run)[0] == pytest.approx(losses(trained)[0], abs=0.02)
 
 
-def test_variable_length_attention_matches_the_full_mask():
+def test_variable_length_attention_matches_the_full_mask(monkeypatch):
     torch.manual_seed(0)
-    encoder = Encoder(Architecture(layers=5, width=64, heads=2, vocab_size=50, max_positions=512)).to(DEVICE)
+    encoder = Encoder(ModelConfig(layers=5, width=64, heads=2, vocab_size=50, max_positions=512)).to(DEVICE)
     places = torch.arange(512, device=DEVICE)
     rows = {
         "ids": torch.randint(50, (3, 512), device=DEVICE),
@@ -104,8 +105,8 @@ def test_variable_length_attention_matches_the_full_mask():
         return torch._dynamo.lookup_backend(BACKEND)(graph, inputs)
 
     plain = results()
-    encoder.use_flex_attention = True
-    encoder.compiler = cache(partial(torch.compile, backend=backend, fullgraph=True, dynamic=False))
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend, fullgraph=True))
+    parallelize(encoder, Execution(512, compile=True, flex_attention=True), ProcessGroup())
     assert max((fast - slow).norm() / slow.norm() for fast, slow in zip(results(), plain, strict=True)) < 1e-3
     # The first block, and one graph each for all later global and all local ones.
     assert sum("flex_attention(" in code for code in graphs) == 3

@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from maskwright import files
-from maskwright.api import use_model
+from maskwright.api.fill import fill_each
 from maskwright.config.request import gather
 from maskwright.files import StrPath
-from maskwright.planning.plan import RunRequest
+from maskwright.planning.request import RunRequest
 from maskwright.results import Demo
-from maskwright.run import launch, output_folder
-from maskwright.run.session import session
-from maskwright.telemetry.log import Log
+from maskwright.run import output_folder
+from maskwright.run.launch import launch
+from maskwright.run.session import Session, open_session
 
 _TIME = "45s"
 _NOT_PROSE = {"site-packages", "dist-packages", "test", "tests", "idle_test", "encodings", "pydoc_data"}
@@ -31,17 +31,18 @@ def demo(out: StrPath = "maskwright-demo") -> Demo:
     """Pretrain a tiny model on Python's help topics and docstrings, then fill some masks. Downloads nothing."""
     run = Path(out).expanduser()
     text = run / "python-docs.txt"
-    with session() as log, output_folder.created(run):
+    with open_session() as session, output_folder.created(run):
         if not text.exists():
-            log.stage("collecting Python's own documentation")
-            files.write_atomically(text, "\n\n".join(dict.fromkeys(filter(None, map(_prose, _documents(log))))))
-    request = gather({"text": [text], "size": "tiny", "time": _TIME, "processes": 1})
-    trained = launch.train(RunRequest("pretrain", request, run, needs_gpu=False))
-    with session() as log:
-        return Demo(**vars(trained), fills=use_model.fill_all(str(run), _SENTENCES, 3, None, log))
+            session.log.stage("collecting Python's own documentation")
+            passages = filter(None, map(_prose, _documents(session)))
+            files.write_atomically(text, "\n\n".join(dict.fromkeys(passages)))
+    given = gather({"text": [text], "size": "tiny", "time": _TIME, "processes": 1})
+    trained = launch(RunRequest("pretrain", given, run, needs_gpu=False))
+    return Demo(**vars(trained), fills=fill_each(run, _SENTENCES, top=3))
 
 
-def _documents(log: Log) -> Iterator[str]:
+def _documents(session: Session) -> Iterator[str]:
+    """Yield Python's help topics, and the docstrings of its standard library."""
     with contextlib.suppress(ImportError):
         from pydoc_data.topics import topics
 
@@ -49,7 +50,7 @@ def _documents(log: Log) -> Iterator[str]:
     library = Path(sysconfig.get_paths()["stdlib"])
     packages = [path for path in library.iterdir() if path.is_dir() and path.name not in _NOT_PROSE]
     for path in sorted([*library.glob("*.py"), *(path for package in packages for path in package.rglob("*.py"))]):
-        log.beat()
+        session.stop.check(session.log.activity.name)
         if _NOT_PROSE.isdisjoint(path.relative_to(library).parts):
             with contextlib.suppress(OSError, SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
                 yield from _docstrings(ast.parse(path.read_bytes()))
@@ -63,7 +64,7 @@ def _docstrings(node: ast.AST) -> Iterator[str]:
 
 
 def _prose(document: str) -> str:
-    """One paragraph a line, without code samples and tables."""
+    """Return the document with one paragraph a line, and without code samples and tables."""
     paragraphs = (" ".join(paragraph.split()) for paragraph in re.split(r"\n\s*\n", document))
     return "\n".join(
         text

@@ -7,28 +7,28 @@ from maskwright import files, units
 from maskwright.config.schema import Settings
 from maskwright.errors import InputError
 from maskwright.results import Checkup
-from maskwright.run.session import announce_torch, session
+from maskwright.run.session import open_session
 from maskwright.runtime import gpus, host, launchers
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry.events import Finding
-from maskwright.telemetry.history import History
 from maskwright.version import __version__
 
 
 def doctor() -> Checkup:
-    """What `pretrain` would run on, and anything that would make it refuse."""
-    history, launch, kind = History(), launchers.detect(), "cpu"
-    with session(history) as log:
-        announce_torch(log)
+    """Report what `pretrain` would run on, and anything that would make it refuse."""
+    launch = launchers.detect()
+    kind = "cpu"
+    with open_session() as session:
+        session.announce_torch()
         import torch
 
         from maskwright.runtime import device
 
         try:
-            kind = device.choose_kind("auto", log)
+            kind = device.choose_kind("auto", session.log)
             launchers.check(None)
         except InputError as error:
-            log.emit(Finding(error.code, "error", error.message, error.fix))
+            session.log.emit(Finding(error.code, "error", error.message, error.fix))
         opened = device.open_device(kind, Settings(), ProcessGroup(launch))
         rate = opened.matmul_rate
     machine = {
@@ -40,4 +40,4 @@ def doctor() -> Checkup:
         "device": f"{device.count(kind)} × {opened.name}, {opened.precision}, {rate / 1e9:,.0f} GFLOP/s measured",
         "launcher": f"{launch.launcher}, rank {launch.rank} of {launch.size}",
     }
-    return Checkup(machine, list(history.findings.values()))
+    return Checkup(machine, list(session.history.findings.values()))

@@ -3,11 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
+from maskwright.api.inputs import settings_among
 from maskwright.config.request import Overrides, gather
 from maskwright.files import StrPath
-from maskwright.planning.plan import RunRequest
+from maskwright.planning.request import RunRequest
 from maskwright.results import Trained
-from maskwright.run import launch
+from maskwright.run.launch import launch
 
 
 def finetune(
@@ -45,13 +46,11 @@ def finetune(
 
     `compare_random` also trains the same model from random weights, in `out/random-weights`.
     """
-    others = ("model", "train", "out", "compare_random", "config", "set", "dry_run", "others")
-    flags = {name: value for name, value in locals().items() if name not in others}
-    job = RunRequest(
-        "finetune", gather(flags | {"from": model, "text": [train]}, config, set), Path(out).expanduser(), dry_run
-    )
-    result = launch.train(job)
+    flags = settings_among(locals(), "model", "train", "out", "compare_random", "config", "set", "dry_run")
+    given = gather(flags | {"from": model, "text": [train]}, config, set)
+    request = RunRequest("finetune", given, Path(out).expanduser(), dry_run)
+    result = launch(request)
     if not compare_random or dry_run:
         return result
-    control = replace(job, request=job.request | {"random_weights": True}, out=job.out / "random-weights")
-    return replace(result, random_weights_metrics=launch.train(control).metrics)
+    control = replace(request, given=given | {"random_weights": True}, out=request.out / "random-weights")
+    return replace(result, random_weights_metrics=launch(control).metrics)

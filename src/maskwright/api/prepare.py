@@ -4,16 +4,17 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from maskwright import recipes
+from maskwright.api.inputs import Paths, path_list, settings_among
 from maskwright.config.request import Overrides, gather, make_settings
 from maskwright.errors import InputError
 from maskwright.files import StrPath
 from maskwright.health.corpus import audit_findings
 from maskwright.results import Prepared
 from maskwright.run import output_folder, ranks
-from maskwright.run.session import Paths, last_words, listed, session
+from maskwright.run.session import open_session
 from maskwright.runtime import launchers
+from maskwright.runtime.context import RankContext
 from maskwright.runtime.process_group import ProcessGroup
-from maskwright.telemetry.history import History
 
 
 def prepare(
@@ -37,15 +38,15 @@ def prepare(
     set: Overrides | None = None,
 ) -> Prepared:
     """Tokenize text into a corpus, and audit it. Repeating the call reuses what is finished."""
-    flags = {name: value for name, value in locals().items() if name not in ("out", "config", "set")}
-    request = gather(flags | {"text": listed(text)}, config, set)
-    settings = make_settings(
-        {"tokenizer": recipes.load(request.get("recipe", "modern")).defaults["tokenizer"]}, request
-    )
+    flags = settings_among(locals(), "out", "config", "set")
+    given = gather(flags | {"text": path_list(text)}, config, set)
+    recipe = recipes.load(given.get("recipe", "modern"))
+    settings = make_settings({"tokenizer": recipe.defaults["tokenizer"]}, given)
     launchers.check(None)
-    folder, history, world = Path(out).expanduser(), History(), ProcessGroup(launchers.detect())
-    with session(history) as log, ExitStack() as stack:
-        log.stage("looking for the text")
+    folder = Path(out).expanduser()
+    with open_session() as session, ExitStack() as stack:
+        context = RankContext(ProcessGroup(launchers.detect()), session.log, session.stop)
+        context.stage("looking for the text")
         from maskwright.data.corpus import build, store
         from maskwright.planning import corpora
 
@@ -53,16 +54,15 @@ def prepare(
             raise InputError("bad-input", "`prepare` needs text, and not a prepared corpus.", "Name the text files.")
         corpora.check_inputs(settings)
         stack.enter_context(output_folder.created(folder))
-        if world.is_main:
+        if context.world.is_main:
             stack.enter_context(output_folder.locked(folder))
             if not (store.is_corpus(folder) or (folder / build.SCRATCH).exists()):
-                output_folder.refuse_to_overwrite(
-                    folder, [store.INDEX, "tokenizer.json", "train.tokens", "valid.tokens"]
-                )
-        stack.enter_context(ranks.as_rank(world, request, folder, None, log, last_words[-1]))
-        corpus = corpora.obtain(settings, corpora.given_vocabulary(settings, log), folder, log, world, replaces=False)
-        audit = corpus.index["audit"]
+                names = [store.INDEX, "tokenizer.json", "train.tokens", "valid.tokens"]
+                output_folder.refuse_to_overwrite(folder, names)
+        stack.enter_context(ranks.as_rank(context, None, given, folder, session.on_fatal))
+        vocabulary = corpora.given_vocabulary(settings, session.log)
+        audit = corpora.obtain(settings, vocabulary, folder, context, replaces=False).index["audit"]
         for finding in audit_findings(audit):
-            log.emit(finding)
-    findings = list(history.findings.values())
+            session.log.emit(finding)
+    findings = list(session.history.findings.values())
     return Prepared(str(folder), audit["documents"], audit["tokens"], audit["unknown_rate"], audit, findings)

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from maskwright.api.inputs import Paths, path_list, settings_among
 from maskwright.config.request import Overrides, gather
 from maskwright.files import StrPath
-from maskwright.planning.plan import RunRequest
+from maskwright.planning.request import RunRequest
 from maskwright.results import Trained
-from maskwright.run import launch
-from maskwright.run.session import Paths, listed
+from maskwright.run.launch import launch
 
 
 def pretrain(
@@ -50,6 +50,6 @@ def pretrain(
 
     `set` takes any other setting, as `{"model.dropout": 0.1}` or `["model.dropout=0.1"]`.
     """
-    flags = {name: value for name, value in locals().items() if name not in ("out", "config", "set", "dry_run")}
-    request = gather(flags | {"text": listed(text) or None}, config, set)
-    return launch.train(RunRequest("pretrain", request, Path(out).expanduser(), dry_run))
+    flags = settings_among(locals(), "out", "config", "set", "dry_run")
+    given = gather(flags | {"text": path_list(text) or None}, config, set)
+    return launch(RunRequest("pretrain", given, Path(out).expanduser(), dry_run))

@@ -8,8 +8,8 @@ from typing import Annotated, NoReturn
 import typer
 
 from maskwright.cli import models, output, runs, training
-from maskwright.errors import InputError, MaskwrightError, Stopped, first_line
-from maskwright.run.session import last_words
+from maskwright.errors import InputError, MaskwrightError, Stopped, first_line, is_out_of_memory
+from maskwright.run.session import default_fatal_handler
 from maskwright.version import __version__
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -40,10 +40,13 @@ def _maskwright(
 
 def main() -> NoReturn:
     arguments = sys.argv[1:]
-    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
-    as_json, debug = "--json" in own, "--debug" in own
-    arguments = [word for word in own if word not in ("--json", "--debug")] + arguments[len(own) :]
-    last_words.append(lambda error: output.print_error(error, as_json))
+    # What follows `--` is another tool's command line.
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    own = arguments[:end]
+    as_json = "--json" in own
+    debug = "--debug" in own
+    arguments = [word for word in own if word not in ("--json", "--debug")] + arguments[end:]
+    default_fatal_handler.set(lambda error: output.print_error(error, as_json))
     try:
         result = app(arguments, prog_name="maskwright", standalone_mode=False)
     except Exception as caught:
@@ -74,13 +77,10 @@ def _explained(error: Exception, arguments: list[str]) -> MaskwrightError:
     if isinstance(error, typer.Abort):
         return _interrupted()
     if hasattr(error, "format_message"):  # the parser's errors, whose class typer does not export
-        known = [
-            word
-            for word in arguments[:1]
-            if word in {command.callback.__name__ for command in app.registered_commands if command.callback}
-        ]
-        return InputError("bad-usage", error.format_message(), f"See `{' '.join(['maskwright', *known])} --help`.")
-    if isinstance(error, MemoryError) or "can't allocate memory" in str(error) or "out of memory" in str(error):
+        commands = {command.callback.__name__ for command in app.registered_commands if command.callback}
+        program = f"maskwright {arguments[0]}" if arguments and arguments[0] in commands else "maskwright"
+        return InputError("bad-usage", error.format_message(), f"See `{program} --help`.")
+    if is_out_of_memory(error):
         return MaskwrightError(
             "out-of-memory", f"Memory ran out: {first_line(error)}.", "Free some, or use a smaller model."
         )

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import maskwright
-from maskwright.api.inspect_run import examine
+from maskwright.api.status import examine
 from maskwright.cli import options as o
 from maskwright.cli.output import Output, table
 from maskwright.reporting import formatting
@@ -48,7 +48,9 @@ def doctor() -> Output:
 def export(
     run: o.Run,
     out: Annotated[str, o.option("DIR", "A new or empty folder.")],
-    step: Annotated[int | None, o.option("N", "The checkpoint's step; by default the newest.")] = None,
+    step: Annotated[
+        int | None, o.option("N", "The checkpoint's step; by default the newest, or with keep_best the best.")
+    ] = None,
 ) -> Output:
     """Write a checkpoint as a stock Transformers folder.
 

@@ -4,14 +4,14 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
+from maskwright import families
 from maskwright.config.fields import Count, Dropout, Positive, SettingsGroup, Whole, listed
 from maskwright.errors import InputError, nearest
-
-Family = Literal["modernbert", "bert", "roberta", "albert", "xlm"]
+from maskwright.families.base import Family
 
 
 class Architecture(SettingsGroup):
-    family: Family = "modernbert"
+    family: families.FamilyName = "modernbert"
     """The Transformers architecture that the model is exported as."""
     layers: Count = 2
     """Blocks."""
@@ -59,15 +59,15 @@ class Architecture(SettingsGroup):
     """ModernBERT: rotary base of the local layers."""
 
     @property
-    def modern(self) -> bool:
-        """Pre-norm, rotary positions and a gated feed-forward, against post-norm and learned positions."""
-        return self.family == "modernbert"
+    def traits(self) -> Family:
+        return families.get(self.family)
 
     def is_local(self, layer: int) -> bool:
-        return self.modern and layer % self.global_every > 0
+        """Say whether this layer attends only within `local_window`."""
+        return self.traits.local_attention and layer % self.global_every > 0
 
     def language_id(self, language: str | None) -> int:
-        """The first language unless one is named. Without language embeddings, any will do."""
+        """Return a language's row in the embeddings: the first unless one is named. Without such rows, any will do."""
         if language is None or len(self.languages) < 2:
             return 0
         if language not in self.languages:
@@ -77,19 +77,38 @@ class Architecture(SettingsGroup):
         return self.languages.index(language)
 
     @property
+    def head_size(self) -> int:
+        return self.width // self.heads
+
+    @property
     def inner_width(self) -> int:
-        return self.ffn_width or (3 * self.width // 2 if self.modern else 4 * self.width)
+        """The feed-forward size in use."""
+        return self.ffn_width or (3 * self.width // 2 if self.traits.gated_ffn else 4 * self.width)
 
     @property
     def table_width(self) -> int:
+        """The embedding size in use."""
         return self.embedding_width or self.width
 
     @property
+    def depth(self) -> int:
+        """The blocks that a token passes through, shared ones counted each time."""
+        return self.layers * self.inner_layers
+
+    @property
     def block_parameters(self) -> int:
-        return 4 * self.width**2 + (3 if self.modern else 2) * self.width * self.inner_width
+        ffn_matrices = 3 if self.traits.gated_ffn else 2
+        return 4 * self.width**2 + ffn_matrices * self.width * self.inner_width
+
+
+class ModelConfig(Architecture):
+    """An architecture with nothing left open, from which a model can be built."""
+
+    vocab_size: Count
+    max_positions: Count
 
     @property
     def parameters(self) -> int:
-        """An estimate that needs no allocation."""
+        """An estimate of the parameter count that needs no allocation."""
         blocks = (self.layer_groups or self.layers) * self.inner_layers
-        return blocks * self.block_parameters + ((self.vocab_size or 0) + self.width) * self.table_width
+        return blocks * self.block_parameters + (self.vocab_size + self.width) * self.table_width

@@ -1,60 +1,53 @@
-"""Settings that are each valid, but not together."""
+"""Refuses settings that are each valid, but not together."""
+
+from collections.abc import Iterator
 
 from maskwright.config.schema import Settings
 from maskwright.errors import InputError
 
+# A message and its fix.
+Conflicts = Iterator[tuple[str, str]]
+
 
 def check(settings: Settings) -> None:
-    shape, names = settings.model, {*settings.objective.names}
-    family, positions = shape.family, shape.max_positions or settings.longest_row
-    shares = shape.embedding_width or shape.layer_groups or shape.inner_layers > 1
-    rules = [
-        (
-            shape.width % (shape.heads * (2 if shape.modern else 1)),
-            f"model.width {shape.width} does not divide into {shape.heads} heads{' of even size' * shape.modern}.",
-            "Change model.width or model.heads.",
-        ),
-        (
-            settings.longest_row > positions,
-            f"Rows of {settings.longest_row} tokens are longer than the model's {positions} positions.",
-            f"Use --seq-len {positions} or less.",
-        ),
-        (
-            shares and family != "albert",
-            f"A {family} model has no factorised embeddings or shared layers.",
-            "Use --recipe albert.",
-        ),
-        (
-            (shape.layer_groups or 1) > shape.layers,
-            f"{shape.layers} layers cannot fill {shape.layer_groups} groups.",
-            "Lower model.layer_groups.",
-        ),
-        (
-            bool(shape.segments) != (family in ("bert", "albert", "roberta")),
-            f"A {family} model cannot have model.segments={shape.segments}.",
-            f"Leave it to --recipe {'modern' if shape.modern else family}.",
-        ),
-        (
-            family == "xlm" and (shape.inner_width != 4 * shape.width or shape.activation not in ("gelu", "relu")),
-            "Transformers' XLM has a feed-forward of 4 × width, with gelu or relu.",
-            "Change model.ffn_width or model.activation.",
-        ),
-        (
-            family != "xlm" and (shape.languages or "clm" in names),
-            f"A {family} model has neither language embeddings nor causal LM.",
-            "Use --recipe xlm.",
-        ),
-        (
-            not shape.attention_bias and (not shape.modern or settings.fast.neighbour_init) and not settings.from_,
+    for conflicts in (_in_dimensions(settings), _with_family(settings)):
+        for message, fix in conflicts:
+            raise InputError("bad-setting", message, fix)
+
+
+def _in_dimensions(settings: Settings) -> Conflicts:
+    config = settings.model
+    rotary = config.traits.rotary  # rotates a head's dimensions in pairs
+    if config.width % (2 * config.heads if rotary else config.heads):
+        heads = f"{config.heads} heads of even size" if rotary else f"{config.heads} heads"
+        yield f"model.width {config.width} does not divide into {heads}.", "Change model.width or model.heads."
+    if config.max_positions and settings.longest_row > config.max_positions:
+        yield (
+            f"Rows of {settings.longest_row} tokens are longer than the model's {config.max_positions} positions.",
+            f"Use --seq-len {config.max_positions} or less.",
+        )
+
+
+def _with_family(settings: Settings) -> Conflicts:
+    config = settings.model
+    family = config.traits
+    objectives = set(settings.objective.names)
+    a_model = f"A {config.family} model"
+    if not family.shared_layers and (config.embedding_width or config.layer_groups or config.inner_layers > 1):
+        yield f"{a_model} has no factorised embeddings or shared layers.", "Use --recipe albert."
+    if (config.layer_groups or 1) > config.layers:
+        yield f"{config.layers} layers cannot fill {config.layer_groups} groups.", "Lower model.layer_groups."
+    if bool(config.segments) != family.segments:
+        yield f"{a_model} cannot have model.segments={config.segments}.", f"Leave it to --recipe {family.recipe}."
+    if refusal := family.refusal(config.model_dump()):
+        yield refusal
+    if not family.languages and (config.languages or "clm" in objectives):
+        yield f"{a_model} has neither language embeddings nor causal LM.", "Use --recipe xlm."
+    needs_attention_bias = family.biases or settings.fast.neighbour_init
+    if not config.attention_bias and needs_attention_bias and not settings.from_:
+        yield (
             "model.attention_bias=false is for ModernBERT without the neighbour initialisation.",
             "Drop it, or add --set fast.neighbour_init=false.",
-        ),
-        (
-            names & {"nsp", "sop"} and family not in ("bert", "albert"),
-            f"A {family} model has no head for sentence pairs.",
-            "Use --recipe bert or albert, or --set objective.names=mlm.",
-        ),
-    ]
-    for broken, message, fix in rules:
-        if broken:
-            raise InputError("bad-setting", message, fix)
+        )
+    if not family.pair_head and objectives & {"nsp", "sop"}:
+        yield f"{a_model} has no head for sentence pairs.", "Use --recipe bert or albert, or --set objective.names=mlm."

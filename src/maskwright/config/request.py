@@ -5,43 +5,55 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import ValidationError
 
 from maskwright.config import model_files
-from maskwright.config.schema import BUDGET, EXECUTION, Phase, Settings
+from maskwright.config.schema import BUDGET, EXECUTION, Phase, ResolvedSettings, Settings
 from maskwright.errors import InputError, first_line, nearest
 from maskwright.files import StrPath
 
 Request = dict[str, Any]
 Overrides = Mapping[str, Any] | Iterable[str]
 SIZE_KEYS = ("model.layers", "model.width", "model.heads", "model.ffn_width")
+_S = TypeVar("_S", bound=Settings)
 
 
 def gather(flags: Mapping[str, Any], config: StrPath | None = None, overrides: Overrides | None = None) -> Request:
-    """Flags win over `--set`, which wins over the config file."""
-    content = read_mapping(Path(config)) if config else {}
-    in_file = flatten({"model": model_files.architecture(content)} if model_files.is_model_config(content) else content)
-    typed = _overrides(overrides or {}) | {key.rstrip("_"): _plain(v) for key, v in flags.items() if v is not None}
+    """Merge and validate what the user gave. Flags win over `--set`, which wins over the config file."""
+    in_file = _read_config(Path(config)) if config else {}
+    typed = _overrides(overrides or {})
+    typed |= {key.rstrip("_"): _plain(value) for key, value in flags.items() if value is not None}
     if typed.get("size") not in (None, in_file.get("size")):
         in_file = {key: value for key, value in in_file.items() if key not in SIZE_KEYS}
-    known = flatten(Settings().model_dump())
-    for source, place in ((in_file, f" in {config}"), (typed, "")):
-        for key in source:
-            if key not in known:
-                raise InputError("unknown-setting", f"There is no setting {key!r}{place}.", nearest(key, known))
-        budgets = [key for key in BUDGET if source.get(key) is not None]
-        if len(budgets) > 1:
-            raise InputError("bad-setting", f"Both {' and '.join(budgets)} set the budget{place}.", "Keep one of them.")
-    request = {key: value for key, value in overlay(in_file, typed).items() if value is not None and value != []}
-    validated = flatten(make_settings(request).model_dump())
+    _check_keys(in_file, f" in {config}")
+    _check_keys(typed, "")
+    request = {key: value for key, value in overlay(in_file, typed).items() if value not in (None, [])}
+    validated = as_request(make_settings(request))
     return {key: validated[key] for key in request}
 
 
+def _read_config(path: Path) -> Request:
+    content = read_mapping(path)
+    if model_files.is_model_config(content):
+        content = {"model": model_files.model_settings(content)}
+    return flatten(content)
+
+
+def _check_keys(values: Request, place: str) -> None:
+    known = as_request(Settings())
+    for key in values:
+        if key not in known:
+            raise InputError("unknown-setting", f"There is no setting {key!r}{place}.", nearest(key, known))
+    budgets = [key for key in BUDGET if values.get(key) is not None]
+    if len(budgets) > 1:
+        raise InputError("bad-setting", f"Both {' and '.join(budgets)} set the budget{place}.", "Keep one of them.")
+
+
 def overlay(*layers: Mapping[str, Any]) -> Request:
-    """Later layers win, and a budget of one kind replaces a budget of any other."""
+    """Merge layers of settings. Later ones win, and a budget of one kind replaces a budget of any other."""
     merged: Request = {}
     for layer in layers:
         if any(layer.get(key) is not None for key in BUDGET):
@@ -51,12 +63,23 @@ def overlay(*layers: Mapping[str, Any]) -> Request:
 
 
 def make_settings(*layers: Mapping[str, Any]) -> Settings:
+    """Return the settings that these layers state, with the rest left at its default or open."""
+    return _validate(Settings, overlay(*layers))
+
+
+def resolved(settings: Settings, choices: Mapping[str, Any]) -> ResolvedSettings:
+    """Return the settings with these choices made, which must leave nothing open that training needs."""
+    return _validate(ResolvedSettings, overlay(as_request(settings), choices))
+
+
+def _validate(kind: type[_S], values: Request) -> _S:
     nested: dict[str, Any] = {}
-    for key, value in overlay(*layers).items():
+    for key, value in values.items():
         group, _, name = key.rpartition(".")
-        (nested.setdefault(group, {}) if group else nested)[name] = value
+        parent = nested.setdefault(group, {}) if group else nested
+        parent[name] = value
     try:
-        return Settings.model_validate(nested)
+        return kind.model_validate(nested)
     except ValidationError as error:
         raise _explain(error) from None
 
@@ -65,34 +88,30 @@ def as_request(settings: Settings) -> Request:
     return flatten(settings.model_dump())
 
 
-def changed(settings: Settings, values: Mapping[str, Any]) -> Settings:
-    return make_settings(as_request(settings), values)
-
-
-def resumed(stored: Settings, request: Request, folder: Path) -> Settings:
-    """The stored identity and budget, under this request's budget and execution settings.
+def resumed(stored: ResolvedSettings, request: Request, folder: Path) -> ResolvedSettings:
+    """Return a stored run's identity and budget, under this request's budget and execution settings.
 
     The data's names may differ: it is compared by content, later.
     """
     before = {key: value for key, value in as_request(stored).items() if key not in EXECUTION}
-    moved = ("text", "valid", *BUDGET)
-    differing = [key for key in request if key in before and key not in moved and request[key] != before[key]]
-    if differing:
-        changes = "; ".join(
-            f"{flag(key)} was {'not set' if before[key] is None else before[key]} and is now {request[key]}"
-            for key in differing
-        )
+    may_differ = ("text", "valid", *BUDGET)
+    changes = [
+        f"{flag(key)} was {'not set' if before[key] is None else before[key]} and is now {value}"
+        for key, value in request.items()
+        if key in before and key not in may_differ and value != before[key]
+    ]
+    if changes:
         raise InputError(
             "changed-setting",
-            f"{folder} holds a run with other settings: {changes}.",
+            f"{folder} holds a run with other settings: {'; '.join(changes)}.",
             "Restore them to resume, or give another --out to start a new run.",
         )
     sticky = {"patience": stored.patience, "keep_best": stored.keep_best, "keep_checkpoints": stored.keep_checkpoints}
-    return make_settings(before, sticky, request)
+    return _validate(ResolvedSettings, overlay(before, sticky, request))
 
 
 def flag(key: str) -> str:
-    """A setting as it is typed, followed by its key where the two differ."""
+    """Return a setting as it is typed, followed by its key where the two differ."""
     flags = ("recipe", "size", "from", "seed", "seq_len", "batch_size", "lr", "warmup", "tokenizer", "vocab_size")
     if key not in (*flags, *BUDGET, "device", "processes", "save_every", "stall_timeout", "task"):
         return key
@@ -102,7 +121,10 @@ def flag(key: str) -> str:
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Request:
     flat: Request = {}
     for key, value in nested.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
     return flat
 
 
@@ -137,16 +159,21 @@ def _overrides(overrides: Overrides) -> Request:
         return {key: _plain(value) for key, value in flatten(overrides).items()}
     parsed: Request = {}
     for item in [overrides] if isinstance(overrides, str) else overrides:
-        key, equals, text = item.partition("=")
-        try:
-            # Scalars stay text for the schema to convert: YAML would read the language `no` as false.
-            value = yaml.safe_load(text) if text.startswith(("[", "{")) or text == "null" else text
-        except yaml.YAMLError:
-            equals = ""
-        if not equals:
-            raise InputError("bad-setting", f"Cannot read --set {item}.", "Write it as --set KEY=VALUE.")
-        parsed |= flatten({key.strip().replace("-", "_"): value})
+        parsed |= _parse_override(item)
     return parsed
+
+
+def _parse_override(item: str) -> Request:
+    unreadable = InputError("bad-setting", f"Cannot read --set {item}.", "Write it as --set KEY=VALUE.")
+    key, equals, text = item.partition("=")
+    if not equals:
+        raise unreadable
+    try:
+        # Scalars stay text for the schema to convert: YAML would read the language `no` as false.
+        value = yaml.safe_load(text) if text.startswith(("[", "{")) or text == "null" else text
+    except yaml.YAMLError:
+        raise unreadable from None
+    return flatten({key.strip().replace("-", "_"): value})
 
 
 def _plain(value: Any) -> Any:

@@ -4,7 +4,8 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from maskwright.config.architecture import Architecture
+from maskwright import units
+from maskwright.config.architecture import Architecture, ModelConfig
 from maskwright.config.fields import (
     Count,
     Dropout,
@@ -27,6 +28,7 @@ EXECUTION = (
     "fast.compile", "fast.variable_length", "fast.fused_optimizer", "fast.sparse_output", "fast.sparse_last_block",
 )  # fmt: skip
 ObjectiveName = Literal["mlm", "nsp", "sop", "clm", "tlm", "phrases"]
+# Each names a module in tasks/finetune. When the task is inferred from a file, later ones are asked first.
 TaskName = Literal["classify", "regress", "tag", "answer", "phrases"]
 
 
@@ -122,8 +124,14 @@ class Phase(SettingsGroup):
     """By default the run's."""
 
 
-class FilledPhase(NamedTuple):
-    share: float
+class Budget(NamedTuple):
+    """How long to train, in one of `BUDGET`'s units. Time is in seconds."""
+
+    unit: str
+    amount: float
+
+
+class ResolvedPhase(NamedTuple):
     seq_len: int
     batch_size: int
     lr: float
@@ -243,17 +251,36 @@ class Settings(ReadingSettings, FinetuneSettings):
     keep_best: bool = False
     """Export the checkpoint with the best held-out loss, rather than the last."""
 
-    def phase_list(self) -> list[FilledPhase]:
-        """The phases, with the run's values filled in."""
+    @property
+    def longest_row(self) -> int:
+        return max(phase.seq_len or self.seq_len for phase in self.phases or [Phase()])
+
+    @property
+    def has_budget(self) -> bool:
+        return any(getattr(self, unit) for unit in BUDGET)
+
+    @property
+    def budget(self) -> Budget:
+        if self.time:
+            return Budget("time", units.parse_duration(self.time))
+        unit = next(unit for unit in BUDGET if getattr(self, unit))
+        return Budget(unit, getattr(self, unit))
+
+    def phase_list(self) -> list[ResolvedPhase]:
+        """Return the phases, with the run's values filled in."""
         assert self.batch_size and self.lr
-        filled = []
+        phases = []
         for phase in self.phases or [Phase()]:
             seq_len = phase.seq_len or self.seq_len
             batch_size = phase.batch_size or max(1, self.batch_size * self.seq_len // seq_len)
             warmup = self.warmup if phase.warmup is None else phase.warmup
-            filled.append(FilledPhase(phase.share, seq_len, batch_size, phase.lr or self.lr, warmup))
-        return filled
+            phases.append(ResolvedPhase(seq_len, batch_size, phase.lr or self.lr, warmup))
+        return phases
 
-    @property
-    def longest_row(self) -> int:
-        return max(phase.seq_len or self.seq_len for phase in self.phases or [Phase()])
+
+class ResolvedSettings(Settings):
+    """A run's settings once the planner has chosen everything that training needs."""
+
+    batch_size: Count
+    lr: Positive
+    model: ModelConfig

@@ -1,17 +1,24 @@
 """Risky settings, which are warned about and never refused."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from maskwright import families
+from maskwright.config import learning_rate
 from maskwright.health.corpus import audit_findings
-from maskwright.telemetry.events import Finding
+from maskwright.telemetry.events import Finding, Plan
 from maskwright.telemetry.history import History
 
+# In tokens. This and the limits on the learning rate below are guesses.
 _SMALLEST_UPDATE = 128
 
 
 @dataclass(frozen=True)
 class Choices:
+    """The settings that the checks care about, beside their usual values."""
+
     lr: float
     usual_lr: float
     warmup: int
@@ -23,21 +30,28 @@ class Choices:
 
 
 def choices(history: History) -> Choices | None:
+    """Read them from the log's start and plan events, which other trainers' logs lack."""
     if not (history.start and history.plan):
         return None
-    settings, plan = history.start.settings, history.plan
-    phases = [phase["warmup"] for phase in settings["phases"][:1] if phase["warmup"] is not None]
-    warmup = [*phases, settings["warmup"]][0]
+    settings = history.start.settings
+    plan = history.plan
     return Choices(
         lr=plan.lr,
-        usual_lr=settings["optimizer"]["base_lr"] * 128 / settings["model"]["width"],
-        warmup=(plan.warmup_ends if settings["schedule"]["warmup_share"] else 0) if warmup is None else warmup,
+        usual_lr=learning_rate.for_width(settings["optimizer"]["base_lr"], settings["model"]["width"]),
+        warmup=_first_warmup(settings, plan),
         usual_warmup=min(4000, max(10, plan.total_steps // 10)),
         tokens_per_update=plan.batch_size * plan.seq_len,
-        post_norm=settings["model"]["family"] != "modernbert",
+        post_norm=not families.get(settings["model"]["family"]).pre_norm,
         fast_start=settings["fast"]["neighbour_init"] and settings["fast"]["cooccurrence_init"],
         continues=bool(settings["from"]),
     )
+
+
+def _first_warmup(settings: Mapping[str, Any], plan: Plan) -> int:
+    for level in (*settings["phases"][:1], settings):
+        if level["warmup"] is not None:
+            return int(level["warmup"])
+    return plan.warmup_ends if settings["schedule"]["warmup_share"] else 0
 
 
 def risky_settings(history: History) -> Iterator[Finding]:
@@ -56,7 +70,9 @@ def risky_settings(history: History) -> Iterator[Finding]:
         yield Finding("risky-lr", "warning", message, f"Start a new run without --lr, or with --lr {run.usual_lr:.1g}")
     if run.tokens_per_update < _SMALLEST_UPDATE and history.pretrains:
         message = f"An update sees only {run.tokens_per_update} tokens, so its gradient is mostly noise."
-        fix = f"Start a new run with --batch-size {-(-2048 // history.plan.seq_len)}; it is split to fit in memory."
+        fix = (
+            f"Start a new run with --batch-size {math.ceil(2048 / history.plan.seq_len)}; it is split to fit in memory."
+        )
         yield Finding("small-batch", "warning", message, fix)
 
 

@@ -1,15 +1,15 @@
-"""An architecture as a Transformers configuration, and back."""
+"""Converts between our model settings and a Transformers configuration."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from maskwright import families
 from maskwright.config import model_files
-from maskwright.config.architecture import Architecture
+from maskwright.config.architecture import ModelConfig
 from maskwright.config.request import flatten, make_settings
 from maskwright.errors import InputError
-from maskwright.hf.weights import position_offset
 
-# Options of the stock classes that our encoder has only one way.
+# Options of the Transformers classes that our encoder has only one way.
 _FIXED = {
     "position_embedding_type": "absolute",
     "is_decoder": False,
@@ -22,63 +22,37 @@ _FIXED = {
 }
 
 
-def to_stock(shape: Architecture, ids: Mapping[str, int]) -> dict[str, Any]:
-    values = shape.model_dump() | {
-        "ffn_width": shape.inner_width,
-        "embedding_width": shape.table_width,
-        "layer_groups": shape.layer_groups or shape.layers,
-        "max_positions": (shape.max_positions or 0) + position_offset(shape.family, ids["pad"]),
+def to_hf(config: ModelConfig, special_ids: Mapping[str, int]) -> dict[str, Any]:
+    family = config.traits
+    values = config.model_dump() | {
+        "ffn_width": config.inner_width,
+        "embedding_width": config.table_width,
+        "layer_groups": config.layer_groups or config.layers,
+        "max_positions": config.max_positions + family.position_offset(special_ids["pad"]),
     }
-    config = {theirs: values[ours] for ours, theirs in model_files.KEYS[shape.family].items()}
-    config |= {"pad_token_id": ids["pad"], "bos_token_id": ids["cls"], "eos_token_id": ids["sep"]}
-    if shape.modern:
-        thetas = {"full_attention": shape.global_theta, "sliding_attention": shape.local_theta}
-        config |= {
-            "cls_token_id": ids["cls"],
-            "sep_token_id": ids["sep"],
-            "embedding_dropout": shape.dropout,
-            "classifier_activation": shape.activation,
-            "classifier_pooling": "mean" if shape.mean_pooling else "cls",
-            "global_attn_every_n_layers": shape.global_every,
-            "layer_types": [list(thetas)[shape.is_local(layer)] for layer in range(shape.layers)],
-            "rope_parameters": {kind: {"rope_type": "default", "rope_theta": theta} for kind, theta in thetas.items()},
-        }
-    if shape.family == "xlm":
-        config |= {
-            "gelu_activation": shape.activation == "gelu",
-            "n_langs": max(1, len(shape.languages)),
-            "lang2id": {language: index for index, language in enumerate(shape.languages)},
-            "id2lang": dict(enumerate(shape.languages)),
-            "mask_token_id": ids["mask"],
-            **{f"{name}_index": ids[role] for name, role in _XLM_INDICES.items()},
-        }
-    return config
+    return {
+        **{theirs: values[ours] for ours, theirs in family.config_keys.items()},
+        "pad_token_id": special_ids["pad"],
+        "bos_token_id": special_ids["cls"],
+        "eos_token_id": special_ids["sep"],
+        **family.write_config(values, special_ids),
+    }
 
 
-_XLM_INDICES = {"bos": "cls", "eos": "sep", "pad": "pad", "unk": "unk", "mask": "mask"}
+def from_hf(hf_config: Mapping[str, Any], name: str) -> ModelConfig:
+    model_type = hf_config["model_type"]
+    if model_type not in families.NAMES:
+        raise _unsupported(name, f"{model_type} model")
+    for key, value in _FIXED.items():
+        if hf_config.get(key) not in (value, None):
+            raise _unsupported(name, f"{model_type} model with {key}={hf_config[key]}")
+    family = families.get(model_type)
+    values = model_files.model_settings(hf_config) | dict(family.read_config(hf_config))
+    values["max_positions"] -= family.position_offset(hf_config.get("pad_token_id") or 0)
+    # Validated as settings first, for their error messages.
+    return ModelConfig(**make_settings(flatten({"model": values})).model.model_dump())
 
 
-def from_stock(config: Mapping[str, Any], name: str) -> Architecture:
-    family = config["model_type"]
-    odd = [f"{key}={config[key]}" for key, value in _FIXED.items() if config.get(key) not in (value, None)]
-    if family not in model_files.KEYS or odd:
-        variant = f" with {odd[0]}" if family in model_files.KEYS else ""
-        message = f"{name} is a {family} model{variant}, which Maskwright cannot run."
-        raise InputError("bad-model", message, "Use a stock BERT, RoBERTa, ALBERT, XLM or ModernBERT.")
-    values = model_files.architecture(config)
-    values["max_positions"] -= position_offset(family, config.get("pad_token_id") or 0)
-    if family == "modernbert":
-        kinds = config["layer_types"]
-        values |= {
-            "global_every": [*kinds, "full_attention"].index("full_attention", 1),
-            "mean_pooling": config["classifier_pooling"] == "mean",
-            "global_theta": config["rope_parameters"]["full_attention"]["rope_theta"],
-            "local_theta": config["rope_parameters"]["sliding_attention"]["rope_theta"],
-        }
-    if family == "xlm":
-        numbers = config.get("lang2id") or {str(index): index for index in range(config["n_langs"])}
-        values["activation"] = "gelu" if config["gelu_activation"] else "relu"
-        values["languages"] = (
-            sorted(numbers, key=numbers.__getitem__) if config["use_lang_emb"] and len(numbers) > 1 else []
-        )
-    return make_settings(flatten({"model": values})).model
+def _unsupported(name: str, kind: str) -> InputError:
+    fix = f"Use a stock model of one of these types: {', '.join(families.NAMES)}."
+    return InputError("bad-model", f"{name} is a {kind}, which Maskwright cannot run.", fix)

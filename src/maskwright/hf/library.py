@@ -1,15 +1,13 @@
-"""Access to stock Transformers, without its warnings and progress bars."""
+"""Access to the Transformers library, without its warnings and progress bars."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from maskwright.config.architecture import Architecture
 from maskwright.errors import InputError, MaskwrightError, first_line
 
-_PREFIXES = {"modernbert": "ModernBert", "bert": "Bert", "roberta": "Roberta", "albert": "Albert", "xlm": "XLM"}
 _FIXES = {
     "model": "Name a run, a Transformers folder, or a Hub model that this machine can reach.",
     "tokenizer": "Name a kind to train (wordpiece, bpe, unigram), a file, a folder or a Hub model.",
@@ -17,16 +15,15 @@ _FIXES = {
 
 
 @contextmanager
-def library() -> Iterator[Any]:
+def quiet_transformers() -> Iterator[Any]:
+    """Import and yield `transformers`, silenced for the duration."""
     import huggingface_hub.utils.logging as hub_logging
     import transformers
 
     logging = transformers.utils.logging
-    verbosity, hub_verbosity, had_bars = (
-        logging.get_verbosity(),
-        hub_logging.get_verbosity(),
-        logging.is_progress_bar_enabled(),
-    )
+    verbosity = logging.get_verbosity()
+    hub_verbosity = hub_logging.get_verbosity()
+    had_progress_bars = logging.is_progress_bar_enabled()
     logging.set_verbosity(logging.CRITICAL)
     hub_logging.set_verbosity(logging.CRITICAL)
     logging.disable_progress_bar()
@@ -35,12 +32,12 @@ def library() -> Iterator[Any]:
     finally:
         logging.set_verbosity(verbosity)
         hub_logging.set_verbosity(hub_verbosity)
-        if had_bars:
+        if had_progress_bars:
             logging.enable_progress_bar()
 
 
 def locate(name: str, what: str) -> str:
-    """What to give `from_pretrained`. Something that is plainly a path is never looked up on the Hub."""
+    """Return what to give `from_pretrained`. Something that is plainly a path is never looked up on the Hub."""
     path = Path(name).expanduser()
     if path.is_dir():
         return str(path / "model" if (path / "model" / "config.json").exists() else path)
@@ -53,27 +50,12 @@ def locate(name: str, what: str) -> str:
 
 @contextmanager
 def loading(name: str, what: str) -> Iterator[None]:
+    """Turn any failure to load a model or tokenizer into one clear error."""
     try:
         yield
     except MaskwrightError:
         raise
     except Exception as error:  # Transformers, the Hub and the file formats each raise their own
         where = "from that folder" if Path(name).expanduser().exists() else "as a folder or from the Hub"
-        raise InputError(
-            f"bad-{what}", f"Cannot load the {what} {name} {where}: {first_line(error)}.", _FIXES[what]
-        ) from None
-
-
-def class_name(shape: Architecture, heads: Collection[str]) -> str:
-    """The class that holds all of these heads that Transformers has."""
-    prefix, xlm = _PREFIXES[shape.family], shape.family == "xlm"
-    for head, suffix in (
-        ("sequence", "ForSequenceClassification"),
-        ("token", "ForTokenClassification"),
-        ("span", "ForQuestionAnsweringSimple" if xlm else "ForQuestionAnswering"),
-        ("pair", "ForPreTraining"),
-        ("words", "WithLMHeadModel" if xlm else "ForMaskedLM"),
-    ):
-        if head in heads:
-            return prefix + suffix
-    return f"{prefix}WithLMHeadModel" if xlm else f"{prefix}ForMaskedLM"
+        message = f"Cannot load the {what} {name} {where}: {first_line(error)}."
+        raise InputError(f"bad-{what}", message, _FIXES[what]) from None

@@ -1,7 +1,8 @@
-"""Models and tokenizers by name: a run, a Transformers folder or a Hub model."""
+"""Opens a pretrained model by name: a run, a Transformers folder or a Hub model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,33 +10,38 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from maskwright.config.architecture import Architecture
+from maskwright.config.architecture import ModelConfig
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.hf import configs, tokenizers, weights
-from maskwright.hf import library as hf_library
+from maskwright.hf.library import loading, locate, quiet_transformers
 from maskwright.model.model import Model
-from maskwright.telemetry.log import Log
+from maskwright.telemetry.log import Log, StageKind
 from maskwright.training import checkpoint_format
+from maskwright.training.checkpoint_format import Checkpoint
 
 PHRASE_HEAD = "phrase_head.safetensors"
+_TASK_SETTINGS = {"task", "text_column", "pair_column", "label_column", "seq_len", "stride", "classes", "language"}
 
 
 @dataclass(frozen=True)
 class Pretrained:
+    """A model whose configuration and tokenizer are loaded, and whose weights are read on demand."""
+
     name: str
-    shape: Architecture
+    config: ModelConfig
     vocabulary: Vocabulary
     # Of a fine-tuned model: its labels, and the settings that say how its input is read.
     labels: list[str]
-    reading: dict[str, Any]
-    # Gives those of a model's weights that this one has.
-    read: Callable[[Model], dict[str, Tensor]]
+    task_settings: dict[str, Any]
+    # Returns those of a model's weights that this one has.
+    read_weights: Callable[[Model], dict[str, Tensor]]
 
     @torch.no_grad()
     def load_into(self, model: Model) -> list[str]:
-        """Returns the heads that keep their initial weights."""
-        given, new = self.read(model), []
+        """Copy the weights into a model. Returns the modules outside the encoder that keep their initial ones."""
+        given = self.read_weights(model)
+        new = []
         for name, tensor in model.state_dict().items():
             if name in given and given[name].shape == tensor.shape:
                 tensor.copy_(given[name])
@@ -47,56 +53,70 @@ class Pretrained:
         return list(dict.fromkeys(new))
 
     def with_heads(self, *heads: str) -> Model:
-        """Ready to predict."""
-        model = Model(self.shape, heads, len(self.labels))
-        if self.load_into(model):
-            wanted = "masked-LM" if "words" in heads else "fine-tuned"
-            fix = "Name a pretrained model." if "words" in heads else "Name the output of `maskwright finetune`."
-            raise InputError("bad-model", f"{self.name} has no {wanted} head.", fix)
-        return model.eval()
+        """Return the model in evaluation mode, refusing if it lacks one of these heads."""
+        model = Model(self.config, heads, len(self.labels))
+        if not self.load_into(model):
+            return model.eval()
+        if "words" in heads:
+            raise InputError("bad-model", f"{self.name} has no masked-LM head.", "Name a pretrained model.")
+        raise InputError(
+            "bad-model", f"{self.name} has no fine-tuned head.", "Name the output of `maskwright finetune`."
+        )
 
 
 def open_model(name: str, log: Log) -> Pretrained:
     folder = Path(name).expanduser()
     if checkpoint_format.folders(folder):
         return from_checkpoint(checkpoint_format.to_export(folder, log), name)
-    log.stage(f"loading {name}")
-    source = hf_library.locate(name, "model")
-    with hf_library.library() as library, hf_library.loading(name, "model"):
-        config = library.AutoConfig.from_pretrained(source).to_dict()
-    shape, vocabulary = configs.from_stock(config, name), tokenizers.from_stock(source, name)
-    labels = [label for _, label in sorted(config["id2label"].items())]
-    reading = config.get("maskwright") or _reading(config.get("architectures") or [], labels)
-    return Pretrained(name, shape, vocabulary, labels, reading, lambda model: _read_stock(model, source, name))
-
-
-def from_checkpoint(saved: checkpoint_format.Checkpoint, name: str) -> Pretrained:
-    settings = saved.record.settings
-    reading = settings.model_dump(include=READING_KEYS) if settings.task or "phrases" in saved.record.heads else {}
-    reading |= {"task": "phrases"} if "phrases" in saved.record.heads else {}
+    log.stage(f"loading {name}", kind=StageKind.LOADING)
+    source = locate(name, "model")
+    with quiet_transformers() as transformers, loading(name, "model"):
+        hf_config = transformers.AutoConfig.from_pretrained(source).to_dict()
+    labels = [label for _, label in sorted(hf_config["id2label"].items())]
     return Pretrained(
-        name, settings.model, saved.vocabulary(), saved.record.labels, reading, lambda _: saved.tensors("model")
+        name=name,
+        config=configs.from_hf(hf_config, name),
+        vocabulary=tokenizers.from_hf(source, name),
+        labels=labels,
+        task_settings=hf_config.get("maskwright") or _task_from_class(hf_config.get("architectures") or [], labels),
+        read_weights=partial(_read_hf_weights, source, name),
     )
 
 
-READING_KEYS = {"task", "text_column", "pair_column", "label_column", "seq_len", "stride", "classes", "language"}
+def from_checkpoint(checkpoint: Checkpoint, name: str) -> Pretrained:
+    metadata = checkpoint.metadata
+    task = "phrases" if "phrases" in metadata.heads else metadata.settings.task
+    return Pretrained(
+        name=name,
+        config=metadata.settings.model,
+        vocabulary=checkpoint.vocabulary(),
+        labels=metadata.labels,
+        task_settings=metadata.settings.model_dump(include=_TASK_SETTINGS) | {"task": task} if task else {},
+        read_weights=lambda _: checkpoint.model_weights(),
+    )
 
 
-def _reading(architectures: list[str], labels: list[str]) -> dict[str, Any]:
-    """For a model that was fine-tuned elsewhere."""
-    tasks = {"Sequence": "classify" if len(labels) > 1 else "regress", "Token": "tag", "Question": "answer"}
-    return next(({"task": task} for word, task in tasks.items() if f"For{word}" in "".join(architectures)), {})
+def _task_from_class(class_names: list[str], labels: list[str]) -> dict[str, Any]:
+    """Return the task settings of a model that was fine-tuned elsewhere."""
+    tasks = {"ForSequence": "classify" if len(labels) > 1 else "regress", "ForToken": "tag", "ForQuestion": "answer"}
+    for marker, task in tasks.items():
+        if any(marker in name for name in class_names):
+            return {"task": task}
+    return {}
 
 
-def _read_stock(model: Model, source: str, name: str) -> dict[str, Tensor]:
-    with hf_library.library() as library, hf_library.loading(name, "model"):
-        loaded, info = getattr(library, hf_library.class_name(model.shape, model.heads)).from_pretrained(
+def _read_hf_weights(source: str, name: str, model: Model) -> dict[str, Tensor]:
+    with quiet_transformers() as transformers, loading(name, "model"):
+        hf_class = getattr(transformers, model.config.traits.class_name(model.heads))
+        loaded, info = hf_class.from_pretrained(
             source, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True
         )
     absent = {*info["missing_keys"], *(key for key, *_ in info["mismatched_keys"])}
     tensors = {key: tensor for key, tensor in loaded.state_dict().items() if key not in absent}
-    state = weights.from_stock(model, tensors, loaded.config.pad_token_id or 0)
+    state = weights.from_hf(model, tensors, loaded.config.pad_token_id or 0)
     if "word_bias" in state:  # some published models store two different copies; this is the one in use
         state["word_bias"] = loaded.get_output_embeddings().bias.detach()
-    phrases = Path(source, PHRASE_HEAD)
-    return state | (safetensors.torch.load_file(phrases) if phrases.is_file() else {})
+    phrase_head = Path(source, PHRASE_HEAD)
+    if phrase_head.is_file():
+        state |= safetensors.torch.load_file(phrase_head)
+    return state

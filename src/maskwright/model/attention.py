@@ -1,4 +1,4 @@
-"""Self-attention within documents, optionally for a few query positions only.
+"""Multi-head self-attention, optionally for a few query positions only.
 
 Shapes: B rows, L tokens, Q queries (L, or the selected positions), H heads, D head size, W width.
 """
@@ -10,90 +10,91 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from maskwright.config.architecture import Architecture
+from maskwright.model.rotary import rotate
 
 if TYPE_CHECKING:
     from torch.nn.attention.flex_attention import BlockMask
 
+# Math attention stores Q × L weights for each head, which gets too large beyond this.
+_LONGEST_FOR_MATH_ATTENTION = 512
+
 
 class AttentionInputs(NamedTuple):
-    """What a layer's queries may see (None for everything), its rotation ([L, 1, D] each), and where they are."""
+    """What a layer's attention needs besides the states."""
 
+    # Which keys each query may see; None for all.
     mask: "Tensor | BlockMask | None"
+    # Rotary tables, [L, 1, D] each.
     cos: Tensor | None = None
     sin: Tensor | None = None
+    # [B, Q]: the only queries to compute; None for all.
     positions: Tensor | None = None
 
 
 def gather_positions(values: Tensor, positions: Tensor | None) -> Tensor:
-    """[B, L, ...] at positions [B, Q]."""
+    """Select positions [B, Q] from values [B, L, ...]. None selects all."""
     if positions is None:
         return values
-    flat = positions + values.shape[1] * torch.arange(len(values), device=values.device)[:, None]
-    return torch.unflatten(values.flatten(0, 1).index_select(0, flat.flatten()), 0, positions.shape)
-
-
-def frequencies(head_size: int, theta: float, device: torch.device | None = None) -> Tensor:
-    return 1.0 / torch.pow(theta, torch.arange(0, head_size, 2, device=device).float() / head_size)
-
-
-def rotation(length: int, head_size: int, theta: float, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Dimension i pairs with i + D/2, as in Transformers. The sine carries the sign, so a roll can do the swap."""
-    angles = torch.arange(length, device=device)[:, None, None] * frequencies(head_size, theta, device)
-    return torch.cat([angles.cos(), angles.cos()], -1), torch.cat([-angles.sin(), angles.sin()], -1)
-
-
-def _rotate(values: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    # Not `addcmul`: it rounds differently from Transformers, and a trained model magnifies that.
-    return values * cos.to(values.dtype) + values.roll(values.shape[-1] // 2, -1) * sin.to(values.dtype)
+    row_starts = values.shape[1] * torch.arange(len(values), device=values.device)
+    flat_positions = (positions + row_starts[:, None]).flatten()
+    return torch.unflatten(values.flatten(0, 1).index_select(0, flat_positions), 0, positions.shape)
 
 
 def fused_linear(states: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
-    """Equal layers as one product, as ModernBERT has them. Apart, they would round differently from Transformers."""
+    """Apply layers of equal shape in one matrix product. Apart, they would round differently from Transformers."""
+    weight = torch.cat([layer.weight for layer in layers])
     bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
-    return F.linear(states, torch.cat([layer.weight for layer in layers]), bias).chunk(len(layers), -1)
+    return F.linear(states, weight, bias).chunk(len(layers), -1)
 
 
 def use_math_attention(device: str, dtype: torch.dtype, length: int) -> bool:
-    """On a CPU in bf16, plain products take at most half the fused kernel's time. But they store Q × L weights."""
-    return device == "cpu" and dtype == torch.bfloat16 and length <= 512
+    """Say whether plain matrix products beat the fused kernel, as on a CPU in bf16, where they take half its time."""
+    return device == "cpu" and dtype == torch.bfloat16 and length <= _LONGEST_FOR_MATH_ATTENTION
 
 
-def _as_products(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
+def _math_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
     scores = (query * query.shape[-1] ** -0.5) @ key.mT
     if mask is not None:
         scores += torch.where(mask, 0.0, -torch.inf).to(scores.dtype)
     return F.dropout(scores.softmax(-1), dropout) @ value
 
 
+def _attend(query: Tensor, key: Tensor, value: Tensor, mask: "Tensor | BlockMask | None", dropout: float) -> Tensor:
+    """Mix the values [B, H, L, D] with the kernel that suits the mask and the device."""
+    if mask is not None and not isinstance(mask, Tensor):
+        from torch.nn.attention.flex_attention import flex_attention  # loads the compiler
+
+        mixed: Tensor = flex_attention(query, key, value, block_mask=mask)
+        return mixed
+    if use_math_attention(key.device.type, key.dtype, key.shape[2]):
+        return _math_attention(query, key, value, mask, dropout)
+    return F.scaled_dot_product_attention(query, key, value, mask, dropout)
+
+
 class Attention(nn.Module):
-    def __init__(self, shape: Architecture) -> None:
+    def __init__(self, config: Architecture) -> None:
         super().__init__()
-        self.heads, self.dropout, self.one_product = shape.heads, shape.attention_dropout, shape.modern
-        self.query, self.key, self.value, self.out = (
-            nn.Linear(shape.width, shape.width, bias=shape.attention_bias) for _ in range(4)
-        )
+        self.heads = config.heads
+        self.dropout = config.attention_dropout
+        self.fused_qkv = config.traits.fused_qkv
+        self.query = nn.Linear(config.width, config.width, bias=config.attention_bias)
+        self.key = nn.Linear(config.width, config.width, bias=config.attention_bias)
+        self.value = nn.Linear(config.width, config.width, bias=config.attention_bias)
+        self.out = nn.Linear(config.width, config.width, bias=config.attention_bias)
 
-    def forward(self, states: Tensor, view: AttentionInputs) -> Tensor:
-        positions = view.positions
-        if self.one_product and positions is None:
-            parts = fused_linear(states, self.query, self.key, self.value)
+    def forward(self, states: Tensor, inputs: AttentionInputs) -> Tensor:
+        """Map states [B, L, W] to [B, Q, W]."""
+        positions = inputs.positions
+        if self.fused_qkv and positions is None:
+            projections = fused_linear(states, self.query, self.key, self.value)
         else:
-            parts = (self.query(gather_positions(states, positions)), self.key(states), self.value(states))
-        query, key, value = (torch.unflatten(part, -1, (self.heads, -1)) for part in parts)
-        if view.cos is not None and view.sin is not None:
-            at = slice(None) if positions is None else positions
-            query, key = _rotate(query, view.cos[at], view.sin[at]), _rotate(key, view.cos, view.sin)
-        query, key, value = (part.transpose(1, 2) for part in (query, key, value))
-        if view.mask is None or isinstance(view.mask, Tensor):
-            attend = (
-                _as_products
-                if use_math_attention(key.device.type, key.dtype, key.shape[2])
-                else F.scaled_dot_product_attention
-            )
-            mixed = attend(query, key, value, view.mask, self.dropout if self.training else 0.0)
-        else:
-            from torch.nn.attention.flex_attention import flex_attention
-
-            mixed = flex_attention(query, key, value, block_mask=view.mask)
+            projections = (self.query(gather_positions(states, positions)), self.key(states), self.value(states))
+        query, key, value = (torch.unflatten(each, -1, (self.heads, -1)) for each in projections)
+        if inputs.cos is not None and inputs.sin is not None:
+            queries = slice(None) if positions is None else positions
+            query = rotate(query, inputs.cos[queries], inputs.sin[queries])
+            key = rotate(key, inputs.cos, inputs.sin)
+        dropout = self.dropout if self.training else 0.0
+        mixed = _attend(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), inputs.mask, dropout)
         output: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
         return output

@@ -1,4 +1,4 @@
-"""Which tokens may attend to which: as a full mask, or as blocks, so that a kernel skips those that hide everything."""
+"""Attention masks: which tokens may attend to which, as a dense mask or as FlexAttention's blocks."""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
@@ -9,13 +9,14 @@ from torch import Tensor
 if TYPE_CHECKING:
     from torch.nn.attention.flex_attention import BlockMask
 
-# From row, head, query position and key position, as FlexAttention calls it.
-Rule = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
+# Takes row, head, query position and key position, as FlexAttention calls it.
+MaskMod = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
 
-def rule(inputs: Mapping[str, Tensor], reach: int | None) -> Rule | None:
-    """None if every token sees the whole row."""
-    documents, causal = inputs.get("documents"), inputs.get("causal")
+def mask_mod(inputs: Mapping[str, Tensor], reach: int | None) -> MaskMod | None:
+    """Return the rule that keeps attention inside documents and within `reach`; None if it would hide nothing."""
+    documents = inputs.get("documents")
+    causal = inputs.get("causal")
     if reach is not None and reach + 1 >= inputs["ids"].shape[1]:
         reach = None
     if documents is None and causal is None and reach is None:
@@ -32,15 +33,16 @@ def rule(inputs: Mapping[str, Tensor], reach: int | None) -> Rule | None:
     return visible
 
 
-def as_mask(visible: Rule, ids: Tensor, queries: Tensor | None) -> Tensor:
-    """[B, 1, Q, L], for all queries or for those at positions [B, Q]."""
-    rows, places = (torch.arange(size, device=ids.device) for size in ids.shape)
-    queries = places[None] if queries is None else queries
-    return visible(rows[:, None, None, None], rows[:1], queries[:, None, :, None], places)
+def dense_mask(visible: MaskMod, ids: Tensor, positions: Tensor | None) -> Tensor:
+    """Return booleans [B, 1, Q, L], for all queries or for those at positions [B, Q]."""
+    rows = torch.arange(ids.shape[0], device=ids.device)
+    keys = torch.arange(ids.shape[1], device=ids.device)
+    queries = keys[None] if positions is None else positions
+    return visible(rows[:, None, None, None], rows[:1], queries[:, None, :, None], keys)
 
 
-def as_blocks(visible: Rule, ids: Tensor) -> "BlockMask":
-    # Imported late, because it loads the compiler.
-    from torch.nn.attention.flex_attention import create_block_mask
+def block_mask(visible: MaskMod, ids: Tensor) -> "BlockMask":
+    """Return the mask in blocks, so that FlexAttention skips those that hide everything."""
+    from torch.nn.attention.flex_attention import create_block_mask  # loads the compiler
 
     return create_block_mask(visible, len(ids), None, ids.shape[1], ids.shape[1], ids.device)

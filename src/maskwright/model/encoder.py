@@ -1,22 +1,24 @@
-"""The encoder. BERT, RoBERTa, ALBERT, XLM and ModernBERT are settings of it."""
+"""The Transformer encoder. Every family is a set of its traits. Shapes are as in `attention`."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
-from maskwright.config.architecture import Architecture
-from maskwright.model import attention_mask
-from maskwright.model.attention import Attention, AttentionInputs, fused_linear, gather_positions, rotation
+from maskwright.config.architecture import Architecture, ModelConfig
+from maskwright.model.attention import Attention, AttentionInputs, fused_linear, gather_positions
+from maskwright.model.attention_mask import MaskMod, dense_mask, mask_mod
+from maskwright.model.rotary import rotary_tables
+
+if TYPE_CHECKING:
+    from torch.nn.attention.flex_attention import BlockMask
 
 # `ids` [B, L], and optionally: `documents` [B, L], equal where tokens may see each other, 0 for padding;
 # `positions`, `segments` and `languages` [B, L]; `causal` [B].
 Inputs = Mapping[str, Tensor]
-T = TypeVar("T")
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
@@ -26,32 +28,35 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def layer_norm(shape: Architecture, width: int) -> nn.LayerNorm:
-    return nn.LayerNorm(width, shape.norm_eps, bias=not shape.modern)
+def layer_norm(config: Architecture, width: int) -> nn.LayerNorm:
+    return nn.LayerNorm(width, config.norm_eps, bias=config.traits.biases)
 
 
 class Block(nn.Module):
-    def __init__(self, shape: Architecture, first: bool) -> None:
-        super().__init__()
-        self.pre_norm = shape.modern
-        self.attention = Attention(shape)
-        # The embeddings have just been normalised, so ModernBERT's first block does not do it again.
-        self.attention_norm = nn.Identity() if shape.modern and first else layer_norm(shape, shape.width)
-        self.up = nn.Linear(shape.width, shape.inner_width, bias=not shape.modern)
-        self.gate = nn.Linear(shape.width, shape.inner_width, bias=False) if shape.modern else None
-        self.down = nn.Linear(shape.inner_width, shape.width, bias=not shape.modern)
-        self.ffn_norm = layer_norm(shape, shape.width)
-        self.activation = ACTIVATIONS[shape.activation]
-        self.dropout = nn.Dropout(shape.dropout)
+    """One layer: attention and a feed-forward network, each with a residual connection and a norm."""
 
-    def forward(self, states: Tensor, view: AttentionInputs) -> Tensor:
+    def __init__(self, config: Architecture, is_first: bool) -> None:
+        super().__init__()
+        family = config.traits
+        self.pre_norm = family.pre_norm
+        self.attention = Attention(config)
+        # The embeddings have just been normalised, so a first pre-norm block does not do it again.
+        self.attention_norm = nn.Identity() if family.pre_norm and is_first else layer_norm(config, config.width)
+        self.up = nn.Linear(config.width, config.inner_width, bias=family.biases)
+        self.gate = nn.Linear(config.width, config.inner_width, bias=family.biases) if family.gated_ffn else None
+        self.down = nn.Linear(config.inner_width, config.width, bias=family.biases)
+        self.ffn_norm = layer_norm(config, config.width)
+        self.activation = ACTIVATIONS[config.activation]
+        self.dropout = nn.Dropout(config.dropout)
+
+    def forward(self, states: Tensor, inputs: AttentionInputs) -> Tensor:
         if self.pre_norm:
-            attended = self.attention(self.attention_norm(states), view)
-            states = gather_positions(states, view.positions) + self.dropout(attended)
+            attended = self.attention(self.attention_norm(states), inputs)
+            states = gather_positions(states, inputs.positions) + self.dropout(attended)
             output: Tensor = states + self._feed_forward(self.ffn_norm(states))
         else:
-            attended = self.attention(states, view)
-            states = self.attention_norm(gather_positions(states, view.positions) + self.dropout(attended))
+            attended = self.attention(states, inputs)
+            states = self.attention_norm(gather_positions(states, inputs.positions) + self.dropout(attended))
             output = self.ffn_norm(states + self._feed_forward(states))
         return output
 
@@ -66,57 +71,54 @@ class Block(nn.Module):
 
 
 class Encoder(nn.Module):
-    def __init__(self, shape: Architecture) -> None:
+    """Embeddings and blocks. Attribute names are the keys in checkpoints, and so a stored format."""
+
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        assert shape.vocab_size and shape.max_positions
-        self.shape = shape
-        width = shape.table_width
-        self.words = nn.Embedding(shape.vocab_size, width)
-        self.positions = None if shape.modern else nn.Embedding(shape.max_positions, width)
-        self.segments = nn.Embedding(shape.segments, width) if shape.segments else None
-        self.languages = nn.Embedding(len(shape.languages), width) if len(shape.languages) > 1 else None
-        self.embedding_norm = layer_norm(shape, width)
-        self.dropout = nn.Dropout(shape.dropout)
-        self.projection = nn.Linear(width, shape.width) if shape.family == "albert" else nn.Identity()
-        groups = shape.layer_groups or shape.layers
-        self.blocks = nn.ModuleList(Block(shape, index == 0) for index in range(groups * shape.inner_layers))
+        self.config = config
+        family = config.traits
+        width = config.table_width
+        self.words = nn.Embedding(config.vocab_size, width)
+        self.positions = None if family.rotary else nn.Embedding(config.max_positions, width)
+        self.segments = nn.Embedding(config.segments, width) if config.segments else None
+        self.languages = nn.Embedding(len(config.languages), width) if len(config.languages) > 1 else None
+        self.embedding_norm = layer_norm(config, width)
+        self.dropout = nn.Dropout(config.dropout)
+        self.projection = nn.Linear(width, config.width) if family.shared_layers else nn.Identity()
+        groups = config.layer_groups or config.layers
+        self.blocks = nn.ModuleList(Block(config, index == 0) for index in range(groups * config.inner_layers))
+        # The index of the block that each layer runs; ALBERT's layers share blocks.
         self.block_order = [
-            layer * groups // shape.layers * shape.inner_layers + inner
-            for layer in range(shape.layers)
-            for inner in range(shape.inner_layers)
+            layer * groups // config.layers * config.inner_layers + inner
+            for layer in range(config.layers)
+            for inner in range(config.inner_layers)
         ]
-        self.final_norm = layer_norm(shape, shape.width) if shape.modern else nn.Identity()
-        self.recompute = self.use_flex_attention = False
-        self.compiler: Callable[[Callable[..., Any]], Callable[..., Any]] | None = None
-
-    def compiled(self, function: Callable[..., T]) -> Callable[..., T]:
-        """Blocks are compiled one by one, so equal ones share the work."""
-        return self.compiler(function) if self.compiler and self._compiles() else function
-
-    def _compiles(self) -> bool:
-        return self.compiler is not None and torch.is_grad_enabled()  # evaluations are too short to repay it
+        self.final_norm = layer_norm(config, config.width) if family.pre_norm else nn.Identity()
 
     def forward(self, inputs: Inputs, positions: Tensor | None = None) -> Tensor:
-        """Final states [B, L, W]; or [B, Q, W] at `positions`, for which the last block does only the work needed."""
+        """Return the final states [B, L, W]; or [B, Q, W] at `positions`, where alone the last block then works."""
         states = self._embed(inputs)
-        run_block = self.compiled(Block.forward)
-        if self.recompute and self.training:
-            run_block = partial(checkpoint, run_block, use_reentrant=False)
-        views: dict[tuple[bool, bool], AttentionInputs] = {}
+        # Layers of one kind share their mask and rotary tables.
+        by_kind: dict[tuple[bool, bool], AttentionInputs] = {}
         for layer, index in enumerate(self.block_order):
-            is_local = self.shape.is_local(layer)
+            is_local = self.config.is_local(layer)
             is_sparse = positions is not None and layer == len(self.block_order) - 1
-            if (is_local, is_sparse) not in views:
-                views[is_local, is_sparse] = self._view(inputs, is_local, positions if is_sparse else None)
-            states = run_block(self.blocks[index], states, views[is_local, is_sparse])
+            kind = (is_local, is_sparse)
+            if kind not in by_kind:
+                by_kind[kind] = self._attention_inputs(inputs, is_local, positions if is_sparse else None)
+            states = self.blocks[index](states, by_kind[kind])
         output: Tensor = self.final_norm(states)
         return output
+
+    def attention_mask(self, visible: MaskMod, ids: Tensor, positions: Tensor | None) -> "Tensor | BlockMask":
+        """Build a layer's mask. `parallelize` may replace this with FlexAttention's."""
+        return dense_mask(visible, ids, positions)
 
     def _embed(self, inputs: Inputs) -> Tensor:
         ids = inputs["ids"]
         states = self.words(ids)  # summed in Transformers' order, so that it rounds alike
         if self.segments:
-            given = "segments" in inputs and self.shape.segments > 1
+            given = "segments" in inputs and self.config.segments > 1
             states = states + (self.segments(inputs["segments"]) if given else self.segments.weight[0])
         if self.positions:
             states = states + self.positions(inputs.get("positions", torch.arange(ids.shape[1], device=ids.device)))
@@ -125,19 +127,13 @@ class Encoder(nn.Module):
         output: Tensor = self.projection(self.dropout(self.embedding_norm(states)))
         return output
 
-    def _view(self, inputs: Inputs, is_local: bool, positions: Tensor | None) -> AttentionInputs:
-        shape, ids = self.shape, inputs["ids"]
-        visible = attention_mask.rule(inputs, shape.local_window // 2 if is_local else None)
-        # Uncompiled, FlexAttention skips nothing.
-        if visible and self.use_flex_attention and positions is None and self._compiles():
-            view = AttentionInputs(self.compiled(attention_mask.as_blocks)(visible, ids))
-        else:
-            view = AttentionInputs(
-                attention_mask.as_mask(visible, ids, positions) if visible else None, positions=positions
-            )
-        if not shape.modern:
-            return view
-        theta = shape.local_theta if is_local else shape.global_theta
-        return AttentionInputs(
-            view.mask, *rotation(ids.shape[1], shape.width // shape.heads, theta, ids.device), positions
-        )
+    def _attention_inputs(self, inputs: Inputs, is_local: bool, positions: Tensor | None) -> AttentionInputs:
+        config = self.config
+        ids = inputs["ids"]
+        visible = mask_mod(inputs, config.local_window // 2 if is_local else None)
+        mask = self.attention_mask(visible, ids, positions) if visible else None
+        if not config.traits.rotary:
+            return AttentionInputs(mask, positions=positions)
+        theta = config.local_theta if is_local else config.global_theta
+        cos, sin = rotary_tables(ids.shape[1], config.head_size, theta, ids.device)
+        return AttentionInputs(mask, cos, sin, positions)

@@ -10,13 +10,19 @@ from torch import Tensor, nn
 
 from maskwright.config.architecture import Architecture
 
+# As in SentiBERT (Yin et al., 2020).
 _DROPOUT = 0.1
 _TEMPERATURE = 4
 
 
 def _query(width: int) -> nn.Sequential:
     return nn.Sequential(
-        *(part for _ in range(2) for part in (nn.Linear(width, width), nn.SELU(), nn.Dropout(_DROPOUT)))
+        nn.Linear(width, width),
+        nn.SELU(),
+        nn.Dropout(_DROPOUT),
+        nn.Linear(width, width),
+        nn.SELU(),
+        nn.Dropout(_DROPOUT),
     )
 
 
@@ -32,14 +38,19 @@ def _attend(queries: Tensor, candidates: Tensor, allowed: Tensor) -> Tensor:
 
 
 class PhraseHead(nn.Module):
-    def __init__(self, shape: Architecture, classes: int) -> None:
+    def __init__(self, config: Architecture, classes: int) -> None:
         super().__init__()
-        width = shape.width
+        width = config.width
         self.tokens = nn.Linear(width, width)
-        self.token_query, self.token_fusion = _query(width), _fusion(width)
-        self.child_query, self.child_fusion = _query(width), _fusion(width)
-        self.first, self.second, self.dense = (nn.Linear(width, width) for _ in range(3))
-        self.shared_norm, self.norm = (nn.LayerNorm(width, shape.norm_eps) for _ in range(2))
+        self.token_query = _query(width)
+        self.token_fusion = _fusion(width)
+        self.child_query = _query(width)
+        self.child_fusion = _fusion(width)
+        self.first = nn.Linear(width, width)
+        self.second = nn.Linear(width, width)
+        self.dense = nn.Linear(width, width)
+        self.shared_norm = nn.LayerNorm(width, config.norm_eps)
+        self.norm = nn.LayerNorm(width, config.norm_eps)
         self.classifier = nn.Linear(width, classes)
 
     def forward(self, states: Tensor, phrases: Tensor) -> Tensor:
@@ -47,6 +58,7 @@ class PhraseHead(nn.Module):
         return logits
 
     def compose(self, states: Tensor, phrases: Tensor) -> Tensor:
+        """Return phrase states [B, P, W]: each phrase attends to its tokens, and then to its children."""
         start, end, parent = phrases.unbind(-1)
         index = torch.arange(states.shape[1], device=states.device)
         covers = (start[..., None] <= index) & (index < end[..., None])  # [B, P, L]

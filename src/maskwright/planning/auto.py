@@ -1,110 +1,125 @@
-"""Choosing what the user left open: budget, size, batch, learning rate and warm-up."""
+"""Chooses what the user left open in a pretraining run: the budget, the size, the batch and the learning rate.
+
+benchmarks/defaults.py checks these rules for `tiny` models and budgets of up to a minute. Beyond that they are guesses.
+"""
 
 import math
 from dataclasses import dataclass
 
-from maskwright.config.architecture import Architecture
-from maskwright.config.request import SIZE_KEYS, Request, changed, make_settings
-from maskwright.config.schema import BUDGET, Settings
+from maskwright.config import learning_rate
+from maskwright.config.request import SIZE_KEYS, Request, make_settings, overlay, resolved
+from maskwright.config.schema import ResolvedSettings, Settings
 from maskwright.recipes import Recipe
 from maskwright.runtime.device import Device
 from maskwright.training import memory
-from maskwright.training.schedule import budget
 
-_DEFAULT_EPOCHS, _DEFAULT_TIME = 30, "1h"
+_DEFAULT_EPOCHS = 30
+_DEFAULT_SECONDS = 3600
+# A size is not chosen if it would make a run that was given no time limit last longer than this.
 _LONGEST_UNASKED_SECONDS = 24 * 3600
-# A pretrained model has much to lose.
+# A pretrained model gets a lower learning rate, so that it does not forget what it knows.
 _CONTINUING_LR_SHARE = 0.25
+# An update holds this many times the square root of the run's tokens, as a power of two within these limits.
+_BATCH_FACTOR = 1.3
+_LEAST_BATCH_TOKENS = 2**11
+_MOST_BATCH_TOKENS = 2**18
 
 
 @dataclass(frozen=True)
 class Resources:
-    """What there is to train with. `flops` is one device's measured rate."""
+    """The data and the hardware that a run has."""
 
     corpus_tokens: int
     device: Device
+    # One device's measured speed.
     flops: float
     processes: int
 
     def tokens_per_second(self, settings: Settings) -> float:
-        """On one device; a rough figure, for choosing between sizes that differ several times over."""
-        shape = settings.model
-        output = settings.objective.mask_rate * min(shape.vocab_size or 0, 8192) * shape.table_width
-        per_token = 6 * (_computed_parameters(shape) + output)
+        """Estimate one device's speed: roughly, for choosing between sizes that differ several times over."""
+        config = settings.model
+        assert config.vocab_size
+        scored_tokens = min(config.vocab_size, 8192)  # sampled softmax
+        output = settings.objective.mask_rate * scored_tokens * config.table_width
+        flops_per_token = 6 * (config.depth * config.block_parameters + output)
         if self.device.kind == "cpu":
-            return (0.5 if self.device.precision == "fp32" else 0.35) * self.flops / per_token
-        # Below width 768, matrices are too small to keep an accelerator busy.
-        return 0.35 * min(1.0, shape.width / 768) * self.flops / per_token
+            utilisation = 0.5 if self.device.precision == "fp32" else 0.35
+        else:  # below width 768, matrices are too small to keep an accelerator busy
+            utilisation = 0.35 * min(1.0, config.width / 768)
+        return utilisation * self.flops / flops_per_token
 
 
-def _computed_parameters(shape: Architecture) -> int:
-    return shape.layers * shape.inner_layers * shape.block_parameters
+def resolve(recipe: Recipe, known: Request, given: Request, resources: Resources) -> ResolvedSettings:
+    """Return complete settings. `known` is what the corpus and any starting model decide; `given`, the user."""
+    if "from" in given:
+        return _complete(overlay(recipe.defaults, known, given), resources)
+    if "size" in given or any(key in given for key in SIZE_KEYS):
+        return _complete(overlay(_preset(recipe, given), known, given), resources)
+    smallest_first = [_complete(overlay(recipe.sized(size), known, given), resources) for size in recipe.sizes]
+    affordable = [settings for settings in smallest_first if _is_affordable(settings, resources)]
+    return affordable[-1] if affordable else smallest_first[0]
 
 
-def resolve(recipe: Recipe, known: Request, request: Request, resources: Resources) -> Settings:
-    """`known` is what the corpus and any starting model dictate."""
-    if "from" in request:
-        return _complete(make_settings(recipe.defaults, known, request), resources)
-    if "size" in request or any(key in request for key in SIZE_KEYS):
-        return _complete(make_settings(_preset(recipe, request), known, request), resources)
-    sized = [
-        _complete(make_settings(_preset(recipe, request | {"size": size}), known, request), resources)
-        for size in recipe.sizes
-    ]
-    return [sized[0], *(settings for settings in sized if _is_affordable(settings, resources))][-1]
-
-
-def _preset(recipe: Recipe, request: Request) -> Request:
-    """With dimensions given by hand, the nearest size supplies the rest."""
-    width = request.get("model.width")
+def _preset(recipe: Recipe, given: Request) -> Request:
+    """Return the defaults of the size that was named; with dimensions given by hand, of the nearest size."""
+    width = given.get("model.width")
     nearest = min(recipe.sizes, key=lambda size: abs(recipe.sizes[size]["model.width"] - (width or 0)))
-    preset = recipe.sized(request.get("size", nearest))
+    preset = recipe.sized(given.get("size", nearest))
     if width and width != preset["model.width"]:
-        preset |= {"model.ffn_width": None, "model.heads": width // 64 if width % 64 == 0 else 2}
-    return preset | {"size": request.get("size")}
+        preset["model.ffn_width"] = None
+        preset["model.heads"] = width // 64 if width % 64 == 0 else 2
+    preset["size"] = given.get("size")
+    return preset
 
 
-def _is_affordable(settings: Settings, resources: Resources) -> bool:
-    """A larger model wins only once it gets enough tokens, and the more so the larger it is."""
-    parameters, tokens = _computed_parameters(settings.model), _tokens(settings, resources, resources.processes)
-    return (
-        tokens >= 3 * parameters * (parameters / 2e6) ** 0.8
-        and parameters <= 2 * resources.corpus_tokens
-        and memory.estimate(settings, resources.device, False).rows_within(resources.device.memory) >= 1
-        and bool(settings.time or tokens / resources.tokens_per_second(settings) < _LONGEST_UNASKED_SECONDS)
-    )
+def _is_affordable(settings: ResolvedSettings, resources: Resources) -> bool:
+    """Say whether this size gets enough tokens and text, fits in memory, and ends in reasonable time."""
+    parameters = settings.model.depth * settings.model.block_parameters
+    tokens = _planned_tokens(settings, resources, resources.processes)
+    # Three tokens a parameter at 2M parameters, and more beyond: a larger model is slower to overtake a smaller one.
+    enough_tokens = tokens >= 3 * parameters * (parameters / 2e6) ** 0.8
+    enough_text = parameters <= 2 * resources.corpus_tokens
+    fits = memory.estimate(settings, resources.device, recompute=False).rows_within(resources.device.memory) >= 1
+    ends_in_time = bool(settings.time) or tokens / resources.tokens_per_second(settings) < _LONGEST_UNASKED_SECONDS
+    return enough_tokens and enough_text and fits and ends_in_time
 
 
-def _tokens(settings: Settings, resources: Resources, processes: int) -> float:
-    unit, amount = budget(settings)
-    if unit == "steps":
-        return amount * (settings.batch_size or 1) * settings.seq_len
-    return (
-        amount
-        * {"tokens": 1, "epochs": resources.corpus_tokens, "time": resources.tokens_per_second(settings) * processes}[
-            unit
-        ]
-    )
+def _planned_tokens(settings: Settings, resources: Resources, processes: int) -> float:
+    unit, amount = settings.budget
+    tokens_per_unit = {
+        "steps": (settings.batch_size or 1) * settings.seq_len,
+        "tokens": 1,
+        "epochs": resources.corpus_tokens,
+        "time": resources.tokens_per_second(settings) * processes,
+    }
+    return amount * tokens_per_unit[unit]
 
 
-def _complete(settings: Settings, resources: Resources) -> Settings:
-    if not any(getattr(settings, unit) for unit in BUDGET):
-        quick = (
-            _DEFAULT_EPOCHS * resources.corpus_tokens
-            < 3600 * resources.tokens_per_second(settings) * resources.processes
-        )
-        settings = changed(settings, {"epochs": _DEFAULT_EPOCHS} if quick else {"time": _DEFAULT_TIME})
-    lr = settings.optimizer.base_lr * 128 / settings.model.width * (_CONTINUING_LR_SHARE if settings.from_ else 1)
-    chosen = {
+def _complete(values: Request, resources: Resources) -> ResolvedSettings:
+    settings = make_settings(values)
+    if not settings.has_budget:
+        settings = make_settings(values, _default_budget(settings, resources))
+    lr = learning_rate.for_width(settings.optimizer.base_lr, settings.model.width)
+    if settings.from_:
+        lr *= _CONTINUING_LR_SHARE
+    choices = {
         "batch_size": settings.batch_size or max(1, _tokens_per_update(settings, resources) // settings.seq_len),
         "lr": settings.lr or float(f"{lr:.2g}"),
         "model.max_positions": settings.model.max_positions or max(512, settings.longest_row),
     }
-    return changed(settings, chosen)
+    return resolved(settings, choices)
+
+
+def _default_budget(settings: Settings, resources: Resources) -> Request:
+    tokens_in_time = _DEFAULT_SECONDS * resources.tokens_per_second(settings) * resources.processes
+    return {"epochs": _DEFAULT_EPOCHS} if _DEFAULT_EPOCHS * resources.corpus_tokens < tokens_in_time else {"time": "1h"}
 
 
 def _tokens_per_update(settings: Settings, resources: Resources) -> int:
-    """Grows with the square root of the run's tokens. The number of processes has no say."""
-    # With a budget in steps, the same rule solved for the batch.
-    wanted = 1.7 * settings.steps if settings.steps else 1.3 * math.sqrt(_tokens(settings, resources, 1))
-    return int(2 ** min(max(11, round(math.log2(max(1, wanted)))), 18))
+    """Return the default batch in tokens, from what one device would train on."""
+    if settings.steps:
+        wanted = 1.7 * settings.steps  # the same rule solved for the batch; 1.7 is about _BATCH_FACTOR squared
+    else:
+        wanted = _BATCH_FACTOR * math.sqrt(_planned_tokens(settings, resources, processes=1))
+    power_of_two: int = 2 ** round(math.log2(max(1, wanted)))
+    return min(max(_LEAST_BATCH_TOKENS, power_of_two), _MOST_BATCH_TOKENS)

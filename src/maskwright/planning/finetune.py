@@ -1,119 +1,148 @@
-"""Setting up a fine-tuning run: its examples, its settings and its first weights."""
+"""Plans a fine-tuning run: its examples, its settings and its first weights."""
 
 import hashlib
 import math
-from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from maskwright.config.request import Request, changed, make_settings
-from maskwright.config.schema import BUDGET, Settings
-from maskwright.hf import load as hf_load
-from maskwright.hf.load import Pretrained
-from maskwright.model import init
+from maskwright.config.request import Request, make_settings, resolved
+from maskwright.config.schema import ResolvedSettings, Settings
+from maskwright.data.tokenizer.vocabulary import Vocabulary
+from maskwright.hf.load import Pretrained, open_model
+from maskwright.model.init import init_weights
 from maskwright.model.model import Model
 from maskwright.planning import pretrained
-from maskwright.planning.plan import RunPlan, RunRequest
+from maskwright.planning.plan import RunPlan
+from maskwright.planning.request import RunRequest
+from maskwright.runtime.context import RunContext
 from maskwright.tasks.finetune import registry
-from maskwright.tasks.finetune.base import Dataset, SupervisedAdapter, SupervisedTask
+from maskwright.tasks.finetune.adapter import SupervisedAdapter
+from maskwright.tasks.finetune.base import Dataset, SupervisedTask, require_examples
 from maskwright.telemetry.log import Log
 from maskwright.training.checkpoint_format import Checkpoint
-from maskwright.training.task import RunContext
 
+# BERT's fine-tuning settings (Devlin et al., 2019), with Transformers' epsilon.
 _DEFAULTS: Request = {
-    "batch_size": 32,
     "model.dropout": 0.1,
     "optimizer.beta2": 0.999,
     "optimizer.eps": 1e-8,
     "schedule.warmup_share": 0.1,
 }
+_BATCH_SIZE = 32
+_LEAST_EPOCHS = 3
+_BERT_BASE_LR = 3e-5
+# Guesses: a small set gets more epochs until it has this many steps, and a narrow model a higher learning rate.
 _LEAST_STEPS = 600
-# Root mean square. Published BERT, RoBERTa and ALBERT models lie at or below it.
+_MOST_EPOCHS = 20
+_LR_WIDTH_POWER = 1.25
+# A root mean square. The weights of published BERT, RoBERTa and ALBERT models lie at or below it.
 _USUAL_WEIGHT = 0.08
 
 
-def set_up(job: RunRequest, resumed: tuple[Settings, Checkpoint] | None, context: RunContext) -> RunPlan:
-    log, source = context.log, None
-    if resumed:
-        settings, vocabulary = resumed[0], resumed[1].vocabulary()
-    else:
-        source = hf_load.open_model(job.request["from"], log)
-        settings, vocabulary = _from_files(source, job.request, log), source.vocabulary
-    log.stage("reading the examples")
-    paths = [Path(name).expanduser() for name in (settings.text[0], str(settings.valid))]
-    train_items, valid_items = (registry.read(path, settings, labelled=True) for path in paths)
-    problem = registry.problem(registry.labels_in(train_items, settings), vocabulary, settings)
-    if settings.task == "classify":
-        counts = Counter(item.label for item in train_items).most_common()
-        shown = counts if len(counts) <= 10 else counts[:5] + counts[-5:]
-        log.note(
-            f"{len(counts)} labels, with their counts: {', '.join(f'{label!r} {count:,}' for label, count in shown)}"
-        )
-    train, valid = problem.encode(train_items), problem.encode(valid_items)
-    for path, data in zip(paths, (train, valid), strict=True):
-        if data.truncated:
-            log.note(
-                f"{path}: {data.truncated:,} of {len(data.items):,} examples truncated to --seq-len {settings.seq_len}."
-            )
-    if source:
-        settings = _sized(settings, len(train.rows), source, problem)
+class _Examples(NamedTuple):
+    task: SupervisedTask
+    train: Dataset
+    valid: Dataset
+
+
+def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
+    log = context.log
+    source = open_model(request.given["from"], log)
+    reading = _settings_for_reading(request, source, log)
+    examples = _read_examples(reading, source.vocabulary, log)
+    batch_size = reading.batch_size or _BATCH_SIZE
+    choices: Request = {"batch_size": batch_size, "lr": reading.lr or _default_lr(reading, source, examples.task)}
+    if not reading.has_budget:
+        epochs = math.ceil(_LEAST_STEPS * batch_size / len(examples.train.rows))
+        choices["epochs"] = min(_MOST_EPOCHS, max(_LEAST_EPOCHS, epochs))
+    settings = resolved(reading, choices)
+    return _plan(settings, examples, context, partial(_init_weights, source, settings, log))
+
+
+def resumed_plan(settings: ResolvedSettings, checkpoint: Checkpoint, context: RunContext) -> RunPlan:
+    return _plan(settings, _read_examples(settings, checkpoint.vocabulary(), context.log), context, None)
+
+
+def _plan(
+    settings: ResolvedSettings, examples: _Examples, context: RunContext, init: Callable[[Model], None] | None
+) -> RunPlan:
+    task, train, valid = examples
     for language in (settings.language, settings.valid_language):
-        settings.model.language_id(language)
-    task = SupervisedAdapter(problem, train, valid, settings, vocabulary.ids["pad"], context.device.kind == "xla")
-    audit = {"examples": len(train.items), "baseline": task.chance_loss, "fingerprint": _fingerprint(train, valid)}
-    return RunPlan(
-        settings, task, vocabulary, [problem.head], audit, partial(_initialise, source, settings, log), problem.labels
-    )
+        settings.model.language_id(language)  # refuses one that the model lacks
+    adapter = SupervisedAdapter(task, train, valid, settings, fixed_shape=context.device.kind == "xla")
+    audit = {"examples": len(train.items), "baseline": adapter.chance_loss, "fingerprint": _fingerprint(train, valid)}
+    return RunPlan(settings, adapter, task.vocabulary, audit, init)
 
 
-def _from_files(source: Pretrained, request: Request, log: Log) -> Settings:
-    inferred = registry.infer(Path(request["text"][0]).expanduser(), make_settings(request))
-    if new_findings := [
-        f"--{key.replace('_', '-')} {value}" for key, value in inferred.items() if value and key not in request
-    ]:
-        log.note(f"Inferred from the training file: {' '.join(new_findings)}")
-    seq_len = min(384 if inferred["task"] == "answer" else 128, source.shape.max_positions or 0)
-    return make_settings(
-        pretrained.inherited_settings(source, request), _DEFAULTS, {"seq_len": seq_len}, inferred, request
-    )
+def _settings_for_reading(request: RunRequest, source: Pretrained, log: Log) -> Settings:
+    """Return the settings with the task, the columns and the length decided, and say what was inferred."""
+    given = request.given
+    inferred = registry.infer_settings(Path(given["text"][0]).expanduser(), request.settings)
+    flags = [f"--{key.replace('_', '-')} {value}" for key, value in inferred.items() if value and key not in given]
+    if flags:
+        log.note(f"Inferred from the training file: {' '.join(flags)}")
+    seq_len = min(registry.task_class(inferred["task"]).default_seq_len, source.config.max_positions)
+    return make_settings(pretrained.inherited_settings(source, given), _DEFAULTS, {"seq_len": seq_len}, inferred, given)
 
 
-def _sized(settings: Settings, rows: int, source: Pretrained, problem: SupervisedTask) -> Settings:
-    """Small models want a higher rate, and small data more passes: 3e-5 and three epochs suit BERT-base on GLUE."""
-    assert settings.batch_size
-    lr = 3e-5 * (768 / settings.model.width) ** 1.25
-    if not settings.lr and not settings.random_weights:
+def _read_examples(settings: Settings, vocabulary: Vocabulary, log: Log) -> _Examples:
+    log.stage("reading the examples")
+    task_class = registry.task_class(settings.task)
+    train_path = Path(settings.text[0]).expanduser()
+    valid_path = Path(str(settings.valid)).expanduser()
+    train_items = require_examples(task_class.read(train_path, settings), train_path)
+    valid_items = require_examples(task_class.read(valid_path, settings), valid_path)
+    task = task_class(task_class.labels_in(train_items, settings), vocabulary, settings)
+    if description := task.describe(train_items):
+        log.note(description)
+    examples = _Examples(task, task.encode(train_items), task.encode(valid_items))
+    for path, data in ((train_path, examples.train), (valid_path, examples.valid)):
+        if data.truncated:
+            share = f"{data.truncated:,} of {len(data.items):,}"
+            log.note(f"{path}: {share} examples truncated to --seq-len {settings.seq_len}.")
+    return examples
+
+
+def _default_lr(settings: Settings, source: Pretrained, task: SupervisedTask) -> float:
+    lr = _BERT_BASE_LR * (768 / settings.model.width) ** _LR_WIDTH_POWER
+    if not settings.random_weights:
         with torch.device("meta"):
-            outline = Model(settings.model, [problem.head], len(problem.labels))
-        lr *= _lr_scale_for_weights(source.read(outline))
-    epochs = min(20, max(3, math.ceil(_LEAST_STEPS * settings.batch_size / rows)))
-    chosen = {} if any(getattr(settings, unit) for unit in BUDGET) else {"epochs": epochs}
-    return changed(settings, chosen | {"lr": settings.lr or float(f"{lr:.1g}")})
+            outline = Model(source.config, [task.head], len(task.labels))
+        lr *= _lr_scale_for_weights(source.read_weights(outline))
+    return float(f"{lr:.1g}")
 
 
 def _lr_scale_for_weights(weights: dict[str, Tensor]) -> float:
-    """Adam's steps do not grow with the weights, so large ones, as fast pretraining leaves, need a higher rate."""
+    """Return a factor from 1 to 10 that grows with the size of the weights.
 
-    def size(prefix: str) -> float:
-        matrices = [weight for name, weight in weights.items() if name.startswith(prefix) and weight.ndim == 2]
-        return math.sqrt(sum(float(each.norm()) ** 2 for each in matrices) / max(1, sum(map(torch.numel, matrices))))
+    Adam's steps do not grow with the weights, so large ones, as fast pretraining leaves, need a higher learning rate.
+    The rule was fitted to one such model on SST-2 and STS-B.
+    """
+    sizes = _root_mean_square(weights, "encoder.words") * _root_mean_square(weights, "encoder.blocks")
+    return min(10.0, max(1.0, sizes / _USUAL_WEIGHT**2))
 
-    return min(10.0, max(1.0, size("encoder.words") * size("encoder.blocks") / _USUAL_WEIGHT**2))
+
+def _root_mean_square(weights: dict[str, Tensor], prefix: str) -> float:
+    matrices = [weight for name, weight in weights.items() if name.startswith(prefix) and weight.ndim == 2]
+    squares = sum(float(matrix.norm()) ** 2 for matrix in matrices)
+    return math.sqrt(squares / max(1, sum(matrix.numel() for matrix in matrices)))
 
 
-def _fingerprint(*sets: Dataset) -> str:
+def _fingerprint(train: Dataset, valid: Dataset) -> str:
     digest = hashlib.sha256()
-    for row in (row for data in sets for row in data.rows):
+    for row in [*train.rows, *valid.rows]:
         digest.update(row["ids"].tobytes() + row["labels"].tobytes())
     return digest.hexdigest()[:32]
 
 
-def _initialise(source: Pretrained | None, settings: Settings, log: Log, model: Model) -> None:
-    init.original(model)
-    if source and not settings.random_weights:
-        pretrained.load(source, model, log)
-    else:
+def _init_weights(source: Pretrained, settings: Settings, log: Log, model: Model) -> None:
+    init_weights(model)
+    if settings.random_weights:
         log.note("For comparison, this run starts from random weights.")
+    else:
+        pretrained.load_weights(source, model, log)

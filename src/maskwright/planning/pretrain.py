@@ -1,106 +1,127 @@
-"""Setting up a pretraining run: its corpus, its settings, its task and its first weights."""
+"""Plans a pretraining run: its corpus, its settings, its task and its first weights."""
 
+from collections.abc import Callable
 from functools import partial
 
 from maskwright import recipes
 from maskwright.config.request import Request, make_settings
-from maskwright.config.schema import Settings
+from maskwright.config.schema import ResolvedSettings, Settings
 from maskwright.data.corpus import store
 from maskwright.data.corpus.audit import log_frequencies
 from maskwright.data.corpus.store import Corpus
 from maskwright.data.sampling import streams
-from maskwright.data.tokenizer import train as tokenizer_train
+from maskwright.data.tokenizer.train import KINDS as TOKENIZER_KINDS
+from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
-from maskwright.hf import load as hf_load
-from maskwright.hf.load import Pretrained
-from maskwright.model import init
+from maskwright.hf.load import Pretrained, open_model
+from maskwright.model.attention_init import init_neighbour_heads
+from maskwright.model.cooccurrence_init import adjacent_tokens, init_embeddings
+from maskwright.model.init import init_weights
 from maskwright.model.model import Model
 from maskwright.planning import auto, corpora, pretrained
-from maskwright.planning.plan import RunPlan, RunRequest
-from maskwright.tasks.pretrain import language_model, sentibert
+from maskwright.planning.plan import RunPlan
+from maskwright.planning.request import RunRequest
+from maskwright.runtime.context import RunContext
+from maskwright.tasks.pretrain.language_model import LanguageModelTask
+from maskwright.tasks.pretrain.sentibert import SentiBertTask
 from maskwright.telemetry.log import Log
 from maskwright.training.checkpoint_format import Checkpoint
-from maskwright.training.task import RunContext
+from maskwright.training.task import Task
+
+# With --from and no recipe: plain masked LM, with the optimizer that most published models were trained with.
+_PLAIN_CONTINUATION = {"objective.names": ["mlm"], "optimizer.name": "adamw", "optimizer.base_lr": 2e-3}
 
 
-def set_up(job: RunRequest, resumed: tuple[Settings, Checkpoint] | None, context: RunContext) -> RunPlan:
-    source = None
-    if resumed:
-        settings, corpus = resumed[0], _corpus_again(job, *resumed, context)
-    else:
-        source = hf_load.open_model(job.request["from"], context.log) if "from" in job.request else None
-        settings, corpus = _begin(job, source, context)
-    first_weights = partial(_initialise, settings, corpus, source, context.log)
-    if "phrases" in settings.objective.names:
-        task = sentibert.SentiBertTask(corpus, settings, context)
-        return RunPlan(
-            settings,
-            task,
-            corpus.vocabulary,
-            ["words", "phrases"],
-            corpus.index["audit"],
-            first_weights,
-            task.problem.labels,
-        )
-    word_task = language_model.LanguageModelTask(corpus, settings)
-    return RunPlan(settings, word_task, corpus.vocabulary, word_task.heads, corpus.index["audit"], first_weights)
+def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
+    given = request.given
+    source = open_model(given["from"], context.log) if "from" in given else None
+    architecture = source.config if source else request.settings.model
+    recipe = recipes.load(given.get("recipe", architecture.traits.recipe))
+    known = _known_before_reading(given, source)
 
-
-def _corpus_again(job: RunRequest, settings: Settings, saved: Checkpoint, context: RunContext) -> Corpus:
-    own = job.out / "corpus"
-    if "text" not in job.request and store.is_corpus(own) and not corpora.prepared_folder(settings.text):
-        return store.open_corpus(own)
-    vocabulary = None if settings.tokenizer in tokenizer_train.KINDS else saved.vocabulary()
-    return corpora.obtain(settings, vocabulary, own, context.log, context.world, replaces=False)
-
-
-def _begin(job: RunRequest, source: Pretrained | None, context: RunContext) -> tuple[Settings, Corpus]:
-    request = job.request
-    family = source.shape.family if source else request.get("model.family", "modernbert")
-    recipe = recipes.load(request["recipe"]) if "recipe" in request else recipes.for_family(family)
-    known = _from_model(source, request) if source else {}
-    if source or corpora.prepared_folder(request["text"]):
-        known["tokenizer"] = None
-    elif request.get("tokenizer", "bpe") in tokenizer_train.KINDS:
-        known["vocab_size"] = request.get("model.vocab_size")
-    reading = make_settings(recipe.defaults, known, request)
-    vocabulary = corpora.given_vocabulary(reading, context.log)
-    if source:
-        if reading.tokenizer and not (vocabulary and vocabulary.pieces == source.vocabulary.pieces):
-            message = f"--tokenizer {reading.tokenizer} is not the tokenizer that {source.name} was trained with."
-            raise InputError("tokenizer-mismatch", message, "Drop --tokenizer: the model's own is used.")
-        vocabulary = source.vocabulary
+    reading = make_settings(recipe.defaults, known, given)
+    vocabulary = _existing_vocabulary(reading, source, context.log)
     if vocabulary:
-        _require_rows(reading, vocabulary.size)
-    corpus = corpora.obtain(reading, vocabulary, job.out / "corpus", context.log, context.world, replaces=True)
-    _require_rows(reading, corpus.vocabulary.size)
+        _require_embedding_rows(reading, vocabulary)
+    corpus = corpora.obtain(reading, vocabulary, request.out / "corpus", context, replaces=True)
+    _require_embedding_rows(reading, corpus.vocabulary)
 
     if not source:
         known["model.vocab_size"] = corpus.vocabulary.size
-        groups = [part.group for part in corpus.train]
-        languages = sorted({name for group in groups for name in (group.language, group.aligned_language) if name})
-        known["model.languages"] = languages if reading.model.family == "xlm" else []
+        known["model.languages"] = _languages(corpus) if reading.model.traits.languages else []
     resources = auto.Resources(corpus.num_tokens, context.device, context.device.matmul_rate, context.world.size)
-    settings = context.world.broadcast_object(auto.resolve(recipe, known, request, resources))
-    _require_enough(corpus, settings)
+    settings = context.world.broadcast_object(auto.resolve(recipe, known, given, resources))
+    _require_enough_text(corpus, settings)
     streams.check_layout(corpus.train, corpus.index["audit"]["documents"], settings)
-    return settings, corpus
+    return _plan(settings, corpus, context, partial(_init_weights, settings, corpus, source, context.log))
 
 
-def _from_model(source: Pretrained, request: Request) -> Request:
-    known = pretrained.inherited_settings(source, request) | {"fast.sampled_softmax": False}
-    if "recipe" not in request:  # plain masked LM, with the optimizer that most published models were trained with
-        known |= {"objective.names": ["mlm"], "optimizer.name": "adamw", "optimizer.base_lr": 2e-3}
+def resumed_plan(
+    request: RunRequest, settings: ResolvedSettings, checkpoint: Checkpoint, context: RunContext
+) -> RunPlan:
+    own = request.out / "corpus"
+    if "text" not in request.given and store.is_corpus(own) and not corpora.prepared_folder(settings.text):
+        corpus = store.open_corpus(own)
+    else:
+        vocabulary = None if settings.tokenizer in TOKENIZER_KINDS else checkpoint.vocabulary()
+        corpus = corpora.obtain(settings, vocabulary, own, context, replaces=False)
+    return _plan(settings, corpus, context, None)
+
+
+def _plan(
+    settings: ResolvedSettings, corpus: Corpus, context: RunContext, init: Callable[[Model], None] | None
+) -> RunPlan:
+    task: Task
+    if "phrases" in settings.objective.names:
+        task = SentiBertTask(corpus, settings, context)
+    else:
+        task = LanguageModelTask(corpus, settings)
+    return RunPlan(settings, task, corpus.vocabulary, corpus.index["audit"], init)
+
+
+def _known_before_reading(given: Request, source: Pretrained | None) -> Request:
+    """Return the settings that the starting model or a prepared corpus decides, in place of the recipe's."""
+    known: Request = {}
+    if source:
+        known = pretrained.inherited_settings(source, given)
+        known["fast.sampled_softmax"] = False
+        if "recipe" not in given:
+            known |= _PLAIN_CONTINUATION
+    if source or corpora.prepared_folder(given["text"]):
+        known["tokenizer"] = None
+    elif given.get("tokenizer", "bpe") in TOKENIZER_KINDS:
+        known["vocab_size"] = given.get("model.vocab_size")
     return known
 
 
-def _require_rows(settings: Settings, pieces: int) -> None:
-    if (rows := settings.model.vocab_size or pieces) < pieces:
-        message = f"The tokenizer has {pieces:,} pieces, but the model has rows for only {rows:,} (model.vocab_size)."
-        raise InputError("tokenizer-mismatch", message, "Use the model's own tokenizer, or raise model.vocab_size.")
+def _existing_vocabulary(settings: Settings, source: Pretrained | None, log: Log) -> Vocabulary | None:
+    """Return the starting model's tokenizer or the one that was named; None if one is to be trained."""
+    named = corpora.given_vocabulary(settings, log)
+    if not source:
+        return named
+    if settings.tokenizer and not (named and named.pieces == source.vocabulary.pieces):
+        message = f"--tokenizer {settings.tokenizer} is not the tokenizer that {source.name} was trained with."
+        raise InputError("tokenizer-mismatch", message, "Drop --tokenizer: the model's own is used.")
+    return source.vocabulary
 
 
-def _require_enough(corpus: Corpus, settings: Settings) -> None:
+def _languages(corpus: Corpus) -> list[str]:
+    groups = [part.group for part in corpus.train]
+    return sorted({name for group in groups for name in (group.language, group.aligned_language) if name})
+
+
+def _require_embedding_rows(settings: Settings, vocabulary: Vocabulary) -> None:
+    rows = settings.model.vocab_size
+    if rows and rows < vocabulary.size:
+        raise InputError(
+            "tokenizer-mismatch",
+            f"The tokenizer has {vocabulary.size:,} pieces, but the model has rows for only {rows:,} "
+            "(model.vocab_size).",
+            "Use the model's own tokenizer, or raise model.vocab_size.",
+        )
+
+
+def _require_enough_text(corpus: Corpus, settings: Settings) -> None:
     if corpus.num_tokens < 2 * settings.longest_row:
         message = f"{settings.text[0]} gives {corpus.num_tokens} tokens, not even two rows of {settings.longest_row}."
         raise InputError("too-small", message, "Give at least a few pages; a useful model takes megabytes.")
@@ -113,12 +134,12 @@ def _require_enough(corpus: Corpus, settings: Settings) -> None:
         raise InputError("bad-setting", message, f"Use its languages: {', '.join(settings.model.languages)}.")
 
 
-def _initialise(settings: Settings, corpus: Corpus, source: Pretrained | None, log: Log, model: Model) -> None:
-    init.original(model)
+def _init_weights(settings: Settings, corpus: Corpus, source: Pretrained | None, log: Log, model: Model) -> None:
+    init_weights(model)
     if source:
-        pretrained.load(source, model, log)
+        pretrained.load_weights(source, model, log)
         return
     if settings.fast.cooccurrence_init:
-        init.from_cooccurrence(model, language_model.adjacent_tokens(corpus), log_frequencies(corpus.counts), log.beat)
+        init_embeddings(model, adjacent_tokens(corpus), log_frequencies(corpus.counts), log.beat)
     if settings.fast.neighbour_init:
-        init.toward_neighbours(model.encoder)
+        init_neighbour_heads(model.encoder)

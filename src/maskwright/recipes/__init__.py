@@ -30,10 +30,7 @@ def load(name: str) -> Recipe:
         raise InputError("bad-setting", f"There is no recipe {name!r}.", nearest(name, names()))
     content = read_mapping(_FOLDER / f"{name}.yaml")
     sizes = content.pop("sizes")
-    if isinstance(sizes, str):
-        return Recipe(name, flatten(content) | {"recipe": name}, load(sizes).sizes)
-    return Recipe(name, flatten(content) | {"recipe": name}, {size: flatten(values) for size, values in sizes.items()})
-
-
-def for_family(family: str) -> Recipe:
-    return load("modern" if family == "modernbert" else family)
+    defaults = flatten(content) | {"recipe": name}
+    if isinstance(sizes, str):  # another recipe's
+        return Recipe(name, defaults, load(sizes).sizes)
+    return Recipe(name, defaults, {size: flatten(values) for size, values in sizes.items()})

@@ -13,7 +13,7 @@ from maskwright.reporting import formatting
 from maskwright.reporting.safe_stream import SafeStream, printable
 from maskwright.reporting.text_plot import loss_plot
 from maskwright.telemetry.history import History
-from maskwright.telemetry.log import Log
+from maskwright.telemetry.log import Log, StageKind
 
 HEALTH_COLOURS = {"healthy": "green", "unhealthy": "yellow", "unknown": "default"}
 
@@ -40,11 +40,13 @@ class LiveDisplay:
         self._live.stop()
 
     def _parts(self, history: History, log: Log) -> list[RenderableType]:
-        now, width = log.activity, max(20, min(self.console.width, 100) - 24)
+        now = log.activity
+        width = max(20, min(self.console.width, 100) - 24)
         doing = Text(printable(formatting.activity(now)), "dim")
-        if log.stops_at_once or not (history.steps and history.plan):
+        if now.kind is not StageKind.TRAINING or not (history.steps and history.plan):
             return [doing, ProgressBar(now.total, now.done, width + 8), Text()] if now.total else [doing]
-        last, status = history.steps[-1], assess(history)
+        last = history.steps[-1]
+        status = assess(history)
         return [
             Text(),
             Text("\n".join(loss_plot(history, width, 5)), "cyan"),

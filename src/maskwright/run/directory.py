@@ -1,15 +1,14 @@
-"""A run's folder while its rank 0 owns it: the event log, the health checks and how the run ends."""
+"""A run's directory: its lock, its event log, and the record of how the run ends."""
 
 import contextlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from maskwright.errors import InputError, MaskwrightError, Stopped, first_line
 from maskwright.health import checks
 from maskwright.health.verdict import assess
-from maskwright.planning.plan import RunRequest
 from maskwright.run import output_folder
 from maskwright.telemetry import jsonl
 from maskwright.telemetry.events import End, Finding
@@ -20,39 +19,89 @@ from maskwright.telemetry.log import Log
 _CORPUS_WORTH_KEEPING = 50e6
 
 
-@contextmanager
-def owned(job: RunRequest, history: History, log: Log) -> Iterator[None]:
-    from maskwright.reporting.tensorboard import TensorBoard
+@dataclass
+class RunDirectory:
+    """Every rank has one, but only rank 0 owns it and writes there."""
 
-    run = job.out
-    with output_folder.locked(run), closing(jsonl.EventFile(run)) as events, closing(TensorBoard(run)) as board:
-        is_new, had_corpus = not events.path.exists(), (run / "corpus").exists()
-        if not any((run / "checkpoints").glob("step-*")):
-            ours = ["config.yaml", "corpus", "checkpoints", "report.html", "corpus.json"] if is_new else []
-            output_folder.refuse_to_overwrite(run, ["model", *(name for name in ours if not _is_ours(run / name))])
-        if not is_new:
-            jsonl.read_history(events.path, history)
-        earlier_start = history.start
-        log.listeners += [] if job.dry_run else [events, board]
-        log.listeners.append(checks.monitor(history, log))
-        refused = job.dry_run
-        try:
-            yield
-        except InputError as error:
-            refused = history.start is earlier_start
-            if not refused:
-                record_failure(error, history, log)
-            raise
-        except Exception as error:
-            record_failure(error, history, log)
-            if history.steps and not isinstance(error, Stopped) and history.start and history.start.processes == 1:
-                write_report(run, history)  # in a job, the launcher would not wait for it
-            raise
-        finally:
-            if refused and is_new and not (run / "checkpoints").exists():
-                corpus_size = sum(path.stat().st_size for path in run.glob("corpus/**/*") if path.is_file())
-                keep_corpus = had_corpus or corpus_size >= _CORPUS_WORTH_KEEPING
-                output_folder.remove(run, [jsonl.NAME, *([] if keep_corpus else ["corpus"])])
+    path: Path
+    history: History
+    log: Log
+    # What earlier commands left: any steps, and an exported model of the finished run.
+    had_steps: bool = False
+    was_exported: bool = False
+    # Until training starts, a refused command leaves no trace.
+    has_started: bool = False
+
+    @contextmanager
+    def owned(self, dry_run: bool) -> Iterator[None]:
+        """Lock the directory, log events to it, run the health checks on them, and record any failure."""
+        from maskwright.reporting.tensorboard import TensorBoard  # slow to import
+
+        run = self.path
+        with output_folder.locked(run), closing(jsonl.EventFile(run)) as events, closing(TensorBoard(run)) as board:
+            is_new = not events.path.exists()
+            had_corpus = (run / "corpus").exists()
+            self._refuse_to_overwrite(is_new)
+            if not is_new:
+                self._read_earlier_events(events.path)
+            if not dry_run:
+                self.log.listeners += [events, board]
+            self.log.listeners.append(checks.monitor(self.history, self.log))
+            refused = False
+            try:
+                yield
+            except Exception as error:
+                refused = isinstance(error, InputError) and not self.has_started
+                if not refused:
+                    self.record_failure(error)
+                    self._report_failure(error)
+                raise
+            finally:
+                if (refused or dry_run) and is_new and not (run / "checkpoints").exists():
+                    self._remove_traces(had_corpus)
+
+    def record_failure(self, error: Exception) -> None:
+        step = self.history.step
+        if isinstance(error, Stopped):
+            self.log.emit(End("stopped", step))
+            return
+        if not isinstance(error, MaskwrightError):
+            message = f"{type(error).__name__}: {first_line(error)}."
+            error = MaskwrightError("internal-error", message, "Rerun with --debug.")
+        self.log.emit(Finding(error.code, "error", error.message, error.fix, step))
+        self.log.emit(End("failed", step))
+
+    def write_report(self) -> None:
+        """Write `report.html` if that can be done. If not, the run has still succeeded, and `report` can retry."""
+        from maskwright.reporting import report  # slow to import
+
+        with contextlib.suppress(MaskwrightError):
+            report.write(self.path, self.history, assess(self.history))
+
+    def _report_failure(self, error: Exception) -> None:
+        # In a job of several ranks, the launcher would not wait for the report.
+        is_alone = self.history.start and self.history.start.processes == 1
+        if is_alone and self.history.steps and not isinstance(error, Stopped | InputError):
+            self.write_report()
+
+    def _read_earlier_events(self, path: Path) -> None:
+        history = jsonl.read_history(path, self.history)
+        self.had_steps = bool(history.steps)
+        self.was_exported = bool(history.end and history.end.state == "finished" and (self.path / "model").exists())
+
+    def _refuse_to_overwrite(self, is_new: bool) -> None:
+        if any((self.path / "checkpoints").glob("step-*")):
+            return
+        names = ["config.yaml", "corpus", "checkpoints", "report.html", "corpus.json"] if is_new else []
+        foreign = [name for name in names if not _is_ours(self.path / name)]
+        output_folder.refuse_to_overwrite(self.path, ["model", *foreign])
+
+    def _remove_traces(self, had_corpus: bool) -> None:
+        names = [jsonl.NAME]
+        corpus_bytes = sum(path.stat().st_size for path in self.path.glob("corpus/**/*") if path.is_file())
+        if not had_corpus and corpus_bytes < _CORPUS_WORTH_KEEPING:
+            names.append("corpus")
+        output_folder.remove(self.path, names)
 
 
 def _is_ours(path: Path) -> bool:
@@ -61,25 +110,7 @@ def _is_ours(path: Path) -> bool:
     return any((path / name).exists() for name in ("corpus.json", ".shards"))
 
 
-def record_failure(error: Exception, history: History, log: Log) -> None:
-    if not isinstance(error, MaskwrightError):
-        error = MaskwrightError(
-            "internal-error", f"{type(error).__name__}: {first_line(error)}.", "Rerun with --debug."
-        )
-    if not isinstance(error, Stopped):
-        log.emit(Finding(error.code, "error", error.message, error.fix, history.step))
-    log.emit(End("stopped" if isinstance(error, Stopped) else "failed", history.step))
-
-
-def write_report(run: Path, history: History) -> None:
-    """The model matters more: a report that cannot be written now can be asked for later."""
-    from maskwright.reporting import report
-
-    with contextlib.suppress(MaskwrightError):
-        report.write(run, history, assess(history))
-
-
-def summary(history: History, step: int) -> str:
-    """For the model card: the verdict on the run up to this step."""
+def verdict_at(history: History, step: int) -> str:
+    """Return the verdict on a run up to this step, for the model card."""
     evals = [result for result in history.evals if result.step <= step]
     return assess(replace(history, evals=evals, end=End("finished", step))).verdict if evals else ""

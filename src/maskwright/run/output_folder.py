@@ -18,7 +18,7 @@ _LOCK = ".lock"
 
 @contextmanager
 def created(folder: Path) -> Iterator[None]:
-    """If it, and any parent made for it, is still empty at the end, it goes again."""
+    """Create the folder and its parents, and afterwards remove those of them that are new and still empty."""
     missing = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -34,7 +34,7 @@ def created(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The system drops the lock when its process ends, however that happens."""
+    """Hold the folder's lock. The system drops it when this process ends, however that happens."""
     lock = filelock.FileLock(folder / _LOCK)
     try:
         lock.acquire(timeout=1)
@@ -77,7 +77,8 @@ def _taken(folder: Path) -> InputError:
     owner = next(iter(heartbeats.read(folder)), None)
     who = f"process {owner.pid} on {owner.host}" if owner else "another process"
     launcher = launchers.detect().launcher
-    if launcher != "none" and not (owner and time.time() - owner.started > 30):
+    owner_is_established = owner and time.time() - owner.started > 30
+    if launcher != "none" and not owner_is_established:
         message = f"{launcher} started this process as a rank 0, but {who} has just claimed {folder} as rank 0 too."
         return InputError("launcher-conflict", message, launchers.ONE_JOB)
     fix = f"Watch it with `maskwright status {folder}`, or give another --out."

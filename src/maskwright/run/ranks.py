@@ -1,17 +1,18 @@
-"""This process as one rank of a job, of any size: it has a heartbeat, and ends when the others do."""
+"""This process as one rank of a job of any size: it has a heartbeat, and ends when the others do."""
 
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from maskwright import units
-from maskwright.config.request import Request, make_settings
-from maskwright.errors import MaskwrightError
+from maskwright.config.request import Request
+from maskwright.config.schema import Settings
+from maskwright.run.session import FatalHandler
 from maskwright.runtime import watchdog
-from maskwright.runtime.process_group import ConnectionLost, ProcessGroup
-from maskwright.telemetry.log import Log
+from maskwright.runtime.context import RankContext
+from maskwright.runtime.process_group import ConnectionLost
 from maskwright.version import __version__
 
 if TYPE_CHECKING:
@@ -22,26 +23,29 @@ _MAY_DIFFER = ("device", "threads", "workers", "processes", "stall_timeout")
 
 @contextmanager
 def as_rank(
-    world: ProcessGroup,
-    request: Request,
-    folder: Path,
-    device: "Device | None",
-    log: Log,
-    give_up: Callable[[MaskwrightError], None],
+    context: RankContext, device: "Device | None", given: Request, folder: Path, on_stall: FatalHandler
 ) -> Iterator[None]:
-    timeout = units.parse_duration(make_settings(request).stall_timeout)
-    with watchdog.watching(folder, timeout, log, world, give_up):
+    """Join the other ranks, if there are any, and run the block under the watchdog."""
+    world = context.world
+    timeout = units.parse_duration(given.get("stall_timeout", Settings().stall_timeout))
+    with watchdog.watching(folder, timeout, context.log, world, on_stall):
         try:
             with ExitStack() as stack:
                 if world.size > 1:
-                    from maskwright.runtime import rendezvous
+                    from maskwright.runtime import rendezvous  # loads torch
 
-                    shared = {key: value for key, value in request.items() if key not in _MAY_DIFFER}
-                    name, uuid, kind = (device.name, device.uuid, device.kind) if device else ("cpu", None, "cpu")
-                    me = rendezvous.Member(socket.gethostname(), name, uuid, shared | {"version": __version__})
-                    stack.enter_context(rendezvous.joined(world, me, kind, folder, timeout, log))
+                    shared = {key: value for key, value in given.items() if key not in _MAY_DIFFER}
+                    me = rendezvous.Member(
+                        host=socket.gethostname(),
+                        device=device.name if device else "cpu",
+                        uuid=device.uuid if device else None,
+                        request=shared | {"version": __version__},
+                    )
+                    stack.enter_context(
+                        rendezvous.joined(context, me, device.kind if device else "cpu", folder, timeout)
+                    )
                 with world.sharing_errors():
                     yield
         except ConnectionLost as lost:
-            log.beats += 1  # finding the cause is progress, not a stall of this rank
+            context.log.beats += 1  # finding the cause is progress, not a stall of this rank
             raise watchdog.lost_rank(folder, world, timeout, str(lost)) from None

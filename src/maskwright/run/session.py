@@ -1,53 +1,66 @@
 """What surrounds every command that takes time: progress on stderr, and stopping on a signal."""
 
-import glob
 import os
-import reprlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import PurePath
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from maskwright.errors import InputError, MaskwrightError
-from maskwright.files import StrPath
+from maskwright.errors import MaskwrightError
 from maskwright.reporting import terminal
 from maskwright.runtime import launchers, signals
+from maskwright.runtime.context import RunContext
+from maskwright.runtime.process_group import ProcessGroup
+from maskwright.runtime.signals import StopFlag
 from maskwright.telemetry.history import History
-from maskwright.telemetry.log import Log
+from maskwright.telemetry.log import Log, StageKind
 
-Paths = StrPath | Sequence[StrPath]
-# A stalled process cannot raise; its error goes to the last of these, and the process then ends.
-last_words: list[Callable[[MaskwrightError], None]] = [lambda error: print(error, file=sys.stderr, flush=True)]
+if TYPE_CHECKING:
+    from maskwright.config.schema import Settings
+
+# Reports the error of a stalled process, which cannot raise it, and then ends.
+FatalHandler = Callable[[MaskwrightError], None]
+
+
+def _print_error(error: MaskwrightError) -> None:
+    print(error, file=sys.stderr, flush=True)
+
+
+# The command line sets this, since it calls the public functions and they take no such argument.
+default_fatal_handler: ContextVar[FatalHandler] = ContextVar("default_fatal_handler", default=_print_error)
+
+
+@dataclass(frozen=True)
+class Session:
+    log: Log
+    # The log's events so far, as the health checks and the display need them.
+    history: History
+    stop: StopFlag
+    on_fatal: FatalHandler
+
+    def announce_torch(self) -> None:
+        """Say that torch is about to be imported, which takes seconds, unless it already is."""
+        if "torch" not in sys.modules:
+            self.log.stage("loading PyTorch", kind=StageKind.LOADING)
+
+    def inference_context(self, settings: "Settings") -> RunContext:
+        """Open a device for a command that runs a model in this process alone."""
+        from maskwright.runtime import device  # loads torch
+
+        world = ProcessGroup()
+        kind = device.choose_kind(settings.device, self.log, insist=False)
+        return RunContext(world, self.log, self.stop, device.open_device(kind, settings, world))
 
 
 @contextmanager
-def session(history: History | None = None) -> Iterator[Log]:
+def open_session(on_fatal: FatalHandler | None = None) -> Iterator[Session]:
     # torch's C++ side warns on every rank about things that are in order, such as a host name without a DNS entry.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
-    history, log = history or History(), Log()
+    history = History()
+    log = Log()
     log.speaks = launchers.detect().rank == 0
     log.listeners.append(history.add)
-    with signals.handled(log), terminal.showing(log, history):
-        yield log
-
-
-def listed(paths: Paths) -> list[StrPath]:
-    found = list(paths) if isinstance(paths, Sequence) and not isinstance(paths, str) else [paths]
-    for path in found:
-        if not isinstance(path, str | os.PathLike) or _is_prose(os.fspath(path)):
-            given = reprlib.repr(path) if isinstance(path, str) else f"A {type(path).__name__}"
-            fix = "Save it, as with Path.write_text, DataFrame.to_parquet or Dataset.save_to_disk, and give that path."
-            raise InputError("bad-input", f"{given} is not a path: text is read from files.", fix)
-    return found
-
-
-def _is_prose(name: str) -> bool:
-    """Too long for a file's name, or a sentence that names nothing."""
-    too_long = any(len(part.encode(errors="replace")) > 255 for part in PurePath(name).parts)
-    return too_long or (" " in name and name.rstrip().endswith((".", "!", "?")) and not glob.glob(name))  # noqa: PTH207
-
-
-def announce_torch(log: Log) -> None:
-    """Loading it takes seconds, but only once in a notebook."""
-    if "torch" not in sys.modules:
-        log.stage("loading PyTorch")
+    with signals.handled() as stop, terminal.showing(log, history):
+        yield Session(log, history, stop, on_fatal or default_fatal_handler.get())

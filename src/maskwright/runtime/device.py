@@ -20,7 +20,7 @@ from maskwright.config.schema import Settings
 from maskwright.errors import InputError, first_line
 from maskwright.runtime import gpus, host, launchers
 from maskwright.runtime.process_group import ProcessGroup
-from maskwright.telemetry.events import Finding
+from maskwright.telemetry.events import NOTHING_TO_DO, Finding
 from maskwright.telemetry.log import Log
 
 _VENDORS = {"cuda": ("NVIDIA", "AMD"), "xpu": ("Intel",)}
@@ -67,7 +67,7 @@ class Device:
         return moved
 
     def mark_step(self) -> None:
-        """XLA only records operations; this compiles and starts them."""
+        """Compile and start the operations that XLA has only recorded so far. Other devices need nothing."""
         if self.kind == "xla":
             import torch_xla
 
@@ -86,7 +86,7 @@ class Device:
 
     @property
     def peak_rate(self) -> float:
-        """From the data sheet if the device is a known one, and otherwise measured. XLA hides its chips' rate."""
+        """Operations a second: from the data sheet of a known device, or else measured. XLA hides its chips'."""
         known = [peak for name, peak in _PEAKS.items() if re.search(rf"\b{name}\b", self.name)]
         if known and self.precision != "fp32":
             return known[0] * 1e12
@@ -96,7 +96,8 @@ class Device:
     def matmul_rate(self) -> float:
         """Floating-point operations a second in a large matrix product."""
         size = 512 if self.kind in ("cpu", "xla") else 4096
-        matrix, best = torch.ones(size, size, dtype=self.dtype, device=self.torch_device), float("inf")
+        matrix = torch.ones(size, size, dtype=self.dtype, device=self.torch_device)
+        best = math.inf
         for _ in range(8):
             start = time.perf_counter()
             (matrix @ matrix)[0, 0].item()
@@ -104,13 +105,8 @@ class Device:
         return 2 * size**3 / best
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    phrases = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "RESOURCE_EXHAUSTED")
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(phrase in str(error) for phrase in phrases)
-
-
 def choose_kind(requested: str, log: Log, *, insist: bool = True) -> str:
-    """Never falls back to the CPU in silence: a GPU that torch cannot use is an error, or with `insist` off a note."""
+    """Return the kind of device to use. A GPU that torch cannot use is an error, or with `insist` off a note."""
     if requested == "cpu":
         return "cpu"
     complaints = {}
@@ -125,7 +121,7 @@ def choose_kind(requested: str, log: Log, *, insist: bool = True) -> str:
             continue
         if requested == "auto" and (gpu.integrated or gpus.hidden_by(gpu)):
             why = "is integrated graphics" if gpu.integrated else f"is hidden by {gpus.hidden_by(gpu)}"
-            log.emit(Finding("cpu-fallback", "info", f"{gpu.name} {why}, so this runs on the CPU.", "Nothing to do."))
+            log.emit(Finding("cpu-fallback", "info", f"{gpu.name} {why}, so this runs on the CPU.", NOTHING_TO_DO))
             continue
         build = gpus.TorchBuild(
             torch.__version__, torch.version.cuda, torch.version.hip, xpu_build, complaints[kind] or ""
@@ -143,33 +139,21 @@ def choose_kind(requested: str, log: Log, *, insist: bool = True) -> str:
 
 
 def count(kind: str) -> int:
-    """Devices that each want a process of their own."""
+    """Return the number of devices that each want a process of their own."""
     return int(torch.get_device_module(kind).device_count()) if kind in _VENDORS else 1
 
 
 def open_device(kind: str, settings: Settings, world: ProcessGroup) -> Device:
-    precision: str = settings.precision
+    """Take this rank's device of that kind, and choose its precision and the number of CPU threads."""
     if settings.threads or world.local_size > 1:
         torch.set_num_threads(settings.threads or host.cores_per_rank(world.local_size))
     elif torch.get_num_threads() > host.cores():
         torch.set_num_threads(host.cores())
     if kind in _VENDORS:
-        module = torch.get_device_module(kind)
-        # A scheduler may show each rank only its own GPU. Ranks that end up sharing one are refused, by its UUID.
-        index = world.local_rank % count(kind)
-        module.set_device(index)
-        if kind == "cuda":  # cuDNN's attention can give NaN gradients under a mask (pytorch/pytorch#196678)
-            torch.backends.cuda.enable_cudnn_sdp(False)
-        properties = module.get_device_properties(index)
-        has_bf16 = kind == "xpu" or module.is_bf16_supported(including_emulation=False)
-        precision = ("bf16" if has_bf16 else "fp16") if precision == "auto" else precision
-        uuid = getattr(properties, "uuid", None)
-        memory = properties.total_memory
-        name = f"{kind} ({properties.name}, {units.size(memory)})"
-        return Device(torch.device(kind, index), name, precision, memory, uuid and str(uuid))
+        return _open_gpu(kind, settings.precision, world)
     if kind == "xla":
-        return _open_xla(precision)
-    precision = "fp32" if precision == "auto" else precision
+        return _open_xla(settings.precision)
+    precision = "fp32" if settings.precision == "auto" else settings.precision
     if kind == "mps":
         return Device(torch.device("mps"), "mps (Apple GPU)", precision, torch.mps.recommended_max_memory())
     host.keep_freed_memory()
@@ -179,8 +163,24 @@ def open_device(kind: str, settings: Settings, world: ProcessGroup) -> Device:
     return _in_faster_precision(cpu) if settings.precision == "auto" and settings.time and world.size == 1 else cpu
 
 
+def _open_gpu(kind: str, precision: str, world: ProcessGroup) -> Device:
+    module = torch.get_device_module(kind)
+    # A scheduler may show each rank only its own GPU. Ranks that end up sharing one are refused, by its UUID.
+    index = world.local_rank % count(kind)
+    module.set_device(index)
+    if kind == "cuda":  # cuDNN's attention can give NaN gradients under a mask (pytorch/pytorch#196678)
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    if precision == "auto":
+        has_bf16 = kind == "xpu" or module.is_bf16_supported(including_emulation=False)
+        precision = "bf16" if has_bf16 else "fp16"
+    properties = module.get_device_properties(index)
+    uuid = getattr(properties, "uuid", None)
+    name = f"{kind} ({properties.name}, {units.size(properties.total_memory)})"
+    return Device(torch.device(kind, index), name, precision, properties.total_memory, uuid and str(uuid))
+
+
 def _in_faster_precision(cpu: Device) -> Device:
-    """Some AVX-512 processors multiply bf16 several times as fast as fp32. Older ones take far longer, even to time."""
+    """Return the CPU in bf16 if that is clearly faster. Without AVX-512 it is so slow that even timing it hurts."""
     if torch.backends.cpu.get_cpu_capability() != "AVX512":
         return cpu
     halved = replace(cpu, precision="bf16")
@@ -193,7 +193,8 @@ def _open_xla(precision: str) -> Device:
     import torch_xla.runtime
 
     torch_xla.runtime.use_spmd()
-    devices, hardware = torch_xla.runtime.global_runtime_device_count(), torch_xla.runtime.device_type()
+    devices = torch_xla.runtime.global_runtime_device_count()
+    hardware = torch_xla.runtime.device_type()
     mesh = torch_xla.distributed.spmd.Mesh(list(range(devices)), (devices,), ("rows",))
     if precision == "auto":
         precision = "bf16" if hardware == "TPU" else "fp32"
@@ -202,7 +203,7 @@ def _open_xla(precision: str) -> Device:
 
 
 def _complaint(kind: str, named: bool) -> str | None:
-    """None if the device works, and otherwise what torch says about it."""
+    """Try a device. Returns None if it works, and otherwise what torch says about it."""
     if kind == "xla":
         if not importlib.util.find_spec("torch_xla"):
             return "torch_xla is not installed"

@@ -1,11 +1,13 @@
-"""The ranks of one job. Apart from gradients, they say everything to each other through `exchange`."""
+"""The ranks of one job. Apart from gradients, they say everything to each other through `all_gather_object`."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from maskwright.errors import MaskwrightError, first_line
+from maskwright import units
+from maskwright.errors import InputError, MaskwrightError, first_line
 from maskwright.runtime.launchers import Launch
 
 T = TypeVar("T")
@@ -45,10 +47,11 @@ class ProcessGroup:
         return self.rank == 0
 
     def share(self, rows: int) -> slice:
-        return slice(-(-rows * self.rank // self.size), -(-rows * (self.rank + 1) // self.size))
+        """Return this rank's part of so many rows."""
+        return slice(math.ceil(rows * self.rank / self.size), math.ceil(rows * (self.rank + 1) / self.size))
 
     def all_gather_object(self, value: T) -> list[T]:
-        """Every rank's value. If a rank sent an error instead, it is raised everywhere."""
+        """Return every rank's value. If a rank sent an error instead, it is raised everywhere."""
         if self.size == 1:
             return [value]
         import torch.distributed
@@ -66,14 +69,21 @@ class ProcessGroup:
         return values
 
     def broadcast_object(self, value: T) -> T:
-        """Rank 0's value."""
+        """Return rank 0's value."""
         return self.all_gather_object(value)[0]
 
     def barrier(self) -> None:
         self.all_gather_object(None)
 
+    def require_same_data(self, fingerprint: str) -> None:
+        everyone = self.all_gather_object(fingerprint)
+        if odd := [rank for rank, theirs in enumerate(everyone) if theirs != everyone[0]]:
+            message = f"The data of {units.ranks(odd)} differs from rank 0's."
+            raise InputError("rank-mismatch", message, "Give every rank the same files.")
+
     @contextmanager
     def collective(self) -> Iterator[None]:
+        """Mark a wait for the other ranks. gloo raises plain `RuntimeError`s, so a lost one is told by its message."""
         self.waiting = True
         try:
             yield
@@ -87,7 +97,7 @@ class ProcessGroup:
 
     @contextmanager
     def sharing_errors(self) -> Iterator[None]:
-        """An error on any rank ends all of them, and is printed once."""
+        """Raise any rank's error on all of them, to be printed once."""
         try:
             yield
             self.barrier()

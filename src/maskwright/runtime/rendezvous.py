@@ -17,8 +17,7 @@ import torch.distributed as dist
 
 from maskwright import files, units
 from maskwright.errors import InputError, MaskwrightError
-from maskwright.runtime.process_group import ProcessGroup
-from maskwright.telemetry.log import Log
+from maskwright.runtime.context import RankContext
 
 ADDRESS_FILE = ".rendezvous"
 # The watchdog, which can name the culprit, ends a stalled job long before this.
@@ -36,17 +35,20 @@ class Member:
 
 
 @contextmanager
-def joined(world: ProcessGroup, me: Member, device: str, folder: Path, timeout: float, log: Log) -> Iterator[None]:
+def joined(context: RankContext, me: Member, device: str, folder: Path, timeout: float) -> Iterator[None]:
+    """Form the process group for the duration of the block, and refuse ranks that do not belong together."""
+    world = context.world
+    log = context.log
     deadline = time.monotonic() + timeout
     log.stage(f"waiting for the {world.size} ranks that {world.launch.launcher} started")
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    store = dist.PrefixStore(f"maskwright/{attempt}/{next(_JOINS)}", _store(world, folder, deadline, timeout, log))
+    store = dist.PrefixStore(f"maskwright/{attempt}/{next(_JOINS)}", _store(context, folder, deadline, timeout))
     if store.add(f"claimed/{world.rank}", 1) > 1:
         message = f"Two processes claim to be rank {world.rank} of the job in {folder}."
         raise InputError("launcher-conflict", message, "Start each rank once, and give each job its own --out.")
     store.set(f"member/{world.rank}", json.dumps(asdict(me)))
     try:
-        members = _roll_call(store, world, deadline, timeout, log)
+        members = _roll_call(store, context, deadline, timeout)
         # torch hands gradients to the device's own library (NCCL, XCCL) and everything else to gloo.
         backend = dist.get_default_backend_for_device(device)
         dist.init_process_group(backend, store=store, rank=world.rank, world_size=world.size, timeout=_NEVER)
@@ -76,7 +78,8 @@ def check_members(members: list[Member]) -> None:
                 f"Ranks {first} and {rank} on {member.host} both have the GPU {member.uuid}.",
                 "Start one rank per GPU and let each see them all, as in `srun --ntasks-per-node=8 --gpus-per-node=8`.",
             )
-        ours, theirs = members[0].request, member.request
+        ours = members[0].request
+        theirs = member.request
         if keys := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
             differences = "; ".join(f"{key} is {ours.get(key)} and {theirs.get(key)}" for key in keys)
             message = f"Ranks 0 and {rank} were given different settings: {differences}."
@@ -91,9 +94,12 @@ def _table(members: list[Member]) -> list[str]:
     return [f"rank  {'host':{width}}  device", *rows]
 
 
-def _store(world: ProcessGroup, folder: Path, deadline: float, timeout: float, log: Log) -> dist.Store:
-    """At MASTER_ADDR and MASTER_PORT if they are set. Otherwise rank 0 leaves its address in the output folder."""
-    host, port = os.environ.get("MASTER_ADDR"), int(os.environ.get("MASTER_PORT", 0))
+def _store(context: RankContext, folder: Path, deadline: float, timeout: float) -> dist.Store:
+    """Connect to rank 0's store: at MASTER_ADDR and MASTER_PORT, or at the address that it leaves in the folder."""
+    world = context.world
+    log = context.log
+    host = os.environ.get("MASTER_ADDR")
+    port = int(os.environ.get("MASTER_PORT", 0))
     if world.is_main and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
         try:
             server = dist.TCPStore(host or "localhost", port, is_master=True, wait_for_workers=False, timeout=_NEVER)
@@ -114,6 +120,7 @@ def _store(world: ProcessGroup, folder: Path, deadline: float, timeout: float, l
             return dist.TCPStore(target[0], target[1], timeout=timedelta(seconds=max(10, timeout)))
         log.speaks = world.is_main or (world.rank == 1 and time.monotonic() - started > 5)
         log.beat("no word from rank 0 yet")
+        context.check_stop()
         time.sleep(0.1)
     raise MaskwrightError(
         "missing-rank",
@@ -122,7 +129,9 @@ def _store(world: ProcessGroup, folder: Path, deadline: float, timeout: float, l
     )
 
 
-def _roll_call(store: dist.Store, world: ProcessGroup, deadline: float, timeout: float, log: Log) -> list[Member]:
+def _roll_call(store: dist.Store, context: RankContext, deadline: float, timeout: float) -> list[Member]:
+    """Wait until every rank has described itself, and return the descriptions."""
+    world = context.world
     absent = list(range(world.size))
     while absent := [rank for rank in absent if not store.check([f"member/{rank}"])]:
         present = [rank for rank in range(world.size) if rank not in absent]
@@ -132,6 +141,7 @@ def _roll_call(store: dist.Store, world: ProcessGroup, deadline: float, timeout:
                 f"After {units.duration(timeout)}, {units.ranks(absent)} had not joined; {units.ranks(present)} had.",
                 "Look at the absent ranks' output, and check that they can reach rank 0's host.",
             )
-        log.beat(f"joined: {units.ranks(present)}; missing: {units.ranks(absent)}")
+        context.log.beat(f"joined: {units.ranks(present)}; missing: {units.ranks(absent)}")
+        context.check_stop()
         time.sleep(0.1)
     return [Member(**json.loads(store.get(f"member/{rank}"))) for rank in range(world.size)]

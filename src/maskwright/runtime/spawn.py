@@ -14,13 +14,13 @@ from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
-from maskwright.telemetry.log import Log
+from maskwright.runtime.signals import StopFlag
 
 # A rank creates this file when it ends a stalled job.
 GAVE_UP = "gave-up"
 
 
-def run(module: str, folder: Path, processes: int, log: Log) -> dict[int, int]:
+def run(module: str, folder: Path, processes: int, stop: StopFlag) -> dict[int, int]:
     """Run `python -m module folder` as each rank. Returns the exit codes of the ranks that failed."""
     config = LaunchConfig(
         min_nodes=1,
@@ -39,12 +39,13 @@ def run(module: str, folder: Path, processes: int, log: Log) -> dict[int, int]:
     # Off the main thread the agent installs no signal handlers, and so does not kill a rank that is still saving.
     with ThreadPoolExecutor(1) as thread:
         job = thread.submit(elastic_launch(config, sys.executable), "-m", module, str(folder))
-        given_up = 0.0
+        seconds_since_stall = 0.0
         while not wait([job], timeout=0.2).done:
-            given_up += 0.2 * (folder / GAVE_UP).exists()
-            if given_up > 3:  # a frozen rank would otherwise get the agent's 30 seconds of grace
+            if (folder / GAVE_UP).exists():
+                seconds_since_stall += 0.2
+            if seconds_since_stall > 3:  # a frozen rank would otherwise get the agent's 30 seconds of grace
                 _signal_ranks(module, folder, signal.SIGKILL)
-            elif log.stop_signal:
+            elif stop.signal:
                 _signal_ranks(module, folder, signal.SIGTERM)
     logging.disable(logging.NOTSET)
     try:

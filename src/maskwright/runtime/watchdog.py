@@ -16,7 +16,7 @@ from maskwright.runtime import host
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry import heartbeats
 from maskwright.telemetry.heartbeats import Heartbeat
-from maskwright.telemetry.log import Log
+from maskwright.telemetry.log import Log, StageKind
 
 _TICK = 0.5
 _STACKS = "stacks-rank{}.txt"
@@ -24,34 +24,50 @@ _STACKS = "stacks-rank{}.txt"
 
 @contextmanager
 def watching(
-    folder: Path, timeout: float, log: Log, world: ProcessGroup, give_up: Callable[[MaskwrightError], None]
+    folder: Path, timeout: float, log: Log, world: ProcessGroup, on_stall: Callable[[MaskwrightError], None]
 ) -> Iterator[None]:
-    """`give_up` reports the error; the process then ends, since its main thread cannot be interrupted."""
+    """Write heartbeats during the block, and on a stall call `on_stall` and end the process.
+
+    The process has to end, since its main thread cannot be interrupted.
+    """
     done = threading.Event()
-    memory_limit, started = host.memory_limit(), time.time()
+    memory_limit = host.memory_limit()
+    started = time.time()
 
     def beat(idle: float) -> Heartbeat:
-        stage = ", ".join(filter(None, (log.activity.name, log.activity.detail)))
         heartbeat = Heartbeat(
-            world.rank, world.size, socket.gethostname(), os.getpid(), started, time.time(), stage, log.step, idle,
-            world.waiting, host.memory_used(), memory_limit,
-        )  # fmt: skip
+            rank=world.rank,
+            ranks=world.size,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            started=started,
+            time=time.time(),
+            stage=", ".join(filter(None, (log.activity.name, log.activity.detail))),
+            step=log.step,
+            idle=idle,
+            waiting=world.waiting,
+            memory=host.memory_used(),
+            memory_limit=memory_limit,
+        )
         with contextlib.suppress(OSError):
             heartbeats.write(folder, heartbeat)
         return heartbeat
 
     def watch() -> None:
+        beats = log.beats
+        cpu_time = time.process_time()
         # Ticks are counted, rather than the clock read, so that a suspended laptop does not wake to a timeout.
-        beats, cpu, idle = log.beats, time.process_time(), 0.0
+        idle = 0.0
         while not done.wait(_TICK):
-            # Outside the loop, long calls such as compiling give no beats; there, being busy is progress enough.
-            busy = time.process_time() - cpu > 0.1 * _TICK or log.activity.name.startswith("loading")
-            advanced = log.beats != beats or (log.stops_at_once and busy and not world.waiting)
-            beats, cpu, idle = log.beats, time.process_time(), 0.0 if advanced else idle + _TICK
+            used_cpu = time.process_time() - cpu_time > 0.1 * _TICK
+            advanced = log.beats != beats or (_is_busy(log.activity.kind, used_cpu) and not world.waiting)
+            idle = 0.0 if advanced else idle + _TICK
+            beats = log.beats
+            cpu_time = time.process_time()
             own = beat(idle)
             if idle >= timeout and (error := _stall(folder, own, timeout)):
                 threading.Timer(10, os._exit, [error.exit_status]).start()  # the report may be stuck as well
-                give_up(error)
+                on_stall(error)
                 os._exit(error.exit_status)
 
     beat(0)
@@ -65,19 +81,26 @@ def watching(
         heartbeats.remove(folder, world.rank)
 
 
+def _is_busy(stage: StageKind, used_cpu: bool) -> bool:
+    """Say whether a stage that gave no beat counts as making progress."""
+    return stage is StageKind.LOADING or (stage is StageKind.COMPUTING and used_cpu)
+
+
 def lost_rank(folder: Path, world: ProcessGroup, timeout: float, cause: str) -> MaskwrightError:
-    """After a broken collective: the ranks whose heartbeats have stopped. The first to stop is the cause."""
+    """Return the error for a broken collective. It names the rank whose heartbeat stopped first."""
     noticed = time.time()
     time.sleep(4 * _TICK)
     beats = heartbeats.read(folder)
     silent = [beat for beat in beats if beat.rank != world.rank and beat.time < noticed + _TICK]
     ended = sorted({*range(world.size)} - {beat.rank for beat in beats})
-    who = min(silent, key=lambda beat: beat.time).describe() if silent else units.ranks(ended) if ended else "a rank"
-    error = MaskwrightError(
-        "missing-rank",
-        f"The job lost {who}." + ("" if silent or ended else f" Every rank is alive, so the network failed: {cause}."),
-        "Its own output or the system log gives the cause, often memory. Repeat the command to resume.",
-    )
+    if silent:
+        message = f"The job lost {min(silent, key=lambda beat: beat.time).describe()}."
+    elif ended:
+        message = f"The job lost {units.ranks(ended)}."
+    else:
+        message = f"The job lost a rank. Every rank is alive, so the network failed: {cause}."
+    fix = "Its own output or the system log gives the cause, often memory. Repeat the command to resume."
+    error = MaskwrightError("missing-rank", message, fix)
     if stuck := [beat for beat in silent if beat.stuck(timeout)]:  # its own watchdog ended it
         error = _stalled(stuck[0].describe(), stuck[0], folder)
     error.told_elsewhere = not world.is_main and not any(beat.rank == 0 for beat in silent)
@@ -85,14 +108,17 @@ def lost_rank(folder: Path, world: ProcessGroup, timeout: float, cause: str) -> 
 
 
 def _stall(folder: Path, own: Heartbeat, timeout: float) -> MaskwrightError | None:
+    """Dump this rank's stacks and return the error for a stall; None if it only waits for a slow rank."""
     if own.waiting and own.ranks > 1:
         others = [beat for beat in heartbeats.read(folder) if beat.rank != own.rank]
         culprits = [beat for beat in others if time.time() - beat.time > timeout / 2 + 4 * _TICK or beat.stuck(timeout)]
         if not culprits and not all(beat.waiting and beat.idle > timeout / 2 for beat in others):
             return None  # someone is slow, but working
-        who = "; ".join(beat.describe() for beat in culprits[:4]) or (
-            f"the network, since all ranks wait ({'; '.join(b.describe() for b in [own, *others][:4])})"
-        )
+        if culprits:
+            who = "; ".join(beat.describe() for beat in culprits[:4])
+        else:
+            waiting = "; ".join(beat.describe() for beat in [own, *others][:4])
+            who = f"the network, since all ranks wait ({waiting})"
     else:
         who = own.describe()
     with contextlib.suppress(OSError), (folder / _STACKS.format(own.rank)).open("w") as file:

@@ -4,22 +4,36 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
-from maskwright.errors import Stopped
 from maskwright.telemetry.events import Event, Note, Stage
+
+
+class StageKind(Enum):
+    """How a stage shows that it is making progress."""
+
+    # Long calls, such as compiling, give no beats, so using the CPU counts too.
+    COMPUTING = auto()
+    # Waits for a disk or a download, and shows nothing.
+    LOADING = auto()
+    # Beats once a micro-batch.
+    TRAINING = auto()
 
 
 @dataclass
 class Activity:
+    """The current stage, and how far it has come."""
+
     name: str
     total: float | None = None
+    kind: StageKind = StageKind.COMPUTING
     done: float = 0
     detail: str = ""
     since: float = field(default_factory=time.monotonic)
 
 
 class Log:
-    """With no listeners it is silent, so library code and tests can always pass one."""
+    """Passes events to its listeners. Without any it is silent, so library code and tests can always pass one."""
 
     def __init__(self) -> None:
         self.listeners: list[Callable[[Event], None]] = []
@@ -28,9 +42,6 @@ class Log:
         self.step = 0
         # Whether the terminal shows anything; in a job, only rank 0's does.
         self.speaks = True
-        self.stop_signal: str | None = None
-        # While training, a stop waits for the step's end and a checkpoint.
-        self.stops_at_once = True
         self._lock = threading.RLock()
 
     def emit(self, event: Event) -> None:
@@ -41,8 +52,9 @@ class Log:
     def note(self, message: str) -> None:
         self.emit(Note(message))
 
-    def stage(self, name: str, total: float | None = None) -> None:
-        self.activity = Activity(name, total)
+    def stage(self, name: str, total: float | None = None, kind: StageKind = StageKind.COMPUTING) -> None:
+        """Begin a stage. With a `total`, calls to `advance` fill its progress bar."""
+        self.activity = Activity(name, total, kind)
         self.emit(Stage(name))
         self.beat()
 
@@ -51,11 +63,6 @@ class Log:
         self.beat()
 
     def beat(self, detail: str = "") -> None:
+        """Tell the watchdog that the work has moved on."""
         self.activity.detail = detail
         self.beats += 1
-        if self.stop_signal and self.stops_at_once:
-            raise Stopped(
-                "stopped",
-                f"Stopped by {self.stop_signal} while {self.activity.name}.",
-                "Repeat the command to resume.",
-            )

@@ -1,4 +1,4 @@
-"""Checkpoints: folders that are complete or absent, and hold no pickle.
+"""Checkpoints on disk: folders that are complete or absent, and hold no pickle.
 
     checkpoints/step-N/model.safetensors, optimizer.safetensors, tokenizer.json
     checkpoints/step-N/state.json    format, settings, state, and a checksum of every file and of itself
@@ -21,21 +21,24 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from maskwright import files
-from maskwright.config.schema import Settings
+from maskwright.config.schema import ResolvedSettings
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log
-from maskwright.training.state import State
+from maskwright.training.state import TrainState
 
 FORMAT = 1
+_METADATA = "state.json"
+# Named tensors by file: `model` and `optimizer`.
+TensorGroups = Mapping[str, Mapping[str, Tensor]]
 
 
 class CheckpointMetadata(BaseModel):
-    """What a checkpoint says about itself."""
+    """What a checkpoint says about itself. The field names are a stored format."""
 
-    settings: Settings
-    state: State
+    settings: ResolvedSettings
+    state: TrainState
     data_fingerprint: str
     special_ids: dict[str, int]
     heads: list[str]
@@ -46,52 +49,94 @@ class CheckpointMetadata(BaseModel):
 @dataclass(frozen=True)
 class Checkpoint:
     folder: Path
-    record: CheckpointMetadata
+    metadata: CheckpointMetadata
+
+    @property
+    def state(self) -> TrainState:
+        return self.metadata.state
 
     @property
     def step(self) -> int:
-        return self.record.state.step
+        return self.state.step
 
-    def tensors(self, name: str) -> dict[str, Tensor]:
-        return safetensors.torch.load_file(self.folder / f"{name}.safetensors")
+    def with_state(self, state: TrainState) -> "Checkpoint":
+        return Checkpoint(self.folder, self.metadata.model_copy(update={"state": state}))
+
+    def model_weights(self) -> dict[str, Tensor]:
+        return safetensors.torch.load_file(self.folder / "model.safetensors")
 
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(Tokenizer.from_file(str(self.folder / "tokenizer.json")), self.record.special_ids)
+        return Vocabulary(Tokenizer.from_file(str(self.folder / "tokenizer.json")), self.metadata.special_ids)
+
+    @torch.no_grad()
+    def copy_into(self, tensors: TensorGroups) -> None:
+        """Overwrite live tensors with the saved ones, one at a time, so that no second copy is held."""
+        for group, members in tensors.items():
+            with safetensors.safe_open(self.folder / f"{group}.safetensors", "pt") as file:
+                for name, tensor in members.items():
+                    tensor.copy_(file.get_tensor(name))
 
 
-def folders(run: Path, kinds: str = "step") -> dict[int, Path]:
-    """By step, oldest first."""
-    matches = [(re.fullmatch(rf"(?:{kinds})-(\d+)", path.name), path) for path in (run / "checkpoints").glob("*")]
-    return dict(sorted((int(match[1]), path) for match, path in matches if match))
-
-
-def read(folder: Path, log: Log | None = None) -> Checkpoint | None:
-    """None if it is damaged. With a `log`, the tensors' checksums are verified too, and damage is reported."""
-    damaged = "state.json"
+def save_checkpoint(run: Path, metadata: CheckpointMetadata, vocabulary: Vocabulary, tensors: TensorGroups) -> None:
+    """Write a checkpoint to a temporary folder, sync it, and rename it into place."""
     try:
-        content = json.loads((folder / damaged).read_bytes())
+        with files.building(run / "checkpoints" / f"step-{metadata.state.step:08}", scratch=run) as draft:
+            for group, members in tensors.items():
+                on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in members.items()}
+                safetensors.torch.save_file(on_host, draft / f"{group}.safetensors")
+            (draft / "tokenizer.json").write_text(vocabulary.tokenizer.to_str(), encoding="utf-8")
+            checksums = {path.name: _file_checksum(path) for path in sorted(draft.iterdir())}
+            write_metadata(draft, metadata.model_copy(update={"checksums": checksums}))
+    except (OSError, safetensors.SafetensorError) as error:
+        raise files.write_failure(error, "a checkpoint", run, size_of(tensors)) from None
+
+
+def write_metadata(folder: Path, metadata: CheckpointMetadata) -> None:
+    record = metadata.model_dump()
+    content = {"format": FORMAT, "checksum": _json_checksum(record), "record": record}
+    files.write_atomically(folder / _METADATA, json.dumps(content, indent=1))
+
+
+def load_checkpoint(folder: Path) -> Checkpoint | None:
+    """Open a checkpoint without checking its tensors. Returns None if its metadata is damaged."""
+    try:
+        content = json.loads((folder / _METADATA).read_bytes())
         if content["format"] > FORMAT:
             raise InputError("newer-format", f"{folder} was written by a newer Maskwright.", "Upgrade Maskwright.")
-        if content["checksum"] == _text_checksum(content["record"]):
-            saved = Checkpoint(folder, CheckpointMetadata.model_validate(content["record"]))
-            for damaged, checksum in saved.record.checksums.items() if log else ():
-                if _file_checksum(folder / damaged) != checksum:
-                    break
-            else:
-                return saved
+        if content["checksum"] != _json_checksum(content["record"]):
+            return None
+        return Checkpoint(folder, CheckpointMetadata.model_validate(content["record"]))
     except (OSError, ValueError, KeyError, TypeError):
-        pass
-    if log:
-        message = f"{folder / damaged} is missing or fails its checksum, so that checkpoint is passed over."
-        log.emit(Finding("damaged-checkpoint", "warning", message, "Check the disk, or the copy that brought it here."))
+        return None
+
+
+def load_verified(folder: Path, log: Log) -> Checkpoint | None:
+    """Open a checkpoint and verify every file. If one is damaged, log that and return None."""
+    checkpoint = load_checkpoint(folder)
+    damaged = _first_damaged_file(checkpoint) if checkpoint else _METADATA
+    if not damaged:
+        return checkpoint
+    message = f"{folder / damaged} is missing or fails its checksum, so that checkpoint is passed over."
+    log.emit(Finding("damaged-checkpoint", "warning", message, "Check the disk, or the copy that brought it here."))
     return None
 
 
+def folders(run: Path, *, with_finished: bool = False) -> dict[int, Path]:
+    """Return the run's checkpoint folders by step, oldest first."""
+    pattern = r"(?:step|finished)-(\d+)" if with_finished else r"step-(\d+)"
+    found = []
+    for path in (run / "checkpoints").glob("*"):
+        if match := re.fullmatch(pattern, path.name):
+            found.append((int(match[1]), path))
+    return dict(sorted(found))
+
+
 def newest(run: Path, log: Log) -> Checkpoint | None:
+    """Return the newest intact checkpoint, or None if the run has never saved one."""
     found = folders(run)
     for folder in reversed(found.values()):
-        if saved := read(folder, log):
-            return saved
+        if checkpoint := load_verified(folder, log):
+            return checkpoint
     if found:
         message = f"Every checkpoint in {run / 'checkpoints'} is damaged."
         raise InputError("damaged-checkpoint", message, "Restore one from a copy, or give another --out to start anew.")
@@ -99,65 +144,29 @@ def newest(run: Path, log: Log) -> Checkpoint | None:
 
 
 def to_export(run: Path, log: Log, step: int | None = None) -> Checkpoint:
-    """The checkpoint of this step; by default the best one if the run keeps it, and otherwise the newest."""
-    latest = newest(run, log) if step is None else None
-    if latest and latest.record.state.best_step in (None, latest.step):
-        return latest
-    found = folders(run, "step|finished")
-    wanted = latest.record.state.best_step if latest else step
-    if wanted in found and (saved := read(found[wanted], log) or latest):
-        return saved
-    if latest:
-        return latest
-    problem = f"no intact checkpoint of step {step}" if found else "no checkpoints"
-    fix = f"Choose --step from: {', '.join(map(str, found))}." if found else "Name a run's --out folder."
-    raise InputError("missing-input", f"{run} has {problem}.", fix)
+    """Return the checkpoint of this step; by default the best one if the run keeps it, and otherwise the newest."""
+    found = folders(run, with_finished=True)
+    if step is None and (latest := newest(run, log)):
+        best_step = latest.state.best_step
+        if best_step == latest.step or best_step not in found:
+            return latest
+        return load_verified(found[best_step], log) or latest
+    if step in found and (checkpoint := load_verified(found[step], log)):
+        return checkpoint
+    if not found:
+        raise InputError("missing-input", f"{run} has no checkpoints.", "Name a run's --out folder.")
+    fix = f"Choose --step from: {', '.join(map(str, found))}."
+    raise InputError("missing-input", f"{run} has no intact checkpoint of step {step}.", fix)
 
 
 def healthy_steps(run: Path) -> list[int]:
-    readable = [saved for folder in folders(run).values() if (saved := read(folder))]
-    return [saved.step for saved in readable if not saved.record.state.watch.suspect]
+    """Return the steps of the checkpoints that were saved while the loss showed no sign of diverging."""
+    checkpoints = filter(None, map(load_checkpoint, folders(run).values()))
+    return [checkpoint.step for checkpoint in checkpoints if not checkpoint.state.detector.suspect]
 
 
-def size_of(*groups: Mapping[str, Tensor]) -> int:
-    return sum(tensor.nbytes for group in groups for tensor in group.values())
-
-
-def all_finite(*groups: Mapping[str, Tensor]) -> bool:
-    # A sum is non-finite if any term is, and needs no mask of the tensor's size.
-    return all(bool(tensor.sum().isfinite()) for group in groups for tensor in group.values())
-
-
-def write(
-    run: Path, record: CheckpointMetadata, vocabulary: Vocabulary, tensors: Mapping[str, Mapping[str, Tensor]]
-) -> None:
-    try:
-        with files.building(run / "checkpoints" / f"step-{record.state.step:08}", scratch=run) as draft:
-            for name, group in tensors.items():
-                on_host = {key: tensor.detach().cpu().contiguous() for key, tensor in group.items()}
-                safetensors.torch.save_file(on_host, draft / f"{name}.safetensors")
-            (draft / "tokenizer.json").write_text(vocabulary.tokenizer.to_str(), encoding="utf-8")
-            checksums = {path.name: _file_checksum(path) for path in sorted(draft.iterdir())}
-            rewrite_record(draft, record.model_copy(update={"checksums": checksums}))
-    except (OSError, safetensors.SafetensorError) as error:
-        raise files.write_failure(error, "a checkpoint", run, size_of(*tensors.values())) from None
-
-
-def rewrite_record(folder: Path, record: CheckpointMetadata) -> None:
-    content = record.model_dump()
-    wrapped = {"format": FORMAT, "checksum": _text_checksum(content), "record": content}
-    files.write_atomically(folder / "state.json", json.dumps(wrapped, indent=1))
-
-
-@torch.no_grad()
-def restore(saved: Checkpoint, tensors: Mapping[str, Mapping[str, Tensor]]) -> None:
-    for name, group in tensors.items():
-        with safetensors.safe_open(saved.folder / f"{name}.safetensors", "pt") as file:
-            for key, tensor in group.items():
-                tensor.copy_(file.get_tensor(key))
-
-
-def rotate(run: Path, keep: int, state: State) -> None:
+def remove_old(run: Path, keep: int, state: TrainState) -> None:
+    """Remove all but the newest checkpoints, the newest healthy ones, the best, and the one before the decay."""
     found = folders(run)
     kept = {*list(found)[-keep:], *healthy_steps(run)[-keep:], state.decay_step, state.best_step}
     for step, folder in found.items():
@@ -165,17 +174,34 @@ def rotate(run: Path, keep: int, state: State) -> None:
             files.discard(folder, run)
 
 
-def drop_after(run: Path, step: int) -> None:
+def remove_after(run: Path, step: int) -> None:
+    """Remove the checkpoints of later steps, except that one which finished a run is set aside."""
     for later, folder in reversed(folders(run).items()):
-        if later > step:
-            saved, kept = read(folder), folder.with_name(f"finished-{later:08}")
-            if saved and saved.record.state.finished and not kept.exists():
-                folder.rename(kept)
-            else:
-                files.discard(folder, run)
+        if later <= step:
+            break
+        checkpoint = load_checkpoint(folder)
+        aside = folder.with_name(f"finished-{later:08}")
+        if checkpoint and checkpoint.state.finished and not aside.exists():
+            folder.rename(aside)
+        else:
+            files.discard(folder, run)
 
 
-def _text_checksum(content: Any) -> int:
+def size_of(tensors: TensorGroups) -> int:
+    return sum(tensor.nbytes for group in tensors.values() for tensor in group.values())
+
+
+def _first_damaged_file(checkpoint: Checkpoint) -> str | None:
+    for name, checksum in checkpoint.metadata.checksums.items():
+        try:
+            if _file_checksum(checkpoint.folder / name) != checksum:
+                return name
+        except OSError:
+            return name
+    return None
+
+
+def _json_checksum(content: Any) -> int:
     return zlib.crc32(json.dumps(content, sort_keys=True).encode())
 
 

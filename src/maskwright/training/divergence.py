@@ -1,4 +1,7 @@
-"""Telling a diverging run from a noisy one, step by step. The watch is saved with each checkpoint."""
+"""Tells a diverging run from a noisy one, step by step.
+
+The thresholds are guesses, checked against the runs of benchmarks/health.py and against simulated noise.
+"""
 
 import math
 from typing import NamedTuple
@@ -18,8 +21,11 @@ class Divergence(NamedTuple):
 
 
 class DivergenceDetector(BaseModel):
+    """Follows the training loss. It is saved with each checkpoint, so its field names are a stored format."""
+
     steps: int = 0
     first: float = 0.0
+    # Moving averages of the loss, and of its distance from that average.
     smooth: float = 0.0
     noise: float = 0.0
     best: float | None = None
@@ -31,11 +37,14 @@ class DivergenceDetector(BaseModel):
 
     @property
     def suspect(self) -> bool:
-        """A checkpoint saved now is not one to go back to."""
+        """Whether a checkpoint saved now is unfit to go back to."""
         return self.bad_steps > 0 or self.rising or self.collapsed_for > 0
 
     def observe(self, step: int, loss: float, chance: float, is_last: bool = False) -> Divergence | None:
-        """`chance` is the loss of knowing only how frequent each answer is. The last step cannot wait and see."""
+        """Take in a step's loss, and return the evidence if the run has diverged.
+
+        `chance` is the loss of knowing only how frequent each answer is. The last step cannot wait and see.
+        """
         if not math.isfinite(loss):
             self.bad_steps += 1
             if self.bad_steps < _BAD_STEPS:
@@ -44,21 +53,27 @@ class DivergenceDetector(BaseModel):
         self.bad_steps = max(0.0, self.bad_steps - 0.1)
         self.steps += 1
         if self.steps == 1:
-            self.first = self.smooth = loss
+            self.first = loss
+            self.smooth = loss
         ceiling = 1.3 * max(self.first, chance)
         loss = min(loss, 3 * ceiling)  # one wild step must not outlast the patience below
         rate = max(_SMOOTHING, 1 / self.steps)
         self.smooth += rate * (loss - self.smooth)
         if self.best is None or self.smooth < self.best or self.steps <= _FIRST_STEPS:
-            self.best, self.best_step = self.smooth, step
-        gained, lost = chance - self.best, self.smooth - self.best
+            self.best = self.smooth
+            self.best_step = step
+
+        gained = chance - self.best
+        lost = self.smooth - self.best
         forgetting = gained > 0.08 * chance and lost > self.noise
         self.rising = forgetting and lost > 0.3 * gained
         if not self.rising:
             self.noise += rate * (abs(loss - self.smooth) - self.noise)
-        collapsed = (forgetting and lost > 0.6 * gained) or self.smooth > ceiling
+        exploded = self.smooth > ceiling
+        collapsed = exploded or (forgetting and lost > 0.6 * gained)
         self.collapsed_for = self.collapsed_for + 1 if collapsed else 0
-        if self.collapsed_for < (_BAD_STEPS if is_last and self.smooth > ceiling else _LASTING_STEPS):
+        patience = _BAD_STEPS if is_last and exploded else _LASTING_STEPS
+        if self.collapsed_for < patience:
             return None
         was = f"{self.best:.2f} at step {self.best_step}" if forgetting else f"{self.first:.2f} at the start"
         return Divergence(

@@ -1,19 +1,21 @@
-"""The arithmetic that a token costs, which turns a rate in tokens into a share of the device's peak."""
+"""Counts the arithmetic that a token costs, to turn tokens per second into a share of the device's peak."""
 
-from maskwright.config.schema import Settings
+from maskwright.config.schema import ResolvedSettings
 
 
-def per_token(settings: Settings, seq_len: int, scored_pieces: int | None = None) -> float:
-    """Operations in matrix products, forward and backward. Work that the exact shortcuts skip is not counted."""
-    shape, fast = settings.model, settings.fast
-    is_sparse = fast.sparse_output and not settings.task and not {"clm", "phrases"} & {*settings.objective.names}
-    predicted = settings.objective.mask_rate if is_sparse else 1.0
-    spans = [
-        min(seq_len, shape.local_window) if shape.is_local(layer) else seq_len
-        for layer in range(shape.layers * shape.inner_layers)
-    ]
-    blocks = [shape.block_parameters + 2 * shape.width * span for span in spans]
-    keys_and_values = 2 * shape.width**2
-    skipped = (1 - predicted) * (blocks[-1] - keys_and_values) if fast.sparse_last_block else 0
-    output = 0 if settings.task else (shape.width + (scored_pieces or shape.vocab_size or 0)) * shape.table_width
-    return 6 * (sum(blocks) - skipped + predicted * output)
+def per_token(settings: ResolvedSettings, seq_len: int, scored_tokens: int | None = None) -> float:
+    """Return the operations in matrix products, forward and backward, without those that the exact shortcuts skip."""
+    config = settings.model
+    predicts_everywhere = settings.task or {"clm", "phrases"} & set(settings.objective.names)
+    predicted = settings.objective.mask_rate if settings.fast.sparse_output and not predicts_everywhere else 1.0
+
+    multiplications: list[float] = []
+    for layer in range(config.depth):
+        span = min(seq_len, config.local_window) if config.is_local(layer) else seq_len
+        multiplications.append(config.block_parameters + 2 * config.width * span)
+    if settings.fast.sparse_last_block:
+        keys_and_values = 2 * config.width**2
+        multiplications[-1] = keys_and_values + predicted * (multiplications[-1] - keys_and_values)
+    output = 0 if settings.task else (config.width + (scored_tokens or config.vocab_size)) * config.table_width
+    # A multiplication and an addition, once forward and twice backward.
+    return 6 * (sum(multiplications) + predicted * output)

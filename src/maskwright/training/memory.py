@@ -1,20 +1,27 @@
-"""What training will need in memory, estimated before anything is allocated."""
+"""Estimates the memory that training will need, before anything is allocated.
+
+The counts of stored activations are rough. A trial step finds the real limit, and a step that runs out is redone.
+"""
 
 from dataclasses import dataclass
 
 from maskwright import recipes, units
-from maskwright.config.request import SIZE_KEYS, changed
-from maskwright.config.schema import Settings
+from maskwright.config.request import SIZE_KEYS, resolved
+from maskwright.config.schema import ResolvedSettings
 from maskwright.errors import InputError
 from maskwright.model.attention import use_math_attention
 from maskwright.runtime.device import Device
 
-# torch, the tokenizer, kernels' workspaces and fragmentation.
+# torch, the tokenizer, kernels' workspaces and fragmentation. A guess.
 _OVERHEAD = 600e6
+# Scores, their log-softmax and its gradient in fp32, and the scores in 16 bits.
+_BYTES_PER_LOGIT = 14
 
 
 @dataclass(frozen=True)
-class Needs:
+class MemoryEstimate:
+    """Bytes, by what they hold."""
+
     fixed: dict[str, float]
     per_row: dict[str, float]
 
@@ -25,50 +32,58 @@ class Needs:
     def least(self) -> float:
         return sum(self.fixed.values()) + sum(self.per_row.values())
 
-    @property
-    def largest_item(self) -> tuple[str, float]:
-        return max((self.fixed | self.per_row).items(), key=lambda item: item[1])
 
-
-def estimate(settings: Settings, device: Device, recompute: bool) -> Needs:
-    shape, length = settings.model, settings.longest_row
-    weights = 4.0 * shape.parameters
-    number = 4 if device.precision == "fp32" else 3  # mixed precision keeps some activations in fp32
-    block = length * (14 * shape.width + (4 if shape.modern else 2) * shape.inner_width) * number
-    # Without the CPU's fused kernel, which dropout also rules out, the attention weights are stored.
-    if shape.attention_dropout and device.kind == "cpu":
-        block += length**2 * 4 * shape.heads * number
+def estimate(settings: ResolvedSettings, device: Device, recompute: bool) -> MemoryEstimate:
+    config = settings.model
+    length = settings.longest_row
+    block = _block_activations(settings, device)
+    block_input = 4 * length * config.width
+    if settings.task:
+        predictions = 0.0
+    elif settings.fast.sparse_output and "clm" not in settings.objective.names:
+        predictions = length * settings.objective.mask_rate
     else:
-        block += length**2 * (2 * shape.heads if use_math_attention(device.kind, device.dtype, length) else 4)
-    depth = shape.layers * shape.inner_layers
-    everywhere = not settings.fast.sparse_output or "clm" in settings.objective.names
-    predictions = 0 if settings.task else length * (1 if everywhere else settings.objective.mask_rate)
-    return Needs(
-        {"weights": weights, "gradients": weights, "optimizer state": 2 * weights, "libraries": _OVERHEAD},
-        {
-            "activations of one row": block + depth * length * shape.width * 4 if recompute else depth * block,
-            "output scores of one row": predictions * (shape.vocab_size or 0) * 14,
+        predictions = length
+    weights = 4.0 * config.parameters
+    return MemoryEstimate(
+        fixed={"weights": weights, "gradients": weights, "optimizer state": 2 * weights, "libraries": _OVERHEAD},
+        per_row={
+            "activations of one row": block + config.depth * block_input if recompute else config.depth * block,
+            "output scores of one row": predictions * config.vocab_size * _BYTES_PER_LOGIT,
         },
     )
 
 
-def require_fit(settings: Settings, device: Device) -> None:
+def _block_activations(settings: ResolvedSettings, device: Device) -> int:
+    """Return the bytes that one block keeps for the backward pass of one row."""
+    config = settings.model
+    length = settings.longest_row
+    bytes_per_value = 4 if device.precision == "fp32" else 3  # mixed precision keeps some activations in fp32
+    inner_values = (4 if config.traits.gated_ffn else 2) * config.inner_width
+    if config.attention_dropout and device.kind == "cpu":  # the fused kernel has no dropout there
+        bytes_per_pair = 4 * config.heads * bytes_per_value
+    elif use_math_attention(device.kind, device.dtype, length):
+        bytes_per_pair = 2 * config.heads
+    else:
+        bytes_per_pair = 4  # only the mask
+    return length * (14 * config.width + inner_values) * bytes_per_value + length**2 * bytes_per_pair
+
+
+def require_fit(settings: ResolvedSettings, device: Device) -> None:
+    """Refuse a model that cannot train on even one row at a time, and name the largest size that can."""
     recompute = settings.activation_checkpointing is not False
     needs = estimate(settings, device, recompute)
     if needs.least <= device.memory:
         return
-    recipe = recipes.load(settings.recipe) if settings.recipe else recipes.for_family(settings.model.family)
-    presets = {size: dict.fromkeys(["model.ffn_width"]) | values for size, values in recipe.sizes.items()}
-    shapes = {size: {key: preset[key] for key in SIZE_KEYS} for size, preset in presets.items()}
-    fitting = [
-        size for size in shapes if estimate(changed(settings, shapes[size]), device, recompute).least <= device.memory
-    ]
-    item, size = needs.largest_item
-    raise InputError(
-        "wont-fit",
+    fix = "No size fits: free memory, or lower --seq-len."
+    for size, preset in recipes.load(settings.recipe or settings.model.traits.recipe).sizes.items():
+        smaller = resolved(settings, {key: preset.get(key) for key in SIZE_KEYS})
+        if estimate(smaller, device, recompute).least <= device.memory:
+            fix = f"The largest size that fits is --size {size}."
+    items = needs.fixed | needs.per_row
+    largest = max(items, key=lambda item: items[item])
+    message = (
         f"This model needs about {units.size(needs.least)} to train, and {device.name} has {units.size(device.memory)} "
-        f"available. The largest item is the {item}, at {units.size(size)}.",
-        f"The largest size that fits is --size {fitting[-1]}."
-        if fitting
-        else "No size fits: free memory, or lower --seq-len.",
+        f"available. The largest item is the {largest}, at {units.size(items[largest])}."
     )
+    raise InputError("wont-fit", message, fix)

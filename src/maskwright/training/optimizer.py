@@ -1,88 +1,146 @@
-"""AdamW, LAMB and Muon, with all state in one dictionary of tensors that exists from the start."""
+"""The optimizers: torch's AdamW, and our LAMB and Muon, each for the parameters that it suits."""
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
 
 import torch
+import torch._dynamo  # torch.optim imports it on first use, which takes a second that must not come out of `--time`
 from torch import Tensor, nn
-from torch.optim.adamw import adamw
 
-from maskwright.config import schema
+from maskwright.config.schema import OptimizerSettings
 
+# Jordan's quintic, tuned for speed rather than for exact convergence.
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+_NEWTON_SCHULZ_STEPS = 5
+# The root mean square of a typical AdamW update (Liu et al., "Muon is Scalable for LLM Training", 2025).
+_ADAMW_UPDATE_RMS = 0.2
+# torch's names for a parameter's state, and those under which checkpoints store it.
+_STORED_NAMES = {"exp_avg": "mean", "exp_avg_sq": "square", "step": "steps"}
 
 
-class Optimizer:
-    def __init__(self, model: nn.Module, settings: schema.OptimizerSettings, fused: bool, bf16: bool = False) -> None:
-        self.settings, self.fused, self.bf16 = settings, fused, bf16
-        self.parameters = dict(model.named_parameters())
-        self.state: dict[str, Tensor] = {}
-        self._muon: dict[tuple[int, ...], list[str]] = defaultdict(list)
-        self._adam: dict[bool, list[str]] = defaultdict(list)
-        for name, parameter in self.parameters.items():
-            self.state[f"{name}.mean"] = torch.zeros_like(parameter)
-            if settings.name == "muon" and parameter.ndim == 2 and ".blocks." in name:
-                self._muon[tuple(sorted(parameter.shape))].append(name)
-            else:
-                self._adam[parameter.ndim > 1].append(name)
-                self.state[f"{name}.square"] = torch.zeros_like(parameter)
-                self.state[f"{name}.steps"] = torch.zeros((), device=parameter.device if fused else "cpu")
+class Lamb(torch.optim.Optimizer):
+    """Adam's step plus weight decay, scaled to the norm of the weights that it changes.
+
+    See You et al., "Large Batch Optimization for Deep Learning: Training BERT in 76 Minutes" (2020).
+    """
+
+    def __init__(self, params: Iterable[Tensor], betas: tuple[float, float], eps: float, weight_decay: float) -> None:
+        super().__init__(params, {"lr": 0.0, "betas": betas, "eps": eps, "weight_decay": weight_decay})
 
     @torch.no_grad()
-    def step(self, lr: float) -> None:
-        for is_matrix, names in self._adam.items():
-            rule = self._lamb if self.settings.name == "lamb" and is_matrix else self._adamw
-            rule([name for name in names if self.parameters[name].grad is not None], lr, is_matrix)
-        for names in self._muon.values():
-            self._muon_step(names, lr * self.settings.muon_lr_ratio)
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            beta1, beta2 = group["betas"]
+            for weight in group["params"]:
+                if weight.grad is None:
+                    continue
+                state = self.state[weight]
+                step = state["step"].add_(1)
+                mean = state["exp_avg"].lerp_(weight.grad, 1 - beta1)
+                square = state["exp_avg_sq"].mul_(beta2).addcmul_(weight.grad, weight.grad, value=1 - beta2)
+                spread = (square / (1 - beta2**step)).sqrt_().add_(group["eps"])
+                update = (mean / (1 - beta1**step)).div_(spread).add_(weight, alpha=group["weight_decay"])
+                weight_norm = weight.norm()
+                update_norm = update.norm()
+                trust_ratio = torch.where((weight_norm > 0) & (update_norm > 0), weight_norm / update_norm, 1.0)
+                weight.sub_(update.mul_(trust_ratio * group["lr"]))
 
-    def _tensors(self, names: list[str], *kinds: str) -> list[list[Tensor]]:
-        weights: list[Tensor] = [self.parameters[name] for name in names]
-        grads = [weight.grad for weight in weights if weight.grad is not None]
-        return [weights, grads, *([self.state[f"{name}.{kind}"] for name in names] for kind in kinds)]
 
-    def _adamw(self, names: list[str], lr: float, decays: bool) -> None:
-        weights, grads, means, squares, steps = self._tensors(names, "mean", "square", "steps")
-        settings = self.settings
-        adamw(
-            weights, grads, means, squares, [], steps, fused=self.fused or None, amsgrad=False, maximize=False,
-            beta1=settings.beta1, beta2=settings.beta2, lr=lr, eps=settings.eps,
-            weight_decay=settings.weight_decay if decays else 0.0,
-        )  # fmt: skip
+class Muon(torch.optim.Optimizer):
+    """Nesterov momentum whose update is made orthogonal (Jordan et al., "Muon", 2024).
 
-    def _lamb(self, names: list[str], lr: float, _decays: bool) -> None:
-        """Adam's bias-corrected step plus decay, scaled to the norm of the weights it changes."""
-        settings = self.settings
-        for weight, grad, mean, square, steps in zip(*self._tensors(names, "mean", "square", "steps"), strict=True):
-            steps += 1
-            mean.lerp_(grad, 1 - settings.beta1)
-            square.mul_(settings.beta2).addcmul_(grad, grad, value=1 - settings.beta2)
-            spread = (square / (1 - settings.beta2**steps)).sqrt_().add_(settings.eps)
-            update = (mean / (1 - settings.beta1**steps)).div_(spread).add_(weight, alpha=settings.weight_decay)
-            weight_norm, update_norm = weight.norm(), update.norm()
-            trust = torch.where((weight_norm > 0) & (update_norm > 0), weight_norm / update_norm, 1.0)
-            weight.sub_(update.mul_(trust * lr))
+    Unlike `torch.optim.Muon`, it takes matrices of one shape together, and can iterate in fp32: bf16 is very slow
+    on most CPUs.
+    """
 
-    def _muon_step(self, names: list[str], lr: float) -> None:
-        """Matrices of one shape go through together. `torch.optim.Muon` always iterates in bf16, slow on most CPUs."""
-        weights, grads, means = self._tensors(names, "mean")
-        torch._foreach_lerp_(means, grads, 1 - self.settings.momentum)
-        nesterov = torch._foreach_lerp(grads, means, self.settings.momentum)
-        wide = torch.stack([update.T if update.shape[0] > update.shape[1] else update for update in nesterov])
-        updates = orthogonalise(wide.bfloat16() if self.bf16 else wide)
-        torch._foreach_mul_(weights, 1 - lr * self.settings.weight_decay)
-        for weight, update in zip(weights, updates, strict=True):
+    def __init__(self, params: Iterable[Tensor], momentum: float, weight_decay: float, bf16: bool) -> None:
+        by_shape = defaultdict(list)
+        for weight in params:
+            by_shape[tuple(sorted(weight.shape))].append(weight)
+        groups = [{"params": weights} for weights in by_shape.values()]
+        super().__init__(groups, {"lr": 0.0, "momentum": momentum, "weight_decay": weight_decay, "bf16": bf16})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            weights = group["params"]
+            grads = [weight.grad for weight in weights]
+            momenta = [self.state[weight]["exp_avg"] for weight in weights]
+            torch._foreach_lerp_(momenta, grads, 1 - group["momentum"])
+            nesterov = torch._foreach_lerp(grads, momenta, group["momentum"])
+            wide = torch.stack([update.T if update.shape[0] > update.shape[1] else update for update in nesterov])
+            updates = orthogonalise(wide.bfloat16() if group["bf16"] else wide)
             # Scaled to the size of an AdamW step, so that the two can share a learning rate.
-            weight.add_(
-                update if update.shape == weight.shape else update.T, alpha=-lr * 0.2 * math.sqrt(wide.shape[2])
-            )
+            step_size = group["lr"] * _ADAMW_UPDATE_RMS * math.sqrt(wide.shape[2])
+            torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+            for weight, update in zip(weights, updates, strict=True):
+                weight.add_(update if update.shape == weight.shape else update.T, alpha=-step_size)
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
-    """Push the singular values of each wide matrix in the stack toward 1, by five Newton-Schulz iterations."""
+    """Push the singular values of each wide matrix in the stack toward 1, by Newton-Schulz iteration."""
     a, b, c = _NEWTON_SCHULZ
     matrices = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
-    for _ in range(5):
+    for _ in range(_NEWTON_SCHULZ_STEPS):
         gram = matrices @ matrices.mT
-        matrices = torch.baddbmm(matrices, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), matrices, beta=a)
+        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=a)
     return matrices
+
+
+class Optimizers:
+    """A model's optimizers, stepped together. Their state exists from the start, so a checkpoint can be copied in."""
+
+    def __init__(self, model: nn.Module, settings: OptimizerSettings, fused: bool, bf16: bool = False) -> None:
+        self.settings = settings
+        self._names: dict[Tensor, str] = {weight: name for name, weight in model.named_parameters()}
+        vectors: list[Tensor] = []
+        matrices: list[Tensor] = []
+        for_muon: list[Tensor] = []
+        for name, weight in model.named_parameters():
+            if weight.ndim < 2:
+                vectors.append(weight)
+            elif settings.name == "muon" and ".blocks." in name:
+                for_muon.append(weight)
+            else:
+                matrices.append(weight)
+
+        betas = (settings.beta1, settings.beta2)
+        adamw_groups: list[dict[str, Any]] = [{"params": vectors, "weight_decay": 0.0}]
+        self.optimizers: list[torch.optim.Optimizer] = []
+        if settings.name == "lamb":
+            self.optimizers.append(Lamb(matrices, betas, settings.eps, settings.weight_decay))
+        else:
+            adamw_groups.append({"params": matrices, "weight_decay": settings.weight_decay})
+        self.optimizers.append(torch.optim.AdamW(adamw_groups, betas=betas, eps=settings.eps, fused=fused or None))
+        if for_muon:
+            self.optimizers.append(Muon(for_muon, settings.momentum, settings.weight_decay, bf16))
+        for optimizer in self.optimizers:
+            _allocate_state(optimizer, fused)
+
+    def step(self, lr: float) -> None:
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = lr * self.settings.muon_lr_ratio if isinstance(optimizer, Muon) else lr
+            optimizer.step()
+
+    def named_state(self) -> dict[str, Tensor]:
+        """Return the live state tensors, under the names that checkpoints use."""
+        return {
+            f"{self._names[weight]}.{_STORED_NAMES[kind]}": tensor
+            for optimizer in self.optimizers
+            for weight, state in optimizer.state.items()
+            for kind, tensor in state.items()
+        }
+
+
+def _allocate_state(optimizer: torch.optim.Optimizer, fused: bool) -> None:
+    for group in optimizer.param_groups:
+        for weight in group["params"]:
+            state = optimizer.state[weight]
+            state["exp_avg"] = torch.zeros_like(weight)
+            if not isinstance(optimizer, Muon):
+                state["exp_avg_sq"] = torch.zeros_like(weight)
+                state["step"] = torch.zeros((), device=weight.device if fused else "cpu")

@@ -1,12 +1,15 @@
-"""Everything besides tensors that decides the next step. It does not depend on the number of ranks."""
+"""The training state: everything besides tensors that decides the next step, whatever the number of ranks.
 
-from pydantic import BaseModel, Field
+It is saved in each checkpoint's `state.json`, so field names (or their aliases) are a stored format.
+"""
+
+from pydantic import BaseModel, ConfigDict, Field
 
 from maskwright.training.divergence import DivergenceDetector
 
 
 class Progress(BaseModel):
-    """Named after the budget settings."""
+    """An amount of training, in each of the budget's units."""
 
     steps: int = 0
     tokens: int = 0
@@ -18,19 +21,23 @@ class ScheduleSegment(BaseModel):
     """A stretch with one warm-up and one decay: a phase, or what a larger budget added to it."""
 
     start: Progress
-    # None while a warm-up that is a share of a time budget is still running.
+    # In steps. None while a warm-up that is a share of a time budget is still running.
     warmup: int | None
 
 
-class State(BaseModel):
+class TrainState(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     spent: Progress = Field(default_factory=Progress)
+    # The number of the next row: all the state that the data loader needs.
     rows: int = 0
     phase: int = 0
-    leg: ScheduleSegment | None = None
+    segment: ScheduleSegment | None = Field(default=None, alias="leg")
     finished: bool = False
+    # The step of the checkpoint that was kept before the learning rate began to decay.
     decay_step: int | None = None
 
-    watch: DivergenceDetector = Field(default_factory=DivergenceDetector)
+    detector: DivergenceDetector = Field(default_factory=DivergenceDetector, alias="watch")
     lr_scale: float = 1.0
     rollbacks: int = 0
     rolled_back_to: int | None = None
@@ -40,6 +47,7 @@ class State(BaseModel):
     best_step: int | None = None
     evals_since_best: int = 0
 
+    # fp16 only.
     loss_scale: float = 2.0**14
     steps_at_scale: int = 0
 

@@ -1,183 +1,245 @@
-"""One update: micro-batches, gradient exchange, loss scaling, clipping and the optimizer's step."""
+"""The training step: forward and backward passes over micro-batches, gradient clipping, and the optimizer's step."""
 
 import math
 import time
-from contextlib import nullcontext
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from maskwright.config.schema import Settings
-from maskwright.errors import MaskwrightError, first_line
+from maskwright.config.schema import ResolvedSettings
+from maskwright.errors import MaskwrightError, first_line, is_out_of_memory
 from maskwright.model.model import Model
-from maskwright.runtime.device import is_out_of_memory
+from maskwright.runtime.context import RunContext, Tensors
 from maskwright.telemetry.events import Finding
-from maskwright.training.optimizer import Optimizer
-from maskwright.training.state import State
-from maskwright.training.task import Batch, RunContext, Task, Tensors
-
-_STEPS_BEFORE_LARGER_SCALE = 1000
+from maskwright.training.optimizer import Optimizers
+from maskwright.training.parallelize import Execution, ModelWithLoss, parallelize
+from maskwright.training.task import Batch, Task
 
 
 @dataclass(frozen=True)
 class StepResult:
-    """The same on every rank."""
+    """What a step measured, over all ranks. It is the same on each."""
 
+    # The mean loss of each objective that had targets, and their weighted sum.
     losses: dict[str, float]
+    loss: float
     grad_norm: float
     tokens: int
     # Seconds that each rank computed before its last backward pass, in which it also waits for the others.
     rank_seconds: list[float]
+    # In fp16: the scaled gradients overflowed, which is routine.
     overflowed: bool
-
-    @property
-    def loss(self) -> float:
-        return sum(self.losses.values())
 
     @property
     def is_finite(self) -> bool:
         return math.isfinite(self.loss) and (math.isfinite(self.grad_norm) or self.overflowed)
 
 
-class Losses(nn.Module):
-    """The model and its task's loss as one module, which is what DDP needs to see."""
+class _RankReport(NamedTuple):
+    loss_sums: list[float]
+    grad_norm: float
+    tokens: int
+    seconds: float
+    execution: Execution
 
-    def __init__(self, model: Model, task: Task) -> None:
-        super().__init__()
-        self.model, self.task = model, task
 
-    def forward(self, rows: Tensors, shortcuts: Tensors) -> Tensor:
-        return self.task.losses(self.model, rows, shortcuts)
+class _Gradients(NamedTuple):
+    """What is known once a batch's gradients are in the parameters."""
+
+    loss_sums: Tensor
+    last_backward_began: float
 
 
 class TrainStep:
-    def __init__(self, model: Model, task: Task, settings: Settings, context: RunContext, fused: bool) -> None:
-        self.model, self.task, self.settings, self.context = model, task, settings, context
-        self.optimizer = Optimizer(model, settings.optimizer, fused, context.device.precision == "bf16")
-        self.losses = Losses(model, task)
-        self.replicated: DistributedDataParallel | None = None
-        self.micro_tokens = settings.longest_row
+    """Updates the model from one batch. When memory runs out, it redoes the batch in smaller micro-batches."""
 
-    def micro_batch(self, seq_len: int) -> int:
-        return max(1, self.micro_tokens // seq_len)
+    def __init__(
+        self, model: Model, optimizers: Optimizers, task: Task, settings: ResolvedSettings, context: RunContext
+    ) -> None:
+        self.model = model
+        self.optimizers = optimizers
+        self.task = task
+        self.settings = settings
+        self.context = context
+        self.execution = Execution(micro_tokens=settings.longest_row)
+        self._module: nn.Module = ModelWithLoss(model, task)
 
-    def replicate(self) -> None:
-        if self.context.world.size > 1:
-            self.context.world.barrier()
-            # Looking for unused parameters also keeps DDP's buckets, and so its sums, the same after a resume.
-            with self.context.world.collective():
-                self.replicated = DistributedDataParallel(self.losses, find_unused_parameters=True)
+    def set_execution(self, execution: Execution) -> None:
+        if execution != self.execution:
+            self._module = parallelize(self._module, execution, self.context.world)
+            self.execution = execution
 
-    def __call__(self, batch: Batch, lr: float, state: State, use_shortcuts: bool) -> StepResult:
-        world, device, seq_len = self.context.world, self.context.device, batch.rows["ids"].shape[1]
+    def __call__(self, batch: Batch, step: int, lr: float, loss_scale: float) -> StepResult:
+        """Take step number `step`, counted from 1. If its loss or gradient is not finite, no weight changes."""
+        world = self.context.world
         targets = [sum(counts) for counts in zip(*world.all_gather_object(batch.targets), strict=True)]
-        scale = state.loss_scale if device.precision == "fp16" else 1.0
         # DDP averages over ranks, where the sum is wanted. A rank without rows runs one at no weight.
-        share = scale * world.size * bool(batch.tokens)
-        weights, shortcuts = self._on_device([share / max(1, count) for count in targets], batch, use_shortcuts)
-        world.in_step, before = False, self.micro_tokens
+        scale = loss_scale * world.size if batch.tokens else 0.0
+        execution_before = self.execution
+
         began = time.perf_counter()
-        while (result := self._try_accumulate(batch.rows, shortcuts, weights, state)) is None:
-            self._shrink(seq_len)
+        world.in_step = False  # an error here cannot be told to ranks that are waiting in their backward pass
+        gradients = self._forward_backward(batch, self._loss_factors(targets, scale), step)
         world.in_step = True
-        sums, computed_until = result
+        grad_norm = self._unscale_and_clip(loss_scale)
 
-        grads = [parameter.grad for parameter in self.optimizer.parameters.values() if parameter.grad is not None]
-        norm = torch.nn.utils.get_total_norm(grads) / scale
-        clip = self.settings.optimizer.clip or math.inf
-        torch._foreach_mul_(grads, (clip / (norm + 1e-6)).clamp(max=1.0) / scale)
-        readings = torch.cat([sums * bool(batch.tokens), norm[None]])
-        device.mark_step()
-        with world.collective():
-            read = readings.tolist()  # the update's only wait for the device
-        own = (read, batch.tokens, computed_until - began, self.micro_tokens, self.model.encoder.recompute)
-        values, tokens, seconds, micro_tokens, recompute = zip(*world.all_gather_object(own), strict=True)
-        self.micro_tokens, self.model.encoder.recompute = min(micro_tokens), any(recompute)
-        if self.micro_tokens < before:
-            message = (
-                f"Memory ran out in step {state.step + 1}; redid it with {self.micro_batch(seq_len)} rows at a time."
-            )
-            fix = f"Nothing is lost. To start that way, pass --set micro_batch={self.micro_batch(seq_len)}."
-            self.context.log.emit(Finding("out-of-memory", "warning", message, fix, state.step + 1))
+        reports = self._gather_reports(batch, gradients, grad_norm, began)
+        self.set_execution(safest([report.execution for report in reports], world.rank))
+        if self.execution.micro_tokens < execution_before.micro_tokens:
+            self._report_smaller_micro_batch(batch, step)
 
-        names = self.task.objectives
-        losses = {name: sum(v[i] for v in values) / targets[i] for i, name in enumerate(names) if targets[i]}
-        grad_norm = values[0][-1]
-        outcome = StepResult(losses, grad_norm, sum(tokens), list(seconds), scale > 1 and not math.isfinite(grad_norm))
-        if outcome.is_finite and not outcome.overflowed:
-            self.optimizer.step(lr)
-            device.mark_step()
-        if device.precision == "fp16" and outcome.is_finite:
-            _adapt_scale(state, outcome.overflowed)
-        return outcome
+        result = self._result(reports, targets, loss_scale)
+        if result.is_finite and not result.overflowed:
+            self.optimizers.step(lr)
+            self.context.device.mark_step()
+        return result
 
-    def _on_device(self, weights: list[float], batch: Batch, use_shortcuts: bool) -> tuple[Tensor, Tensors]:
-        shortcuts = batch.shortcuts if use_shortcuts else {}
-        moved = self.context.device.to_device({"weights": torch.tensor(weights), **shortcuts}, by_row=False)
-        return moved.pop("weights"), moved
-
-    def _try_accumulate(
-        self, rows: Tensors, shortcuts: Tensors, weights: Tensor, state: State
-    ) -> tuple[Tensor, float] | None:
-        """The summed losses, and when the last backward pass began; or None if memory ran out."""
-        device, world, log = self.context.device, self.context.world, self.context.log
+    def trial(self, batch: Batch) -> list[float]:
+        """Run the forward and backward passes alone, on this rank. Returns the losses, then the gradient norm."""
+        factors = self._loss_factors(batch.targets, 1.0)
+        gradients = self._forward_backward(batch, factors, step=1)
+        grad_norm = nn.utils.get_total_norm(self._grads())
         self.model.zero_grad()
-        torch.manual_seed((self.settings.seed * 1_000_003 + state.step) % 2**48 * 4096 + world.rank)
-        total, seq_len = rows["ids"].shape
-        passes = math.ceil(total / self.micro_batch(seq_len))
-        size, sums, exchanging = math.ceil(total / passes), torch.zeros_like(weights), False
+        return [*(gradients.loss_sums * factors).tolist(), float(grad_norm)]
+
+    def _loss_factors(self, targets: list[int], scale: float) -> Tensor:
+        """Return what turns each objective's summed loss into its weighted mean over the whole update."""
+        weights = self.task.loss_weights.values()
+        factors = torch.tensor([scale * weight / max(1, count) for weight, count in zip(weights, targets, strict=True)])
+        return self.context.device.to_device({"factors": factors}, by_row=False)["factors"]
+
+    def _forward_backward(self, batch: Batch, factors: Tensor, step: int) -> _Gradients:
+        candidates = self.context.device.to_device(batch.candidates, by_row=False)
+        num_rows, seq_len = batch.rows["ids"].shape
+        while True:
+            passes = math.ceil(num_rows / self.execution.micro_batch(seq_len))
+            micro_batch = math.ceil(num_rows / passes)
+            try:
+                return self._accumulate(batch.rows, candidates, factors, micro_batch, step)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            # Outside the handler, since the error's traceback holds the activations.
+            self._use_less_memory(micro_batch, seq_len)
+
+    def _accumulate(
+        self, rows: Tensors, candidates: Tensors, factors: Tensor, micro_batch: int, step: int
+    ) -> _Gradients:
+        """Accumulate the gradients of all micro-batches. The last backward pass also sums them over the ranks."""
+        context = self.context
+        ddp = self._module if isinstance(self._module, DistributedDataParallel) else None
+        self.model.zero_grad()
+        torch.manual_seed(_dropout_seed(self.settings.seed, step, context.world.rank))
+        num_rows = len(rows["ids"])
+        loss_sums = torch.zeros_like(factors)
+        for start in range(0, num_rows, micro_batch):
+            end = min(start + micro_batch, num_rows)
+            context.log.beat(f"step {step}, rows {start + 1} to {end} of {num_rows}")
+            context.check_stop()
+            with ExitStack() as stack:
+                if ddp and end < num_rows:
+                    stack.enter_context(ddp.no_sync())
+                with context.device.autocast():
+                    inputs = context.device.to_device({name: values[start:end] for name, values in rows.items()})
+                    losses = self._module(inputs, candidates)
+                backward_began = time.perf_counter()
+                if ddp and end == num_rows:
+                    self._backward_with_all_reduce((losses * factors).sum(), micro_batch)
+                else:
+                    (losses * factors).sum().backward()
+            loss_sums = loss_sums + losses.detach()
+            context.device.mark_step()
+        return _Gradients(loss_sums, backward_began)
+
+    def _backward_with_all_reduce(self, loss: Tensor, micro_batch: int) -> None:
+        """Run the last backward pass, which cannot be redone: the other ranks receive its gradients as it goes."""
+        world = self.context.world
         try:
-            for start in range(0, total, size):
-                log.beat(f"step {state.step + 1}, rows {start + 1} to {min(start + size, total)} of {total}")
-                last = start + size >= total
-                with self.replicated.no_sync() if self.replicated and not last else nullcontext():
-                    with device.autocast():
-                        micro = device.to_device({name: value[start : start + size] for name, value in rows.items()})
-                        losses = (self.replicated or self.losses)(micro, shortcuts)
-                    computed_until, exchanging = time.perf_counter(), last and bool(self.replicated)
-                    with world.collective() if exchanging else nullcontext():
-                        (losses * weights).sum().backward()
-                sums = sums + losses.detach()
-                device.mark_step()
+            with world.collective():
+                loss.backward()
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
-            if exchanging:  # the other ranks already hold part of this rank's gradients
-                message = f"Rank {world.rank} ran out of memory while exchanging gradients: {first_line(error)}."
-                fix = f"Repeat the command with --set micro_batch={max(1, size // 2)} to resume."
-                raise MaskwrightError("out-of-memory", message, fix) from None
-            self.micro_tokens = size * seq_len
-            return None
-        return sums, computed_until
+            message = f"Rank {world.rank} ran out of memory while exchanging gradients: {first_line(error)}."
+            fix = f"Repeat the command with --set micro_batch={max(1, micro_batch // 2)} to resume."
+            raise MaskwrightError("out-of-memory", message, fix) from None
 
-    def _shrink(self, seq_len: int) -> None:
+    def _use_less_memory(self, failed_micro_batch: int, seq_len: int) -> None:
+        """Halve the micro-batch; at one row, switch activation checkpointing on; after that, give up."""
         self.model.zero_grad()
         self.context.device.release_cache()
-        if self.micro_batch(seq_len) > 1:
-            self.micro_tokens //= 2
-        elif not self.model.encoder.recompute and self.settings.activation_checkpointing is None:
-            self.model.encoder.recompute = True
+        if failed_micro_batch > 1:
+            self.set_execution(replace(self.execution, micro_tokens=failed_micro_batch * seq_len // 2))
+        elif not self.execution.recompute and self.settings.activation_checkpointing is None:
+            self.set_execution(replace(self.execution, micro_tokens=seq_len, recompute=True))
         else:
-            message = f"Memory ran out on {self.context.device.name}, even with one row of {seq_len} tokens at a time."
-            fix = (
-                "Free the memory that other programs hold and repeat the command, or use a smaller --size or --seq-len."
+            raise MaskwrightError(
+                "out-of-memory",
+                f"Memory ran out on {self.context.device.name}, even with one row of {seq_len} tokens at a time.",
+                "Free the memory that other programs hold and repeat the command, "
+                "or use a smaller --size or --seq-len.",
             )
-            raise MaskwrightError("out-of-memory", message, fix)
 
-    def rehearse(self, batch: Batch, use_shortcuts: bool = False) -> list[float]:
-        """The losses, then the gradient norm, of a pass that changes no weight, shrinking until it fits."""
-        weights, shortcuts = self._on_device([1 / max(1, count) for count in batch.targets], batch, use_shortcuts)
-        while (result := self._try_accumulate(batch.rows, shortcuts, weights, State())) is None:
-            self._shrink(batch.rows["ids"].shape[1])
-        norm = torch.nn.utils.get_total_norm([p.grad for p in self.model.parameters() if p.grad is not None])
-        self.model.zero_grad()
-        return [*(result[0] * weights).tolist(), float(norm)]
+    def _grads(self) -> list[Tensor]:
+        return [weight.grad for weight in self.model.parameters() if weight.grad is not None]
+
+    def _unscale_and_clip(self, loss_scale: float) -> Tensor:
+        """Undo the loss scale and clip the gradients. Returns their norm before clipping."""
+        grads = self._grads()
+        if loss_scale != 1:
+            torch._foreach_div_(grads, loss_scale)
+        norm = nn.utils.get_total_norm(grads)
+        if self.settings.optimizer.clip:
+            nn.utils.clip_grads_with_norm_(self.model.parameters(), self.settings.optimizer.clip, norm)
+        return norm
+
+    def _gather_reports(self, batch: Batch, gradients: _Gradients, norm: Tensor, began: float) -> list[_RankReport]:
+        world = self.context.world
+        readings = torch.cat([gradients.loss_sums, norm[None]])
+        self.context.device.mark_step()
+        with world.collective():
+            *loss_sums, grad_norm = readings.tolist()  # the step's only wait for the device
+        seconds = gradients.last_backward_began - began
+        return world.all_gather_object(_RankReport(loss_sums, grad_norm, batch.tokens, seconds, self.execution))
+
+    def _result(self, reports: list[_RankReport], targets: list[int], loss_scale: float) -> StepResult:
+        weights = self.task.loss_weights
+        with_rows = [report for report in reports if report.tokens]
+        losses = {
+            name: sum(report.loss_sums[index] for report in with_rows) / targets[index]
+            for index, name in enumerate(weights)
+            if targets[index]
+        }
+        grad_norm = reports[0].grad_norm
+        return StepResult(
+            losses=losses,
+            loss=sum(weights[name] * loss for name, loss in losses.items()),
+            grad_norm=grad_norm,
+            tokens=sum(report.tokens for report in reports),
+            rank_seconds=[report.seconds for report in reports],
+            overflowed=loss_scale > 1 and not math.isfinite(grad_norm),
+        )
+
+    def _report_smaller_micro_batch(self, batch: Batch, step: int) -> None:
+        rows = self.execution.micro_batch(batch.rows["ids"].shape[1])
+        message = f"Memory ran out in step {step}; redid it with {rows} rows at a time."
+        fix = f"Nothing is lost. To start that way, pass --set micro_batch={rows}."
+        self.context.log.emit(Finding("out-of-memory", "warning", message, fix, step))
 
 
-def _adapt_scale(state: State, overflowed: bool) -> None:
-    state.steps_at_scale += 1
-    if overflowed or state.steps_at_scale >= _STEPS_BEFORE_LARGER_SCALE:
-        state.loss_scale *= 0.5 if overflowed else 2.0
-        state.steps_at_scale = 0
+def safest(executions: list[Execution], own: int) -> Execution:
+    """Return the execution of rank `own`, changed to need no more memory than any rank's."""
+    return replace(
+        executions[own],
+        micro_tokens=min(execution.micro_tokens for execution in executions),
+        recompute=any(execution.recompute for execution in executions),
+    )
+
+
+def _dropout_seed(seed: int, step: int, rank: int) -> int:
+    """Return a seed that a resumed run can compute again. Changing it would change stored runs."""
+    return (seed * 1_000_003 + step - 1) % 2**48 * 4096 + rank

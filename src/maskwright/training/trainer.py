@@ -1,112 +1,237 @@
-"""The training loop, for pretraining and fine-tuning alike. Every rank runs it and takes the same turns."""
+"""The trainer: the training loop, for pretraining and fine-tuning alike."""
 
 import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import torch
 
+from maskwright.config.schema import ResolvedSettings
 from maskwright.errors import Stopped
-from maskwright.telemetry.events import Eval, Finding
+from maskwright.model.model import Model
+from maskwright.runtime.context import RunContext
+from maskwright.telemetry.events import Eval, Finding, Plan
+from maskwright.telemetry.log import StageKind
+from maskwright.training import preflight, recovery, verify
+from maskwright.training.checkpoint_format import Checkpoint, TensorGroups
 from maskwright.training.checkpointer import Checkpointer
 from maskwright.training.divergence import Divergence
 from maskwright.training.loader import DataLoader
-from maskwright.training.metrics import Meter
-from maskwright.training.schedule import Schedule, eval_is_due
-from maskwright.training.state import Progress, State
-from maskwright.training.step import TrainStep
+from maskwright.training.metrics import MetricsLogger
+from maskwright.training.optimizer import Optimizers
+from maskwright.training.schedule import Schedule
+from maskwright.training.state import Progress, TrainState
+from maskwright.training.step import StepResult, TrainStep
+from maskwright.training.task import Task
 
-# The last part of training uses the exact loss, so that the model is fitted to what it will be scored on.
-EXACT_FROM = 0.93
+# From this share of training on, the loss is exact, so that the model is fitted to what it is scored on. A guess.
+_EXACT_SOFTMAX_FROM = 0.93
+# fp16: the loss scale halves at an overflow, and doubles after this many steps without one, as in Megatron-LM.
+_LOSS_SCALE_WINDOW = 1000
 
 
-def train(state: State, train_step: TrainStep, checkpointer: Checkpointer, meter: Meter) -> State:
-    """Returns once the budget is spent and the last checkpoint is written."""
-    settings, task, world, log = train_step.settings, train_step.task, train_step.context.world, train_step.context.log
-    batches = DataLoader(task, train_step.context)
-    while True:
-        checkpointer.collect()
-        # Clocks and signals differ between ranks, so rank 0's clock and anyone's signal are agreed on here.
-        table = timetable(state, train_step, meter)
-        views = world.all_gather_object((meter.lap(), table.cost.time, checkpointer.is_due(state), log.stop_signal))
-        seconds, table.cost.time, save_is_due, _ = views[0]
-        stop_signal = next((view[3] for view in views if view[3]), None)
-        state.spent.time += seconds
+@dataclass(frozen=True)
+class TrainResult:
+    step: int
+    # The last of each; None if an earlier command did all the training.
+    plan: Plan | None
+    validation: Eval | None
+    samples: list[dict[str, Any]]
 
-        out_of_patience = bool(settings.patience and state.evals_since_best >= settings.patience)
-        if not table.steps_left() and not table.is_last_phase:
-            state.phase, state.leg = state.phase + 1, None
-            continue
-        if state.leg is None:
-            state.leg = table.new_leg()
-        state.finished = out_of_patience or not table.steps_left()
 
-        divergence = None
-        must_save = state.finished or bool(stop_signal) or not checkpointer.has_saved
-        is_due = eval_is_due(settings, state, state.step + table.steps_left(in_run=True))
-        if state.step > state.last_eval and (state.finished or (is_due and not stop_signal)):
-            divergence = _track_best(state, evaluate(train_step, state.step), settings.keep_best)
-            checkpointer.compare_replicas(state)
-            must_save |= state.best_step == state.step
-        if table.decay_begins() and not state.finished:
-            state.decay_step, must_save = state.step, True
-        if not divergence and (must_save or save_is_due):
-            divergence = checkpointer.save(state, essential=must_save)
-        if divergence:
-            state = checkpointer.roll_back(state, divergence)
-            continue
-        if state.finished:
-            return state
-        if stop_signal:
-            raise Stopped(
-                "stopped", f"Stopped by {stop_signal}; step {state.step} is saved.", "Repeat the command to resume."
-            )
+class _RankStatus(NamedTuple):
+    """What differs between ranks at a step boundary, and so has to be agreed on."""
 
-        meter.announce(table, train_step.micro_batch(table.phase.seq_len))
-        with meter.waiting_for_data():
-            log.beat("reading the corpus")
-            batch = batches.at(state.rows, table.phase)
-        lr = table.next_lr()
-        use_shortcuts = table.progress() < EXACT_FROM or not table.is_last_phase
-        outcome = train_step(batch, lr, state, use_shortcuts)
-        state.rows += table.phase.batch_size
+    seconds_elapsed: float
+    seconds_per_step: float
+    save_is_due: bool
+    stop_signal: str | None
+
+
+class Trainer:
+    """Trains a model on a task. It alone changes the training state, and every rank runs it in lockstep."""
+
+    def __init__(
+        self, model: Model, task: Task, settings: ResolvedSettings, context: RunContext, checkpointer: Checkpointer
+    ) -> None:
+        self.model = model
+        self.task = task
+        self.settings = settings
+        self.context = context
+        self.checkpointer = checkpointer
+        self.state = TrainState()
+        fused = verify.can_fuse_optimizer(settings, context)
+        self.optimizers = Optimizers(model, settings.optimizer, fused, bf16=context.device.precision == "bf16")
+        self.train_step = TrainStep(model, self.optimizers, task, settings, context)
+        self.loader = DataLoader(task, context)
+        self.metrics = MetricsLogger(context)
+        self._validation: Eval | None = None
+
+    def prepare(self, checkpoint: Checkpoint | None, began: float) -> None:
+        """Restore the checkpoint, if any, and tune the execution. The clock runs from the monotonic time `began`."""
+        tensors = self._tensors()
+        if checkpoint:
+            checkpoint.copy_into(tensors)
+            self.state = checkpoint.state.model_copy(deep=True)
+        self.checkpointer.start(self.state.step, tensors)
+        self.metrics.start(began, seconds_per_token=preflight.tune_execution(self.train_step))
+
+    def fit(self) -> TrainResult:
+        """Train until the budget is spent and the last checkpoint is written. A signal saves, and raises `Stopped`."""
+        self.train_step.set_execution(replace(self.train_step.execution, data_parallel=True))
+        self.context.log.stage("training", kind=StageKind.TRAINING)
+        self.context.log.step = self.state.step
+        with self.context.stop.deferred(), self.checkpointer:
+            while True:
+                status = self._synchronise()
+                schedule = self._advance_schedule(status)
+                divergence = self._validate_and_save(schedule, status)
+                if not divergence:
+                    if self.state.finished:
+                        return TrainResult(self.state.step, self.metrics.plan, self._validation, self._samples())
+                    if status.stop_signal:
+                        message = f"Stopped by {status.stop_signal}; step {self.state.step} is saved."
+                        raise Stopped("stopped", message, "Repeat the command to resume.")
+                    divergence = self.step(schedule)
+                if divergence:
+                    self.state = recovery.roll_back(self.state, divergence, self.checkpointer, self._tensors())
+
+    def evaluate(self) -> Eval:
+        """Score the model on the validation set, and log the result."""
+        self.context.log.beat("evaluating")
+        micro_batch = self.train_step.execution.micro_batch(self.settings.seq_len)
+        with torch.no_grad():
+            self._validation = self.task.evaluate(self.model.eval(), self.context, micro_batch, self.state.step)
+        self.model.train()
+        self.context.log.emit(self._validation)
+        return self._validation
+
+    def log_plan(self) -> Plan | None:
+        """Log the steps that the budget is expected to buy, as `fit` does before its first one."""
+        schedule = self._schedule(self._seconds_per_step())
+        self.state.segment = self.state.segment or schedule.new_segment()
+        self.metrics.log_plan(schedule, self.train_step.execution)
+        return self.metrics.plan
+
+    def step(self, schedule: Schedule) -> Divergence | None:
+        """Load a batch, train on it, and record the result."""
+        state = self.state
+        self.metrics.log_plan(schedule, self.train_step.execution)
+        with self.metrics.waiting_for_data():
+            self.context.log.beat("reading the corpus")
+            batch = self.loader.batch_at(state.rows, schedule.phase)
+        if schedule.is_last_phase and schedule.progress() >= _EXACT_SOFTMAX_FROM:
+            batch = replace(batch, candidates={})
+        if state.segment and schedule.timed_warmup_is_ending():
+            state.segment.warmup = schedule.next_step_in_segment
+        lr = schedule.lr()
+        scales_loss = self.context.device.precision == "fp16"
+
+        result = self.train_step(batch, state.step + 1, lr, state.loss_scale if scales_loss else 1.0)
+
+        if scales_loss and result.is_finite:
+            self._update_loss_scale(result.overflowed)
+        state.rows += schedule.phase.batch_size
         state.spent.steps += 1
-        state.spent.tokens += outcome.tokens
-        state.spent.epochs += table.cost.epochs
-        meter.record(state, outcome, lr, table, batch.scored_pieces if use_shortcuts else None)
+        state.spent.tokens += result.tokens
+        state.spent.epochs += schedule.step_cost.epochs
+        self.metrics.log_step(result, lr, schedule, batch)
+        return self._check_for_divergence(result, is_last=not schedule.steps_left())
 
-        loss = outcome.loss if outcome.is_finite else math.nan
-        divergence = state.watch.observe(state.step, loss, task.chance_loss, is_last=not table.steps_left(in_run=True))
-        if divergence:
-            state = checkpointer.roll_back(state, divergence)
-        elif not outcome.is_finite:
-            message = f"Step {state.step} had a non-finite loss or gradient, and was skipped."
-            log.emit(Finding("non-finite", "info", message, "Nothing to do unless it recurs.", state.step, "skipped"))
+    def _synchronise(self) -> _RankStatus:
+        """Agree on rank 0's clock, and on a stop signal to any rank."""
+        self.checkpointer.collect()
+        own = _RankStatus(
+            seconds_elapsed=self.metrics.lap(),
+            seconds_per_step=self._seconds_per_step(),
+            save_is_due=self.checkpointer.is_due(self.state.step),
+            stop_signal=self.context.stop.signal,
+        )
+        everyone = self.context.world.all_gather_object(own)
+        signals = [status.stop_signal for status in everyone if status.stop_signal]
+        return everyone[0]._replace(stop_signal=signals[0] if signals else None)
 
+    def _advance_schedule(self, status: _RankStatus) -> Schedule:
+        """Move on to the next phase if this one is spent, and note whether the run is finished."""
+        state = self.state
+        state.spent.time += status.seconds_elapsed
+        schedule = self._schedule(status.seconds_per_step)
+        while not schedule.steps_left_in_phase() and not schedule.is_last_phase:
+            state.phase += 1
+            state.segment = None
+            schedule = self._schedule(self.context.world.broadcast_object(self._seconds_per_step()))
+        state.segment = state.segment or schedule.new_segment()
+        out_of_patience = bool(self.settings.patience and state.evals_since_best >= self.settings.patience)
+        state.finished = out_of_patience or not schedule.steps_left_in_phase()
+        return schedule
 
-def timetable(state: State, train_step: TrainStep, meter: Meter) -> Schedule:
-    phase = train_step.settings.phase_list()[state.phase]
-    slots = phase.batch_size * phase.seq_len
-    steps = state.step - state.leg.start.steps if state.leg else 0
-    tokens = (state.spent.tokens - state.leg.start.tokens) // steps if state.leg and steps else slots
-    epochs = phase.batch_size / train_step.task.rows_per_epoch(phase.seq_len)
-    cost = Progress(steps=1, tokens=tokens, epochs=epochs, time=meter.seconds_per_step(slots))
-    return Schedule(train_step.settings, state, phase, cost)
+    def _validate_and_save(self, schedule: Schedule, status: _RankStatus) -> Divergence | None:
+        """Validate and save a checkpoint, each if it is due."""
+        state = self.state
+        must_save = state.finished or bool(status.stop_signal) or not self.checkpointer.has_saved
+        wants_validation = state.finished or (schedule.eval_is_due() and not status.stop_signal)
+        if wants_validation and state.step > state.last_eval:
+            loss = self.evaluate().loss
+            recovery.compare_replicas(self.model, state.step, self.context.world)
+            if not math.isfinite(loss):
+                return Divergence("non-finite", f"The held-out loss was not finite at step {state.step}.")
+            self._track_best(loss)
+            must_save = must_save or state.best_step == state.step
+        if schedule.decay_begins() and not state.finished:
+            state.decay_step = state.step
+            must_save = True
+        if must_save or status.save_is_due:
+            self.context.log.beat("saving a checkpoint")
+            if not recovery.all_finite(self._tensors(), self.context.world):
+                return Divergence("non-finite", f"The weights were not finite after step {state.step}.")
+            recovery.compare_replicas(self.model, state.step, self.context.world)
+            self.checkpointer.save(state, self._tensors(), essential=must_save)
+        return None
 
+    def _check_for_divergence(self, result: StepResult, is_last: bool) -> Divergence | None:
+        step = self.state.step
+        loss = result.loss if result.is_finite else math.nan
+        divergence = self.state.detector.observe(step, loss, self.task.chance_loss, is_last)
+        if not divergence and not result.is_finite:
+            message = f"Step {step} had a non-finite loss or gradient, and was skipped."
+            fix = "Nothing to do unless it recurs."
+            self.context.log.emit(Finding("non-finite", "info", message, fix, step, "skipped"))
+        return divergence
 
-def evaluate(train_step: TrainStep, step: int) -> Eval:
-    context, micro_batch = train_step.context, train_step.micro_batch(train_step.settings.seq_len)
-    context.log.beat("evaluating")
-    with torch.no_grad():
-        result = train_step.task.evaluate(train_step.model.eval(), context, micro_batch, step)
-    train_step.model.train()
-    context.log.emit(result)
-    return result
+    def _track_best(self, validation_loss: float) -> None:
+        state = self.state
+        state.last_eval = state.step
+        state.evals_since_best += 1
+        if state.best_loss is None or validation_loss < state.best_loss:
+            state.best_loss = validation_loss
+            state.best_step = state.step if self.settings.keep_best else None
+            state.evals_since_best = 0
 
+    def _update_loss_scale(self, overflowed: bool) -> None:
+        state = self.state
+        state.steps_at_scale += 1
+        if overflowed or state.steps_at_scale >= _LOSS_SCALE_WINDOW:
+            state.loss_scale *= 0.5 if overflowed else 2.0
+            state.steps_at_scale = 0
 
-def _track_best(state: State, result: Eval, keep_best: bool) -> Divergence | None:
-    if not math.isfinite(result.loss):
-        return Divergence("non-finite", f"The held-out loss was not finite at step {state.step}.")
-    state.last_eval, state.evals_since_best = state.step, state.evals_since_best + 1
-    if state.best_loss is None or result.loss < state.best_loss:
-        state.best_loss, state.evals_since_best = result.loss, 0
-        state.best_step = state.step if keep_best else None
-    return None
+    def _schedule(self, seconds_per_step: float) -> Schedule:
+        state = self.state
+        phase = self.settings.phase_list()[state.phase]
+        tokens_per_step = phase.batch_size * phase.seq_len
+        if state.segment and state.step > state.segment.start.steps:  # padding makes it fewer
+            start = state.segment.start
+            tokens_per_step = (state.spent.tokens - start.tokens) // (state.step - start.steps)
+        epochs_per_step = phase.batch_size / self.task.rows_per_epoch(phase.seq_len)
+        step_cost = Progress(steps=1, tokens=tokens_per_step, epochs=epochs_per_step, time=seconds_per_step)
+        return Schedule(self.settings, state, step_cost)
+
+    def _seconds_per_step(self) -> float:
+        phase = self.settings.phase_list()[self.state.phase]
+        return phase.batch_size * phase.seq_len * self.metrics.seconds_per_token()
+
+    def _tensors(self) -> TensorGroups:
+        return {"model": self.model.state_dict(), "optimizer": self.optimizers.named_state()}
+
+    @torch.no_grad()
+    def _samples(self) -> list[dict[str, Any]]:
+        return self.task.samples(self.model.eval(), self.context) if self.context.world.is_main else []

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from maskwright.data.tokenizer.vocabulary import Vocabulary
-from maskwright.telemetry.log import Log
+from maskwright.runtime.context import RankContext
 
 # These bound the audit's time and memory. All are guesses.
 _SAMPLE_CHARACTERS = 300_000
@@ -74,7 +74,7 @@ class _DistinctLines:
         return float(self._lengths.sum()) / self._share
 
 
-def shard_audit(paths: Iterable[Path], log: Log) -> dict[str, Any]:
+def shard_audit(paths: Iterable[Path], rank: RankContext) -> dict[str, Any]:
     """Return sentence and document lengths, and the share of characters in lines that repeat an earlier line."""
     distinct = _DistinctLines()
     repeated: Counter[str] = Counter()
@@ -90,7 +90,7 @@ def shard_audit(paths: Iterable[Path], log: Log) -> dict[str, Any]:
             repeated = Counter(dict(repeated.most_common(_TRACKED_REPEATS)))
             sentence_lengths.update(shard["sentence_lengths"].tolist())
             document_lengths.update(shard["document_lengths"].tolist())
-        log.beat()
+        rank.advance()
     worst = max(repeated, key=lambda line: (repeated[line] - 1) * len(line), default="")
     return {
         "sentences": sentence_lengths.total(),

@@ -1,8 +1,9 @@
-"""From sources to a finished corpus: survey, tokenizer, shards, merge, audit."""
+"""From sources to a finished corpus: scan, tokenizer, shards, merge, audit."""
 
 import hashlib
 import json
 import shutil
+import string
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,21 +16,22 @@ from tokenizers import Tokenizer
 from maskwright import files, units
 from maskwright.config.schema import ReadingSettings
 from maskwright.data.corpus import audit, merge, shards, store
-from maskwright.data.corpus.scan import TextStats, survey
+from maskwright.data.corpus.scan import TextStats, scan
 from maskwright.data.corpus.tokenization import token_type
 from maskwright.data.readers.sources import Source, stamps
-from maskwright.data.readers.stream import Context
+from maskwright.data.readers.stream import ReaderContext
 from maskwright.data.tokenizer import train as tokenizer_train
 from maskwright.data.tokenizer.vocabulary import Vocabulary, complete
 from maskwright.errors import InputError
 from maskwright.health.corpus import unknown_tokens
 from maskwright.runtime import host
-from maskwright.runtime.process_group import ProcessGroup
+from maskwright.runtime.context import RankContext
 from maskwright.telemetry.events import Finding
-from maskwright.telemetry.log import Log
 
 SCRATCH = ".shards"
 _LEAST_CHARACTERS = 100
+# 8 bytes a sentence, at some 20 tokens each.
+_OFFSET_BYTES_PER_TOKEN = 0.4
 
 
 @dataclass(frozen=True)
@@ -44,13 +46,13 @@ class CorpusSpec:
     replaces: bool = False
 
     def settings(self) -> dict[str, Any]:
-        """Everything but the text that decides the result."""
+        """Return everything but the text that decides the result."""
         names = set(ReadingSettings.model_fields) - {"workers", "max_unknown"}
         values = self.options.model_dump(include=names)
         return values | {"tokenizer": self.vocabulary.fingerprint} if self.vocabulary else values
 
     def choices(self) -> dict[str, Any]:
-        """Without the defaults, so that an option added by a later release does not make a stored corpus differ."""
+        """Return the settings without their defaults, so that a later release's new option changes no stamp."""
         return {
             name: value
             for name, value in self.settings().items()
@@ -58,144 +60,165 @@ class CorpusSpec:
         }
 
     def stamp(self) -> str:
+        """Return a hash that shows, without reading the files, that nothing has changed."""
         return _digest([stamps(self.train), stamps(self.valid), self.choices()])
 
 
-def build(order: CorpusSpec, folder: Path, log: Log, world: ProcessGroup) -> store.Corpus:
+def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Corpus:
     """Build the corpus, unless the folder already holds this very one. Only `folder`, once complete, is left."""
+    world = rank.world
     existing = store.open_corpus(folder) if store.is_corpus(folder) else None
-    if all(world.all_gather_object(existing and existing.index["stamp"] == order.stamp())) and existing:
+    is_up_to_date = existing is not None and existing.index["stamp"] == spec.stamp()
+    if all(world.all_gather_object(is_up_to_date)) and existing:
         return existing
-    contexts = [_context(order, sources) for sources in (order.train, order.valid)]
-    surveys = _survey(order, contexts, log)
-    origin = _digest([[surveyed.digest for surveyed in surveys], order.choices()])
-    require_same(origin, world)
+
+    train, valid = _scan(spec, rank)
+    origin = _digest([[train.digest, valid.digest], spec.choices()])
+    world.require_same_data(origin)
     if existing and existing.index["origin"] == origin:
         return existing
-    if existing and not (order.replaces and existing.index.get("replaceable")):
+    if existing and not (spec.replaces and existing.index.get("replaceable")):
         message = f"{folder} holds a corpus made from other text, or with other options."
         raise InputError("changed-corpus", message, "Restore them, or give another --out.")
     if existing and world.is_main:
         (folder / store.INDEX).unlink()
 
-    vocabulary = order.vocabulary or _train_tokenizer(order.options, surveys[0], folder / SCRATCH / origin, log, world)
-    report = audit.tokenizer_audit(vocabulary, surveys[0].sample or surveys[1].sample)
-    if report["unknown_rate"] > order.options.max_unknown:
-        finding = unknown_tokens(report)
-        raise InputError(finding.code, finding.message, f"{finding.fix} To go on anyway, pass --max-unknown 1.")
-    characters = sum(surveyed.characters.total() for surveyed in surveys)
-    estimate = characters / report["characters_per_token"] * (token_type(vocabulary.size).itemsize + 0.4)
-    for surveyed in surveys:
-        surveyed.sample.clear()
+    vocabulary = spec.vocabulary or _train_tokenizer(spec.options, train, folder / SCRATCH / origin, rank)
+    report = _audit_tokenizer(vocabulary, train.sample or valid.sample, spec.options.max_unknown)
+    train.sample.clear()
+    valid.sample.clear()
+    report["documents"] = train.documents + valid.documents
+    report["characters"] = train.characters.total() + valid.characters.total()
+    tokens = report["characters"] / report["characters_per_token"]
+    size = tokens * (token_type(vocabulary.size).itemsize + _OFFSET_BYTES_PER_TOKEN)
     if world.is_main:
-        log.note(f"The corpus will take about {units.size(estimate)}, and twice that while it is built.")
+        rank.log.note(f"The corpus will take about {units.size(size)}, and twice that while it is built.")
         finished = sum(path.stat().st_size for path in (folder / SCRATCH).glob("*.npz"))
-        files.require_room(folder, 2 * estimate - finished, "the corpus and its shards")
+        files.require_room(folder, 2 * size - finished, "the corpus and its shards")
 
     try:
-        (folder / SCRATCH).mkdir(parents=True, exist_ok=True)
-        log.stage("tokenizing", characters)
-        cores = order.options.workers or min(32, host.cores_per_rank(world.local_size))
-        workers = min(cores, characters // (4 * shards.SHARD_CHARACTERS))
-        shard_files = []
-        for sources, context, surveyed in zip((order.train, order.valid), contexts, surveys, strict=True):
-            cut = shards.cut_shards(sources, context, surveyed, folder / SCRATCH, vocabulary.fingerprint)
-            shard_files.append(shards.tokenize_all(cut, vocabulary, workers, (world.rank, world.size), log))
+        train_shards, valid_shards = _tokenize(spec, (train, valid), vocabulary, folder / SCRATCH, rank)
         world.barrier()
         if world.is_main:
-            report |= {"documents": sum(surveyed.documents for surveyed in surveys), "characters": characters}
             index = {
-                "stamp": order.stamp(),
+                "stamp": spec.stamp(),
                 "origin": origin,
-                "replaceable": order.replaces,
-                "options": order.options.model_dump(include={*order.settings()}),
+                "replaceable": spec.replaces,
+                "options": spec.options.model_dump(include=set(spec.settings())),
             }
-            _finish(folder, shard_files[0], shard_files[1], vocabulary, index, report, log)
+            _merge(folder, train_shards, valid_shards, vocabulary, index, report, rank)
         world.barrier()
     except OSError as error:
-        raise files.write_failure(error, "the corpus", folder, 2 * estimate) from None
+        raise files.write_failure(error, "the corpus", folder, 2 * size) from None
     return store.open_corpus(folder)
 
 
-def require_same(fingerprint: str, world: ProcessGroup) -> None:
-    everyone = world.all_gather_object(fingerprint)
-    if odd := [rank for rank, theirs in enumerate(everyone) if theirs != everyone[0]]:
-        message = f"The data of {units.ranks(odd)} differs from rank 0's."
-        raise InputError("rank-mismatch", message, "Give every rank the same files.")
+def _reader_context(spec: CorpusSpec, sources: Sequence[Source]) -> ReaderContext:
+    vocabulary = {**spec.vocabulary.ids, "size": spec.vocabulary.size} if spec.vocabulary else None
+    files_per_group = Counter(source.group for source in sources)
+    return ReaderContext(spec.options, max(files_per_group.values(), default=0) > 1, vocabulary)
 
 
-def _context(order: CorpusSpec, sources: Sequence[Source]) -> Context:
-    vocabulary = {**order.vocabulary.ids, "size": order.vocabulary.size} if order.vocabulary else None
-    return Context(order.options, max(Counter(s.group for s in sources).values(), default=0) > 1, vocabulary)
-
-
-def _survey(order: CorpusSpec, contexts: list[Context], log: Log) -> list[TextStats]:
-    everything = [*order.train, *order.valid]
-    stored = sum(source.path.stat().st_size for source in everything)
-    log.stage(f"reading {units.plural(len(everything), 'file')} ({units.size(stored)})")
+def _scan(spec: CorpusSpec, rank: RankContext) -> tuple[TextStats, TextStats]:
+    """Read the training and the validation text once, and say what the readers inferred or passed over."""
+    everything = [*spec.train, *spec.valid]
+    size = sum(source.path.stat().st_size for source in everything)
+    rank.stage(f"reading {units.plural(len(everything), 'file')} ({units.size(size)})")
     remarks: Counter[str] = Counter()
     skipped: Counter[str] = Counter()
-    surveys = []
-    for sources, context in zip((order.train, order.valid), contexts, strict=True):
-        surveys.append(survey(sources, replace(context, remarks=remarks, skipped=skipped), log))
-        found = surveys[-1].characters.total()
-        if sources and found < (_LEAST_CHARACTERS if sources is order.train else 1):
-            names = f"{sources[0].path}{' and the other files' if len(sources) > 1 else ''}"
-            if not found:
-                raise InputError("empty-input", f"{names}: empty, with no text at all.", "Name a file that has text.")
-            message = f"{names}: {found} characters are too little text to learn from."
-            raise InputError("too-small", message, "Give at least a few pages; a useful model takes megabytes.")
+
+    def scan_split(sources: Sequence[Source], least_characters: int) -> TextStats:
+        stats = scan(sources, replace(_reader_context(spec, sources), remarks=remarks, skipped=skipped), rank)
+        if sources and stats.characters.total() < least_characters:
+            raise _too_little(sources, stats.characters.total())
+        return stats
+
+    train = scan_split(spec.train, _LEAST_CHARACTERS)
+    valid = scan_split(spec.valid, 1)
     for remark, times in remarks.items():
-        log.note(f"In {units.plural(times, 'file')}: {remark}.")
+        rank.log.note(f"In {units.plural(times, 'file')}: {remark}.")
     for phrase, times in skipped.items():
         message = f"Skipped {phrase}, {units.plural(times, 'time')}."
         fix = "Nothing to do, unless that is unexpected."
-        log.emit(Finding("skipped-input", "info", message, fix, subject=f"skipped: {phrase}"))
-    return surveys
+        rank.log.emit(Finding("skipped-input", "info", message, fix, subject=f"skipped: {phrase}"))
+    return train, valid
 
 
-def _train_tokenizer(
-    options: ReadingSettings, surveyed: TextStats, cache: Path, log: Log, world: ProcessGroup
-) -> Vocabulary:
-    if world.is_main and not cache.exists():
+def _too_little(sources: Sequence[Source], characters: int) -> InputError:
+    names = f"{sources[0].path} and the other files" if len(sources) > 1 else sources[0].path
+    if not characters:
+        return InputError("empty-input", f"{names}: empty, with no text at all.", "Name a file that has text.")
+    message = f"{names}: {characters} characters are too little text to learn from."
+    return InputError("too-small", message, "Give at least a few pages; a useful model takes megabytes.")
+
+
+def _train_tokenizer(options: ReadingSettings, text: TextStats, cache: Path, rank: RankContext) -> Vocabulary:
+    """Train a tokenizer on rank 0, unless an earlier attempt left it in `cache`, and load it on every rank."""
+    if rank.world.is_main and not cache.exists():
         kind = options.tokenizer or "bpe"
-        size = options.vocab_size or tokenizer_train.suggested_size(
-            kind, surveyed.characters.total(), len(surveyed.alphabet) + 100
-        )
-        log.stage(f"training a {kind} tokenizer of {size:,} pieces")
-        vocabulary = tokenizer_train.train(kind, surveyed.sample, surveyed.alphabet, size, bool(options.lowercase))
+        alphabet_size = len(text.alphabet) + len(string.printable)
+        size = options.vocab_size or tokenizer_train.suggested_size(kind, text.characters.total(), alphabet_size)
+        rank.stage(f"training a {kind} tokenizer of {size:,} pieces")
+        vocabulary = tokenizer_train.train(kind, text.sample, text.alphabet, size, bool(options.lowercase))
         if options.vocab_size and vocabulary.size < 0.98 * size:
-            log.note(f"This text supports only {vocabulary.size:,} pieces.")
+            rank.log.note(f"This text supports only {vocabulary.size:,} pieces.")
         cache.parent.mkdir(parents=True, exist_ok=True)
         files.write_atomically(cache, vocabulary.tokenizer.to_str())
-    world.barrier()
+    rank.world.barrier()
     return complete(Tokenizer.from_file(str(cache)))
 
 
-def _finish(
+def _audit_tokenizer(vocabulary: Vocabulary, sample: list[str], max_unknown: float) -> dict[str, Any]:
+    report = audit.tokenizer_audit(vocabulary, sample)
+    if report["unknown_rate"] > max_unknown:
+        finding = unknown_tokens(report)
+        raise InputError(finding.code, finding.message, f"{finding.fix} To go on anyway, pass --max-unknown 1.")
+    return report
+
+
+def _tokenize(
+    spec: CorpusSpec, stats: tuple[TextStats, TextStats], vocabulary: Vocabulary, scratch: Path, rank: RankContext
+) -> list[merge.ShardFiles]:
+    """Tokenize this rank's share of the shards. Returns all shards' files, for training and for validation."""
+    scratch.mkdir(parents=True, exist_ok=True)
+    characters = sum(split.characters.total() for split in stats)
+    rank.stage("tokenizing", characters)
+    cores = spec.options.workers or min(32, host.cores_per_rank(rank.world.local_size))
+    workers = min(cores, characters // (4 * shards.SHARD_CHARACTERS))  # fewer shards do not repay starting one
+    by_split: list[merge.ShardFiles] = []
+    for sources, split in zip((spec.train, spec.valid), stats, strict=True):
+        cut = shards.cut_shards(sources, _reader_context(spec, sources), split, scratch, vocabulary.fingerprint)
+        by_split.append(shards.tokenize_all(cut, vocabulary, workers, rank))
+    return by_split
+
+
+def _merge(
     folder: Path,
     train: merge.ShardFiles,
     valid: merge.ShardFiles,
     vocabulary: Vocabulary,
     index: dict[str, Any],
     report: dict[str, Any],
-    log: Log,
+    rank: RankContext,
 ) -> None:
-    log.stage("writing the corpus", len(train) + len(valid or train))
-    held_out = np.zeros(0, np.uint64) if valid else merge.held_out_hashes(train, log)
-    parts, digests = {}, [vocabulary.fingerprint]
-    for split, shard_files, listed in (("train", train, False), ("valid", valid or train, not valid)):
-        parts[split], digest = merge.write_split(folder, split, shard_files, held_out, listed, vocabulary.size, log)
-        digests.append(digest)
-    train_counts, valid_counts = (np.load(folder / f"{split}.counts.npy").sum(0) for split in parts)
+    """Join the shards into the store, and write its index last."""
+    rank.stage("writing the corpus", len(train) + len(valid or train))
+    held_out = np.zeros(0, np.uint64) if valid else merge.held_out_hashes(train, rank)
+    train_parts, train_digest = merge.write_split(folder, "train", train, held_out, False, vocabulary.size, rank)
+    valid_parts, valid_digest = merge.write_split(
+        folder, "valid", valid or train, held_out, not valid, vocabulary.size, rank
+    )
+    parts = {"train": train_parts, "valid": valid_parts}
+    train_counts = np.load(folder / "train.counts.npy").sum(0)
+    valid_counts = np.load(folder / "valid.counts.npy").sum(0)
     counts = train_counts + valid_counts
-    report |= audit.shard_audit([path for _, path in train or valid], log) | {
+    report |= audit.shard_audit([path for _, path in train or valid], rank) | {
         "tokens": int(counts.sum()),
         "held_out_tokens": int(valid_counts.sum()),
         "vocab_size": vocabulary.size,
         "unknown_rate": float(counts[vocabulary.ids["unk"]] / max(1, counts.sum())),
         "baseline": float(-(audit.log_frequencies(train_counts) * counts).sum() / max(1, counts.sum())),
-        "fingerprint": _digest([digests, parts]),
+        "fingerprint": _digest([[vocabulary.fingerprint, train_digest, valid_digest], parts]),
     }
     files.write_atomically(folder / "tokenizer.json", vocabulary.tokenizer.to_str())
     content = {"maskwright_corpus": store.FORMAT, **index, "special_ids": vocabulary.ids, **parts, "audit": report}

@@ -11,14 +11,14 @@ import numpy as np
 
 from maskwright.data.corpus.store import OFFSET
 from maskwright.data.readers.sources import Group
-from maskwright.telemetry.log import Log
+from maskwright.runtime.context import RankContext
 
 ShardFiles = Sequence[tuple[Group, Path]]
 # How many documents of a group are considered for validation, which bounds the memory. A guess.
 _CANDIDATES = 200_000
 
 
-def held_out_hashes(shards: ShardFiles, log: Log) -> np.ndarray:
+def held_out_hashes(shards: ShardFiles, rank: RankContext) -> np.ndarray:
     """Return the hashes of the validation documents: from each group, those with the lowest hashes.
 
     The hash is of the tokens, so all copies of a document fall on the same side of the split.
@@ -26,7 +26,7 @@ def held_out_hashes(shards: ShardFiles, log: Log) -> np.ndarray:
     chosen: list[int] = []
     for group in _groups(shards):
         paths = [path for member, path in shards if member == group]
-        hashes, sizes, total_tokens = _lowest_hashes(paths, log)
+        hashes, sizes, total_tokens = _lowest_hashes(paths, rank)
         target = _validation_tokens(total_tokens)
         limit = min(2 * target, total_tokens / 2)
         taken = 0.0
@@ -49,7 +49,7 @@ def _validation_tokens(total_tokens: int) -> float:
     return min(max(0.02 * total_tokens, least), 500_000)
 
 
-def _lowest_hashes(paths: Sequence[Path], log: Log) -> tuple[np.ndarray, np.ndarray, int]:
+def _lowest_hashes(paths: Sequence[Path], rank: RankContext) -> tuple[np.ndarray, np.ndarray, int]:
     """Return the lowest document hashes in order, the tokens in all copies of each, and the shards' total tokens."""
     hashes = np.zeros(0, np.uint64)
     sizes: np.ndarray = np.zeros(0)
@@ -67,7 +67,7 @@ def _lowest_hashes(paths: Sequence[Path], log: Log) -> tuple[np.ndarray, np.ndar
         sizes = np.bincount(inverse, weights=np.concatenate([sizes, new_sizes]))
         hashes = hashes[:_CANDIDATES]
         sizes = sizes[:_CANDIDATES]
-        log.beat()
+        rank.advance()
     return hashes, sizes, total_tokens
 
 
@@ -90,7 +90,13 @@ class _ArrayWriter:
 
 
 def write_split(
-    folder: Path, split: str, shards: ShardFiles, hashes: np.ndarray, listed: bool, vocabulary_size: int, log: Log
+    folder: Path,
+    split: str,
+    shards: ShardFiles,
+    hashes: np.ndarray,
+    listed: bool,
+    vocabulary_size: int,
+    rank: RankContext,
 ) -> tuple[list[dict[str, Any]], str]:
     """Write one split's files, and return its partitions' entries for the index and a digest of its content.
 
@@ -112,7 +118,7 @@ def write_split(
         document_writer = _ArrayWriter(document_file)
         offset = 0
         for group, path in shards:
-            log.advance(1)
+            rank.advance(1)
             with np.load(path) as shard:
                 keep = np.isin(shard["document_hashes"], hashes, invert=not listed)
                 if not keep.any():

@@ -11,8 +11,8 @@ import numpy as np
 
 from maskwright.data.readers import READERS, format_of, plain
 from maskwright.data.readers.sources import Group, Source
-from maskwright.data.readers.stream import END, Context, Ids, Item
-from maskwright.telemetry.log import Log
+from maskwright.data.readers.stream import END, Ids, Item, ReaderContext
+from maskwright.runtime.context import RankContext
 
 # The budget for the sample that the tokenizer is trained on, in the units of `_cost`. A guess.
 SAMPLE_CHARACTERS = 16_000_000
@@ -32,7 +32,7 @@ class TextStats:
     digest: str = ""
 
 
-def read(source: Source, context: Context) -> Iterator[Item]:
+def read(source: Source, context: ReaderContext) -> Iterator[Item]:
     """Return a source's lines and document ends, from the reader for its format."""
     options = context.options
     if source.aligned:
@@ -79,7 +79,7 @@ class _LineSample:
         self._cost_since_trim = 0
 
 
-def survey(sources: Sequence[Source], context: Context, log: Log) -> TextStats:
+def scan(sources: Sequence[Source], context: ReaderContext, rank: RankContext) -> TextStats:
     """Read all the text once, and return its size, alphabet, digest and a sample.
 
     The sample is the distinct lines with the lowest hashes, so files, formats and order do not affect it.
@@ -94,7 +94,7 @@ def survey(sources: Sequence[Source], context: Context, log: Log) -> TextStats:
         members = [source for source in sources if source.group == group]
         # Each language gets the same budget, so that a small one still gets tokens of its own.
         sample = _LineSample(SAMPLE_CHARACTERS // len(groups))
-        for block in _blocks(members, context, log):
+        for block in _blocks(members, context, rank):
             text = "\n".join(block)
             digest.update(text.encode())
             stats.characters[group] += sum(map(len, block))
@@ -111,13 +111,14 @@ def survey(sources: Sequence[Source], context: Context, log: Log) -> TextStats:
     return stats
 
 
-def _blocks(sources: Sequence[Source], context: Context, log: Log) -> Iterator[list[str]]:
+def _blocks(sources: Sequence[Source], context: ReaderContext, rank: RankContext) -> Iterator[list[str]]:
     """Yield the lines in blocks, with one empty string after each document."""
     block: list[str] = []
     characters = 0
     in_document = False
     for source in sources:
-        log.beat(source.path.name)
+        rank.log.beat(source.path.name)
+        rank.check_stop()
         for item in read(source, context):
             if item is not END:
                 block.append(item)
@@ -128,7 +129,7 @@ def _blocks(sources: Sequence[Source], context: Context, log: Log) -> Iterator[l
                 in_document = False
             if characters >= _BLOCK_CHARACTERS:
                 yield block
-                log.advance(characters)
+                rank.advance(characters)
                 block = []
                 characters = 0
     yield block

@@ -21,11 +21,11 @@ from maskwright import files
 from maskwright.data.corpus import tokenization
 from maskwright.data.corpus.scan import TextStats, read
 from maskwright.data.readers.sources import Group, Source
-from maskwright.data.readers.stream import END, Context, Ids, cut
+from maskwright.data.readers.stream import END, Ids, ReaderContext, cut
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import MaskwrightError
 from maskwright.runtime import host
-from maskwright.telemetry.log import Log
+from maskwright.runtime.context import RankContext
 
 # The size of a shard, and what each document adds to it besides its text. Both are guesses.
 SHARD_CHARACTERS = 2_000_000
@@ -46,7 +46,7 @@ class Shard:
 
 
 def cut_shards(
-    sources: Sequence[Source], context: Context, surveyed: TextStats, folder: Path, salt: str
+    sources: Sequence[Source], context: ReaderContext, surveyed: TextStats, folder: Path, salt: str
 ) -> Iterator[Shard]:
     """Yield the text in shards of about `SHARD_CHARACTERS`, one group after another."""
     for group, characters in surveyed.characters.items():
@@ -74,7 +74,7 @@ def _passage_limit(group_characters: int) -> int:
     return min(max(group_characters // 50, 1000), 128_000)
 
 
-def _passages(sources: Sequence[Source], context: Context, limit: int | None) -> Iterator[list[str]]:
+def _passages(sources: Sequence[Source], context: ReaderContext, limit: int | None) -> Iterator[list[str]]:
     """Yield each document as its lines; one of more than `limit` characters comes in several passages."""
     lines: list[str] = []
     size = 0
@@ -104,15 +104,11 @@ def _shard(folder: Path, salt: str, group: Group, mode: str, documents: list[lis
 
 
 def tokenize_all(
-    shards: Iterable[Shard], vocabulary: Vocabulary, workers: int, share: tuple[int, int], log: Log
+    shards: Iterable[Shard], vocabulary: Vocabulary, workers: int, rank: RankContext
 ) -> list[tuple[Group, Path]]:
-    """Tokenize this rank's shards that have no file yet, and return the files of all ranks' shards.
-
-    `share` is this rank and the number of ranks.
-    """
+    """Tokenize this rank's shards that have no file yet, and return the files of all ranks' shards."""
     import loky
 
-    rank, num_ranks = share
     pool = None
     if workers > 1:
         single_threaded = {"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1"}
@@ -127,32 +123,32 @@ def tokenize_all(
         while len(pending) > at_most:
             future, characters = pending.popleft()
             future.result()
-            log.advance(characters)
+            rank.advance(characters)
 
     try:
         for index, shard in enumerate(shards):
             paths.append((shard.group, shard.path))
-            if index % num_ranks != rank:
-                log.advance(shard.characters)
+            if index % rank.world.size != rank.world.rank:
+                rank.advance(shard.characters)
             elif shard.path.exists():
                 reused += 1
-                log.advance(shard.characters)
+                rank.advance(shard.characters)
             elif pool:
                 pending.append((pool.submit(_tokenize_in_worker, shard), shard.characters))
                 wait_until(2 * workers)  # keeps the workers busy without holding all the text in memory
             else:
                 tokenize(shard, encoder)
-                log.advance(shard.characters)
+                rank.advance(shard.characters)
         wait_until(0)
     except loky.BrokenProcessPool:
-        log.beat()  # a signal sent to the whole job ends the workers too
+        rank.check_stop()  # a signal sent to the whole job ends the workers too
         fix = "Repeat the command, perhaps with fewer --workers; finished shards are kept."
         raise MaskwrightError("killed", "A tokenizing process was killed, probably for memory.", fix) from None
     finally:
         if pool:
             pool.shutdown()
     if reused:
-        log.note(f"Reused {reused} of {len(paths)} shards that were already tokenized.")
+        rank.log.note(f"Reused {reused} of {len(paths)} shards that were already tokenized.")
     return paths
 
 

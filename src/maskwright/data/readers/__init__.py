@@ -7,10 +7,10 @@ from pathlib import Path
 
 from maskwright.data.readers import plain, records, tfrecord, trees, xlm
 from maskwright.data.readers.open import COMPRESSED, head_bytes, head_text
-from maskwright.data.readers.stream import Context, Item
+from maskwright.data.readers.stream import Item, ReaderContext
 from maskwright.errors import InputError, nearest
 
-READERS: dict[str, Callable[[Path, Context], Iterator[Item]]] = {
+READERS: dict[str, Callable[[Path, ReaderContext], Iterator[Item]]] = {
     "text": plain.read,
     "wikiextractor": plain.read_wikiextractor,
     "trees": trees.read,

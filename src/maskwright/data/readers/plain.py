@@ -8,7 +8,7 @@ from pathlib import Path
 
 from maskwright.data.readers import xlm
 from maskwright.data.readers.open import head_text, holds_nul, open_text, record_lines
-from maskwright.data.readers.stream import END, MAX_LINE, Context, Item, cut, cut_point
+from maskwright.data.readers.stream import END, MAX_LINE, Item, ReaderContext, cut, cut_point
 from maskwright.errors import InputError
 
 # One file among many is taken for a single document if it has fewer characters than this. A guess.
@@ -17,7 +17,7 @@ _MARKUP = {".htm", ".html", ".rtf", ".xhtml", ".xml"}
 _LAYOUTS = {"blank-line": "documents end at blank lines", "line": "one document a line", "file": "one document a file"}
 
 
-def read(path: Path, context: Context) -> Iterator[Item]:
+def read(path: Path, context: ReaderContext) -> Iterator[Item]:
     """Yield a text file's lines, and END wherever `--documents`, or the inferred layout, ends a document."""
     layout: str = context.options.documents
     if layout == "auto":
@@ -76,7 +76,7 @@ def _infer_layout(head: str, among_many: bool) -> str:
     return "line"
 
 
-def read_wikiextractor(path: Path, context: Context) -> Iterator[Item]:
+def read_wikiextractor(path: Path, context: ReaderContext) -> Iterator[Item]:
     """Yield each `<doc>` element as a document."""
     for line in record_lines(path, context.options.encoding):
         text = line.strip()
@@ -87,7 +87,7 @@ def read_wikiextractor(path: Path, context: Context) -> Iterator[Item]:
     yield END
 
 
-def read_aligned(path: Path, other: Path, context: Context) -> Iterator[Item]:
+def read_aligned(path: Path, other: Path, context: ReaderContext) -> Iterator[Item]:
     """Yield each line and its translation as a document of two lines."""
     source = _AlignedFile(path, context.options.encoding)
     target = _AlignedFile(other, context.options.encoding)

@@ -10,7 +10,7 @@ from typing import Any
 
 from maskwright.data.readers import delimited
 from maskwright.data.readers.open import COMPRESSED, MAX_RECORD, head_text, open_bytes, record_lines, too_large
-from maskwright.data.readers.stream import Context, Item, document
+from maskwright.data.readers.stream import Item, ReaderContext, document
 from maskwright.errors import InputError, first_line, nearest
 
 # These bound recursion and memory. All are guesses.
@@ -24,12 +24,12 @@ _TEXT_NAMES = ("text", "content", "body", "document", "article", "sentence", "pa
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def reader(name: str) -> Callable[[Path, Context], Iterator[Item]]:
+def reader(name: str) -> Callable[[Path, ReaderContext], Iterator[Item]]:
     """Return the reader for a format in `TABLES`. Each record's text is one document."""
     return lambda path, context: _read(path, TABLES[name](path, context.options.encoding), context)
 
 
-def _read(path: Path, records: Iterator[Record], context: Context) -> Iterator[Item]:
+def _read(path: Path, records: Iterator[Record], context: ReaderContext) -> Iterator[Item]:
     sample = _take_sample(records)
     if not sample:
         return

@@ -19,7 +19,7 @@ class Ids(str):
 
 
 @dataclass(frozen=True)
-class Context:
+class ReaderContext:
     """What a reader needs besides its file, and where it counts what the user should be told."""
 
     options: ReadingSettings

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from maskwright.data.readers.open import record_lines
-from maskwright.data.readers.stream import Context, Item, document
+from maskwright.data.readers.stream import Item, ReaderContext, document
 from maskwright.errors import InputError
 
 UNLABELLED = -1
@@ -44,7 +44,7 @@ def recognises(head: str) -> bool:
     return bool(re.fullmatch(r"\([\w-]* ?\(.*\)\s*\)\s*", first))
 
 
-def read(path: Path, context: Context) -> Iterator[Item]:
+def read(path: Path, context: ReaderContext) -> Iterator[Item]:
     """Yield each tree's sentence as a document."""
     for tree in read_trees(path, context.options.encoding):
         yield from document(" ".join(tree.words))

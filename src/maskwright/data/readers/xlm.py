@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from maskwright.data.readers.stream import END, MAX_LINE, Context, Item, cut
+from maskwright.data.readers.stream import END, MAX_LINE, Item, ReaderContext, cut
 from maskwright.errors import InputError, first_line
 
 # torch's older format writes a magic number, a protocol version and a description of the machine first.
@@ -46,7 +46,7 @@ class _Unpickler(pickle.Unpickler):
         return _ALLOWED[module, name]
 
 
-def read(path: Path, context: Context) -> Iterator[Item]:
+def read(path: Path, context: ReaderContext) -> Iterator[Item]:
     """Yield each sentence as a document."""
     for sentence in sentences(path):
         yield from cut(sentence, MAX_LINE)

@@ -12,12 +12,14 @@ from maskwright.data.sampling import packing, pairs, translation
 from maskwright.data.sampling.packing import Layout, Rows
 from maskwright.errors import InputError
 
-WORD_OBJECTIVES = ("mlm", "tlm", "clm")
+LM_OBJECTIVES = ("mlm", "tlm", "clm")
 PAIR_OBJECTIVES = ("nsp", "sop")
 
 
 @dataclass(frozen=True)
 class Stream:
+    """An endless series of rows from one partition, for one objective."""
+
     objective: str
     part: Partition
     make: Callable[[Partition, np.ndarray, Layout], Rows]
@@ -34,22 +36,33 @@ def pair_objective(settings: Settings) -> str | None:
 
 
 def streams(parts: Sequence[Partition], settings: Settings, *, in_pairs: bool) -> list[Stream]:
-    """Objectives get equal shares of the rows; within one, parts are drawn by size and weight."""
-    monolingual = {part.group.language for part in parts if not part.group.aligned_language}
+    """Return a stream for each objective and each partition that serves it.
+
+    Objectives get equal shares of the rows; within one, partitions are drawn by size and weight.
+    """
     found: list[Stream] = []
-    for objective in (name for name in WORD_OBJECTIVES if name in settings.objective.names):
-        members = []
-        for part in parts:
-            group = part.group
-            if group.aligned_language:
-                if objective == "tlm" or not {group.language, group.aligned_language} <= monolingual:
-                    make = partial(translation.translations, joined=objective == "tlm")
-                    members.append(Stream(objective, part, make, translation.pairs_rows_per_epoch))
-            elif objective != "tlm":
-                members.append(_monolingual(objective, part, settings, in_pairs))
-        sizes = [s.part.group.weight * s.part.num_tokens**settings.objective.language_power for s in members]
-        found += [replace(stream, weight=size / sum(sizes)) for stream, size in zip(members, sizes, strict=True)]
+    for objective in LM_OBJECTIVES:
+        if objective in settings.objective.names:
+            members = _streams_of(objective, parts, settings, in_pairs)
+            power = settings.objective.language_power
+            sizes = [stream.part.group.weight * stream.part.num_tokens**power for stream in members]
+            found += [replace(stream, weight=size / sum(sizes)) for stream, size in zip(members, sizes, strict=True)]
     return found
+
+
+def _streams_of(objective: str, parts: Sequence[Partition], settings: Settings, in_pairs: bool) -> list[Stream]:
+    monolingual = {part.group.language for part in parts if not part.group.aligned_language}
+    members = []
+    for part in parts:
+        group = part.group
+        if not group.aligned_language:
+            if objective != "tlm":
+                members.append(_monolingual(objective, part, settings, in_pairs))
+        # Aligned text also serves the other objectives, if one of its languages has no text of its own.
+        elif objective == "tlm" or not {group.language, group.aligned_language} <= monolingual:
+            make = partial(translation.translations, joined=objective == "tlm")
+            members.append(Stream(objective, part, make, translation.pairs_rows_per_epoch))
+    return members
 
 
 def _monolingual(objective: str, part: Partition, settings: Settings, in_pairs: bool) -> Stream:
@@ -63,23 +76,27 @@ def _monolingual(objective: str, part: Partition, settings: Settings, in_pairs: 
 
 def check_layout(parts: Sequence[Partition], documents: int, settings: Settings) -> None:
     """Refuse objectives that this corpus cannot teach."""
-    names, pair = settings.objective.names, pair_objective(settings)
-    if sum(name in PAIR_OBJECTIVES for name in names) > 1 or ((pair or "phrases" in names) and "mlm" not in names):
+    names = settings.objective.names
+    pair = pair_objective(settings)
+    needs_mlm = pair or "phrases" in names
+    if sum(name in PAIR_OBJECTIVES for name in names) > 1 or (needs_mlm and "mlm" not in names):
         message = f"objective.names cannot be {names}: nsp, sop and phrases each go with mlm, and not with each other."
         raise InputError("bad-setting", message, "Use, for example, --set objective.names=mlm,sop.")
     if not streams(parts, settings, in_pairs=False):
         fix = "List the two files in a manifest, as `path` and `aligned`."
         raise InputError("corpus-layout", "Translation LM needs aligned files, and this corpus has none.", fix)
-    if pair:
-        plain = [part for part in parts if not part.group.aligned_language]
-        share = sum(part.pairable_tokens for part in plain) / max(1, sum(part.num_tokens for part in plain))
-        if share < 0.25 or (pair == "nsp" and documents < 2):
-            problem = (
-                f"{1 - share:.0%} of the text is in documents of one sentence" if share < 0.25 else "it is one document"
-            )
-            raise InputError(
-                "corpus-layout",
-                f"This corpus cannot teach {pair}, which compares runs of sentences: {problem}.",
-                "Put a blank line between documents (and none inside them), or drop the pair task with "
-                "--set objective.names=mlm.",
-            )
+    if pair and (problem := _why_no_pairs(parts, documents, pair)):
+        raise InputError(
+            "corpus-layout",
+            f"This corpus cannot teach {pair}, which compares runs of sentences: {problem}.",
+            "Put a blank line between documents (and none inside them), or drop the pair task with "
+            "--set objective.names=mlm.",
+        )
+
+
+def _why_no_pairs(parts: Sequence[Partition], documents: int, pair: str) -> str | None:
+    plain = [part for part in parts if not part.group.aligned_language]
+    pairable = sum(part.pairable_tokens for part in plain) / max(1, sum(part.num_tokens for part in plain))
+    if pairable < 0.25:
+        return f"{1 - pairable:.0%} of the text is in documents of one sentence"
+    return "it is one document" if pair == "nsp" and documents < 2 else None

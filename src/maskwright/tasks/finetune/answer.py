@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch.nn.functional as F
@@ -10,65 +11,92 @@ from tokenizers import Encoding
 from torch import Tensor
 
 from maskwright.config.schema import Settings
+from maskwright.data.readers import squad
 from maskwright.data.readers.squad import Question
-from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.model.model import Model
+from maskwright.runtime.context import Tensors
 from maskwright.tasks.finetune import metrics
-from maskwright.tasks.finetune.base import Dataset, Example, Scores, text_tokenizer
-from maskwright.training.task import Tensors
+from maskwright.tasks.finetune.base import Dataset, Example, Scores, SupervisedTask, own_tokenizer
 
+# In tokens; both as in BERT's run_squad.py.
 _LONGEST_ANSWER = 30
-# The model's two outputs; and whether its training had questions without an answer.
-_LABELS = {False: ["start", "end"], True: ["start or no answer", "end or no answer"]}
+_LONGEST_QUESTION = 64
+# The model's two outputs. Their names also store whether its training had questions without an answer.
+_LABELS = ["start", "end"]
+_LABELS_WITH_NO_ANSWER = ["start or no answer", "end or no answer"]
 
 
-class Answer:
+class _Span(NamedTuple):
+    score: float
+    # In characters of the passage.
+    start: int = 0
+    end: int = 0
+
+
+class Answer(SupervisedTask):
     head = "span"
+    default_seq_len = 384
 
-    def __init__(self, labels: list[str], vocabulary: Vocabulary, settings: Settings) -> None:
-        self.labels, self.settings, self.tokenizer = labels, settings, text_tokenizer(vocabulary)
+    @classmethod
+    def recognises(cls, path: Path, settings: Settings) -> bool:
+        return squad.recognises(path, settings.encoding)
 
-    @staticmethod
-    def labels_in(items: list[Question]) -> list[str]:
-        return _LABELS[any(not item.answers for item in items)]
+    @classmethod
+    def read(cls, path: Path, settings: Settings) -> list[Question]:
+        return squad.read(path, settings.encoding, labelled=True)
+
+    @classmethod
+    def read_unlabelled(cls, path: Path, settings: Settings, columns_named: bool) -> list[Question]:
+        return squad.read(path, settings.encoding, labelled=False)
+
+    @classmethod
+    def labels_in(cls, items: list[Question], settings: Settings) -> list[str]:
+        return _LABELS if all(item.answers for item in items) else _LABELS_WITH_NO_ANSWER
 
     def encode(self, items: list[Question]) -> Dataset:
-        data, longest_question = Dataset(items), min(64, self.settings.seq_len // 3)
-        pairs = self.tokenizer.encode_batch([(item.question.strip(), item.context) for item in items])
-        for number, (item, encoding) in enumerate(zip(items, pairs, strict=True)):
+        data = Dataset(items)
+        longest_question = min(_LONGEST_QUESTION, self.settings.seq_len // 3)
+        pairs = [(item.question.strip(), item.context) for item in items]
+        for number, encoding in enumerate(own_tokenizer(self.vocabulary).encode_batch(pairs)):
             sides = np.array([-1 if side is None else side for side in encoding.sequence_ids])
             dropped = np.flatnonzero(sides == 0)[longest_question:]
-            data.truncated += bool(len(dropped))
+            if len(dropped):
+                data.truncated += 1
             frame = np.setdiff1d(np.flatnonzero(sides != 1), dropped)
-            data.rows += self._windows(number, item, encoding, frame, np.flatnonzero(sides == 1))
+            data.rows += self._windows(number, items[number], encoding, frame, np.flatnonzero(sides == 1))
         return data
 
     def _windows(
         self, number: int, item: Question, encoding: Encoding, frame: np.ndarray, passage: np.ndarray
     ) -> Iterator[Example]:
-        """`frame` is the question and the special tokens. A window without the whole answer points at position 0."""
-        ids, segments, offsets = np.array(encoding.ids), np.array(encoding.type_ids), np.array(encoding.offsets)
+        """Encode one question as rows. One that lacks the whole answer points at position 0.
+
+        `passage` holds the positions of the passage's tokens; `frame`, those of the question and the special tokens.
+        """
+        ids = np.array(encoding.ids)
+        segments = np.array(encoding.type_ids)
+        offsets = np.array(encoding.offsets)
         answer = passage[:0]
         if item.answers:
-            answer = passage[
-                (offsets[passage, 1] > item.start) & (offsets[passage, 0] < item.start + len(item.answers[0]))
-            ]
+            answer_end = item.start + len(item.answers[0])
+            answer = passage[(offsets[passage, 1] > item.start) & (offsets[passage, 0] < answer_end)]
         room = self.settings.seq_len - len(frame)
         stride = min(self.settings.stride, max(1, room // 2))
         for start in range(0, max(1, len(passage) - room + stride), stride):
             window = passage[start : start + room]
             kept = np.union1d(frame, window)
-            inside = len(answer) and window[0] <= answer[0] and answer[-1] <= window[-1]
+            has_answer = len(answer) and window[0] <= answer[0] and answer[-1] <= window[-1]
             yield {
                 "ids": ids[kept],
                 "segments": segments[kept],
-                "labels": kept.searchsorted(answer[[0, -1]]) if inside else np.zeros(2, np.int64),
+                "labels": kept.searchsorted(answer[[0, -1]]) if has_answer else np.zeros(2, np.int64),
                 "offsets": np.where(np.isin(kept, window)[:, None], offsets[kept], -1),
                 "item": np.array([number]),
             }
 
     def logits(self, model: Model, rows: Tensors) -> Tensor:
-        return model.label_logits(model.encoder(rows)).masked_fill(rows["documents"][..., None] == 0, -1e4)
+        """Return each token's scores as the answer's start and end, [rows, tokens, 2]."""
+        return model.label_logits(model(rows)).masked_fill(rows["documents"][..., None] == 0, -1e4)
 
     def loss(self, logits: Tensor, rows: Tensors) -> Tensor:
         return F.cross_entropy(logits, rows["labels"][:, :2], reduction="sum")
@@ -77,29 +105,41 @@ class Answer:
         return float(np.mean([math.log(len(row["ids"])) for row in train.rows]))
 
     def score(self, train: Dataset, valid: Dataset, logits: list[np.ndarray]) -> Scores:
-        truth, predicted = (
-            [item.answers for item in valid.items],
-            [found["answer"] for found in self.answers(valid, logits)],
-        )
+        truth = [item.answers for item in valid.items]
+        predicted = [found["answer"] for found in self.answers(valid, logits)]
         return Scores(
-            metrics.answering(truth, predicted), metrics.answering(truth, [""] * len(truth)), len(set(predicted))
+            metrics=metrics.answering(truth, predicted),
+            trivial=metrics.answering(truth, [""] * len(truth)),
+            distinct_predictions=len(set(predicted)),
         )
 
     def answers(self, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
-        best, nothing = [(-math.inf, 0, 0)] * len(data.items), [math.inf] * len(data.items)
+        best_spans = [_Span(-math.inf)] * len(data.items)
+        no_answer_scores = [math.inf] * len(data.items)
         for row, scores in zip(data.rows, logits, strict=True):
-            number, offsets = int(row["item"][0]), row["offsets"]
-            nothing[number] = min(nothing[number], float(scores[0].sum()))
-            if len(inside := np.flatnonzero(offsets[:, 0] >= 0)):
-                lengths = inside - inside[:, None]
-                sums = np.where(
-                    (lengths >= 0) & (lengths < _LONGEST_ANSWER), scores[inside, :1] + scores[inside, 1], -np.inf
-                )
-                first, last = inside[list(divmod(int(sums.argmax()), len(inside)))]
-                best[number] = max(best[number], (float(sums.max()), int(offsets[first, 0]), int(offsets[last, 1])))
+            number = int(row["item"][0])
+            best_spans[number] = max(best_spans[number], _best_span(scores, row["offsets"]))
+            no_answer_scores[number] = min(no_answer_scores[number], float(scores[0].sum()))
         results = []
-        for item, (score, start, end), silence in zip(data.items, best, nothing, strict=True):
-            text = "" if self.labels == _LABELS[True] and silence > score else item.context[start:end]
-            start += len(text) - len(text.lstrip())
-            results.append({"id": item.id, "answer": text.strip(), "start": start if text else None})
+        for item, span, no_answer_score in zip(data.items, best_spans, no_answer_scores, strict=True):
+            abstains = self.labels == _LABELS_WITH_NO_ANSWER and no_answer_score > span.score
+            text = "" if abstains else item.context[span.start : span.end]
+            leading_spaces = len(text) - len(text.lstrip())
+            start = span.start + leading_spaces if text else None
+            results.append({"id": item.id, "answer": text.strip(), "start": start})
         return results
+
+
+def _best_span(scores: np.ndarray, offsets: np.ndarray) -> _Span:
+    """Return the span of one window's passage whose start and end score highest together."""
+    passage = np.flatnonzero(offsets[:, 0] >= 0)
+    if not len(passage):
+        return _Span(-math.inf)
+    lengths = passage - passage[:, None]
+    sums = scores[passage, :1] + scores[passage, 1]
+    sums[(lengths < 0) | (lengths >= _LONGEST_ANSWER)] = -np.inf
+    first, last = divmod(int(sums.argmax()), len(passage))
+    return _Span(float(sums.max()), int(offsets[passage[first], 0]), int(offsets[passage[last], 1]))
+
+
+TASK = Answer

@@ -1,6 +1,7 @@
-"""One label or one number for each text, or pair of texts."""
+"""Sequence classification: one label for each text, or pair of texts."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,103 +9,121 @@ import torch
 from torch import Tensor
 
 from maskwright.config.schema import Settings
-from maskwright.data.readers.tables import Labelled
-from maskwright.data.sampling.packing import IGNORE
-from maskwright.data.tokenizer.vocabulary import Vocabulary
+from maskwright.data.readers import tables
+from maskwright.data.readers.open import head_text, record_lines
+from maskwright.data.readers.tables import Columns, Labelled
 from maskwright.errors import InputError
 from maskwright.model.model import Model
+from maskwright.runtime.context import Tensors
 from maskwright.tasks.finetune import metrics
-from maskwright.tasks.finetune.base import Dataset, Scores, label_entropy, label_loss, softmax, text_tokenizer
-from maskwright.training.task import Tensors
+from maskwright.tasks.finetune.base import (
+    Dataset,
+    Scores,
+    SupervisedTask,
+    label_index,
+    may_be_plain_text,
+    own_tokenizer,
+    require_examples,
+    softmax,
+)
 
 
-def label_index(label: str | None, labels: list[str], place: str) -> int:
-    if label is not None and label not in labels:
-        message = f"{place} has the label {label!r}, which the training file never has ({', '.join(labels[:20])})."
-        raise InputError("unknown-label", message, "Correct it, or add training examples of it.")
-    return IGNORE if label is None else labels.index(label)
-
-
-class Classify:
+class Classify(SupervisedTask):
     head = "sequence"
+    pipeline = "text-classification"
 
-    def __init__(self, labels: list[str], vocabulary: Vocabulary, settings: Settings) -> None:
-        self.labels, self.tokenizer = labels, text_tokenizer(vocabulary)
-        self.tokenizer.enable_truncation(settings.seq_len)
+    @classmethod
+    def recognises(cls, path: Path, settings: Settings) -> bool:
+        """Take any file that no other task has recognised for a table."""
+        return True
 
-    @staticmethod
-    def labels_in(items: list[Labelled]) -> list[str]:
-        """Numbers in their own order, so that the label 10 gets the id 10."""
-        return sorted({str(item.label) for item in items}, key=lambda label: (len(label) * label.isdigit(), label))
+    @classmethod
+    def infer_settings(cls, path: Path, settings: Settings) -> dict[str, Any]:
+        """Find the columns. Unless a task was named, labels with fractions make it a regression."""
+        table = require_examples(tables.load(path, settings.encoding), path)
+        columns = tables.find_columns(table, _columns(settings), path)
+        if not settings.task and tables.looks_continuous(tables.examples(table, columns, path)):
+            return {"task": "regress", **columns._asdict()}
+        return columns._asdict()
+
+    @classmethod
+    def read(cls, path: Path, settings: Settings) -> list[Labelled]:
+        table = require_examples(tables.load(path, settings.encoding), path)
+        return tables.examples(table, _columns(settings), path)
+
+    @classmethod
+    def read_unlabelled(cls, path: Path, settings: Settings, columns_named: bool) -> list[Labelled]:
+        if may_be_plain_text(path) and not settings.pair_column:
+            first_line = head_text(path, settings.encoding).partition("\n")[0]
+            if "\t" not in first_line:
+                lines = map(str.strip, record_lines(path, settings.encoding))
+                return [Labelled(line, None, None, "") for line in lines if line]
+        table = require_examples(tables.load(path, settings.encoding), path)
+        columns = _columns(settings)._replace(label_column=None)
+        if not columns_named:
+            columns = tables.input_columns(table, columns, path)
+        return tables.examples(table, columns, path)
+
+    @classmethod
+    def labels_in(cls, items: list[Labelled], settings: Settings) -> list[str]:
+        # Numbers sort in their own order, so that the label 10 gets the id 10.
+        distinct = {str(item.label) for item in items}
+        labels = sorted(distinct, key=lambda label: (len(label) if label.isdigit() else 0, label))
+        if not 1 < len(labels) <= max(20, len(items) / 2):
+            raise InputError(
+                "label-column",
+                f"{settings.text[0]}: {settings.label_column!r} has {len(labels):,} labels in {len(items):,} rows.",
+                "Name the right column with --label-column, or pass --task regress.",
+            )
+        return labels
+
+    def describe(self, items: list[Labelled]) -> str | None:
+        counts = Counter(item.label for item in items).most_common()
+        shown = counts if len(counts) <= 10 else counts[:5] + counts[-5:]
+        listed = ", ".join(f"{label!r} {count:,}" for label, count in shown)
+        return f"{len(counts)} labels, with their counts: {listed}"
 
     def encode(self, items: list[Labelled]) -> Dataset:
-        data = Dataset(items)
+        tokenizer = own_tokenizer(self.vocabulary)
+        tokenizer.enable_truncation(self.settings.seq_len)
         texts = [item.text if item.pair is None else (item.text, item.pair) for item in items]
-        for item, encoding in zip(items, self.tokenizer.encode_batch(texts), strict=True):
+        data = Dataset(items)
+        for item, encoding in zip(items, tokenizer.encode_batch(texts), strict=True):
             data.rows.append(
-                {"ids": np.array(encoding.ids), "segments": np.array(encoding.type_ids), "labels": self._target(item)}
+                {"ids": np.array(encoding.ids), "segments": np.array(encoding.type_ids), "labels": self.target(item)}
             )
-            data.truncated += bool(encoding.overflowing)
+            if encoding.overflowing:
+                data.truncated += 1
         return data
 
-    def _target(self, item: Labelled) -> np.ndarray:
+    def target(self, item: Labelled) -> np.ndarray:
         return np.array([label_index(item.label, self.labels, item.place)])
 
     def logits(self, model: Model, rows: Tensors) -> Tensor:
-        if model.shape.mean_pooling:
-            real = rows["documents"][..., None]
-            return model.label_logits((model.encoder(rows) * real).sum(1, keepdim=True) / real.sum(1, keepdim=True))
-        return model.label_logits(model.encoder(rows, torch.zeros_like(rows["ids"][:, :1])))
-
-    def loss(self, logits: Tensor, rows: Tensors) -> Tensor:
-        return label_loss(logits, rows)
-
-    def chance_loss(self, train: Dataset) -> float:
-        return label_entropy(train)
+        if model.config.mean_pooling:
+            is_token = rows["documents"][..., None]
+            pooled = (model(rows) * is_token).sum(1, keepdim=True) / is_token.sum(1, keepdim=True)
+        else:
+            pooled = model(rows, torch.zeros_like(rows["ids"][:, :1]))
+        return model.label_logits(pooled)
 
     def score(self, train: Dataset, valid: Dataset, logits: list[np.ndarray]) -> Scores:
-        truth, predicted = _targets(valid), np.concatenate(logits).argmax(-1)
-        commonest = np.full_like(truth, Counter(_targets(train).tolist()).most_common(1)[0][0])
-        ours, trivial = (metrics.classification(truth, answers, len(self.labels)) for answers in (predicted, commonest))
-        return Scores(ours, trivial, len(set(predicted.tolist())))
+        truth = valid.targets
+        predicted = np.concatenate(logits).argmax(-1)
+        commonest, _ = Counter(train.targets.tolist()).most_common(1)[0]
+        return Scores(
+            metrics=metrics.classification(truth, predicted, len(self.labels)),
+            trivial=metrics.classification(truth, np.full_like(truth, commonest), len(self.labels)),
+            distinct_predictions=len(set(predicted.tolist())),
+        )
 
     def answers(self, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
-        return [
-            {"label": self.labels[row.argmax()], "score": float(row.max())} for row in softmax(np.concatenate(logits))
-        ]
+        probabilities = softmax(np.concatenate(logits))
+        return [{"label": self.labels[row.argmax()], "score": float(row.max())} for row in probabilities]
 
 
-class Regress(Classify):
-    @staticmethod
-    def labels_in(items: list[Labelled]) -> list[str]:
-        return ["score"]
-
-    def _target(self, item: Labelled) -> np.ndarray:
-        if item.label is not None and item.number is None:
-            message = f"{item.place} has the label {item.label!r}, which is not a number."
-            raise InputError("bad-record", message, "Correct it, or pass --task classify.")
-        return np.array([IGNORE if item.number is None else _not_ignored(item.number)], np.float32)
-
-    def loss(self, logits: Tensor, rows: Tensors) -> Tensor:
-        return (logits[:, 0, 0] - rows["labels"][:, 0]).square().sum()
-
-    def chance_loss(self, train: Dataset) -> float:
-        return float(_targets(train).var())
-
-    def score(self, train: Dataset, valid: Dataset, logits: list[np.ndarray]) -> Scores:
-        truth, predicted = _targets(valid), np.concatenate(logits)[:, 0]
-        trivial = metrics.regression(truth, np.full_like(truth, _targets(train).mean()))
-        varies = predicted.std() > 1e-3 * truth.std()
-        return Scores(metrics.regression(truth, predicted), trivial, len(set(predicted.tolist())) if varies else 1)
-
-    def answers(self, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
-        return [{"score": float(row[0, 0])} for row in logits]
+def _columns(settings: Settings) -> Columns:
+    return Columns(settings.text_column, settings.pair_column, settings.label_column)
 
 
-def _not_ignored(number: float) -> float:
-    """A true label of -100 must not read as the mark of no label."""
-    return number + 1e-4 if number == IGNORE else number
-
-
-def _targets(data: Dataset) -> np.ndarray:
-    return np.concatenate([row["labels"] for row in data.rows])
+TASK = Classify

@@ -9,9 +9,12 @@ import numpy as np
 
 
 def classification(truth: np.ndarray, predicted: np.ndarray, classes: int) -> dict[str, float]:
-    """F1 is the second label's if there are two, and otherwise the mean over the labels that occur."""
-    table = np.bincount(truth * classes + predicted, minlength=classes**2).reshape(classes, classes).astype(float)
-    right, actual, given, total = table.diagonal(), table.sum(1), table.sum(0), table.sum()
+    """Return accuracy, Matthews' correlation, and F1: the second of two labels', or the mean of those that occur."""
+    confusion = np.bincount(truth * classes + predicted, minlength=classes**2).reshape(classes, classes).astype(float)
+    right = confusion.diagonal()
+    actual = confusion.sum(1)
+    given = confusion.sum(0)
+    total = confusion.sum()
     f1 = 2 * right / np.maximum(1, actual + given)
     spread = np.sqrt((total**2 - actual @ actual) * (total**2 - given @ given))
     return {
@@ -39,7 +42,7 @@ def _ranks(values: np.ndarray) -> np.ndarray:
 
 
 def entities(tags: Sequence[str]) -> list[tuple[int, int, str]]:
-    """Start, end and kind, from BIO, IOB1 or BIOES tags, as CoNLL's scorer reads them. A bare tag spans one word."""
+    """Return (start, end, kind) from BIO, IOB1 or BIOES tags, as CoNLL's scorer does. A bare tag spans one word."""
     found: list[tuple[int, int, str]] = []
     is_open = False
     for index, tag in enumerate(tags):
@@ -53,9 +56,8 @@ def entities(tags: Sequence[str]) -> list[tuple[int, int, str]]:
 
 
 def tagging(truth: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> dict[str, float]:
-    actual, given = (
-        {(row, *span) for row, tags in enumerate(side) for span in entities(tags)} for side in (truth, predicted)
-    )
+    actual = {(row, *span) for row, tags in enumerate(truth) for span in entities(tags)}
+    given = {(row, *span) for row, tags in enumerate(predicted) for span in entities(tags)}
     right = len(actual & given)
     return {
         "f1": 2 * right / max(1, len(actual) + len(given)),
@@ -65,14 +67,21 @@ def tagging(truth: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) 
 
 
 def answering(truth: Sequence[Sequence[str]], predicted: Sequence[str]) -> dict[str, float]:
-    """SQuAD's measures, against the closest of each question's answers. No answer is the empty one."""
-    exact, overlap = [], []
+    """Return SQuAD's metrics, against the closest of each question's answers. No answer is the empty one."""
+    exact = []
+    overlap = []
     for answers, answer in zip(truth, predicted, strict=True):
-        ours, options = _words(answer), [words for words in map(_words, answers) if words] or [[]]
+        ours = _words(answer)
+        options = [words for words in map(_words, answers) if words] or [[]]
         exact.append(ours in options)
-        shared = [((Counter(ours) & Counter(words)).total(), len(ours) + len(words)) for words in options]
-        overlap.append(max(2 * common / both if both else 1.0 for common, both in shared))
+        overlap.append(max(_word_f1(ours, words) for words in options))
     return {"f1": float(np.mean(overlap)), "exact_match": float(np.mean(exact))}
+
+
+def _word_f1(first: list[str], second: list[str]) -> float:
+    if not first and not second:
+        return 1.0
+    return 2 * (Counter(first) & Counter(second)).total() / (len(first) + len(second))
 
 
 def _words(answer: str) -> list[str]:

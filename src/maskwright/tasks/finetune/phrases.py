@@ -1,7 +1,8 @@
-"""The sentiment of every phrase in a parse tree."""
+"""Phrase sentiment: a label for every phrase in a parse tree."""
 
 from collections import Counter
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,15 @@ import torch
 from torch import Tensor
 
 from maskwright.config.schema import Settings
+from maskwright.data.readers import trees
+from maskwright.data.readers.open import head_text
 from maskwright.data.readers.trees import UNLABELLED, Tree
 from maskwright.data.sampling.packing import IGNORE
-from maskwright.data.tokenizer.vocabulary import Vocabulary
+from maskwright.errors import InputError
 from maskwright.model.model import Model
-from maskwright.tasks.finetune.base import Dataset, Example, Scores, label_entropy, label_loss, softmax
-from maskwright.tasks.finetune.tag import word_pieces
-from maskwright.training.task import Tensors
+from maskwright.runtime.context import Tensors
+from maskwright.tasks.finetune.base import Dataset, Example, Scores, SupervisedTask, softmax
+from maskwright.tasks.finetune.tag import tokenize_words
 
 LABELS = {
     5: ["very negative", "negative", "neutral", "positive", "very positive"],
@@ -24,82 +27,93 @@ LABELS = {
 }
 # The class of each of the treebank's five labels.
 _CLASSES = {5: [0, 1, 2, 3, 4], 3: [0, 0, 1, 2, 2], 2: [0, 0, IGNORE, 1, 1]}
+# A tree's first phrase is its root.
+_SCORED_PHRASES = {"phrase": slice(None), "root": slice(1)}
 
 
-class Phrases:
+class Phrases(SupervisedTask):
     head = "phrases"
 
-    def __init__(self, labels: list[str], vocabulary: Vocabulary, settings: Settings) -> None:
-        self.labels, self.vocabulary, self.room = labels, vocabulary, settings.seq_len - 2
+    @classmethod
+    def recognises(cls, path: Path, settings: Settings) -> bool:
+        return trees.recognises(head_text(path, settings.encoding))
+
+    @classmethod
+    def read(cls, path: Path, settings: Settings) -> list[Tree]:
+        return list(trees.read_trees(path, settings.encoding))
+
+    @classmethod
+    def read_unlabelled(cls, path: Path, settings: Settings, columns_named: bool) -> list[Tree]:
+        return cls.read(path, settings)
+
+    @classmethod
+    def labels_in(cls, items: list[Tree], settings: Settings) -> list[str]:
+        if all(phrase.label == UNLABELLED for tree in items for phrase in tree.phrases):
+            message = f"No phrase in {settings.text[0]} has a label from 0 to 4."
+            raise InputError("bad-input", message, "Label the roots at least.")
+        return LABELS[settings.classes]
 
     def encode(self, items: list[Tree]) -> Dataset:
         data = Dataset(items)
-        for tree, pieces in zip(items, word_pieces(self.vocabulary, [tree.words for tree in items]), strict=True):
-            data.rows.append(self._row(tree, pieces))
-            data.truncated += sum(map(len, pieces)) > self.room
+        for tree, words in zip(items, tokenize_words(self.vocabulary, [tree.words for tree in items]), strict=True):
+            data.rows.append(self._row(tree, words))
+            if sum(map(len, words)) > self.settings.seq_len - 2:
+                data.truncated += 1
         return data
 
-    def _row(self, tree: Tree, pieces: list[list[int]]) -> Example:
-        """A phrase that truncation cuts into keeps its place but loses its label; only the root keeps both."""
-        ids = [self.vocabulary.ids["cls"], *list(chain(*pieces))[: self.room], self.vocabulary.ids["sep"]]
-        edges = np.cumsum([1, *map(len, pieces)])
-        phrases = [phrase for phrase in tree.phrases if edges[phrase.start] <= self.room][: self.room]
-        spans = [(edges[phrase.start], min(edges[phrase.end], self.room + 1), phrase.parent) for phrase in phrases]
-        known = [p.label != UNLABELLED and (p.parent < 0 or edges[p.end] <= self.room + 1) for p in phrases]
-        labels = [_CLASSES[len(self.labels)][p.label] if ok else IGNORE for p, ok in zip(phrases, known, strict=True)]
-        words = np.repeat(np.arange(len(pieces)), list(map(len, pieces)))[: self.room]
-        # Parents are stored one higher, so that the zeros which pad a batch are nobody's children.
+    def _row(self, tree: Tree, words: list[list[int]]) -> Example:
+        """Encode one tree. A phrase that truncation cuts into loses its label, unless it is the root."""
+        room = self.settings.seq_len - 2
+        tokens = list(chain(*words))[:room]
+        word_starts = np.cumsum([1, *map(len, words)])
+        spans = []
+        labels = []
+        for phrase in [phrase for phrase in tree.phrases if word_starts[phrase.start] <= room][:room]:
+            end = word_starts[phrase.end]
+            # Parents are stored one higher, so that the zeros which pad a batch are nobody's children.
+            spans.append((word_starts[phrase.start], min(end, room + 1), phrase.parent + 1))
+            keeps_label = phrase.label != UNLABELLED and (phrase.parent < 0 or end <= room + 1)
+            labels.append(_CLASSES[len(self.labels)][phrase.label] if keeps_label else IGNORE)
+        word_of_token = np.repeat(np.arange(len(words)), list(map(len, words)))[:room]
         return {
-            "ids": np.array(ids),
-            "phrases": np.add(spans, [0, 0, 1]),
+            "ids": np.array([self.vocabulary.ids["cls"], *tokens, self.vocabulary.ids["sep"]]),
+            "phrases": np.array(spans),
             "labels": np.array(labels),
-            "words": np.r_[0, words, 0],
+            "words": np.pad(word_of_token, 1),
         }
 
     def logits(self, model: Model, rows: Tensors) -> Tensor:
-        return phrase_logits(model, model.encoder(rows), rows)
-
-    def loss(self, logits: Tensor, rows: Tensors) -> Tensor:
-        return label_loss(logits, rows)
-
-    def chance_loss(self, train: Dataset) -> float:
-        return label_entropy(train)
+        return phrase_logits(model, model(rows), rows)
 
     def score(self, train: Dataset, valid: Dataset, logits: list[np.ndarray]) -> Scores:
-        """A model of five classes is also scored on three and on two, by adding up its probabilities."""
-        ours, trivial, predicted = {}, {}, set()
-        for classes in (5, 3, 2) if len(self.labels) == 5 else (len(self.labels),):
-            merged = np.array(_CLASSES[classes] if len(self.labels) == 5 else range(classes))
-            suffix = "" if classes == len(self.labels) else f"_{classes}"
-            for name, part in (("phrase", slice(None)), ("root", slice(1))):
-                chances = softmax(
-                    np.concatenate([s[: len(r["labels"])][part] for r, s in zip(valid.rows, logits, strict=True)])
-                )
-                answers = (chances @ (merged[:, None] == np.arange(classes))).argmax(-1)
-                truth, seen = (
-                    _merge(np.concatenate([row["labels"][part] for row in data.rows]), merged)
-                    for data in (valid, train)
-                )
-                commonest = max(
-                    Counter(seen[seen != IGNORE].tolist()).items(), key=lambda item: item[1], default=(0, 0)
-                )[0]
-                judged = max(1, (truth != IGNORE).sum())
-                ours[f"{name}_accuracy{suffix}"] = float((answers == truth).sum() / judged)
-                trivial[f"{name}_accuracy{suffix}"] = float((truth == commonest).sum() / judged)
-                predicted |= set() if suffix else {*answers[truth != IGNORE].tolist()}
-        return Scores(ours, trivial, len(predicted))
+        """Score phrases and roots. A model of five classes is also scored on three and on two."""
+        own_classes = len(self.labels)
+        probabilities = [softmax(scores[: len(row["labels"])]) for row, scores in zip(valid.rows, logits, strict=True)]
+        accuracies = {}
+        trivial = {}
+        predicted = set()
+        for classes in (5, 3, 2) if own_classes == 5 else (own_classes,):
+            merged_class = np.array(_CLASSES[classes] if own_classes == 5 else range(classes))
+            membership = merged_class[:, None] == np.arange(classes)
+            for name, part in _SCORED_PHRASES.items():
+                answers = (np.concatenate([each[part] for each in probabilities]) @ membership).argmax(-1)
+                truth = _merged_labels(valid, part, merged_class)
+                judged = truth != IGNORE
+                key = f"{name}_accuracy" if classes == own_classes else f"{name}_accuracy_{classes}"
+                commonest = _commonest(_merged_labels(train, part, merged_class))
+                accuracies[key] = float((answers == truth).sum() / max(1, judged.sum()))
+                trivial[key] = float((truth == commonest).sum() / max(1, judged.sum()))
+                if classes == own_classes:
+                    predicted.update(answers[judged].tolist())
+        return Scores(accuracies, trivial, len(predicted))
 
     def answers(self, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
         results = []
         for tree, row, scores in zip(data.items, data.rows, logits, strict=True):
-            phrases = [
-                {
-                    "text": " ".join(tree.words[p.start : p.end]),
-                    "label": self.labels[s.argmax()],
-                    "score": float(s.max()),
-                }
-                for p, s in zip(tree.phrases, softmax(scores[: len(row["labels"])]), strict=False)
-            ]
+            phrases = []
+            for phrase, chances in zip(tree.phrases, softmax(scores[: len(row["labels"])]), strict=False):
+                text = " ".join(tree.words[phrase.start : phrase.end])
+                phrases.append({"text": text, "label": self.labels[chances.argmax()], "score": float(chances.max())})
             results.append(phrases[0] | {"phrases": phrases})
         return results
 
@@ -111,5 +125,14 @@ def phrase_logits(model: Model, states: Tensor, rows: Tensors) -> Tensor:
     return logits
 
 
-def _merge(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    return np.where(labels == IGNORE, IGNORE, classes[labels.clip(min=0)])
+def _merged_labels(data: Dataset, part: slice, merged_class: np.ndarray) -> np.ndarray:
+    labels = np.concatenate([row["labels"][part] for row in data.rows])
+    return np.where(labels == IGNORE, IGNORE, merged_class[labels.clip(min=0)])
+
+
+def _commonest(labels: np.ndarray) -> int:
+    counts = Counter(labels[labels != IGNORE].tolist())
+    return int(max(counts, key=lambda label: counts[label], default=0))
+
+
+TASK = Phrases

@@ -1,4 +1,4 @@
-"""SentiBERT's pretraining: masked LM that favours opinion words, beside the sentiment of every phrase."""
+"""SentiBERT's pretraining (Yin et al., 2020): masked LM that favours opinion words, beside phrase sentiment."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,45 +8,51 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from maskwright.config.schema import Settings
+from maskwright.config.schema import ResolvedSettings, Settings
 from maskwright.data.corpus.store import Corpus, is_corpus
 from maskwright.data.readers import format_of
 from maskwright.data.readers.lexicon import opinion_words
 from maskwright.data.readers.sources import find_sources
 from maskwright.data.readers.trees import UNLABELLED, Tree, read_trees
-from maskwright.data.sampling import masking
+from maskwright.data.sampling.masking import Masker
 from maskwright.data.sampling.packing import IGNORE
 from maskwright.data.sampling.rng import uniform
 from maskwright.errors import InputError
 from maskwright.model.attention import gather_positions
 from maskwright.model.model import Model
-from maskwright.tasks.finetune.base import SupervisedAdapter, collate, count_targets, label_loss
+from maskwright.runtime.context import RunContext, Tensors
+from maskwright.tasks.finetune.adapter import SupervisedAdapter, collate, count_targets
 from maskwright.tasks.finetune.phrases import LABELS, Phrases, phrase_logits
 from maskwright.tasks.pretrain import evaluation
 from maskwright.telemetry.events import Eval
 from maskwright.telemetry.log import Log
-from maskwright.training.task import Batch, RunContext, Tensors, as_tensors
+from maskwright.training.task import Batch, as_tensors
 
-_HELD_OUT_SHARE = 0.05
+_VALIDATION_SHARE = 0.05
+_TREES_FOR_MLM_VALIDATION = 512
 
 
 class SentiBertTask(SupervisedAdapter):
-    def __init__(self, corpus: Corpus, settings: Settings, context: RunContext) -> None:
-        problem, (train, valid) = Phrases(LABELS[settings.classes], corpus.vocabulary, settings), _trees(settings)
-        fixed = context.device.kind == "xla"
-        super().__init__(
-            problem, problem.encode(train), problem.encode(valid), settings, corpus.vocabulary.ids["pad"], fixed
-        )
-        self.corpus, self.objectives = corpus, ["mlm", "phrases"]
-        self.phrase_chance = self.chance_loss
+    def __init__(self, corpus: Corpus, settings: ResolvedSettings, context: RunContext) -> None:
+        task = Phrases(LABELS[settings.classes], corpus.vocabulary, settings)
+        train, valid = _split_trees(settings)
+        super().__init__(task, task.encode(train), task.encode(valid), settings, context.device.kind == "xla")
+        self.corpus = corpus
+        self.loss_weights = {"mlm": 1.0, "phrases": 1.0}
+        self.phrase_chance_loss = self.chance_loss
         self.chance_loss += corpus.index["audit"]["baseline"]
-        self.masker = masking.Masker(corpus.vocabulary, settings.objective, corpus.counts)
-        opinions = opinion_words(Path(settings.objective.lexicon).expanduser()) if settings.objective.lexicon else set()
+        self.masker = Masker(corpus.vocabulary, settings.objective, corpus.counts)
+
+        lexicon = settings.objective.lexicon
+        opinions = opinion_words(Path(lexicon).expanduser()) if lexicon else set()
         for tree, row in zip(train, self.train.rows, strict=True):
             row["opinion"] = np.array([word.lower() in opinions for word in tree.words])[row["words"]]
         if opinions:
             share = np.concatenate([row["opinion"][1:-1] for row in self.train.rows]).mean()
             context.log.note(f"The lexicon has {len(opinions):,} opinion words, which make {share:.0%} of the tokens.")
+
+    def build_model(self) -> Model:
+        return Model(self.settings.model, ["words", "phrases"], len(self.labels))
 
     def batch(self, rows: range, mine: slice, seq_len: int) -> Batch:
         own = self.rows(rows, mine)
@@ -55,38 +61,39 @@ class SentiBertTask(SupervisedAdapter):
         targets = [int((own["targets"] != IGNORE).sum()), count_targets(own)]
         return Batch(as_tensors(own), targets, int(own["documents"].sum()))
 
-    def losses(self, model: Model, rows: Tensors, shortcuts: Tensors) -> Tensor:
-        states = model.encoder(rows)
-        logits = model.word_logits(gather_positions(states, rows["target_positions"]))
-        words = F.cross_entropy(logits.flatten(0, 1), rows["targets"].flatten(), reduction="sum")
-        return torch.stack([words, label_loss(phrase_logits(model, states, rows).float(), rows)])
+    def losses(self, model: Model, rows: Tensors, candidates: Tensors) -> Tensor:
+        states = model(rows)
+        logits = model.lm_logits(gather_positions(states, rows["target_positions"]))
+        mlm_loss = F.cross_entropy(logits.flatten(0, 1), rows["targets"].flatten(), reduction="sum")
+        phrase_loss = self.task.loss(phrase_logits(model, states, rows).float(), rows)
+        return torch.stack([mlm_loss, phrase_loss])
 
     def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
-        phrases = super().evaluate(model, context, micro_batch, step)
-        rows = collate(self.valid.rows[:512], self.settings, self.pad, None, self.fixed)
-        words = evaluation.evaluate_rows(model, rows, self.corpus, context, micro_batch)
-        scores = {"loss": phrases.loss, "baseline": self.phrase_chance, "accuracy": phrases.accuracy}
-        objectives = {"mlm": words, "phrases": scores}
+        result = super().evaluate(model, context, micro_batch, step)
+        phrases = {"loss": result.loss, "baseline": self.phrase_chance_loss, "accuracy": result.accuracy}
+        rows = collate(self.valid.rows[:_TREES_FOR_MLM_VALIDATION], self.task, None, self.fixed_shape)
+        mlm = evaluation.evaluate_rows(model, rows, self.corpus, context, micro_batch)
+        objectives = {"mlm": mlm, "phrases": phrases}
         return replace(
-            phrases, loss=words["loss"], baseline=words["baseline"], accuracy=words["accuracy"], objectives=objectives
+            result, loss=mlm["loss"], baseline=mlm["baseline"], accuracy=mlm["accuracy"], objectives=objectives
         )
 
 
-def _trees(settings: Settings) -> tuple[list[Tree], list[Tree]]:
-    trees = _read(settings.text, settings)
+def _split_trees(settings: Settings) -> tuple[list[Tree], list[Tree]]:
+    """Return the training and validation trees. Without `valid`, a hash of their words chooses the second."""
+    trees = _read_trees(settings.text, settings)
     if settings.valid:
-        return trees, _read([settings.valid], settings)
+        return trees, _read_trees([settings.valid], settings)
     draws = [float(uniform(" ".join(tree.words))[0]) for tree in trees]
-    threshold = sorted(draws)[int(_HELD_OUT_SHARE * len(draws))]
-    train, valid = (
-        [tree for tree, draw in zip(trees, draws, strict=True) if (draw <= threshold) == held] for held in (False, True)
-    )
+    threshold = sorted(draws)[int(_VALIDATION_SHARE * len(draws))]
+    train = [tree for tree, draw in zip(trees, draws, strict=True) if draw > threshold]
+    valid = [tree for tree, draw in zip(trees, draws, strict=True) if draw <= threshold]
     if not train:
         raise InputError("too-small", f"{settings.text[0]} has too few trees to hold any out.", "Give more trees.")
     return train, valid
 
 
-def _read(names: list[str], settings: Settings) -> list[Tree]:
+def _read_trees(names: list[str], settings: Settings) -> list[Tree]:
     fix = "Name files with one bracketed tree a line, like (3 (2 very) (3 good))."
     if is_corpus(Path(names[0])):
         raise InputError("corpus-layout", f"{names[0]} is a prepared corpus, which keeps no trees.", fix)

@@ -1,45 +1,14 @@
-"""Optimizers and the phrase attention, against the formulas worked out separately."""
+"""Sampled softmax and the phrase attention, against the formulas worked out separately."""
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
-from maskwright.config import schema
 from maskwright.config.architecture import Architecture
 from maskwright.data.readers.trees import parse
+from maskwright.model import sampled_softmax
 from maskwright.model.phrase_head import PhraseHead
-from maskwright.tasks.pretrain import sampled_softmax
-from maskwright.training.optimizer import Optimizer, orthogonalise
-
-
-def test_lamb():
-    draw, layer = np.random.default_rng(0), torch.nn.Linear(3, 2).double()
-    optimizer = Optimizer(layer, schema.OptimizerSettings(name="lamb", beta2=0.999), fused=False)
-    expected = {name: [value.detach().numpy().copy(), 0, 0] for name, value in layer.named_parameters()}
-    for step in range(1, 5):
-        for name, parameter in layer.named_parameters():
-            w, m, v = expected[name]
-            g = draw.normal(size=w.shape)
-            parameter.grad = torch.tensor(g)
-            m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g
-            u = m / (1 - 0.9**step) / (np.sqrt(v / (1 - 0.999**step)) + 1e-6)
-            if name == "weight":  # biases get neither decay nor a trust ratio
-                u = u + 0.01 * w
-                u = u * np.linalg.norm(w) / np.linalg.norm(u)
-            expected[name] = [w - 0.05 * u, m, v]
-        optimizer.step(0.05)
-    for name, parameter in layer.named_parameters():
-        np.testing.assert_allclose(parameter.detach(), expected[name][0], atol=1e-6)
-
-
-def test_muon_keeps_the_directions_and_evens_out_their_sizes():
-    matrices = torch.randn(3, 8, 24, generator=torch.Generator().manual_seed(0))
-    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
-    inner = left.mT @ orthogonalise(matrices) @ right.mT
-    sizes = inner.diagonal(dim1=1, dim2=2)
-    assert 0.6 < sizes.min() <= sizes.max() < 1.25
-    torch.testing.assert_close(inner, torch.diag_embed(sizes), atol=1e-4, rtol=0)
 
 
 def test_sampled_softmax_estimates_the_full_loss():
@@ -51,9 +20,10 @@ def test_sampled_softmax_estimates_the_full_loss():
     drawn = {
         name: torch.from_numpy(value) for name, value in sampled_softmax.draw(targets, frequencies, 800, 0, 0).items()
     }
-    places = drawn["place"][targets]
-    sampled = F.cross_entropy(logits[:, drawn["candidates"]] - drawn["correction"], places, reduction="none")
-    estimate = sampled_softmax.on_full_scale(sampled, places, drawn["correction"]).mean()
+    # With the identity as the output embeddings, the states are the logits.
+    estimate = sampled_softmax.losses(
+        logits[None], torch.eye(5000), torch.zeros(5000), torch.tensor(targets)[None], drawn
+    ).mean()
     assert estimate.item() == pytest.approx(F.cross_entropy(logits, torch.tensor(targets)).item(), abs=0.06)
 
 

@@ -1,0 +1,38 @@
+"""Checks the arguments of the public functions."""
+
+import glob
+import os
+import reprlib
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from maskwright.errors import InputError
+from maskwright.files import StrPath
+
+Paths = StrPath | Sequence[StrPath]
+_LONGEST_FILE_NAME = 255
+
+
+def settings_among(arguments: Mapping[str, Any], *others: str) -> dict[str, Any]:
+    """Return the arguments that are settings, given a function's `locals()` on entry and the names of the others."""
+    return {name: value for name, value in arguments.items() if name not in others}
+
+
+def path_list(paths: Paths) -> list[StrPath]:
+    """Return one path or several as a list, refusing text or data that was passed in place of a path."""
+    found = list(paths) if isinstance(paths, Sequence) and not isinstance(paths, str) else [paths]
+    for path in found:
+        if not isinstance(path, str | os.PathLike) or _is_prose(os.fspath(path)):
+            given = reprlib.repr(path) if isinstance(path, str) else f"A {type(path).__name__}"
+            fix = "Save it, as with Path.write_text, DataFrame.to_parquet or Dataset.save_to_disk, and give that path."
+            raise InputError("bad-input", f"{given} is not a path: text is read from files.", fix)
+    return found
+
+
+def _is_prose(name: str) -> bool:
+    """Say whether this is too long for a file's name, or is a sentence that names nothing."""
+    if any(len(part.encode(errors="replace")) > _LONGEST_FILE_NAME for part in PurePath(name).parts):
+        return True
+    is_sentence = " " in name and name.rstrip().endswith((".", "!", "?"))
+    return is_sentence and not glob.glob(name)  # noqa: PTH207

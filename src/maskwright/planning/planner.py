@@ -1,0 +1,44 @@
+"""Makes a run's plan, once, from its request, its data, the hardware and any checkpoint."""
+
+from maskwright.config import consistency
+from maskwright.config.request import resumed
+from maskwright.errors import InputError
+from maskwright.planning import finetune, pretrain
+from maskwright.planning.plan import RunPlan
+from maskwright.planning.request import RunRequest
+from maskwright.runtime.context import RunContext
+from maskwright.training.checkpoint_format import Checkpoint
+
+
+def make_plan(request: RunRequest, checkpoint: Checkpoint | None, context: RunContext) -> RunPlan:
+    plan = _resumed_plan(request, checkpoint, context) if checkpoint else _new_plan(request, context)
+    consistency.check(plan.settings)
+    fingerprint = plan.audit["fingerprint"]
+    context.world.require_same_data(fingerprint)
+    if checkpoint and fingerprint != checkpoint.metadata.data_fingerprint:
+        names = ", ".join(checkpoint.metadata.settings.text)
+        raise InputError(
+            "changed-corpus",
+            f"{request.out} was trained on other data ({names}, as it was then).",
+            f"Restore it; or, to go on with new text, use --from {request.out} and another --out.",
+        )
+    return plan
+
+
+def _new_plan(request: RunRequest, context: RunContext) -> RunPlan:
+    if "text" not in request.given:
+        raise InputError("missing-input", "No text was named.", "Name a text file, a folder, a glob or a manifest.")
+    if request.command == "finetune":
+        return finetune.new_plan(request, context)
+    return pretrain.new_plan(request, context)
+
+
+def _resumed_plan(request: RunRequest, checkpoint: Checkpoint, context: RunContext) -> RunPlan:
+    stored = checkpoint.metadata.settings
+    if request.command != ("finetune" if stored.task else "pretrain"):
+        message = f"{request.out} holds a run that `{request.command}` did not start."
+        raise InputError("output-exists", message, "Give another --out.")
+    settings = resumed(stored, request.given, request.out)
+    if request.command == "finetune":
+        return finetune.resumed_plan(settings, checkpoint, context)
+    return pretrain.resumed_plan(request, settings, checkpoint, context)

@@ -1,0 +1,66 @@
+"""Regression: one number for each text, or pair of texts."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from maskwright.config.schema import Settings
+from maskwright.data.readers.tables import Labelled
+from maskwright.data.sampling.packing import IGNORE
+from maskwright.errors import InputError
+from maskwright.runtime.context import Tensors
+from maskwright.tasks.finetune import metrics
+from maskwright.tasks.finetune.base import Dataset, Scores
+from maskwright.tasks.finetune.classify import Classify
+
+
+class Regress(Classify):
+    hf_config: ClassVar[Mapping[str, Any]] = {"problem_type": "regression"}
+
+    @classmethod
+    def recognises(cls, path: Path, settings: Settings) -> bool:
+        """Leave the table to `Classify`, which reads its labels anyway."""
+        return False
+
+    @classmethod
+    def labels_in(cls, items: list[Labelled], settings: Settings) -> list[str]:
+        return ["score"]
+
+    def describe(self, items: list[Labelled]) -> str | None:
+        return None
+
+    def target(self, item: Labelled) -> np.ndarray:
+        if item.label is None:
+            return np.array([IGNORE], np.float32)
+        number = item.number
+        if number is None:
+            message = f"{item.place} has the label {item.label!r}, which is not a number."
+            raise InputError("bad-record", message, "Correct it, or pass --task classify.")
+        if number == IGNORE:  # a true label of -100 must not read as the mark of no label
+            number += 1e-4
+        return np.array([number], np.float32)
+
+    def loss(self, logits: Tensor, rows: Tensors) -> Tensor:
+        return (logits[:, 0, 0] - rows["labels"][:, 0]).square().sum()
+
+    def chance_loss(self, train: Dataset) -> float:
+        return float(train.targets.var())
+
+    def score(self, train: Dataset, valid: Dataset, logits: list[np.ndarray]) -> Scores:
+        truth = valid.targets
+        predicted = np.concatenate(logits)[:, 0]
+        varies = predicted.std() > 1e-3 * truth.std()
+        return Scores(
+            metrics=metrics.regression(truth, predicted),
+            trivial=metrics.regression(truth, np.full_like(truth, train.targets.mean())),
+            distinct_predictions=len(set(predicted.tolist())) if varies else 1,
+        )
+
+    def answers(self, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
+        return [{"score": float(row[0, 0])} for row in logits]
+
+
+TASK = Regress

@@ -1,0 +1,112 @@
+"""The one place that compiles a model, recomputes its activations, or wraps it for several ranks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from types import MethodType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint
+
+from maskwright.model.attention_mask import MaskMod, block_mask
+from maskwright.model.encoder import Block, Encoder
+from maskwright.model.model import Model
+from maskwright.runtime.context import Tensors
+from maskwright.runtime.process_group import ProcessGroup
+from maskwright.training.task import Task
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How a step is computed. None of it changes the result, beyond rounding."""
+
+    # The most tokens in one forward pass.
+    micro_tokens: int
+    # Activation checkpointing, block by block.
+    recompute: bool = False
+    compile: bool = False
+    # Needs `compile`: uncompiled, FlexAttention skips nothing.
+    flex_attention: bool = False
+    # Average gradients over the ranks. Off for the trial steps, which each rank takes alone.
+    data_parallel: bool = False
+
+    def micro_batch(self, seq_len: int) -> int:
+        return max(1, self.micro_tokens // seq_len)
+
+
+class ModelWithLoss(nn.Module):
+    """The model and its task's losses as one module, so that a wrapper sees every use of a parameter."""
+
+    def __init__(self, model: Model, task: Task) -> None:
+        super().__init__()
+        self.model = model
+        self.task = task
+
+    def forward(self, rows: Tensors, candidates: Tensors) -> Tensor:
+        return self.task.losses(self.model, rows, candidates)
+
+
+def parallelize(module: nn.Module, execution: Execution, world: ProcessGroup) -> nn.Module:
+    """Set a module that holds a `Model` up for this execution, and return the module to call.
+
+    It may be called again with its own result, to change the execution. Parameters keep their names.
+    """
+    block_forward: Function | None = None
+    lm_losses: Function | None = None
+    attention_mask: Function | None = None
+    if execution.compile:
+        # Blocks are compiled one by one, so equal ones share the work. Each kind is compiled for each shape of batch.
+        torch._dynamo.config.recompile_limit = 64
+        # Keep the graphs as they were verified, also under DDP.
+        torch._dynamo.config.optimize_ddp = False
+        block_forward = _compiled_for_training(Block.forward)
+        lm_losses = _compiled_for_training(Model.lm_losses)
+        if execution.flex_attention:
+            attention_mask = partial(_flex_mask, torch.compile(block_mask, dynamic=False))
+    if execution.recompute:
+        block_forward = partial(_recomputed, block_forward or Block.forward)
+
+    for part in module.modules():
+        if isinstance(part, Block):
+            _override(part, "forward", block_forward)
+        elif isinstance(part, Encoder):
+            _override(part, "attention_mask", attention_mask)
+        elif isinstance(part, Model):
+            _override(part, "lm_losses", lm_losses)
+
+    if not execution.data_parallel or world.size == 1 or isinstance(module, DistributedDataParallel):
+        return module
+    world.barrier()
+    with world.collective():
+        # Looking for unused parameters also keeps DDP's buckets, and so its sums, the same after a resume.
+        return DistributedDataParallel(module, find_unused_parameters=True)
+
+
+def _override(module: nn.Module, method: str, function: Function | None) -> None:
+    """Replace a method on this one module, or with None restore its class's. Unlike a wrapper, this keeps its keys."""
+    vars(module).pop(method, None)
+    if function:
+        setattr(module, method, MethodType(function, module))
+
+
+def _compiled_for_training(function: Function) -> Function:
+    """Compile a function, but run it plainly without gradients: evaluations are too short to repay compiling."""
+    compiled = torch.compile(function, dynamic=False)
+    return lambda *arguments: compiled(*arguments) if torch.is_grad_enabled() else function(*arguments)
+
+
+def _recomputed(forward: Function, block: Block, *arguments: Any) -> Any:
+    if not block.training:
+        return forward(block, *arguments)
+    return checkpoint(forward, block, *arguments, use_reentrant=False)
+
+
+def _flex_mask(build: Function, encoder: Encoder, visible: MaskMod, ids: Tensor, positions: Tensor | None) -> Any:
+    if positions is None and torch.is_grad_enabled():
+        return build(visible, ids)
+    return Encoder.attention_mask(encoder, visible, ids, positions)

@@ -1,0 +1,52 @@
+"""The optimizers, against the formulas worked out separately."""
+
+import numpy as np
+import torch
+
+from maskwright.config import schema
+from maskwright.training.optimizer import Optimizers, orthogonalise
+
+
+def test_lamb():
+    draw, layer = np.random.default_rng(0), torch.nn.Linear(3, 2).double()
+    optimizer = Optimizers(layer, schema.OptimizerSettings(name="lamb", beta2=0.999), fused=False)
+    expected = {name: [value.detach().numpy().copy(), 0, 0] for name, value in layer.named_parameters()}
+    for step in range(1, 5):
+        for name, parameter in layer.named_parameters():
+            w, m, v = expected[name]
+            g = draw.normal(size=w.shape)
+            parameter.grad = torch.tensor(g)
+            m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g
+            u = m / (1 - 0.9**step) / (np.sqrt(v / (1 - 0.999**step)) + 1e-6)
+            if name == "weight":  # biases get neither decay nor a trust ratio
+                u = u + 0.01 * w
+                u = u * np.linalg.norm(w) / np.linalg.norm(u)
+            expected[name] = [w - 0.05 * u, m, v]
+        optimizer.step(0.05)
+    for name, parameter in layer.named_parameters():
+        np.testing.assert_allclose(parameter.detach(), expected[name][0], atol=1e-6)
+
+
+def test_muon_keeps_the_directions_and_evens_out_their_sizes():
+    matrices = torch.randn(3, 8, 24, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
+    inner = left.mT @ orthogonalise(matrices) @ right.mT
+    sizes = inner.diagonal(dim1=1, dim2=2)
+    assert 0.6 < sizes.min() <= sizes.max() < 1.25
+    torch.testing.assert_close(inner, torch.diag_embed(sizes), atol=1e-4, rtol=0)
+
+
+def test_muon_steps_as_torchs_does():
+    torch.manual_seed(0)
+    model = torch.nn.ModuleDict({"encoder": torch.nn.ModuleDict({"blocks": torch.nn.Linear(8, 24, bias=False)})})
+    ours = model.encoder.blocks.weight
+    theirs = torch.nn.Parameter(ours.detach().clone())
+    start = ours.detach().clone()
+    optimizers = Optimizers(model, schema.OptimizerSettings(name="muon", muon_lr_ratio=2), fused=False)
+    reference = torch.optim.Muon([theirs], lr=0.02, momentum=0.9, weight_decay=0.01, adjust_lr_fn="match_rms_adamw")
+    for _ in range(3):
+        ours.grad = torch.randn_like(ours)
+        theirs.grad = ours.grad.clone()
+        optimizers.step(0.01)
+        reference.step()
+    assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()  # torch's iterates in bf16
