@@ -8,20 +8,20 @@ from pathlib import Path
 from common import made_up_corpus, table
 
 from maskwright import recipes
-from maskwright.config.request import make_settings
+from maskwright.config.request import make_settings, resolved
 from maskwright.data.corpus.store import open_corpus
 from maskwright.tasks.pretrain.language_model import LanguageModelTask
 
 TOKENS_PER_BATCH = 65_536
+CHOICES = {"model.vocab_size": 30_522, "model.max_positions": 1024, "batch_size": 64, "lr": 1e-3}
 
 
 def rates(out: Path) -> Iterator[list[object]]:
     corpus = open_corpus(made_up_corpus(out, 30_522))
     for name in ("modern", "roberta", "xlm", "bert", "albert"):
-        recipe, row = recipes.load(name), [f"`{name}`"]
-        task = LanguageModelTask(
-            corpus, make_settings(recipe.defaults, recipe.sized("base"), {"model.vocab_size": 30_522})
-        )
+        recipe = recipes.load(name)
+        row = [f"`{name}`"]
+        task = LanguageModelTask(corpus, resolved(make_settings(recipe.sized("base")), CHOICES))
         for length in (128, 512, 1024):
             rows, began = TOKENS_PER_BATCH // length, time.process_time()
             tokens = sum(task.batch(range(n * rows, (n + 1) * rows), slice(None), length).tokens for n in range(10))

@@ -21,10 +21,10 @@ MASKWRIGHT = [sys.executable, "-m", "maskwright"]
 
 
 def data(name: str) -> Path:
-    """A file in the data folder that docs/contributing.md describes."""
+    """A file in the data folder that benchmarks/README.md describes."""
     path = Path(os.environ.get("MASKWRIGHT_TEST_DATA", "../shared/data"), name).resolve()
     if not path.exists():
-        sys.exit(f"{path} is missing. Set MASKWRIGHT_TEST_DATA as docs/contributing.md describes.")
+        sys.exit(f"{path} is missing. Set MASKWRIGHT_TEST_DATA as benchmarks/README.md describes.")
     return path
 
 

@@ -91,7 +91,7 @@ def check(out: Path, seen: list[Row]) -> Iterator[Row]:
 
 if __name__ == "__main__":
     if missing := [name for name in PACKAGES if not importlib.util.find_spec(name)]:
-        sys.exit(f"{sys.executable} lacks {', '.join(missing)}. docs/performance.md says how to bring them offline.")
+        sys.exit(f"{sys.executable} lacks {', '.join(missing)}. benchmarks/README.md says how to bring them offline.")
     results: list[Row] = []
     with tempfile.TemporaryDirectory() as scratch:
         table(["Check", "Result", ""], check(Path(scratch), results))

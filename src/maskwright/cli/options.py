@@ -21,7 +21,9 @@ Out = Annotated[str, option("RUN", "The run's folder.")]
 Tokenizer = Annotated[
     str | None, option("KIND|NAME|PATH", "wordpiece, bpe or unigram to train; or a file, folder or Hub model.")
 ]
-VocabSize = Annotated[str | None, option("N", "Pieces of a trained tokenizer; by default from the amount of text.")]
+VocabSize = Annotated[
+    str | None, option("N", "Vocabulary size of a trained tokenizer; by default from the amount of text.")
+]
 Lowercase = Annotated[
     bool | None, typer.Option("--lowercase/--no-lowercase", help="Lower-case the text.", show_default=False)
 ]
@@ -33,14 +35,14 @@ FileFormat = Annotated[str | None, option("NAME", "text, jsonl, csv, tsv, parque
 Language = Annotated[str | None, option("CODE", "The text's language, such as de.")]
 MaxUnknown = Annotated[float | None, option("SHARE", "Refuse a tokenizer with more unknown tokens (0.2).")]
 Workers = Annotated[int | None, option("N", "Tokenizing processes; by default one per core.")]
-Valid = Annotated[str | None, option("TEXT", "Held-out text; by default a share of the documents.")]
+Valid = Annotated[str | None, option("TEXT", "Validation text; by default a share of the documents.")]
 
-Steps = Annotated[str | None, option("N", "Budget in updates.")]
+Steps = Annotated[str | None, option("N", "Budget in steps.")]
 Tokens = Annotated[str | None, option("N", "Budget in tokens, such as 500M.")]
-Epochs = Annotated[float | None, option("N", "Budget in passes over the data.")]
+Epochs = Annotated[float | None, option("N", "Budget in epochs.")]
 Time = Annotated[str | None, option("90s|20m|24h", "Budget in wall-clock time.")]
-SeqLen = Annotated[int | None, option("N", "Tokens in a row.")]
-BatchSize = Annotated[int | None, option("ROWS", "Rows per update, over all devices.")]
+SeqLen = Annotated[int | None, option("N", "Tokens in a sequence.")]
+BatchSize = Annotated[int | None, option("N", "Sequences per step, over all devices.")]
 Lr = Annotated[float | None, option("X", "Peak learning rate.")]
 Warmup = Annotated[int | None, option("STEPS", "Steps of warm-up.")]
 Seed = Annotated[int | None, option("N", "Seeds weights, order, masks and dropout (0).")]

@@ -14,7 +14,7 @@ class Architecture(SettingsGroup):
     family: families.FamilyName = "modernbert"
     """The Transformers architecture that the model is exported as."""
     layers: Count = 2
-    """Blocks."""
+    """Transformer layers."""
     width: Count = 128
     """Hidden size."""
     heads: Count = 2
@@ -30,7 +30,7 @@ class Architecture(SettingsGroup):
     vocab_size: Count | None = None
     """Rows of the embedding table; at least the tokenizer's size."""
     max_positions: Count | None = None
-    """Longest input: 512, or the longest row if that is more."""
+    """Longest input: 512, or the longest sequence if that is more."""
     segments: Whole = 0
     """Rows of the segment (token type) table."""
     languages: Annotated[list[str], BeforeValidator(listed)] = []

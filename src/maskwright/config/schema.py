@@ -37,13 +37,13 @@ class Objective(SettingsGroup):
     """Masked, causal and translation LM (`mlm`, `clm`, `tlm`); next sentence and sentence order (`nsp`, `sop`);
     phrase sentiment (`phrases`)."""
     mask_rate: Annotated[float, Field(gt=0, lt=1)] = 0.15
-    """Share of each row that is predicted."""
+    """Share of each sequence that is predicted."""
     max_predictions: Count | None = None
-    """A cap on predictions per row."""
+    """A cap on predictions per sequence."""
     mask_keep_random: Annotated[list[Share], BeforeValidator(listed), AfterValidator(sums_to_one)] = [0.8, 0.1, 0.1]
     """Shares of the predicted tokens that are masked, kept and replaced at random."""
     whole_words: bool = False
-    """Mask all of a word's pieces together."""
+    """Mask all of a word's tokens together."""
     max_ngram: Count = 1
     """Mask spans of up to this many words, n with a probability proportional to 1/n."""
     rare_word_power: Annotated[float, Field(ge=0)] = 0.0
@@ -62,9 +62,9 @@ class OptimizerSettings(SettingsGroup):
     name: Literal["muon", "adamw", "lamb"] = "adamw"
     """`muon` trains the blocks' matrices with Muon and the rest with AdamW."""
     base_lr: Positive = 2e-3
-    """Without `lr`: the peak rate at width 128, scaled down for wider models."""
+    """Without `lr`: the peak learning rate at width 128, scaled down for wider models."""
     muon_lr_ratio: Positive = 1.25
-    """Muon's rate as a multiple of `lr`."""
+    """Muon's learning rate as a multiple of `lr`."""
     momentum: Dropout = 0.9
     """Muon's momentum."""
     beta1: Dropout = 0.9
@@ -81,7 +81,7 @@ class OptimizerSettings(SettingsGroup):
 
 class ScheduleSettings(SettingsGroup):
     shape: Literal["wsd", "polynomial", "inverse-sqrt", "constant"] = "polynomial"
-    """What follows the warm-up; `wsd` holds the rate, then decays it linearly."""
+    """What follows the warm-up; `wsd` holds the learning rate, then decays it linearly."""
     warmup_share: Share = 0.06
     """Without `warmup`: its share of the planned steps."""
     decay_share: Annotated[float, Field(gt=0, le=1)] = 0.5
@@ -92,7 +92,7 @@ class ScheduleSettings(SettingsGroup):
 
 class Fast(SettingsGroup):
     unpadded: bool = True
-    """Fill rows with running text, rather than with one padded document each."""
+    """Pack sequences with running text, rather than with one padded document each. Sentence pairs are padded."""
     sparse_output: bool = True
     """Run the output layer only at predicted positions. Exact."""
     sparse_last_block: bool = True
@@ -117,7 +117,7 @@ class Phase(SettingsGroup):
     seq_len: Length | None = None
     """By default the run's."""
     batch_size: Count | None = None
-    """By default as many tokens per update as the run's."""
+    """By default as many tokens per step as the run's."""
     lr: Positive | None = None
     """By default the run's."""
     warmup: Whole | None = None
@@ -144,7 +144,7 @@ class ReadingSettings(SettingsGroup):
     tokenizer: str | None = None
     """`wordpiece`, `bpe` or `unigram` to train one; or a file, a folder or a Hub model."""
     vocab_size: Count | None = None
-    """Pieces of a trained tokenizer; by default from the amount of text."""
+    """Vocabulary size of a trained tokenizer; by default from the amount of text."""
     lowercase: bool | None = None
     """Lower-case the text. By default only for a vocabulary file that has no capitals."""
     text_column: str | None = None
@@ -190,7 +190,7 @@ class Settings(ReadingSettings, FinetuneSettings):
     text: list[str] = []
     """The training files, or a prepared corpus."""
     valid: str | None = None
-    """Held-out text; by default a share of the documents."""
+    """Validation text; by default a share of the documents."""
     recipe: str | None = None
     """`modern` unless `from` names another architecture."""
     size: str | None = None
@@ -198,11 +198,11 @@ class Settings(ReadingSettings, FinetuneSettings):
     from_: str | None = Field(default=None, alias="from")
     """A run, a Transformers folder or a Hub model to continue from."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    """Seeds the weights, the order of rows, the masks and dropout."""
+    """Seeds the weights, the order of sequences, the masks and dropout."""
     seq_len: Length = 128
-    """Tokens in a row."""
+    """Tokens in a sequence."""
     batch_size: Count | None = None
-    """Rows per update, over all devices."""
+    """Sequences per step, over all devices."""
     lr: Positive | None = None
     """Peak learning rate."""
     warmup: Whole | None = None
@@ -216,11 +216,11 @@ class Settings(ReadingSettings, FinetuneSettings):
     """Stretches of training, in order, each with its own warm-up and decay."""
 
     steps: Count | None = None
-    """Budget in updates."""
+    """Budget in steps."""
     tokens: Count | None = None
     """Budget in tokens."""
     epochs: Positive | None = None
-    """Budget in passes over the data."""
+    """Budget in epochs."""
     time: Duration | None = None
     """Budget in wall-clock time."""
 
@@ -233,23 +233,23 @@ class Settings(ReadingSettings, FinetuneSettings):
     threads: Count | None = None
     """CPU threads per process."""
     micro_batch: Count | None = None
-    """Rows per forward pass; by default as many as fit."""
+    """Sequences per forward pass; by default as many as fit."""
     activation_checkpointing: bool | None = None
-    """Recompute activations to save memory; by default only if one row would not fit."""
+    """Recompute activations to save memory; by default only if one sequence would not fit."""
     save_every: Annotated[int | str, BeforeValidator(interval)] = "5m"
     """A duration, or a number of steps."""
     keep_checkpoints: Count = 2
     """Newest checkpoints kept, beside the last healthy one and the one before the decay."""
     eval_every: Count | None = None
-    """Steps between held-out evaluations; by default often at first, then 20 times a run."""
+    """Steps between validations; by default often at first, then 20 times a run."""
     stall_timeout: Duration = "10m"
     """Fail after this long without progress, or without a rank."""
     max_rollbacks: Whole = 3
     """Recoveries from divergence before giving up."""
     patience: Count | None = None
-    """Stop after this many evaluations without a new best held-out loss."""
+    """Stop after this many validations without a new best loss."""
     keep_best: bool = False
-    """Export the checkpoint with the best held-out loss, rather than the last."""
+    """Export the checkpoint with the best validation loss, rather than the last."""
 
     @property
     def longest_row(self) -> int:
