@@ -8,4 +8,5 @@ batch_size: 8192
 lr: 6.0e-4
 warmup: 24000
 optimizer: {clip: 0}
+objective: {repeat_weight: 0}
 fast: {neighbour_init: false, cooccurrence_init: false, sampled_softmax: false}

@@ -33,12 +33,12 @@ def evaluate(
         session.announce_torch()
         import torch
 
-        from maskwright.hf.load import open_model
+        from maskwright.hf.load import open_masked_lm
         from maskwright.planning import corpora
         from maskwright.tasks.pretrain import evaluation
 
         corpora.check_inputs(make_settings(given))
-        source = open_model(os.fspath(model), session.log)
+        source = open_masked_lm(os.fspath(model), session.log)
         inherited = flatten({"model": source.config.model_dump(), "from": source.name})
         settings = make_settings(inherited, {"max_unknown": 1}, given)
         consistency.check(settings)

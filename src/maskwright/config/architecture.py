@@ -22,11 +22,13 @@ class Architecture(SettingsGroup):
     ffn_width: Count | None = None
     """Feed-forward size: 4 × width unless set (1.5 × for ModernBERT, which gates it)."""
     embedding_width: Count | None = None
-    """ALBERT: size of the factorised embeddings."""
+    """ALBERT and ELECTRA: size of the factorised embeddings."""
     layer_groups: Count | None = None
     """ALBERT: distinct sets of weights that the layers share."""
     inner_layers: Count = 1
     """ALBERT: blocks in each group."""
+    generator_layers: Count | None = None
+    """ELECTRA: layers of the generator; a third of `layers` unless set."""
     vocab_size: Count | None = None
     """Rows of the embedding table; at least the tokenizer's size."""
     max_positions: Count | None = None
@@ -94,6 +96,10 @@ class Architecture(SettingsGroup):
     def depth(self) -> int:
         """The blocks that a token passes through, shared ones counted each time."""
         return self.layers * self.inner_layers
+
+    @property
+    def generator_depth(self) -> int:
+        return self.generator_layers or max(1, self.layers // 3)
 
     @property
     def block_parameters(self) -> int:

@@ -33,7 +33,8 @@ def _with_family(settings: Settings) -> Conflicts:
     family = config.traits
     objectives = set(settings.objective.names)
     a_model = f"A {config.family} model"
-    if not family.shared_layers and (config.embedding_width or config.layer_groups or config.inner_layers > 1):
+    wrongly_shared = (config.layer_groups or config.inner_layers > 1) and not family.shared_layers
+    if wrongly_shared or (config.embedding_width and not family.factorised_embeddings):
         yield f"{a_model} has no factorised embeddings or shared layers.", "Use --recipe albert."
     if (config.layer_groups or 1) > config.layers:
         yield f"{config.layers} layers cannot fill {config.layer_groups} groups.", "Lower model.layer_groups."
@@ -51,3 +52,10 @@ def _with_family(settings: Settings) -> Conflicts:
         )
     if not family.pair_head and objectives & {"nsp", "sop"}:
         yield f"{a_model} has no head for sentence pairs.", "Use --recipe bert or albert, or --set objective.names=mlm."
+    if "rtd" in objectives and not family.detection_head:
+        yield f"{a_model} has no head for replaced-token detection.", "Use --recipe electra."
+    if "rtd" in objectives and objectives != {"mlm", "rtd"}:
+        yield (
+            "rtd goes with mlm, which trains its generator, and no other objective.",
+            "Use --set objective.names=mlm,rtd.",
+        )

@@ -11,7 +11,7 @@ import yaml
 from pydantic import ValidationError
 
 from maskwright.config import model_files
-from maskwright.config.schema import BUDGET, EXECUTION, Phase, ResolvedSettings, Settings
+from maskwright.config.schema import ADDED_LATER, BUDGET, EXECUTION, Phase, ResolvedSettings, Settings
 from maskwright.errors import InputError, first_line, nearest
 from maskwright.files import StrPath
 
@@ -39,7 +39,11 @@ def _read_config(path: Path) -> Request:
     content = read_mapping(path)
     if model_files.is_model_config(content):
         content = {"model": model_files.model_settings(content)}
-    return flatten(content)
+    values = flatten(content)
+    if "format" in values:  # written by a run, which today's recipes must not change
+        defaults = as_request(Settings())
+        return {key: defaults[key] for key in ADDED_LATER} | values
+    return values
 
 
 def _check_keys(values: Request, place: str) -> None:

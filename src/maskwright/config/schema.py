@@ -27,7 +27,9 @@ EXECUTION = (
     "keep_checkpoints", "eval_every", "stall_timeout", "max_rollbacks", "patience", "keep_best", "workers",
     "fast.compile", "fast.variable_length", "fast.fused_optimizer", "fast.sparse_output", "fast.sparse_last_block",
 )  # fmt: skip
-ObjectiveName = Literal["mlm", "nsp", "sop", "clm", "tlm", "phrases"]
+# Settings that a stored config may predate, and that recipes set. The schema's defaults are what such a run did.
+ADDED_LATER = ("objective.repeat_weight", "fast.matching_init")
+ObjectiveName = Literal["mlm", "nsp", "sop", "clm", "tlm", "phrases", "rtd"]
 # Each names a module in tasks/finetune. When the task is inferred from a file, later ones are asked first.
 TaskName = Literal["classify", "regress", "tag", "answer", "phrases"]
 
@@ -35,7 +37,7 @@ TaskName = Literal["classify", "regress", "tag", "answer", "phrases"]
 class Objective(SettingsGroup):
     names: Annotated[list[ObjectiveName], BeforeValidator(listed), Field(min_length=1)] = ["mlm"]
     """Masked, causal and translation LM (`mlm`, `clm`, `tlm`); next sentence and sentence order (`nsp`, `sop`);
-    phrase sentiment (`phrases`)."""
+    phrase sentiment (`phrases`); replaced-token detection (`rtd`)."""
     mask_rate: Annotated[float, Field(gt=0, lt=1)] = 0.15
     """Share of each sequence that is predicted."""
     max_predictions: Count | None = None
@@ -52,6 +54,10 @@ class Objective(SettingsGroup):
     """Share of sentence pairs that aim at a random, shorter length."""
     language_power: Share = 1.0
     """Draw languages in proportion to their size to this power; 0 draws them equally."""
+    repeat_weight: Annotated[float, Field(ge=0)] = 0.0
+    """Weight of repeat detection, an auxiliary loss: each token says whether it occurs again. Needs two layers."""
+    rtd_weight: Positive = 50.0
+    """Weight of replaced-token detection, beside 1 for its generator's masked LM."""
     lexicon: str | None = None
     """Opinion words to mask more often: SentiWordNet's file, or one word a line."""
     lexicon_boost: Positive = 4 / 3
@@ -99,6 +105,8 @@ class Fast(SettingsGroup):
     """Run the last block's queries and feed-forward only there. Exact."""
     neighbour_init: bool = True
     """Start each attention head looking at a neighbouring token."""
+    matching_init: bool = False
+    """With `neighbour_init`: start one head looking for the same token elsewhere, and `[CLS]` reading whole segments."""
     cooccurrence_init: bool = True
     """Start embeddings from the corpus's co-occurrence counts, and the output bias from word frequencies."""
     sampled_softmax: bool | None = None

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from maskwright.families.base import Family
 
 # Transformers' `model_type`. The module has the same name, with `_` for `-`.
-FamilyName = Literal["modernbert", "bert", "roberta", "albert", "xlm"]
+FamilyName = Literal["modernbert", "bert", "roberta", "albert", "xlm", "electra"]
 NAMES: tuple[str, ...] = get_args(FamilyName)
 
 

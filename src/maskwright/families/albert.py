@@ -8,6 +8,7 @@ _LAYER = "encoder.albert_layer_groups.{group}.albert_layers.{inner}"
 FAMILY = Family(
     recipe="albert",
     shared_layers=True,
+    factorised_embeddings=True,
     pair_head=True,
     class_prefix="Albert",
     config_keys={

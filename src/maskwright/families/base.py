@@ -21,6 +21,7 @@ _CLASS_SUFFIXES = {
     "token": "ForTokenClassification",
     "span": "ForQuestionAnswering",
     "pair": "ForPreTraining",
+    "replaced": "ForPreTraining",
     "words": "ForMaskedLM",
 }
 
@@ -52,10 +53,11 @@ class Family:
     biases: bool = True
     fused_qkv: bool = False
     local_attention: bool = False
-    # Factorised embeddings, and layers that share weights.
+    # Layers that share weights, after a projection of the embeddings.
     shared_layers: bool = False
 
     # Embeddings.
+    factorised_embeddings: bool = False
     rotary: bool = False
     segments: bool = True
     # Language embeddings, and with them causal LM.
@@ -67,8 +69,10 @@ class Family:
     # The transform's activation, where it is not the blocks'.
     lm_activation: str | None = None
     pair_head: bool = False
-    # What the states pass through before a classifier: a tanh pooler (sequences only), or the LM head's transform.
+    detection_head: bool = False
+    # What the states pass through before a classifier: a pooler (sequences only), or the LM head's transform.
     sequence_pooler: bool = True
+    pooler_activation: str = "tanh"
     classifier_transform: bool = False
 
     # Whether linear layers keep torch's initial weights, in place of a truncated normal.

@@ -11,7 +11,7 @@ from maskwright.errors import MaskwrightError
 from maskwright.hf import configs, model_card, tokenizers, verify, weights
 from maskwright.hf.library import quiet_transformers
 from maskwright.hf.load import PHRASE_HEAD, Pretrained, from_checkpoint
-from maskwright.model.model import Model
+from maskwright.model.model import Model, exported_heads
 from maskwright.tasks.finetune.registry import task_class
 from maskwright.training import checkpoint_format
 from maskwright.training.checkpoint_format import Checkpoint, CheckpointMetadata
@@ -25,8 +25,9 @@ def export_checkpoint(checkpoint: Checkpoint, folder: Path, verdict: str) -> Non
     source = from_checkpoint(checkpoint, str(checkpoint.folder))
     vocabulary = source.vocabulary
     with torch.device("meta"):
-        model = Model(source.config, metadata.heads, len(source.labels))
-    model.load_state_dict(source.read_weights(model), assign=True)
+        model = Model(source.config, exported_heads(metadata.heads), len(source.labels))
+    trained = source.read_weights(model)
+    model.load_state_dict({name: trained[name] for name in model.state_dict()}, assign=True)
     try:
         with files.building(folder) as draft, quiet_transformers() as transformers:
             hf_config = transformers.AutoConfig.for_model(source.config.family, **_hf_config(source, metadata))
@@ -61,7 +62,8 @@ def _hf_config(source: Pretrained, metadata: CheckpointMetadata) -> dict[str, An
     family = source.config.traits
     hf_config = configs.to_hf(source.config, source.vocabulary.ids)
     # As on the Hub, a model with a pair head is listed as a masked LM, which is how pipelines use it.
-    hf_config["architectures"] = [family.class_name(tuple(head for head in metadata.heads if head != "pair"))]
+    listed_heads = tuple(head for head in exported_heads(metadata.heads) if head != "pair")
+    hf_config["architectures"] = [family.class_name(listed_heads)]
     hf_config["dtype"] = "float32"
     if family.languages:
         hf_config["causal"] = settings.objective.names == ["clm"] and "words" in metadata.heads

@@ -1,7 +1,7 @@
 """Opens a pretrained model by name: a run, a Transformers folder or a Hub model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.hf import configs, tokenizers, weights
 from maskwright.hf.library import loading, locate, quiet_transformers
-from maskwright.model.model import Model
+from maskwright.model.model import Model, generator_config, generator_weights
 from maskwright.telemetry.log import Log, StageKind
 from maskwright.training import checkpoint_format
 from maskwright.training.checkpoint_format import Checkpoint
@@ -36,6 +36,7 @@ class Pretrained:
     task_settings: dict[str, Any]
     # Returns those of a model's weights that this one has.
     read_weights: Callable[[Model], dict[str, Tensor]]
+    generator: "Pretrained | None" = None
 
     @torch.no_grad()
     def load_into(self, model: Model) -> list[str]:
@@ -57,6 +58,11 @@ class Pretrained:
         model = Model(self.config, heads, len(self.labels))
         if not self.load_into(model):
             return model.eval()
+        if "words" in heads and self.config.traits.detection_head:
+            message = f"{self.name} has no masked-LM head: an ELECTRA encoder detects replaced words, and guesses none."
+            raise InputError(
+                "bad-model", message, "Fine-tune it; or name its run, whose checkpoints hold the generator."
+            )
         if "words" in heads:
             raise InputError("bad-model", f"{self.name} has no masked-LM head.", "Name a pretrained model.")
         raise InputError(
@@ -83,17 +89,42 @@ def open_model(name: str, log: Log) -> Pretrained:
     )
 
 
+def open_masked_lm(name: str, log: Log) -> Pretrained:
+    """Open a model for guessing words. Of an ELECTRA run that is the generator, which only its checkpoints hold."""
+    source = open_model(name, log)
+    if not source.generator:
+        return source
+    log.note("An ELECTRA encoder does not guess words, so this uses the run's generator.")
+    return source.generator
+
+
 def from_checkpoint(checkpoint: Checkpoint, name: str) -> Pretrained:
     metadata = checkpoint.metadata
     task = "phrases" if "phrases" in metadata.heads else metadata.settings.task
-    return Pretrained(
+    source = Pretrained(
         name=name,
         config=metadata.settings.model,
         vocabulary=checkpoint.vocabulary(),
         labels=metadata.labels,
         task_settings=metadata.settings.model_dump(include=_TASK_SETTINGS) | {"task": task} if task else {},
-        read_weights=lambda _: checkpoint.model_weights(),
+        read_weights=partial(_read_checkpoint_weights, checkpoint),
     )
+    if "generator" not in metadata.heads:
+        return source
+    generator = replace(
+        source,
+        config=generator_config(source.config),
+        read_weights=lambda _: generator_weights(checkpoint.model_weights()),
+    )
+    return replace(source, generator=generator)
+
+
+def _read_checkpoint_weights(checkpoint: Checkpoint, model: Model) -> dict[str, Tensor]:
+    weights = checkpoint.model_weights()
+    if "generator" in checkpoint.metadata.heads and "generator" not in model.heads:
+        # The masked-LM head was trained on the generator's states, and means nothing on the encoder's.
+        return {name: weights[name] for name in weights if not name.startswith(("transform.", "word_bias"))}
+    return weights
 
 
 def _task_from_class(class_names: list[str], labels: list[str]) -> dict[str, Any]:

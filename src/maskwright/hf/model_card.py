@@ -11,6 +11,8 @@ def text(metadata: CheckpointMetadata, vocabulary: Vocabulary, verdict: str) -> 
     settings = metadata.settings
     config = settings.model
     pipeline = task_class(settings.task).pipeline if settings.task else "fill-mask"
+    if "replaced" in metadata.heads:
+        pipeline = "feature-extraction"
     parts = [
         _front_matter(pipeline),
         f"# {config.family}, {config.layers} layers of width {config.width}",

@@ -56,6 +56,8 @@ def _outputs(model: Model, states: Tensor, theirs: list[Tensor], is_token: Tenso
         return [(model.label_logits(states)[is_token], torch.stack(theirs, -1)[is_token])]
     if "token" in model.heads:
         return [(model.label_logits(states)[is_token], theirs[0][is_token])]
+    if "replaced" in model.heads:
+        return [(model.detection_logits(states)[is_token], theirs[0][is_token])]
     if "words" not in model.heads:
         return [(states[is_token], theirs[0][is_token])]
     pairs = [(model.lm_logits(states)[is_token], theirs[0][is_token])]

@@ -11,7 +11,9 @@ import math
 import torch
 from torch import Tensor, nn
 
+from maskwright.config.architecture import Architecture
 from maskwright.model.encoder import Block, Encoder
+from maskwright.model.model import Model
 from maskwright.model.rotary import frequencies
 
 # The attention logit at a head's own offset.
@@ -26,21 +28,29 @@ _WAVE_RATIO = 0.62
 
 
 @torch.no_grad()
-def init_neighbour_heads(encoder: Encoder) -> None:
+def init_neighbour_heads(model: Model) -> None:
     """Make the heads of every layer attend to the tokens at offsets -1, +1, -2, +2 and so on, up to 4."""
+    encoder = model.encoder
     pattern = [-1, 1, -2, 2, -3, 3, -4, 4]
     offsets = torch.tensor([pattern[head % len(pattern)] for head in range(encoder.config.heads)])
-    blocks = [block for block in encoder.blocks if isinstance(block, Block)]
+    blocks = [block for block in model.modules() if isinstance(block, Block)]
     if encoder.config.traits.rotary:
         _with_rotary_positions(encoder, blocks, offsets)
     else:
         _with_learned_positions(encoder, blocks, offsets)
 
 
+def num_waves(config: Architecture) -> int:
+    """Return how many pairs of a head's dimensions carry its position."""
+    if config.traits.rotary:
+        return min(config.head_size // 2, max(_MIN_WAVES, config.head_size // 8))
+    return min(_POSITION_WAVES, config.head_size // 2, config.table_width // 8)
+
+
 def _with_rotary_positions(encoder: Encoder, blocks: list[Block], offsets: Tensor) -> None:
     """Give keys and queries constant biases on the fastest rotary pairs, whose product peaks at the head's offset."""
     config = encoder.config
-    waves = min(config.head_size // 2, max(_MIN_WAVES, config.head_size // 8))
+    waves = num_waves(config)
     amplitude = math.sqrt(_PEAK_LOGIT * math.sqrt(config.head_size) / waves)
     for layer, block in enumerate(blocks):
         attention = block.attention
@@ -60,7 +70,7 @@ def _with_rotary_positions(encoder: Encoder, blocks: list[Block], offsets: Tenso
 def _with_learned_positions(encoder: Encoder, blocks: list[Block], offsets: Tensor) -> None:
     """Reserve a few embedding dimensions for waves of the position, and let each head compare them, shifted."""
     config = encoder.config
-    waves = min(_POSITION_WAVES, config.head_size // 2, config.table_width // 8)
+    waves = num_waves(config)
     speeds = _FASTEST_WAVE * _WAVE_RATIO ** torch.arange(waves)
     _write_position_waves(encoder, speeds)
 

@@ -1,8 +1,8 @@
 """The Transformer encoder. Every family is a set of its traits. Shapes are as in `attention`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -25,7 +25,14 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu_new": partial(F.gelu, approximate="tanh"),
     "relu": F.relu,
     "silu": F.silu,
+    "tanh": torch.tanh,
 }
+
+
+class EncoderStates(NamedTuple):
+    # After the first layer, and after the last.
+    first: Tensor
+    final: Tensor
 
 
 def layer_norm(config: Architecture, width: int) -> nn.LayerNorm:
@@ -84,7 +91,8 @@ class Encoder(nn.Module):
         self.languages = nn.Embedding(len(config.languages), width) if len(config.languages) > 1 else None
         self.embedding_norm = layer_norm(config, width)
         self.dropout = nn.Dropout(config.dropout)
-        self.projection = nn.Linear(width, config.width) if family.shared_layers else nn.Identity()
+        projects = family.shared_layers or width != config.width
+        self.projection = nn.Linear(width, config.width) if projects else nn.Identity()
         groups = config.layer_groups or config.layers
         self.blocks = nn.ModuleList(Block(config, index == 0) for index in range(groups * config.inner_layers))
         # The index of the block that each layer runs; ALBERT's layers share blocks.
@@ -97,18 +105,26 @@ class Encoder(nn.Module):
 
     def forward(self, inputs: Inputs, positions: Tensor | None = None) -> Tensor:
         """Return the final states [B, L, W]; or [B, Q, W] at `positions`, where alone the last block then works."""
+        return self.encode(inputs, positions).final
+
+    def encode(
+        self, inputs: Inputs, positions: Tensor | None = None, blocks: Sequence[nn.Module] | None = None
+    ) -> EncoderStates:
+        """Run the embeddings through the encoder's own blocks, or through the given ones."""
+        blocks = blocks or [self.blocks[index] for index in self.block_order]
         states = self._embed(inputs)
         # Layers of one kind share their mask and rotary tables.
         by_kind: dict[tuple[bool, bool], AttentionInputs] = {}
-        for layer, index in enumerate(self.block_order):
+        for layer, block in enumerate(blocks):
             is_local = self.config.is_local(layer)
-            is_sparse = positions is not None and layer == len(self.block_order) - 1
+            is_sparse = positions is not None and layer == len(blocks) - 1
             kind = (is_local, is_sparse)
             if kind not in by_kind:
                 by_kind[kind] = self._attention_inputs(inputs, is_local, positions if is_sparse else None)
-            states = self.blocks[index](states, by_kind[kind])
-        output: Tensor = self.final_norm(states)
-        return output
+            states = block(states, by_kind[kind])
+            if layer == 0:
+                first = states
+        return EncoderStates(first, self.final_norm(states))
 
     def attention_mask(self, visible: MaskMod, ids: Tensor, positions: Tensor | None) -> "Tensor | BlockMask":
         """Build a layer's mask. `parallelize` may replace this with FlexAttention's."""

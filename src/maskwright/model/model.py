@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from maskwright.config.architecture import Architecture, ModelConfig
 from maskwright.model import sampled_softmax
-from maskwright.model.encoder import ACTIVATIONS, Encoder, Inputs, layer_norm
+from maskwright.model.encoder import ACTIVATIONS, Block, Encoder, Inputs, layer_norm
 from maskwright.model.phrase_head import PhraseHead
 
 CLASSIFIER_HEADS = ("sequence", "token", "span")
@@ -28,12 +28,35 @@ class Transform(nn.Module):
         return output
 
 
+class Detector(nn.Module):
+    """ELECTRA's head: one logit for each token, high where it was replaced."""
+
+    def __init__(self, config: Architecture) -> None:
+        super().__init__()
+        self.dense = nn.Linear(config.width, config.width)
+        self.activation = ACTIVATIONS[config.activation]
+        self.out = nn.Linear(config.width, 1)
+
+    def forward(self, states: Tensor) -> Tensor:
+        output: Tensor = self.out(self.activation(self.dense(states)))
+        return output
+
+
+class Generator(nn.Module):
+    def __init__(self, config: Architecture) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(Block(config, index == 0) for index in range(config.generator_depth))
+
+
 class Model(nn.Module):
     """The encoder and some heads. The heads' names and the attributes' names are stored in checkpoints.
 
     words      masked LM, tied to the word embeddings
     pair       next-sentence or sentence-order prediction
     phrases    SentiBERT's phrase sentiment
+    replaced   ELECTRA's replaced-token detection
+    generator  ELECTRA's generator: blocks of its own, between the encoder's embeddings and `words`
+    repeats    repeat detection, on the first layer's states
     sequence   a label for each row
     token      a label for each token
     span       an answer's first and last token
@@ -55,6 +78,10 @@ class Model(nn.Module):
         self.pair = nn.Linear(config.width, 2) if "pair" in heads else None
         self.classifier = nn.Linear(config.width, 2 if "span" in heads else num_labels) if classifies else None
         self.phrases = PhraseHead(config, num_labels) if "phrases" in heads else None
+        self.detector = Detector(config) if "replaced" in heads else None
+        self.generator = Generator(config) if "generator" in heads else None
+        self.repeats = nn.Linear(config.width, 1) if "repeats" in heads else None
+        self.pooler_activation = ACTIVATIONS[family.pooler_activation]
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, inputs: Inputs, positions: Tensor | None = None) -> Tensor:
@@ -62,24 +89,61 @@ class Model(nn.Module):
         states: Tensor = self.encoder(inputs, positions)
         return states
 
-    def lm_logits(self, states: Tensor) -> Tensor:
-        return F.linear(self.transform(states), self.encoder.words.weight, self.word_bias)
+    def lm_logits(self, states: Tensor, candidates: Mapping[str, Tensor] | None = None) -> Tensor:
+        """Score the whole vocabulary, or only the candidates that `sampled_softmax.draw` chose."""
+        assert self.word_bias is not None
+        return sampled_softmax.logits(
+            self.transform(states), self.encoder.words.weight, self.word_bias, candidates or {}
+        )
 
     def lm_losses(self, states: Tensor, targets: Tensor, candidates: Mapping[str, Tensor]) -> Tensor:
-        """Return each target's cross-entropy [B, Q]: exact, or estimated from `sampled_softmax.draw`'s candidates."""
-        if not candidates:
-            return sampled_softmax.cross_entropies(self.lm_logits(states), targets)
-        assert self.word_bias is not None
-        weight = self.encoder.words.weight
-        return sampled_softmax.losses(self.transform(states), weight, self.word_bias, targets, candidates)
+        """Return each target's cross-entropy [B, Q]. It is one method so that it can be compiled as one."""
+        return sampled_softmax.losses(self.lm_logits(states, candidates), targets, candidates)
+
+    def repeat_logits(self, first_layer_states: Tensor) -> Tensor:
+        assert self.repeats
+        logits: Tensor = self.repeats(F.layer_norm(first_layer_states, [self.config.width]))
+        return logits[..., 0]
+
+    def detection_logits(self, states: Tensor) -> Tensor:
+        assert self.detector
+        logits: Tensor = self.detector(states)
+        return logits[..., 0]
+
+    def generator_states(self, inputs: Inputs, positions: Tensor) -> Tensor:
+        assert self.generator
+        return self.encoder.encode(inputs, positions, list(self.generator.blocks)).final
+
+    def as_generator(self) -> "Model":
+        """Return the generator as a masked LM of its own, which shares this model's weights."""
+        with torch.device("meta"):
+            generator = Model(generator_config(self.config), ["words"])
+        generator.load_state_dict(generator_weights(self.state_dict()), assign=True)
+        return generator.train(self.training)
 
     def pair_logits(self, first_states: Tensor) -> Tensor:
         assert self.pooler and self.pair
-        logits: Tensor = self.pair(self.pooler(first_states).tanh())
+        logits: Tensor = self.pair(self.pooler_activation(self.pooler(first_states)))
         return logits
 
     def label_logits(self, states: Tensor) -> Tensor:
         assert self.classifier
-        states = self.pooler(states).tanh() if self.pooler else self.transform(states)
+        states = self.pooler_activation(self.pooler(states)) if self.pooler else self.transform(states)
         logits: Tensor = self.classifier(self.dropout(states))
         return logits
+
+
+def exported_heads(heads: Collection[str]) -> list[str]:
+    """Return the heads that outlast training. A generator takes the masked-LM head with it."""
+    training_only = ("repeats", "generator", "words") if "generator" in heads else ("repeats",)
+    return [head for head in heads if head not in training_only]
+
+
+def generator_config(config: ModelConfig) -> ModelConfig:
+    return config.model_copy(update={"layers": config.generator_depth})
+
+
+def generator_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the weights of a model's generator, named as those of a masked LM with `generator_config`."""
+    others = ("encoder.blocks.", "detector.", "repeats.")
+    return {name.replace("generator.", "encoder."): weights[name] for name in weights if not name.startswith(others)}

@@ -54,13 +54,21 @@ def draw(targets: np.ndarray, frequencies: np.ndarray, count: int, seed: int, fi
     return {"ids": ids, "correction": np.log1p(-chance_absent).astype(np.float32), "index": index}
 
 
-def losses(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, candidates: Mapping[str, Tensor]) -> Tensor:
-    """Return an estimate of each target's cross-entropy under the full softmax, from the candidates alone."""
+def logits(states: Tensor, weight: Tensor, bias: Tensor, candidates: Mapping[str, Tensor]) -> Tensor:
+    """Score the candidates; without any, the whole vocabulary."""
+    if not candidates:
+        return F.linear(states, weight, bias)
     ids = candidates["ids"]
+    return F.linear(states, weight.index_select(0, ids), bias.index_select(0, ids) - candidates["correction"])
+
+
+def losses(scores: Tensor, targets: Tensor, candidates: Mapping[str, Tensor]) -> Tensor:
+    """Return each target's cross-entropy under the full softmax [B, Q]: exact, or estimated from the candidates."""
+    if not candidates:
+        return _cross_entropies(scores, targets)
     correction = candidates["correction"]
     indices = torch.where(targets == IGNORE, IGNORE, candidates["index"][targets.clamp(min=0)])
-    logits = F.linear(states, weight.index_select(0, ids), bias.index_select(0, ids) - correction)
-    sampled = cross_entropies(logits, indices)
+    sampled = _cross_entropies(scores, indices)
     # The correction also favours each row's own target, which was certain to be a candidate. This takes that back
     # from the value, but not from the gradient, so that the logged loss can stand beside the baseline.
     own = correction[indices.clamp(min=0)]
@@ -68,6 +76,6 @@ def losses(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, candid
     return sampled + offset * (indices >= 0)
 
 
-def cross_entropies(logits: Tensor, targets: Tensor) -> Tensor:
+def _cross_entropies(scores: Tensor, targets: Tensor) -> Tensor:
     """Return each target's loss [B, Q], which is zero for `IGNORE`."""
-    return F.cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), reduction="none").view_as(targets)
+    return F.cross_entropy(scores.flatten(0, 1).float(), targets.flatten(), reduction="none").view_as(targets)

@@ -17,11 +17,13 @@ from maskwright.hf.load import Pretrained, open_model
 from maskwright.model.attention_init import init_neighbour_heads
 from maskwright.model.cooccurrence_init import adjacent_tokens, init_embeddings
 from maskwright.model.init import init_weights
+from maskwright.model.matching_init import init_matching
 from maskwright.model.model import Model
 from maskwright.planning import auto, corpora, pretrained
 from maskwright.planning.plan import RunPlan
 from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext
+from maskwright.tasks.pretrain.electra import ElectraTask
 from maskwright.tasks.pretrain.language_model import LanguageModelTask
 from maskwright.tasks.pretrain.sentibert import SentiBertTask
 from maskwright.telemetry.log import Log
@@ -74,6 +76,8 @@ def _plan(
     task: Task
     if "phrases" in settings.objective.names:
         task = SentiBertTask(corpus, settings, context)
+    elif "rtd" in settings.objective.names:
+        task = ElectraTask(corpus, settings)
     else:
         task = LanguageModelTask(corpus, settings)
     return RunPlan(settings, task, corpus.vocabulary, corpus.index["audit"], init)
@@ -85,6 +89,7 @@ def _known_before_reading(given: Request, source: Pretrained | None) -> Request:
     if source:
         known = pretrained.inherited_settings(source, given)
         known["fast.sampled_softmax"] = False
+        known["objective.repeat_weight"] = 0.0  # a new head would only disturb a trained first layer
         if "recipe" not in given:
             known |= _PLAIN_CONTINUATION
     if source or corpora.prepared_folder(given["text"]):
@@ -142,4 +147,6 @@ def _init_weights(settings: Settings, corpus: Corpus, source: Pretrained | None,
     if settings.fast.cooccurrence_init:
         init_embeddings(model, adjacent_tokens(corpus), log_frequencies(corpus.counts), log.beat)
     if settings.fast.neighbour_init:
-        init_neighbour_heads(model.encoder)
+        init_neighbour_heads(model)
+        if settings.fast.matching_init:
+            init_matching(model, corpus.vocabulary.ids["cls"])

@@ -6,8 +6,20 @@ from maskwright.hf.load import Pretrained
 from maskwright.model.model import Model
 from maskwright.telemetry.log import Log
 
-_MAY_CHANGE = ("model.dropout", "model.attention_dropout", "model.init_std", "model.mean_pooling")
-_HEAD_NAMES = {"pair": "pair head", "phrases": "phrase head", "classifier": "task head", "word_bias": "masked-LM head"}
+_MAY_CHANGE = (
+    "model.dropout",
+    "model.attention_dropout",
+    "model.init_std",
+    "model.mean_pooling",
+    "model.generator_layers",
+)
+_HEAD_NAMES = {
+    "pair": "pair head",
+    "phrases": "phrase head",
+    "classifier": "task head",
+    "word_bias": "masked-LM head",
+    "generator": "generator",
+}
 
 
 def inherited_settings(source: Pretrained, given: Request) -> Request:

@@ -1,9 +1,10 @@
 # ModernBERT (Warner et al., 2024), trained with Muon.
 tokenizer: bpe
 model: {family: modernbert, norm_eps: 1.0e-5, mean_pooling: true}
-objective: {names: [mlm], mask_rate: 0.3}
+objective: {names: [mlm], mask_rate: 0.3, repeat_weight: 0.3}
 optimizer: {name: muon, base_lr: 4.0e-3, muon_lr_ratio: 2.5}
 schedule: {shape: wsd, warmup_share: 0.03}
+fast: {matching_init: true}
 sizes:
   tiny: {model: {layers: 2, width: 128, heads: 4}}
   mini: {model: {layers: 4, width: 256, heads: 4}}

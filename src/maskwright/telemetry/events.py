@@ -85,6 +85,8 @@ class Step(_Timed):
     step: int
     loss: float
     losses: dict[str, float] = field(default_factory=dict)
+    # Trained on, but not part of `loss`.
+    auxiliary_losses: dict[str, float] = field(default_factory=dict)
     lr: float = math.nan
     grad_norm: float = math.nan
     tokens: int = 0

@@ -97,6 +97,7 @@ class MetricsLogger:
                 step=state.step,
                 loss=result.loss,
                 losses=result.losses,
+                auxiliary_losses=result.auxiliary_losses,
                 lr=lr,
                 grad_norm=result.grad_norm,
                 tokens=state.spent.tokens,

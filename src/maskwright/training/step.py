@@ -27,6 +27,7 @@ class StepResult:
     # The mean loss of each objective that had targets, and their weighted sum.
     losses: dict[str, float]
     loss: float
+    auxiliary_losses: dict[str, float]
     grad_norm: float
     tokens: int
     # Seconds that each rank computed before its last backward pass, in which it also waits for the others.
@@ -214,10 +215,12 @@ class TrainStep:
             for index, name in enumerate(weights)
             if targets[index]
         }
+        auxiliary = {name: losses.pop(name) for name in self.task.auxiliary_objectives if name in losses}
         grad_norm = reports[0].grad_norm
         return StepResult(
             losses=losses,
             loss=sum(weights[name] * loss for name, loss in losses.items()),
+            auxiliary_losses=auxiliary,
             grad_norm=grad_norm,
             tokens=sum(report.tokens for report in reports),
             rank_seconds=[report.seconds for report in reports],

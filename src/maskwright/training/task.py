@@ -1,6 +1,6 @@
 """The interface between the trainer and what is being learned."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -37,6 +37,10 @@ class Task(Protocol):
     @property
     def loss_weights(self) -> Mapping[str, float]:
         """The objectives, in the order of `losses` and `Batch.targets`, each with its weight in the training loss."""
+
+    @property
+    def auxiliary_objectives(self) -> Collection[str]:
+        """Those that only shape the model. They are logged apart, so that the loss can stand beside its baseline."""
 
     @property
     def chance_loss(self) -> float:

@@ -24,6 +24,8 @@ _BATCHES_PER_POOL = 32
 class SupervisedAdapter:
     """The trainer's `Task` for a supervised task and its data."""
 
+    auxiliary_objectives = ()
+
     def __init__(
         self, task: SupervisedTask, train: Dataset, valid: Dataset, settings: ResolvedSettings, fixed_shape: bool
     ) -> None:

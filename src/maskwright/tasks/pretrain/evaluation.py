@@ -25,6 +25,9 @@ _VALIDATION_MASKING = Objective(mask_rate=0.15, mask_keep_random=[1, 0, 0])
 _LEAST_TOKENS_PER_STREAM = 4096
 # Only a model this close to the baseline, in nats, is also tried on the wrong context.
 _NEAR_BASELINE = 0.4
+# Of the rows trained on so far. The most give an accuracy to about one point.
+_PAIR_ROW_SHARE = 0.01
+_MOST_PAIR_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,7 @@ def evaluate(
     model: Model, corpus: Corpus, settings: Settings, context: RunContext, micro_batch: int, step: int, tokens: float
 ) -> Eval:
     """Score the model on up to `tokens` validation tokens: the same ones at every step, whatever the run's seed."""
-    unpadded = settings.model_copy(update={"fast": settings.fast.model_copy(update={"unpadded": True})})
-    sources = streams(corpus.valid, unpadded, in_pairs=False)
+    sources = _packed_streams(corpus, settings)
     totals: dict[str, _Sums] = defaultdict(_Sums)
     for stream in sources:
         rows = _masked_rows(stream, corpus, settings, max(_LEAST_TOKENS_PER_STREAM, tokens / len(sources)))
@@ -70,12 +72,27 @@ def evaluate(
             totals[f"{stream.objective}/{'-'.join(stream.languages)}"] += sums
     objectives = {name: sums.averages() for name, sums in totals.items()}
     pair = pair_objective(settings)
-    if pair and (scores := _pair_scores(model, corpus, settings, context, micro_batch, tokens)):
+    # A row has only one pair label, so a longer run is scored on more rows.
+    pair_rows = min(_MOST_PAIR_ROWS, _PAIR_ROW_SHARE * step * (settings.batch_size or 0))
+    pair_tokens = max(tokens, pair_rows * settings.seq_len)
+    if pair and (scores := _pair_scores(model, corpus, settings, context, micro_batch, pair_tokens)):
         objectives[pair] = scores
     main = objectives[sources[0].objective]
     return Eval(
         step=step, loss=main["loss"], baseline=main["baseline"], accuracy=main["accuracy"], objectives=objectives
     )
+
+
+def validation_rows(corpus: Corpus, settings: Settings, tokens: float) -> Rows:
+    """Return up to `tokens` validation tokens in masked rows, from all streams."""
+    sources = _packed_streams(corpus, settings)
+    parts = [_masked_rows(stream, corpus, settings, tokens / len(sources)) for stream in sources]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _packed_streams(corpus: Corpus, settings: Settings) -> list[Stream]:
+    unpadded = settings.model_copy(update={"fast": settings.fast.model_copy(update={"unpadded": True})})
+    return streams(corpus.valid, unpadded, in_pairs=False)
 
 
 def evaluate_rows(model: Model, rows: Rows, corpus: Corpus, context: RunContext, micro_batch: int) -> dict[str, float]:

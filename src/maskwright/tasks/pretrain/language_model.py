@@ -13,6 +13,7 @@ from maskwright.data.corpus.audit import log_frequencies
 from maskwright.data.corpus.store import Corpus
 from maskwright.data.sampling import masking
 from maskwright.data.sampling.packing import IGNORE, Layout, Rows
+from maskwright.data.sampling.repeats import repeat_labels
 from maskwright.data.sampling.rng import Mixture
 from maskwright.data.sampling.streams import pair_objective, streams
 from maskwright.model import sampled_softmax
@@ -29,6 +30,15 @@ _LEAST_VALIDATION_TOKENS = 16_384
 
 
 class LanguageModelTask:
+    """The language-model objectives, and beside them repeat detection.
+
+    Masked LM gives a small model little reason to compare distant tokens, which is what tasks on pairs of texts need.
+    Repeat detection asks each token whether it occurs again, as the token-document relation task of Sun et al.,
+    "ERNIE 2.0" (2020) does. It reads the first layer, so that every later one can use the answer.
+    """
+
+    auxiliary_objectives = ("repeats",)
+
     def __init__(self, corpus: Corpus, settings: ResolvedSettings) -> None:
         self.corpus = corpus
         self.settings = settings
@@ -46,9 +56,22 @@ class LanguageModelTask:
         if self.pair_objective:
             self.loss_weights[self.pair_objective] = 1.0
             self.chance_loss += math.log(2)
+        # The only layer of a model is also its last, which works at the targets alone.
+        self.detects_repeats = settings.objective.repeat_weight > 0 and settings.model.depth > 1
+        if self.detects_repeats:
+            self.loss_weights["repeats"] = settings.objective.repeat_weight
+        self.validation_tokens = max(_LEAST_VALIDATION_TOKENS, 4 * settings.batch_size * settings.seq_len)
 
     def build_model(self) -> Model:
-        return Model(self.settings.model, ["words", "pair"] if self.pair_objective else ["words"])
+        return Model(self.settings.model, self.heads())
+
+    def heads(self) -> list[str]:
+        heads = ["words"]
+        if self.pair_objective:
+            heads.append("pair")
+        if self.detects_repeats:
+            heads.append("repeats")
+        return heads
 
     def rows_per_epoch(self, seq_len: int) -> float:
         return sum(stream.per_epoch(stream.part, seq_len) for stream in self.streams)
@@ -65,8 +88,10 @@ class LanguageModelTask:
         else:
             candidates = {}
             own = self._rows(np.array(rows[mine]), seq_len, slots)
+        own = self.add_targets(own, np.array(rows[mine]))
+        counts = self.count_targets(own)
         tokens = int((own["documents"] > 0).sum())
-        return Batch(as_tensors(own), self._count_targets(own), tokens, as_tensors(candidates))
+        return Batch(as_tensors(own), [counts[name] for name in self.loss_weights], tokens, as_tensors(candidates))
 
     def _rows(self, numbers: np.ndarray, seq_len: int, slots: int) -> Rows:
         """Build these rows, each from the stream that the mixture deals it to."""
@@ -101,11 +126,17 @@ class LanguageModelTask:
             rows["causal"] = np.full(len(numbers), stream.objective == "clm")
         return rows
 
-    def _count_targets(self, rows: Rows) -> list[int]:
+    def add_targets(self, rows: Rows, numbers: np.ndarray) -> Rows:
+        """Add the targets that follow from the masked rows."""
+        return rows | {"repeat_labels": repeat_labels(rows, self.corpus.vocabulary)} if self.detects_repeats else rows
+
+    def count_targets(self, rows: Rows) -> dict[str, int]:
         per_row = (rows["targets"] != IGNORE).sum(1)
-        counts = [int(per_row[rows["objective"] == index].sum()) for index in range(len(self.lm_objectives))]
+        counts = {name: int(per_row[rows["objective"] == index].sum()) for index, name in enumerate(self.lm_objectives)}
         if self.pair_objective:
-            counts.append(int((rows["pair_labels"] != IGNORE).sum()))
+            counts[self.pair_objective] = int((rows["pair_labels"] != IGNORE).sum())
+        if self.detects_repeats:
+            counts["repeats"] = int((rows["repeat_labels"] != IGNORE).sum())
         return counts
 
     def losses(self, model: Model, rows: Tensors, candidates: Tensors) -> Tensor:
@@ -113,23 +144,31 @@ class LanguageModelTask:
         positions = rows["target_positions"]
         # The pair head reads position 0, which is appended to the targets' positions.
         wanted = F.pad(positions, (0, 1)) if self.pair_objective else positions
+        is_sparse = fast.sparse_output and fast.sparse_last_block
+        encoded = model.encoder.encode(rows, wanted if is_sparse else None)
+        states = encoded.final if is_sparse else gather_positions(encoded.final, wanted)
         if fast.sparse_output:
-            states = model(rows, wanted) if fast.sparse_last_block else gather_positions(model(rows), wanted)
             lm_losses = model.lm_losses(states[:, : positions.shape[1]], rows["targets"], candidates)
         else:
-            all_states = model(rows)
-            states = gather_positions(all_states, wanted)
-            logits = gather_positions(model.lm_logits(all_states), positions)
-            lm_losses = sampled_softmax.cross_entropies(logits, rows["targets"])
+            logits = gather_positions(model.lm_logits(encoded.final), positions)
+            lm_losses = sampled_softmax.losses(logits, rows["targets"], {})
         row_losses = lm_losses.sum(1)
         sums = [(row_losses * (rows["objective"] == index)).sum() for index in range(len(self.lm_objectives))]
         if self.pair_objective:
             sums.append(F.cross_entropy(model.pair_logits(states[:, -1]), rows["pair_labels"], reduction="sum"))
+        if self.detects_repeats:
+            sums.append(binary_loss(model.repeat_logits(encoded.first), rows["repeat_labels"]))
         return torch.stack(sums)
 
     def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
-        tokens = max(_LEAST_VALIDATION_TOKENS, 4 * self.settings.batch_size * self.settings.seq_len)
+        tokens = self.validation_tokens
         return evaluation.evaluate(model, self.corpus, self.settings, context, micro_batch, step, tokens)
 
     def samples(self, model: Model, context: RunContext) -> list[dict[str, Any]]:
         return fill_mask.validation_samples(model, self.corpus, self.settings, context)
+
+
+def binary_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Return the binary cross-entropy, summed over the labels that are not `IGNORE`."""
+    losses = F.binary_cross_entropy_with_logits(logits.float(), labels.clamp(min=0).float(), reduction="none")
+    return (losses * (labels != IGNORE)).sum()
