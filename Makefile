@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check bench gpu-check test-xla
+.PHONY: demo test check bench bench-quality gpu-check test-xla
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -23,6 +23,9 @@ check: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/race.py $(ARGS)
+
+bench-quality: .venv/installed
+	$(BIN)/python benchmarks/quality.py $(ARGS)
 
 # Installs nothing, so that it runs offline, on whichever torch the GPU's machine has.
 gpu-check:

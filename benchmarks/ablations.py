@@ -1,45 +1,57 @@
-"""What each learning shortcut gives in one minute, and whether they still give anything in a longer, larger run."""
+"""What each default gives: the validation loss and a downstream score without it, over several pretraining seeds."""
 
 import argparse
+import statistics
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import finetune
-from common import spread, table
-from contest import Contest, from_command_line
+from common import MASKWRIGHT, data, events, measure, spread, table
+from downstream import TASKS, finetune
 
-OFF = {
-    "neighbour initialisation": ["fast.neighbour_init=false"],
-    "co-occurrence initialisation": ["fast.cooccurrence_init=false"],
-    "sampled softmax": ["fast.sampled_softmax=false"],
-    "Muon": ["optimizer.name=adamw"],
+VARIANTS = {
+    "defaults": [],
+    "no-repeats": ["objective.repeat_weight=0"],
+    "no-matching-init": ["fast.matching_init=false"],
+    "no-neighbour-init": ["fast.neighbour_init=false"],
+    "no-cooccurrence-init": ["fast.cooccurrence_init=false"],
+    "no-sampled-softmax": ["fast.sampled_softmax=false"],
+    "no-muon": ["optimizer.name=adamw"],
+    "electra": ["recipe=electra"],
 }
-ALL_OFF = [setting for settings in OFF.values() for setting in settings]
 
 
-def each(contest: Contest, seeds: int) -> Iterator[list[object]]:
-    for name, settings in {"Defaults": [], **{f"No {name}": off for name, off in OFF.items()}}.items():
-        results = [contest.ours(60, *settings, f"seed={seed}") for seed in range(seeds)]
-        yield [f"{name}, 1 minute", spread([result.loss for result in results]), ""]
-
-
-def lasting(contest: Contest, seeds: int) -> Iterator[list[object]]:
-    for name, settings in (("All on", []), ("All off", ALL_OFF)):
-        result = contest.ours(1200, "size=mini", *settings)
-        scores = [_accuracy(Path(result.model), seed) for seed in range(seeds)]
-        yield [f"{name}, `mini`, 20 minutes", f"{result.loss:.3f}", spread(scores)]
-
-
-def _accuracy(model: Path, seed: int) -> float:
-    run = model.with_name(f"SST-2-{seed}")
-    return finetune.ours(model, "SST-2", run, steps=200, seed=seed, set={"eval_every": 200}).metrics["accuracy"]
+def rows(options: argparse.Namespace, out: Path) -> Iterator[list[object]]:
+    corpus = options.corpus or out / "corpus"
+    if not corpus.exists():
+        measure(*MASKWRIGHT, "prepare", data("english"), "--out", corpus)
+    for name in options.only:
+        runs = [out / f"{name}-{seed}" for seed in range(options.seeds)]
+        for seed, run in enumerate(runs):
+            settings = [*options.set, *VARIANTS[name], f"seed={seed}"]
+            flags = [word for setting in settings for word in ("--set", setting)]
+            if not (run / "model").exists():
+                measure(*MASKWRIGHT, "pretrain", corpus, "--out", run, *flags)
+        steps = [events(run, "step") for run in runs]
+        speed = statistics.median(step["tokens_per_second"] for of_run in steps for step in of_run)
+        losses = [events(run, "eval")[-1]["loss"] for run in runs]
+        scores = [
+            spread([finetune(str(run), task, run, 0, precision=options.precision).value for run in runs])
+            for task in options.tasks
+        ]
+        yield [name, f"{speed:,.0f}", spread(losses), *scores]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = {"each": each, "lasting": lasting}
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--corpus", type=Path, help="a prepared corpus; by default the data folder's English")
+    parser.add_argument("--set", nargs="+", default=["time=60s", "size=tiny"], help="every run's budget and settings")
+    parser.add_argument("--only", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=["STS-B"])
     parser.add_argument("--seeds", type=int, default=3)
-    with from_command_line(parser) as (contest, options):
-        rows = (row for part in options.only for row in parts[part](contest, options.seeds))
-        table(["Run", "Held-out loss", "SST-2 accuracy"], rows)
+    parser.add_argument("--precision", default="auto", help="of fine-tuning")
+    parser.add_argument("--out", type=Path, help="keep the runs here, for one corpus and budget; none is done twice")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        header = ["Run", "Tokens/s", "Validation loss", *arguments.tasks]
+        table(header, rows(arguments, arguments.out or Path(scratch)))

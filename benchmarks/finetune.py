@@ -1,4 +1,4 @@
-"""Fine-tuning: beside the Transformers Trainer, with the defaults, and what ten minutes of pretraining buy."""
+"""Fine-tuning: beside the Transformers Trainer, with the defaults, and after `sentibert`."""
 
 import argparse
 import contextlib
@@ -112,25 +112,6 @@ def defaults(out: Path, _seeds: int) -> Rows:
         ]
 
 
-def pretraining(out: Path, seeds: int) -> Rows:
-    with contextlib.redirect_stderr(io.StringIO()):
-        maskwright.pretrain(
-            data("../race/train.txt"), out / "pretrained", tokenizer=data("../race/vocab.txt"), time="10m"
-        )
-    for name, metric in (("SST-2", "accuracy"), ("STS-B", "pearson")):
-        runs = [
-            ours(out / "pretrained", name, out / f"{name}-own-{seed}", steps=500, seed=seed, compare_random=True)
-            for seed in range(seeds)
-        ]
-        control = spread([run.random_weights_metrics[metric] for run in runs])
-        yield [
-            f"{name}, 500 steps, from ten minutes of pretraining",
-            metric,
-            spread([run.metrics[metric] for run in runs]),
-            f"random weights: {control}",
-        ]
-
-
 def sentibert(out: Path, _seeds: int) -> Rows:
     with contextlib.redirect_stderr(io.StringIO()):
         maskwright.pretrain(data("sst/train.txt"), out / "senti", recipe="sentibert", from_=MODEL, epochs=1)
@@ -147,7 +128,7 @@ def sentibert(out: Path, _seeds: int) -> Rows:
 
 
 PARTS: dict[str, Callable[[Path, int], Rows]] = {
-    part.__name__: part for part in (beside_the_trainer, defaults, pretraining, sentibert)
+    part.__name__: part for part in (beside_the_trainer, defaults, sentibert)
 }
 
 if __name__ == "__main__":

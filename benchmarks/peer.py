@@ -10,7 +10,9 @@ from typing import Any
 
 import torch
 import transformers
-from scoring import windows
+from scoring import cut, windows
+
+from maskwright.data.corpus.store import open_corpus
 
 
 class Clock(transformers.TrainerCallback):
@@ -28,6 +30,22 @@ class Clock(transformers.TrainerCallback):
 
     def on_step_end(self, _arguments: Any, _state: Any, control: Any, **__: Any) -> None:
         control.should_training_stop = self.progress() >= 1
+
+
+class Rows(torch.utils.data.Dataset):
+    def __init__(self, ids: torch.Tensor) -> None:
+        self.ids = ids
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, index: int) -> dict[str, list[int]]:
+        return {"input_ids": self.ids[index].tolist()}
+
+
+def corpus_windows(tokenizer: Any, corpus: Path) -> torch.Tensor:
+    """Cut the training tokens of a prepared corpus into rows."""
+    return cut(tokenizer, torch.tensor(open_corpus(corpus).train[0].tokens.astype("int64")))
 
 
 def train(
@@ -53,7 +71,7 @@ def train(
         model,
         arguments,
         transformers.DataCollatorForLanguageModeling(tokenizer, mlm_probability=0.3),
-        [{"input_ids": row} for row in windows(tokenizer, text).tolist()],
+        Rows(corpus_windows(tokenizer, text) if text.is_dir() else windows(tokenizer, text)),
         optimizers=(optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, clock.rate)),
         callbacks=[clock],
     )

@@ -33,38 +33,14 @@ def race(out: Path) -> Rows:
     for recipe in ("bert", "roberta", "albert", "xlm"):
         run = out / recipe
         pretrain(run, train, "--tokenizer", vocab, "--recipe", recipe, "--size", "tiny", "--time", "3m")
-        tokens = events(run, "step")[-1]["tokens"]
-        yield [
-            f"`{recipe}`, {tokens:,} tokens",
-            "held-out loss",
-            f"{score(run / 'model', valid):.2f}",
-            f"{baseline(run / 'model', train, valid):.2f}",
-        ]
-    measure(*MASKWRIGHT, "prepare", train, "--valid", valid, "--tokenizer", vocab, "--out", out / "corpus")
-    yield pair_accuracy(out / "bert", out / "corpus", "nsp")
+        name = f"`{recipe}`, {events(run, 'step')[-1]['tokens']:,} tokens"
+        model = run / "model"
+        yield [name, "validation loss", f"{score(model, valid):.2f}", f"{baseline(model, train, valid):.2f}"]
 
 
 def pairs(out: Path) -> Rows:
-    """From random weights, minutes are too few for these tasks, so they continue a model that reads already."""
-    train, valid = data("../race/train.txt"), data("../race/valid.txt")
-    # One step of masked LM alone leaves the model without the next-sentence head that it came with.
-    pretrain(out / "headless", valid, "--from", TINY_BERT, "--steps", 1, "--batch-size", 1, "--lr", 1e-9)
-    for name, start, budget in (("nsp", out / "headless", ["--steps", 150]), ("sop", TINY_BERT, ["--time", "150s"])):
-        objective = ["--set", f"objective.names=mlm,{name}", "--set", "objective.mask_rate=0.03"]
-        pretrain(
-            out / name,
-            train,
-            "--valid",
-            valid,
-            "--from",
-            start,
-            "--seq-len",
-            64,
-            "--batch-size",
-            32,
-            *budget,
-            *objective,
-        )
+    for recipe, name in (("bert", "nsp"), ("albert", "sop")):
+        pretrain(out / name, data("english"), "--recipe", recipe, "--time", "10m")
         yield pair_accuracy(out / name, out / name / "corpus", name)
 
 

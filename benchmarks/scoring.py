@@ -12,7 +12,10 @@ _WINDOW, _TARGETS, _ROWS = 126, 19, 512
 
 def windows(tokenizer: Any, text: Path) -> torch.Tensor:
     lines = tokenizer(text.read_text(encoding="utf-8").split("\n"), add_special_tokens=False, verbose=False)
-    ids = torch.tensor([token for line in lines["input_ids"] for token in line])
+    return cut(tokenizer, torch.tensor([token for line in lines["input_ids"] for token in line]))
+
+
+def cut(tokenizer: Any, ids: torch.Tensor) -> torch.Tensor:
     body = ids[: len(ids) // _WINDOW * _WINDOW].view(-1, _WINDOW)
     ends = [torch.full((len(body), 1), token) for token in (tokenizer.cls_token_id, tokenizer.sep_token_id)]
     return torch.cat([ends[0], body, ends[1]], dim=1)

@@ -30,6 +30,7 @@ CASES = {
         "AlbertForPreTraining",
         {"model.layers": 4, "model.layer_groups": 2, "model.inner_layers": 2, "model.embedding_width": 16},
     ),
+    "electra": ("ElectraForMaskedLM", {"model.layers": 2, "model.embedding_width": 16}),
     "xlm": ("XLMWithLMHeadModel", {"model.layers": 2, "model.languages": ["de", "en"]}),
 }
 

@@ -58,7 +58,7 @@ def test_a_kill_during_the_export_is_mended(start, run):
     assert maskwright.status(run).state == "finished"
 
 
-@pytest.mark.parametrize("recipe", ["bert", "roberta", "albert", "xlm", "sentibert"])
+@pytest.mark.parametrize("recipe", ["bert", "roberta", "albert", "xlm", "sentibert", "electra"])
 def test_every_recipe_resumes_exactly_across_a_phase_change(start, run, corpus, tmp_path, recipe):
     text = corpus
     if recipe == "sentibert":

@@ -60,7 +60,7 @@ def pretrain(
         list[str] | None, o.argument("TEXT...|CORPUS", "Files, folders, globs, a manifest or a corpus.")
     ] = None,
     recipe: Annotated[
-        str | None, o.option("NAME", "modern (default), bert, roberta, albert, xlm or sentibert.")
+        str | None, o.option("NAME", "modern (default), bert, roberta, albert, xlm, sentibert or electra.")
     ] = None,
     size: Annotated[
         str | None, o.option("NAME", "tiny, mini, small, medium, base or large; by default chosen.")

@@ -55,7 +55,7 @@ class Objective(SettingsGroup):
     language_power: Share = 1.0
     """Draw languages in proportion to their size to this power; 0 draws them equally."""
     repeat_weight: Annotated[float, Field(ge=0)] = 0.0
-    """Weight of repeat detection, an auxiliary loss: each token says whether it occurs again. Needs two layers."""
+    """Weight of repeat detection, an auxiliary loss: does each token occur again? Needs two layers."""
     rtd_weight: Positive = 50.0
     """Weight of replaced-token detection, beside 1 for its generator's masked LM."""
     lexicon: str | None = None
@@ -106,7 +106,7 @@ class Fast(SettingsGroup):
     neighbour_init: bool = True
     """Start each attention head looking at a neighbouring token."""
     matching_init: bool = False
-    """With `neighbour_init`: start one head looking for the same token elsewhere, and `[CLS]` reading whole segments."""
+    """With `neighbour_init`: start one head looking for equal tokens, and `[CLS]` reading whole segments."""
     cooccurrence_init: bool = True
     """Start embeddings from the corpus's co-occurrence counts, and the output bias from word frequencies."""
     sampled_softmax: bool | None = None

@@ -9,7 +9,12 @@ from torch import Tensor
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.model.model import Model
 
-_PROBES = [("The first text, of Two: café 字.", "And its pair."), ("Short", "one")]
+# The last has at least 200 tokens, so that a wrong local window shows.
+_PROBES = [
+    ("The first text, of Two: café 字.", "And its pair."),
+    ("Short", "one"),
+    (" ".join(map(str, range(200))), "a"),
+]
 # Relative to the largest output.
 _TOLERANCE = 1e-3
 
@@ -27,7 +32,7 @@ def difference(transformers: Any, folder: Path, model: Model, vocabulary: Vocabu
         return f"it misses {min(missing)}"
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    if tokenizer(_PROBES)["input_ids"] != [vocabulary.tokenizer.encode(*pair).ids for pair in _PROBES]:
+    if tokenizer(_PROBES, verbose=False)["input_ids"] != [vocabulary.tokenizer.encode(*pair).ids for pair in _PROBES]:
         return "it tokenizes differently"
 
     batch = dict(tokenizer(_PROBES, padding=True, truncation=True, return_tensors="pt"))

@@ -24,7 +24,7 @@ class AttentionInputs(NamedTuple):
 
     # Which keys each query may see; None for all.
     mask: "Tensor | BlockMask | None"
-    # Rotary tables, [L, 1, D] each.
+    # Rotary tables, [L, 1 or H, D] each.
     cos: Tensor | None = None
     sin: Tensor | None = None
     # [B, Q]: the only queries to compute; None for all.

@@ -120,7 +120,7 @@ class Encoder(nn.Module):
             is_sparse = positions is not None and layer == len(blocks) - 1
             kind = (is_local, is_sparse)
             if kind not in by_kind:
-                by_kind[kind] = self._attention_inputs(inputs, is_local, positions if is_sparse else None)
+                by_kind[kind] = self.attention_inputs(inputs, is_local, positions if is_sparse else None)
             states = block(states, by_kind[kind])
             if layer == 0:
                 first = states
@@ -143,7 +143,7 @@ class Encoder(nn.Module):
         output: Tensor = self.projection(self.dropout(self.embedding_norm(states)))
         return output
 
-    def _attention_inputs(self, inputs: Inputs, is_local: bool, positions: Tensor | None) -> AttentionInputs:
+    def attention_inputs(self, inputs: Inputs, is_local: bool, positions: Tensor | None) -> AttentionInputs:
         config = self.config
         ids = inputs["ids"]
         visible = mask_mod(inputs, config.local_window // 2 if is_local else None)
@@ -152,4 +152,7 @@ class Encoder(nn.Module):
             return AttentionInputs(mask, positions=positions)
         theta = config.local_theta if is_local else config.global_theta
         cos, sin = rotary_tables(ids.shape[1], config.head_size, theta, ids.device)
+        if ids.device.type == "cpu":  # its kernels are faster without broadcasting over the heads
+            cos = cos.repeat(1, config.heads, 1)
+            sin = sin.repeat(1, config.heads, 1)
         return AttentionInputs(mask, cos, sin, positions)

@@ -4,7 +4,7 @@ benchmarks/defaults.py checks these rules for `tiny` models and budgets of up to
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from maskwright.config import learning_rate
 from maskwright.config.request import SIZE_KEYS, Request, make_settings, overlay, resolved
@@ -51,6 +51,18 @@ class Resources:
 
 def resolve(recipe: Recipe, known: Request, given: Request, resources: Resources) -> ResolvedSettings:
     """Return complete settings. `known` is what the corpus and any starting model decide; `given`, the user."""
+    settings = _choose_size(recipe, known, given, resources)
+    if resources.processes == 1 or "batch_size" in recipe.defaults | given:
+        return settings
+    # More devices can choose a larger, slower model, which must not shrink the batch. So it follows one device's plan.
+    alone = _choose_size(recipe, known, given, replace(resources, processes=1))
+    tokens = _planned_tokens(alone, resources)
+    if not make_settings(recipe.defaults, given).has_budget:
+        tokens = min(tokens, _DEFAULT_EPOCHS * resources.corpus_tokens)
+    return resolved(settings, {"batch_size": _batch_size(settings, tokens)})
+
+
+def _choose_size(recipe: Recipe, known: Request, given: Request, resources: Resources) -> ResolvedSettings:
     if "from" in given:
         return _complete(overlay(recipe.defaults, known, given), resources)
     if "size" in given or any(key in given for key in SIZE_KEYS):
@@ -75,7 +87,7 @@ def _preset(recipe: Recipe, given: Request) -> Request:
 def _is_affordable(settings: ResolvedSettings, resources: Resources) -> bool:
     """Say whether this size gets enough tokens and text, fits in memory, and ends in reasonable time."""
     parameters = settings.model.depth * settings.model.block_parameters
-    tokens = _planned_tokens(settings, resources, resources.processes)
+    tokens = _planned_tokens(settings, resources)
     # Three tokens a parameter at 2M parameters, and more beyond: a larger model is slower to overtake a smaller one.
     enough_tokens = tokens >= 3 * parameters * (parameters / 2e6) ** 0.8
     enough_text = parameters <= 2 * resources.corpus_tokens
@@ -84,13 +96,13 @@ def _is_affordable(settings: ResolvedSettings, resources: Resources) -> bool:
     return enough_tokens and enough_text and fits and ends_in_time
 
 
-def _planned_tokens(settings: Settings, resources: Resources, processes: int) -> float:
+def _planned_tokens(settings: Settings, resources: Resources) -> float:
     unit, amount = settings.budget
     tokens_per_unit = {
         "steps": (settings.batch_size or 1) * settings.seq_len,
         "tokens": 1,
         "epochs": resources.corpus_tokens,
-        "time": resources.tokens_per_second(settings) * processes,
+        "time": resources.tokens_per_second(settings) * resources.processes,
     }
     return amount * tokens_per_unit[unit]
 
@@ -103,7 +115,7 @@ def _complete(values: Request, resources: Resources) -> ResolvedSettings:
     if settings.from_:
         lr *= _CONTINUING_LR_SHARE
     choices = {
-        "batch_size": settings.batch_size or max(1, _tokens_per_update(settings, resources) // settings.seq_len),
+        "batch_size": settings.batch_size or _batch_size(settings, _planned_tokens(settings, resources)),
         "lr": settings.lr or float(f"{lr:.2g}"),
         "model.max_positions": settings.model.max_positions or max(512, settings.longest_row),
     }
@@ -115,11 +127,9 @@ def _default_budget(settings: Settings, resources: Resources) -> Request:
     return {"epochs": _DEFAULT_EPOCHS} if _DEFAULT_EPOCHS * resources.corpus_tokens < tokens_in_time else {"time": "1h"}
 
 
-def _tokens_per_update(settings: Settings, resources: Resources) -> int:
-    """Return the default batch in tokens, from what one device would train on."""
-    if settings.steps:
-        wanted = 1.7 * settings.steps  # the same rule solved for the batch; 1.7 is about _BATCH_FACTOR squared
-    else:
-        wanted = _BATCH_FACTOR * math.sqrt(_planned_tokens(settings, resources, processes=1))
+def _batch_size(settings: Settings, run_tokens: float) -> int:
+    # With a budget in steps, the same rule is solved for the batch; 1.7 is about _BATCH_FACTOR squared.
+    wanted = 1.7 * settings.steps if settings.steps else _BATCH_FACTOR * math.sqrt(run_tokens)
     power_of_two: int = 2 ** round(math.log2(max(1, wanted)))
-    return min(max(_LEAST_BATCH_TOKENS, power_of_two), _MOST_BATCH_TOKENS)
+    tokens = min(max(_LEAST_BATCH_TOKENS, power_of_two), _MOST_BATCH_TOKENS)
+    return max(1, tokens // settings.seq_len)

@@ -10,6 +10,7 @@ from maskwright.config.schema import ResolvedSettings
 from maskwright.errors import first_line
 from maskwright.runtime.context import RunContext
 from maskwright.telemetry.events import Finding
+from maskwright.training.attention_check import attention_problem
 from maskwright.training.optimizer import Optimizers
 from maskwright.training.step import TrainStep
 from maskwright.training.task import Batch
@@ -42,7 +43,7 @@ def _after_one_adamw_step(settings: ResolvedSettings, device: torch.device, fuse
 
 
 def compile_if_correct(train_step: TrainStep, batch: Batch) -> None:
-    """Switch to the fastest compiled path whose losses and gradient norm on this batch match the plain path's."""
+    """Switch to the fastest compiled path that attends rightly, and matches the plain path on this batch."""
     train_step.context.stage("compiling")
     model = train_step.model
     # The compiler draws other dropout masks. Without dropout, training mode saves compiling a second time.
@@ -70,6 +71,8 @@ def _wants_variable_length(train_step: TrainStep) -> bool:
 def _difference(train_step: TrainStep, batch: Batch, expected: list[float]) -> str | None:
     tolerance = 1e-3 if train_step.context.device.precision == "fp32" else 5e-2
     try:
+        if problem := attention_problem(train_step.model.config, train_step.execution, batch.rows, train_step.context):
+            return problem
         actual = train_step.trial(batch)
     except RuntimeError as error:
         return first_line(error)
