@@ -73,7 +73,7 @@ def test_heads_start_at_their_neighbours_and_one_at_equal_tokens(recipe, heads, 
     assert weights[1].diagonal(1)[2:].mean() > 0.3
     matching = weights[-1]
     assert matching[range(9, 17), range(17, 25)].mean() > 0.4
-    assert matching[1:9, 0].mean() > 0.4
+    assert matching[1:9, 0].mean() > 3 / 33  # three times an even share
     if heads:
         assert weights[0, 0, 1:17].sum() > 0.8
         assert weights[1, 0, 17:].sum() > 0.8

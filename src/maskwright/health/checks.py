@@ -5,7 +5,7 @@ Each is a pure function from a history to findings; to add one, give it a line i
 
 from collections.abc import Callable, Iterator
 
-from maskwright.health import learning, resources, settings
+from maskwright.health import detection, learning, resources, settings
 from maskwright.telemetry.events import End, Eval, Event, Finding, Plan, Usage
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Log
@@ -14,6 +14,7 @@ CHECKS: list[Callable[[History], Iterator[Finding]]] = [
     settings.risky_corpus,
     settings.risky_settings,
     learning.plateau,
+    detection.detection_plateau,
     learning.overfitting,
     learning.worse_than_start,
     learning.constant_predictions,

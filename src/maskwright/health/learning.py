@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from maskwright.health import corpus
+from maskwright.health import corpus, detection
 from maskwright.health.settings import Choices, choices
 from maskwright.telemetry.events import NOTHING_TO_DO, Eval, Finding
 from maskwright.telemetry.history import History
@@ -73,7 +73,8 @@ def plateau(history: History) -> Iterator[Finding]:
     finished = _has_finished(history)
     had_time = step >= history.plan.warmup_ends + _STEPS_AFTER_WARMUP
     for name, scores in _objectives(history.evals[-1]).items():
-        if "/" in name:  # one language of an objective, such as mlm/en
+        # A name such as mlm/en is one language of an objective. Detection has its own check.
+        if "/" in name or name == detection.OBJECTIVE:
             continue
         if not is_stuck(name, scores):
             if ("plateau", name) in history.findings:

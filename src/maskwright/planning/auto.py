@@ -3,6 +3,7 @@
 benchmarks/defaults.py checks these rules for `tiny` models and budgets of up to a minute. Beyond that they are guesses.
 """
 
+from maskwright import units
 import math
 from dataclasses import dataclass, replace
 
@@ -23,6 +24,9 @@ _CONTINUING_LR_SHARE = 0.25
 _BATCH_FACTOR = 1.3
 _LEAST_BATCH_TOKENS = 2**11
 _MOST_BATCH_TOKENS = 2**18
+# Guesses, and low ones: BERT saw 3B words of text 40 times.
+_TOKENS_TO_RIVAL_PUBLISHED = 1e9
+_TEXT_TO_RIVAL_PUBLISHED = 1e8
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,18 @@ def resolve(recipe: Recipe, known: Request, given: Request, resources: Resources
     if not make_settings(recipe.defaults, given).has_budget:
         tokens = min(tokens, _DEFAULT_EPOCHS * resources.corpus_tokens)
     return resolved(settings, {"batch_size": _batch_size(settings, tokens)})
+
+
+def advice(settings: ResolvedSettings, resources: Resources) -> str | None:
+    """Return a note for a run from scratch whose text or budget is too small to rival a published model."""
+    tokens = _planned_tokens(settings, resources)
+    if settings.from_ or (tokens >= _TOKENS_TO_RIVAL_PUBLISHED and resources.corpus_tokens >= _TEXT_TO_RIVAL_PUBLISHED):
+        return None
+    return (
+        f"This run trains on roughly {units.count(float(f'{tokens:.1g}'))} tokens, from a corpus of "
+        f"{units.count(resources.corpus_tokens)}. Published encoders have seen billions: if one knows your language, "
+        "continuing it with --from will very likely fine-tune better."
+    )
 
 
 def _choose_size(recipe: Recipe, known: Request, given: Request, resources: Resources) -> ResolvedSettings:

@@ -55,6 +55,8 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     settings = context.world.broadcast_object(auto.resolve(recipe, known, given, resources))
     _require_enough_text(corpus, settings)
     streams.check_layout(corpus.train, corpus.index["audit"]["documents"], settings)
+    if advice := auto.advice(settings, resources):
+        context.log.note(advice)
     return _plan(settings, corpus, context, partial(_init_weights, settings, corpus, source, context.log))
 
 

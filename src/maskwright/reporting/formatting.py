@@ -59,8 +59,9 @@ def step(event: Step, history: History, running: bool = True) -> str:
         position += f"/{max(event.step, history.plan.total_steps):,}"
     parts = [position, f"loss {event.loss:.3f}"]
     if len(event.losses) > 1:
-        terms = " + ".join(f"{name} {loss:.3f}" for name, loss in event.losses.items())
-        parts.append(f"= {terms}")
+        # Not shown as a sum, since the objectives may have weights.
+        terms = ", ".join(f"{name} {loss:.3f}" for name, loss in event.losses.items())
+        parts.append(f"({terms})")
     baseline_loss = baseline(history)
     if math.isfinite(baseline_loss):
         parts.append(f"(baseline {baseline_loss:.2f})")
