@@ -20,13 +20,13 @@ from maskwright.training.trainer import Trainer
 
 def before_each_step(action):
     """The one seam into training: `action(trainer, state)` runs before each step."""
-    step = Trainer.step
+    step = Trainer.train_step
 
     def patched(trainer, *arguments):
         action(trainer, trainer.state)
         return step(trainer, *arguments)
 
-    Trainer.step = patched
+    Trainer.train_step = patched
 
 
 def signal_at(step, number):

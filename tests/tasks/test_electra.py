@@ -1,5 +1,8 @@
 """Replaced-token detection: its labels, its export, and what the other commands make of such a run."""
 
+from functools import partial
+
+import faults
 import numpy as np
 import pytest
 import torch
@@ -31,8 +34,10 @@ def test_samples_follow_the_generator_and_a_right_one_is_not_replaced():
         "targets": torch.tensor([[8, IGNORE]]).repeat(count, 1),
         "draws": torch.rand(count, 2, generator=torch.Generator().manual_seed(0)),
     }
-    logits = torch.tensor([0.1, 0.6, 0.3]).log().expand(count, 2, 3)
-    ids, labels = _replace_tokens(rows, logits, {"ids": torch.tensor([5, 8, 9])})
+    correction = torch.tensor([0.0, -1.0, 0.0])
+    candidates = {"ids": torch.tensor([5, 8, 9]), "index": (torch.arange(10) == 8).long(), "correction": correction}
+    logits = (torch.tensor([0.1, 0.6, 0.3]).log() - correction).expand(count, 2, 3)
+    ids, labels = _replace_tokens(rows, logits, candidates)
     assert np.bincount(ids[:, 1])[[5, 8, 9]] / count == pytest.approx([0.1, 0.6, 0.3], abs=0.03)
     assert labels[:, 1].tolist() == (ids[:, 1] != 8).tolist()
     assert (ids[:, [0, 2, 3]] == torch.tensor([2, 7, 3])).all()
@@ -79,6 +84,12 @@ def test_it_fine_tunes_into_a_stock_classifier(electra, run, tmp_path):
     stock = transformers.pipeline("text-classification", str(run / "model"))(lines)
     ours = maskwright.predict(run, table).predictions
     assert [answer["score"] for answer in ours] == pytest.approx([answer["score"] for answer in stock], abs=1e-4)
+
+
+def test_a_diverged_generator_is_rolled_back(start, run):
+    fault = partial(faults.wreck_weights_at, 5, float("nan"), 1)
+    start("--recipe", "electra", "--steps", 12, before=fault).ends(0)
+    assert codes(run) == {"non-finite"}
 
 
 def test_the_samples_do_not_depend_on_the_micro_batch(train, run, tmp_path):

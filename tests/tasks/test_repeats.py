@@ -42,6 +42,10 @@ def test_the_auxiliary_loss_falls_and_is_kept_out_of_the_logged_loss(train, run)
     assert steps[-1]["auxiliary_losses"]["repeats"] < 0.6 * steps[0]["auxiliary_losses"]["repeats"]
 
 
+def test_embeddings_wider_than_the_model_do_without_the_matching_head(train):
+    assert train(recipe="albert", steps=1, set={"model.layers": 2, "model.width": 96}).step == 1
+
+
 def first_layer_attention(recipe, heads, inputs, monkeypatch):
     """The weights [head, query, key] of a newly initialised `tiny` model."""
     choices = {"model.vocab_size": 500, "model.max_positions": 64, "batch_size": 1, "lr": 1}

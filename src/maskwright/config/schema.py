@@ -264,6 +264,11 @@ class Settings(ReadingSettings, FinetuneSettings):
         return max(phase.seq_len or self.seq_len for phase in self.phases or [Phase()])
 
     @property
+    def trained_depth(self) -> int:
+        """The blocks that a training step runs, a generator's included."""
+        return self.model.depth + (self.model.generator_depth if "rtd" in self.objective.names else 0)
+
+    @property
     def has_budget(self) -> bool:
         return any(getattr(self, unit) for unit in BUDGET)
 

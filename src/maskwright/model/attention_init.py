@@ -17,7 +17,7 @@ from maskwright.model.model import Model
 from maskwright.model.rotary import frequencies
 
 # The attention logit at a head's own offset.
-_PEAK_LOGIT = 8.0
+PEAK_LOGIT = 8.0
 # The fewest rotary pairs that make that peak.
 _MIN_WAVES = 4
 _VALUE_GAIN = 0.8
@@ -51,7 +51,7 @@ def _with_rotary_positions(encoder: Encoder, blocks: list[Block], offsets: Tenso
     """Give keys and queries constant biases on the fastest rotary pairs, whose product peaks at the head's offset."""
     config = encoder.config
     waves = num_waves(config)
-    amplitude = math.sqrt(_PEAK_LOGIT * math.sqrt(config.head_size) / waves)
+    amplitude = math.sqrt(PEAK_LOGIT * math.sqrt(config.head_size) / waves)
     for layer, block in enumerate(blocks):
         attention = block.attention
         theta = config.local_theta if config.is_local(layer) else config.global_theta
@@ -74,7 +74,7 @@ def _with_learned_positions(encoder: Encoder, blocks: list[Block], offsets: Tens
     speeds = _FASTEST_WAVE * _WAVE_RATIO ** torch.arange(waves)
     _write_position_waves(encoder, speeds)
 
-    gain = math.sqrt(_PEAK_LOGIT * math.sqrt(config.head_size) / (config.table_width / 3))
+    gain = math.sqrt(PEAK_LOGIT * math.sqrt(config.head_size) / (config.table_width / 3))
     angles = offsets[:, None] * speeds
     cos = torch.diag_embed(angles.cos())
     sin = torch.diag_embed(angles.sin())

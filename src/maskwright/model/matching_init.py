@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from maskwright.model.attention import Attention
-from maskwright.model.attention_init import num_waves
+from maskwright.model.attention_init import PEAK_LOGIT, num_waves
 from maskwright.model.encoder import Block, Encoder
 from maskwright.model.model import Model
 from maskwright.model.rotary import frequencies
@@ -26,6 +26,8 @@ _REST_LOGIT = 8.0
 _SEGMENT_LOGIT = 4.0
 # Rotary pairs slower than this, in radians per token, hardly turn over a sentence or two, and so can hold content.
 _SLOW_ROTATION = 0.02
+# The word's share of an embedding's variance, beside the waves of a learned position.
+_WORD_SHARE = 2 / 3
 
 
 @torch.no_grad()
@@ -35,6 +37,8 @@ def init_matching(model: Model, cls_id: int) -> None:
     config = encoder.config
     # Narrower heads have no dimensions left beside their position's.
     if config.heads < 2 or config.depth < 2 or config.head_size < 2 * num_waves(config) + 8:
+        return
+    if config.table_width > config.width:  # the projection drops some of the embeddings' dimensions
         return
     blocks = [block for block in encoder.blocks if isinstance(block, Block)]
     if config.traits.rotary:
@@ -104,11 +108,14 @@ def _mark_cls_and_segments(encoder: Encoder, cls_id: int) -> _Marks:
     if encoder.segments and config.segments > 1:
         encoder.segments.weight[0, first + 1] = length / 4
         encoder.segments.weight[1, first + 1] = -length / 4
-    # The norm scales a vector to the length √width; an ordinary token's has 1.5 times its word's variance.
-    return _Marks(first, first + 1, math.sqrt(config.table_width), math.sqrt(config.table_width / 1.5) / 4)
+    # The norm scales every vector to the length √width.
+    return _Marks(first, first + 1, math.sqrt(config.table_width), math.sqrt(config.table_width * _WORD_SHARE) / 4)
 
 
 def _match_with_learned_positions(encoder: Encoder, attention: Attention, marks: _Marks, across_segments: bool) -> None:
+    """Lay out the last head's dimensions: the first few keep a token from itself, the last finds `[CLS]`, and those
+    between compare words.
+    """
     config = encoder.config
     scale = math.sqrt(config.head_size)
     query = attention.query.weight.view(config.heads, config.head_size, -1)[-1]
@@ -121,13 +128,13 @@ def _match_with_learned_positions(encoder: Encoder, attention: Attention, marks:
         query[0, marks.segment] = -key[0, marks.segment]
         rest_logit = _REST_LOGIT + _MATCH_LOGIT / 2
     else:
-        free = marks.cls
-        query[:free] = -key[:free] * 1.5
+        free = 2 * num_waves(config)
+        query[:free] = -key[:free] * _MATCH_LOGIT / PEAK_LOGIT
         rest_logit = _REST_LOGIT
 
     word_dimensions = slice(marks.segment + 1, config.table_width)
     word_width = config.table_width - word_dimensions.start
-    word_variance = config.table_width / 1.5 / word_width
+    word_variance = config.table_width * _WORD_SHARE / word_width
     query[free:] = 0
     query[free:-1, word_dimensions] = _projection(config.head_size - free - 1, word_width, scale / word_variance)
     key[free:] = query[free:]

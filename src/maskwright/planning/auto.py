@@ -3,10 +3,10 @@
 benchmarks/defaults.py checks these rules for `tiny` models and budgets of up to a minute. Beyond that they are guesses.
 """
 
-from maskwright import units
 import math
 from dataclasses import dataclass, replace
 
+from maskwright import units
 from maskwright.config import learning_rate
 from maskwright.config.request import SIZE_KEYS, Request, make_settings, overlay, resolved
 from maskwright.config.schema import ResolvedSettings, Settings
@@ -45,7 +45,7 @@ class Resources:
         assert config.vocab_size
         scored_tokens = min(config.vocab_size, 8192)  # sampled softmax
         output = settings.objective.mask_rate * scored_tokens * config.table_width
-        flops_per_token = 6 * (config.depth * config.block_parameters + output)
+        flops_per_token = 6 * (settings.trained_depth * config.block_parameters + output)
         if self.device.kind == "cpu":
             utilisation = 0.5 if self.device.precision == "fp32" else 0.35
         else:  # below width 768, matrices are too small to keep an accelerator busy
@@ -58,7 +58,8 @@ def resolve(recipe: Recipe, known: Request, given: Request, resources: Resources
     settings = _choose_size(recipe, known, given, resources)
     if resources.processes == 1 or "batch_size" in recipe.defaults | given:
         return settings
-    # More devices can choose a larger, slower model, which must not shrink the batch. So it follows one device's plan.
+    # More devices can choose a larger, slower model, which must not shrink the batch. So the batch follows the tokens
+    # that all the devices would train on with the size that one of them would choose.
     alone = _choose_size(recipe, known, given, replace(resources, processes=1))
     tokens = _planned_tokens(alone, resources)
     if not make_settings(recipe.defaults, given).has_budget:

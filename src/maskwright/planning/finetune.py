@@ -54,6 +54,7 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     log = context.log
     source = open_model(request.given["from"], log)
     reading = _settings_for_reading(request, source, log)
+    context.check_stop()
     examples = _read_examples(reading, source.vocabulary, log)
     batch_size = reading.batch_size or _BATCH_SIZE
     choices: Request = {"batch_size": batch_size, "lr": reading.lr or _default_lr(reading, source, examples.task)}

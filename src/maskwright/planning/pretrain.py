@@ -57,7 +57,7 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     streams.check_layout(corpus.train, corpus.index["audit"]["documents"], settings)
     if advice := auto.advice(settings, resources):
         context.log.note(advice)
-    return _plan(settings, corpus, context, partial(_init_weights, settings, corpus, source, context.log))
+    return _plan(settings, corpus, context, partial(_init_weights, settings, corpus, source, context))
 
 
 def resumed_plan(
@@ -141,13 +141,15 @@ def _require_enough_text(corpus: Corpus, settings: Settings) -> None:
         raise InputError("bad-setting", message, f"Use its languages: {', '.join(settings.model.languages)}.")
 
 
-def _init_weights(settings: Settings, corpus: Corpus, source: Pretrained | None, log: Log, model: Model) -> None:
+def _init_weights(
+    settings: Settings, corpus: Corpus, source: Pretrained | None, context: RunContext, model: Model
+) -> None:
     init_weights(model)
     if source:
-        pretrained.load_weights(source, model, log)
+        pretrained.load_weights(source, model, context.log)
         return
     if settings.fast.cooccurrence_init:
-        init_embeddings(model, adjacent_tokens(corpus), log_frequencies(corpus.counts), log.beat)
+        init_embeddings(model, adjacent_tokens(corpus), log_frequencies(corpus.counts), context.advance)
     if settings.fast.neighbour_init:
         init_neighbour_heads(model)
         if settings.fast.matching_init:

@@ -24,7 +24,7 @@ class ProcessGroup:
     group: Any = None
     waiting: bool = False
     # Whether the others will come to an exchange next, and so can be told of an error.
-    in_step: bool = True
+    in_lockstep: bool = True
 
     @property
     def rank(self) -> int:
@@ -61,7 +61,7 @@ class ProcessGroup:
             torch.distributed.all_gather_object(values, value, self.group)
         for rank, error in enumerate(values):
             if isinstance(error, MaskwrightError):
-                self.in_step = False
+                self.in_lockstep = False
                 place = f"On rank {rank}: " if rank else ""
                 shared = type(error)(error.code, place + error.message, error.fix)
                 shared.told_elsewhere = not self.is_main
@@ -89,7 +89,7 @@ class ProcessGroup:
             yield
         except RuntimeError as error:
             if self.size > 1 and any(word in str(error).lower() for word in ("gloo", "nccl", "xccl", "connection")):
-                self.in_step = False
+                self.in_lockstep = False
                 raise ConnectionLost(first_line(error)) from error
             raise
         finally:
@@ -102,6 +102,6 @@ class ProcessGroup:
             yield
             self.barrier()
         except MaskwrightError as error:
-            if self.size > 1 and self.in_step:
+            if self.size > 1 and self.in_lockstep:
                 self.all_gather_object(error)
             raise

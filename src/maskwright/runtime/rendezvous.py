@@ -65,7 +65,7 @@ def joined(context: RankContext, me: Member, device: str, folder: Path, timeout:
     try:
         yield
     finally:
-        if world.in_step:
+        if world.in_lockstep:
             dist.destroy_process_group()
 
 

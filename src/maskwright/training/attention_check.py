@@ -23,12 +23,13 @@ def attention_problem(config: ModelConfig, execution: Execution, rows: Tensors, 
         encoder = _random_encoder(config).to(device.torch_device)
         inputs = device.to_device(_probe_rows(rows))
         states = torch.randn(*rows["ids"].shape, config.width).to(device.torch_device)
-    # With gradients, the graphs are those that training reuses. On a CPU, FlexAttention has no backward pass.
+    # With gradients, training can reuse the graphs, unless it has dropout. On a CPU, FlexAttention allows none.
     encoder.requires_grad_(device.kind != "cpu")
     states.requires_grad_(device.kind != "cpu")
 
     with device.autocast():
-        expected = encoder(inputs).detach()
+        with torch.no_grad():
+            expected = encoder(inputs)
         parallelize(encoder, execution, context.world)
         errors = (encoder(inputs).detach() - expected).norm(dim=-1) / expected.norm(dim=-1)
         if not errors.max() < (1e-3 if device.precision == "fp32" else 0.1):

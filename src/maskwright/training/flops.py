@@ -10,7 +10,7 @@ def per_token(settings: ResolvedSettings, seq_len: int, scored_tokens: int | Non
     predicted = settings.objective.mask_rate if settings.fast.sparse_output and not predicts_everywhere else 1.0
 
     multiplications: list[float] = []
-    for layer in range(config.depth):
+    for layer in range(settings.trained_depth):
         span = min(seq_len, config.local_window) if config.is_local(layer) else seq_len
         multiplications.append(config.block_parameters + 2 * config.width * span)
     if settings.fast.sparse_last_block:

@@ -48,7 +48,9 @@ def estimate(settings: ResolvedSettings, device: Device, recompute: bool) -> Mem
     return MemoryEstimate(
         fixed={"weights": weights, "gradients": weights, "optimizer state": 2 * weights, "libraries": _OVERHEAD},
         per_row={
-            "activations of one row": block + config.depth * block_input if recompute else config.depth * block,
+            "activations of one row": block + settings.trained_depth * block_input
+            if recompute
+            else settings.trained_depth * block,
             "output scores of one row": predictions * config.vocab_size * _BYTES_PER_LOGIT,
         },
     )

@@ -1,4 +1,4 @@
-"""The optimizers: torch's AdamW, and our LAMB and Muon, each for the parameters that it suits."""
+"""The optimizers: AdamW, LAMB and Muon, each for the parameters that it suits."""
 
 import math
 from collections import defaultdict
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch._dynamo  # torch.optim imports it on first use, which takes a second that must not come out of `--time`
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from maskwright.config.schema import OptimizerSettings
 
@@ -18,6 +19,35 @@ _NEWTON_SCHULZ_STEPS = 5
 _ADAMW_UPDATE_RMS = 0.2
 # torch's names for a parameter's state, and those under which checkpoints store it.
 _STORED_NAMES = {"exp_avg": "mean", "exp_avg_sq": "square", "step": "steps"}
+
+
+class AdamW(torch.optim.Optimizer):
+    """torch's AdamW kernels. `torch.optim.AdamW` itself opens any GPU at each step, even to train on the CPU."""
+
+    def __init__(self, groups: list[dict[str, Any]], betas: tuple[float, float], eps: float, fused: bool) -> None:
+        super().__init__(groups, {"lr": 0.0, "betas": betas, "eps": eps, "fused": fused})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            states = [self.state[weight] for weight in weights]
+            adamw(
+                weights,
+                grads=[weight.grad for weight in weights],
+                exp_avgs=[state["exp_avg"] for state in states],
+                exp_avg_sqs=[state["exp_avg_sq"] for state in states],
+                max_exp_avg_sqs=[],
+                state_steps=[state["step"] for state in states],
+                fused=group["fused"] or None,
+                amsgrad=False,
+                maximize=False,
+                beta1=group["betas"][0],
+                beta2=group["betas"][1],
+                lr=group["lr"],
+                eps=group["eps"],
+                weight_decay=group["weight_decay"],
+            )
 
 
 class Lamb(torch.optim.Optimizer):
@@ -114,7 +144,7 @@ class Optimizers:
             self.optimizers.append(Lamb(matrices, betas, settings.eps, settings.weight_decay))
         else:
             adamw_groups.append({"params": matrices, "weight_decay": settings.weight_decay})
-        self.optimizers.append(torch.optim.AdamW(adamw_groups, betas=betas, eps=settings.eps, fused=fused or None))
+        self.optimizers.append(AdamW(adamw_groups, betas, settings.eps, fused))
         if for_muon:
             self.optimizers.append(Muon(for_muon, settings.momentum, settings.weight_decay, bf16))
         for optimizer in self.optimizers:

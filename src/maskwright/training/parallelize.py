@@ -23,7 +23,7 @@ Function = Callable[..., Any]
 
 @dataclass(frozen=True)
 class Execution:
-    """How a step is computed. None of it changes the result, beyond rounding."""
+    """How a step is computed. None of it changes the result, beyond rounding and the draws of dropout."""
 
     # The most tokens in one forward pass.
     micro_tokens: int

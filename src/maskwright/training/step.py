@@ -83,9 +83,9 @@ class TrainStep:
         execution_before = self.execution
 
         began = time.perf_counter()
-        world.in_step = False  # an error here cannot be told to ranks that are waiting in their backward pass
+        world.in_lockstep = False  # an error here cannot be told to ranks that are waiting in their backward pass
         gradients = self._forward_backward(batch, self._loss_factors(targets, scale), step)
-        world.in_step = True
+        world.in_lockstep = True
         grad_norm = self._unscale_and_clip(loss_scale)
 
         reports = self._gather_reports(batch, gradients, grad_norm, began)

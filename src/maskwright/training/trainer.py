@@ -62,7 +62,7 @@ class Trainer:
         self.state = TrainState()
         fused = verify.can_fuse_optimizer(settings, context)
         self.optimizers = Optimizers(model, settings.optimizer, fused, bf16=context.device.precision == "bf16")
-        self.train_step = TrainStep(model, self.optimizers, task, settings, context)
+        self.update = TrainStep(model, self.optimizers, task, settings, context)
         self.loader = DataLoader(task, context)
         self.metrics = MetricsLogger(context)
         self._validation: Eval | None = None
@@ -74,11 +74,11 @@ class Trainer:
             checkpoint.copy_into(tensors)
             self.state = checkpoint.state.model_copy(deep=True)
         self.checkpointer.start(self.state.step, tensors)
-        self.metrics.start(began, seconds_per_token=preflight.tune_execution(self.train_step))
+        self.metrics.start(began, seconds_per_token=preflight.tune_execution(self.update))
 
     def fit(self) -> TrainResult:
         """Train until the budget is spent and the last checkpoint is written. A signal saves, and raises `Stopped`."""
-        self.train_step.set_execution(replace(self.train_step.execution, data_parallel=True))
+        self.update.set_execution(replace(self.update.execution, data_parallel=True))
         self.context.log.stage("training", kind=StageKind.TRAINING)
         self.context.log.step = self.state.step
         with self.context.stop.deferred(), self.checkpointer:
@@ -92,14 +92,14 @@ class Trainer:
                     if status.stop_signal:
                         message = f"Stopped by {status.stop_signal}; step {self.state.step} is saved."
                         raise Stopped("stopped", message, "Repeat the command to resume.")
-                    divergence = self.step(schedule)
+                    divergence = self.train_step(schedule)
                 if divergence:
                     self.state = recovery.roll_back(self.state, divergence, self.checkpointer, self._tensors())
 
     def evaluate(self) -> Eval:
         """Score the model on the validation set, and log the result."""
         self.context.log.beat("evaluating")
-        micro_batch = self.train_step.execution.micro_batch(self.settings.seq_len)
+        micro_batch = self.update.execution.micro_batch(self.settings.seq_len)
         with torch.no_grad():
             self._validation = self.task.evaluate(self.model.eval(), self.context, micro_batch, self.state.step)
         self.model.train()
@@ -110,13 +110,13 @@ class Trainer:
         """Log the steps that the budget is expected to buy, as `fit` does before its first one."""
         schedule = self._schedule(self._seconds_per_step())
         self.state.segment = self.state.segment or schedule.new_segment()
-        self.metrics.log_plan(schedule, self.train_step.execution)
+        self.metrics.log_plan(schedule, self.update.execution)
         return self.metrics.plan
 
-    def step(self, schedule: Schedule) -> Divergence | None:
-        """Load a batch, train on it, and record the result."""
+    def train_step(self, schedule: Schedule) -> Divergence | None:
+        """Load a batch, train on it, and record the result. Returns the evidence if the run has diverged."""
         state = self.state
-        self.metrics.log_plan(schedule, self.train_step.execution)
+        self.metrics.log_plan(schedule, self.update.execution)
         with self.metrics.waiting_for_data():
             self.context.log.beat("reading the corpus")
             batch = self.loader.batch_at(state.rows, schedule.phase)
@@ -127,7 +127,7 @@ class Trainer:
         lr = schedule.lr()
         scales_loss = self.context.device.precision == "fp16"
 
-        result = self.train_step(batch, state.step + 1, lr, state.loss_scale if scales_loss else 1.0)
+        result = self.update(batch, state.step + 1, lr, state.loss_scale if scales_loss else 1.0)
 
         if scales_loss and result.is_finite:
             self._update_loss_scale(result.overflowed)
@@ -166,7 +166,7 @@ class Trainer:
         return schedule
 
     def _validate_and_save(self, schedule: Schedule, status: _RankStatus) -> Divergence | None:
-        """Validate and save a checkpoint, each if it is due."""
+        """Validate and save a checkpoint, each if it is due. Returns the evidence if the run has diverged."""
         state = self.state
         must_save = state.finished or bool(status.stop_signal) or not self.checkpointer.has_saved
         wants_validation = state.finished or (schedule.eval_is_due() and not status.stop_signal)

@@ -33,7 +33,7 @@ class Masker:
         positions, used = self._choose_targets(ids, numbers, seed, boost)
         originals = np.take_along_axis(ids, positions, 1)
         masked = ids.copy()
-        np.put_along_axis(masked, positions, np.where(used, self._mask_tokens(originals, numbers, seed), originals), 1)
+        np.put_along_axis(masked, positions, np.where(used, self.mask_tokens(originals, numbers, seed), originals), 1)
         return rows | {"ids": masked, "target_positions": positions, "targets": np.where(used, originals, IGNORE)}
 
     def _choose_targets(
@@ -57,7 +57,7 @@ class Masker:
         used = np.isfinite(np.take_along_axis(keys, positions, 1)) & (np.arange(slots) < budgets[:, None])
         return positions, used
 
-    def _mask_tokens(self, originals: np.ndarray, numbers: np.ndarray, seed: int) -> np.ndarray:
+    def mask_tokens(self, originals: np.ndarray, numbers: np.ndarray, seed: int) -> np.ndarray:
         """Return what the model is shown for each target: `[MASK]`, the token itself, or a random one."""
         slots = np.arange(originals.shape[1])
         action, choice = uniform(seed, "corrupt", numbers[:, None], slots, np.arange(2)[:, None, None])

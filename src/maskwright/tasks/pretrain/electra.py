@@ -58,7 +58,7 @@ class ElectraTask(LanguageModelTask):
         states = model.encoder.encode({**rows, "ids": ids})
         sums["rtd"] = binary_loss(model.detection_logits(states.final), labels)
         if self.detects_repeats:
-            # The labels were made from the masked row, so they hold only for the tokens that were never masked.
+            # The labels are the masked row's. The few that the samples make wrong are noise.
             sums["repeats"] = binary_loss(model.repeat_logits(states.first), rows["repeat_labels"])
         return torch.stack([sums[name] for name in self.loss_weights])
 
@@ -92,8 +92,15 @@ class ElectraTask(LanguageModelTask):
 
 def _replace_tokens(rows: Tensors, logits: Tensor, candidates: Tensors) -> tuple[Tensor, Tensor]:
     """Put a sample from the generator at each target. Returns the ids, and 1 where they are not the original."""
-    cumulative = logits.float().softmax(-1).cumsum(-1)
+    logits = logits.float()
+    if candidates:
+        # A row's own target was certain to be a candidate, so the correction that favours rare ones is taken back.
+        own = candidates["index"][rows["targets"].clamp(min=0)][..., None]
+        logits = logits.scatter_add(-1, own, candidates["correction"][own])
+    cumulative = logits.softmax(-1).cumsum(-1)
     samples = torch.searchsorted(cumulative, rows["draws"][..., None] * cumulative[..., -1:])[..., 0]
+    # Non-finite logits search past the end. The generator's own loss makes the trainer skip that step.
+    samples = samples.clamp(max=logits.shape[-1] - 1)
     if candidates:
         samples = candidates["ids"][samples]
     positions = rows["target_positions"]
