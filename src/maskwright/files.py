@@ -3,7 +3,9 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterator
+import tempfile
+import zlib
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,50 +13,106 @@ from maskwright import units
 from maskwright.errors import InputError, MaskwrightError, first_line
 
 StrPath = str | os.PathLike[str]
+_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def write_atomically(path: Path, content: str | bytes, *, durable: bool = True) -> None:
     """Replace a file's content in one step. If `durable`, the content reaches the disk first."""
+    with drafted(path, content, durable=durable) as draft:
+        draft.replace(path)
+
+
+@contextmanager
+def drafted(path: Path, content: str | bytes, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a hidden file beside `path` that has this content, and delete it afterwards unless it was moved."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     try:
         draft.write_bytes(data)
         if durable:
-            _sync(draft)
-        draft.replace(path)
+            sync(draft)
+        yield draft
     finally:
         draft.unlink(missing_ok=True)
 
 
 @contextmanager
-def building(folder: Path, scratch: Path | None = None) -> Iterator[Path]:
-    """Yield an empty draft that replaces `folder` once the block succeeds. `scratch` must share its file system."""
-    draft = (scratch or folder.parent) / f".{folder.name}.partial"
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir(parents=True)
+def scratch_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty folder, and delete it afterwards. Its parent is never created: it may have been moved."""
+    shutil.rmtree(path, ignore_errors=True)
+    path.mkdir()
     try:
-        yield draft
-        for path in [*draft.iterdir(), draft]:
-            _sync(path)
-        folder.parent.mkdir(exist_ok=True)
-        # A rename cannot replace a folder that holds files, so the old one is moved aside first.
-        old = draft.with_suffix(".old")
-        shutil.rmtree(old, ignore_errors=True)
-        if folder.exists():
-            folder.rename(old)
-        draft.rename(folder)
-        _sync(folder.parent)
-        shutil.rmtree(old, ignore_errors=True)
+        yield path
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(path, ignore_errors=True)
 
 
-def discard(folder: Path, scratch: Path) -> None:
-    """Delete a folder without ever leaving part of it under its own name."""
-    doomed = scratch / f".{folder.name}.old"
-    shutil.rmtree(doomed, ignore_errors=True)
-    folder.rename(doomed)
-    shutil.rmtree(doomed)
+@contextmanager
+def building(folder: Path, scratch: Path | None = None) -> Iterator[Path]:
+    """Yield an empty draft whose files replace those in `folder` once the block succeeds.
+
+    They do so all at once, unless the folder holds other files too, which stay. `scratch` must share its file system.
+    """
+    with scratch_folder((scratch or folder.parent) / f".{folder.name}.partial") as draft:
+        yield draft
+        names = [path.name for path in draft.iterdir()]
+        for path in [*draft.iterdir(), draft]:
+            sync(path)
+        folder.parent.mkdir(exist_ok=True)
+        if entries(folder, without=names):
+            for name in names:
+                (draft / name).replace(folder / name)
+            return
+        # A rename cannot replace a folder that holds files, so the old one is moved aside first.
+        with scratch_folder(draft.with_suffix(".old")) as old:
+            if folder.exists():
+                folder.rename(old / folder.name)
+            draft.rename(folder)
+            sync(folder.parent)
+
+
+def discard(folder: Path, names: Collection[str], scratch: Path) -> None:
+    """Delete the named files, and with them the folder, in one step, if it holds no others."""
+    if entries(folder, without=names):
+        for name in names:
+            (folder / name).unlink(missing_ok=True)
+        return
+    with scratch_folder(scratch / f".{folder.name}.old") as doomed:
+        folder.rename(doomed / folder.name)
+
+
+def entries(folder: Path, without: Collection[str] = ()) -> list[Path]:
+    """Return what a folder holds, if it exists, apart from the named files and from drafts."""
+    found = sorted(folder.iterdir()) if folder.is_dir() else []
+    return [path for path in found if path.name not in without and not path.match(".*.partial")]
+
+
+def checksum(path: Path) -> int:
+    """Return a file's CRC-32."""
+    value = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 22):
+            value = zlib.crc32(block, value)
+    return value
+
+
+def require_writable(folder: Path) -> None:
+    """Raise an InputError unless files can be written in the folder, or it can be created."""
+    nearest_existing = next(place for place in [folder, *folder.absolute().parents] if os.path.lexists(place))
+    try:
+        tempfile.TemporaryFile(dir=nearest_existing).close()
+    except OSError as error:
+        raise unwritable(nearest_existing, error) from None
+
+
+def unwritable(folder: Path, error: OSError) -> InputError:
+    cause = error.strerror
+    if folder.is_file():
+        cause = "it is a file"
+    elif folder.is_symlink() and not folder.exists():
+        cause = "it is a link that leads nowhere"
+    code = "low-disk" if error.errno in _FULL else "bad-output"
+    return InputError(code, f"Cannot write in {folder}: {cause}.", "Mend that, or give another --out.")
 
 
 def free_bytes(path: Path) -> int:
@@ -77,8 +135,11 @@ def require_room(folder: Path, needed: float, purpose: str) -> None:
 
 def write_failure(error: Exception, what: str, folder: Path, needed: float) -> MaskwrightError:
     """Return the error to raise for a failed write, with the space that is needed and free."""
+    if not folder.exists():
+        message = f"Could not write {what}: {folder} was moved or deleted while the command ran."
+        return MaskwrightError("write-failed", message, "Repeat the command, with --out naming its new place.")
     # Not every library raises an OSError with an errno; some only quote the system's message.
-    full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
+    full = getattr(error, "errno", None) in _FULL or "No space left" in str(error)
     return MaskwrightError(
         "low-disk" if full else "write-failed",
         f"Could not write {what} in {folder}: {first_line(error)}. It needs {int(needed):,} bytes "
@@ -87,7 +148,7 @@ def write_failure(error: Exception, what: str, folder: Path, needed: float) -> M
     )
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     """Flush a file or a folder's entries to the disk."""
     if os.name == "nt" and path.is_dir():  # Windows cannot open a folder
         return

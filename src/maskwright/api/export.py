@@ -4,6 +4,7 @@ from pathlib import Path
 
 from maskwright.api.status import examine
 from maskwright.files import StrPath
+from maskwright.hf import export_folder
 from maskwright.results import Exported
 from maskwright.run import output_folder
 from maskwright.run.directory import verdict_at
@@ -16,15 +17,12 @@ def export(run: StrPath, out: StrPath, *, step: int | None = None) -> Exported:
     source = Path(run).expanduser()
     folder = Path(out).expanduser()
     with open_session() as session, output_folder.created(folder.parent):
+        export_folder.require_replaceable(folder, in_run=False)
         session.log.stage("exporting the model, and checking it in Transformers")
-        from maskwright.hf.export import export_checkpoint, is_ours
+        from maskwright.hf.export import export_checkpoint
         from maskwright.training import checkpoint_format
 
         checkpoint = checkpoint_format.to_export(source, session.log, step)
-        if folder.is_file():
-            output_folder.refuse_to_overwrite(folder.parent, [folder.name])
-        if folder.exists() and not is_ours(folder):
-            output_folder.refuse_to_overwrite(folder, sorted(path.name for path in folder.iterdir()))
         verdict = ""
         if (source / jsonl.NAME).exists():
             history, _ = examine(source)

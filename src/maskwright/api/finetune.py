@@ -8,6 +8,7 @@ from maskwright.config.request import Overrides, gather
 from maskwright.files import StrPath
 from maskwright.planning.request import RunRequest
 from maskwright.results import Trained
+from maskwright.run.directory import check_destinations
 from maskwright.run.launch import launch
 
 
@@ -49,8 +50,10 @@ def finetune(
     flags = settings_among(locals(), "model", "train", "out", "compare_random", "config", "set", "dry_run")
     given = gather(flags | {"from": model, "text": [train]}, config, set)
     request = RunRequest("finetune", given, Path(out).expanduser(), dry_run)
+    control = replace(request, given=given | {"random_weights": True}, out=request.out / "random-weights")
+    if compare_random:
+        check_destinations(control.out)
     result = launch(request)
     if not compare_random or dry_run:
         return result
-    control = replace(request, given=given | {"random_weights": True}, out=request.out / "random-weights")
     return replace(result, random_weights_metrics=launch(control).metrics)

@@ -47,7 +47,7 @@ def prepare(
     with open_session() as session, ExitStack() as stack:
         context = RankContext(ProcessGroup(launchers.detect()), session.log, session.stop)
         context.stage("looking for the text")
-        from maskwright.data.corpus import build, store
+        from maskwright.data.corpus import store
         from maskwright.planning import corpora
 
         if not settings.text or corpora.prepared_folder(settings.text):
@@ -56,12 +56,11 @@ def prepare(
         stack.enter_context(output_folder.created(folder))
         if context.world.is_main:
             stack.enter_context(output_folder.locked(folder))
-            if not (store.is_corpus(folder) or (folder / build.SCRATCH).exists()):
-                names = [store.INDEX, "tokenizer.json", "train.tokens", "valid.tokens"]
-                output_folder.refuse_to_overwrite(folder, names)
         stack.enter_context(ranks.as_rank(context, None, given, folder, session.on_fatal))
         vocabulary = corpora.given_vocabulary(settings, session.log)
         audit = corpora.obtain(settings, vocabulary, folder, context, replaces=False).index["audit"]
+        if context.world.is_main:
+            store.verify(folder, context.advance)
         for finding in audit_findings(audit):
             session.log.emit(finding)
     findings = list(session.history.findings.values())

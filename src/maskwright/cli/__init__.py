@@ -49,14 +49,16 @@ def main() -> NoReturn:
     default_fatal_handler.set(lambda error: output.print_error(error, as_json))
     try:
         result = app(arguments, prog_name="maskwright", standalone_mode=False)
+        if isinstance(result, output.Output):
+            output.print_result(result, as_json)
+            sys.exit(0)
     except Exception as caught:
         if debug:
             traceback.print_exc()
         error = _explained(caught, arguments)
+    except KeyboardInterrupt:
+        error = _interrupted()
     else:
-        if isinstance(result, output.Output):
-            output.print_result(result, as_json)
-            sys.exit(0)
         if not result:
             sys.exit(0)
         error = _interrupted()  # typer turns Ctrl-C into an exit status
@@ -75,7 +77,9 @@ def _explained(error: Exception, arguments: list[str]) -> MaskwrightError:
     if isinstance(error, MaskwrightError):
         return error
     if isinstance(error, typer.Abort):
-        return _interrupted()
+        # typer takes any EOFError for the user's Ctrl-D, but nothing here prompts.
+        cause = error.__cause__ or error.__context__
+        return _explained(cause, arguments) if isinstance(cause, EOFError) else _interrupted()
     if hasattr(error, "format_message"):  # the parser's errors, whose class typer does not export
         commands = {command.callback.__name__ for command in app.registered_commands if command.callback}
         program = f"maskwright {arguments[0]}" if arguments and arguments[0] in commands else "maskwright"

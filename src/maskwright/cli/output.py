@@ -1,6 +1,9 @@
 """Results on stdout, errors on stderr."""
 
+import errno
 import json
+import os
+import stat
 import sys
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -18,6 +21,8 @@ class Output:
 
     result: Any
     lines: Iterable[str]
+    # In place of a result that is too large to hold: its JSON, in pieces.
+    json: Iterable[str] | None = None
 
 
 def table(rows: Iterable[tuple[str, str]]) -> list[str]:
@@ -25,10 +30,32 @@ def table(rows: Iterable[tuple[str, str]]) -> list[str]:
 
 
 def print_result(output: Output, as_json: bool) -> None:
-    if launchers.detect().rank == 0:
-        stdout = SafeStream(sys.stdout)
-        for line in [json.dumps(without_nan(asdict(output.result)))] if as_json else map(printable, output.lines):
-            stdout.write(line + "\n")
+    """Write the result to stdout. A failed write is an error, unless the reader or the terminal has left."""
+    if launchers.detect().rank != 0:
+        return
+    if as_json:
+        pieces = output.json or [json.dumps(without_nan(asdict(output.result))) + "\n"]
+    else:
+        pieces = (printable(line) + "\n" for line in output.lines)
+    stdout = sys.stdout
+    if stdout is None:
+        raise _unwritten("it is closed")
+    for piece in pieces:
+        try:
+            stdout.write(piece.encode(stdout.encoding, "backslashreplace").decode(stdout.encoding))
+            stdout.flush()
+        except OSError as error:
+            is_device = stat.S_ISCHR(os.fstat(stdout.fileno()).st_mode)
+            # Python flushes the stream again at exit, and would turn the failure into another exit status.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())
+            if isinstance(error, BrokenPipeError) or (is_device and error.errno == errno.EIO):
+                return
+            raise _unwritten(str(error.strerror)) from None
+
+
+def _unwritten(cause: str) -> MaskwrightError:
+    message = f"Could not write the whole result to stdout: {cause}."
+    return MaskwrightError("write-failed", message, "Free some space, or send it elsewhere, and repeat the command.")
 
 
 def print_error(error: MaskwrightError, as_json: bool) -> None:

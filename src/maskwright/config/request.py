@@ -1,7 +1,5 @@
 """A request is what the user asked for: a flat dictionary of dotted keys, holding nothing that was left out."""
 
-import contextlib
-import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -12,7 +10,8 @@ from pydantic import ValidationError
 
 from maskwright.config import model_files
 from maskwright.config.schema import ADDED_LATER, BUDGET, EXECUTION, Phase, ResolvedSettings, Settings
-from maskwright.errors import InputError, first_line, nearest
+from maskwright.config.yaml_files import parse_yaml, read_yaml
+from maskwright.errors import InputError, nearest
 from maskwright.files import StrPath
 
 Request = dict[str, Any]
@@ -132,21 +131,6 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Request:
     return flat
 
 
-def read_yaml(path: Path) -> Any:
-    try:
-        data = path.read_bytes()
-        with contextlib.suppress(ValueError):  # JSON is not quite YAML: it allows tabs, and 1e-12 is a number
-            return json.loads(data)
-        return yaml.safe_load(data)
-    except OSError as error:
-        raise InputError("missing-input", f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}, line {mark.line + 1}" if mark else path
-        cause = getattr(error, "problem", None) or first_line(error)
-        raise InputError("bad-yaml", f"{place} is not valid YAML: {cause}.", "Mend it; save it as UTF-8.") from None
-
-
 def read_mapping(path: Path) -> dict[str, Any]:
     content = read_yaml(path) or {}
     if not isinstance(content, dict):
@@ -168,14 +152,14 @@ def _overrides(overrides: Overrides) -> Request:
 
 
 def _parse_override(item: str) -> Request:
-    unreadable = InputError("bad-setting", f"Cannot read --set {item}.", "Write it as --set KEY=VALUE.")
+    unreadable = InputError("bad-setting", f"Cannot read --set {item[:200]}.", "Write it as --set KEY=VALUE.")
     key, equals, text = item.partition("=")
     if not equals:
         raise unreadable
     try:
         # Scalars stay text for the schema to convert: YAML would read the language `no` as false.
-        value = yaml.safe_load(text) if text.startswith(("[", "{")) or text == "null" else text
-    except yaml.YAMLError:
+        value = parse_yaml(text, "--set") if text.startswith(("[", "{")) or text == "null" else text
+    except InputError:
         raise unreadable from None
     return flatten({key.strip().replace("-", "_"): value})
 

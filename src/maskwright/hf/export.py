@@ -8,15 +8,14 @@ import torch
 
 from maskwright import files
 from maskwright.errors import MaskwrightError
-from maskwright.hf import configs, model_card, tokenizers, verify, weights
+from maskwright.hf import configs, export_folder, model_card, tokenizers, verify, weights
+from maskwright.hf.export_folder import PHRASE_HEAD
 from maskwright.hf.library import quiet_transformers
-from maskwright.hf.load import PHRASE_HEAD, Pretrained, from_checkpoint
+from maskwright.hf.load import Pretrained, from_checkpoint
 from maskwright.model.model import Model, exported_heads
 from maskwright.tasks.finetune.registry import task_class
 from maskwright.training import checkpoint_format
 from maskwright.training.checkpoint_format import Checkpoint, CheckpointMetadata
-
-_FILES = {"config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "README.md", PHRASE_HEAD}
 
 
 def export_checkpoint(checkpoint: Checkpoint, folder: Path, verdict: str) -> None:
@@ -29,7 +28,7 @@ def export_checkpoint(checkpoint: Checkpoint, folder: Path, verdict: str) -> Non
     trained = source.read_weights(model)
     model.load_state_dict({name: trained[name] for name in model.state_dict()}, assign=True)
     try:
-        with files.building(folder) as draft, quiet_transformers() as transformers:
+        with export_folder.replacing(folder) as draft, quiet_transformers() as transformers:
             hf_config = transformers.AutoConfig.for_model(source.config.family, **_hf_config(source, metadata))
             hf_config.save_pretrained(draft)
             _save_tensors(weights.to_hf(model, vocabulary.ids["pad"]), draft / "model.safetensors")
@@ -43,13 +42,6 @@ def export_checkpoint(checkpoint: Checkpoint, folder: Path, verdict: str) -> Non
     except (OSError, safetensors.SafetensorError) as error:
         needed = checkpoint_format.size_of({"model": model.state_dict()})
         raise files.write_failure(error, "the model", folder.parent, needed) from None
-
-
-def is_ours(folder: Path) -> bool:
-    """Say whether the folder holds an earlier export and nothing else."""
-    card = folder / "README.md"
-    names = {path.name for path in folder.iterdir()}
-    return names <= _FILES and card.is_file() and b"tags: [maskwright]" in card.read_bytes()
 
 
 def _save_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:

@@ -14,13 +14,13 @@ from maskwright.config.architecture import ModelConfig
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.hf import configs, tokenizers, weights
+from maskwright.hf.export_folder import PHRASE_HEAD
 from maskwright.hf.library import loading, locate, quiet_transformers
 from maskwright.model.model import Model, generator_config, generator_weights
 from maskwright.telemetry.log import Log, StageKind
 from maskwright.training import checkpoint_format
 from maskwright.training.checkpoint_format import Checkpoint
 
-PHRASE_HEAD = "phrase_head.safetensors"
 _TASK_SETTINGS = {"task", "text_column", "pair_column", "label_column", "seq_len", "stride", "classes", "language"}
 
 

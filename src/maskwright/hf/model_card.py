@@ -1,5 +1,8 @@
 """The model card: the README of an exported model."""
 
+import json
+import re
+
 from maskwright import units
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.tasks.finetune.registry import task_class
@@ -22,12 +25,12 @@ def text(metadata: CheckpointMetadata, vocabulary: Vocabulary, verdict: str) -> 
     ]
     if len(config.languages) > 1:
         parts.append(
-            f"It has language embeddings ({', '.join(config.languages)}). Pipelines omit them, so pass `langs`:"
+            f"It has language embeddings ({_as_text(', '.join(config.languages))}). Pipelines omit them, so pass `langs`:"
         )
         parts.append(
             _code(
                 'inputs = tokenizer("Some text.", return_tensors="pt")',
-                f'langs = torch.full_like(inputs["input_ids"], model.config.lang2id["{config.languages[0]}"])',
+                f'langs = torch.full_like(inputs["input_ids"], model.config.lang2id[{_as_literal(config.languages[0])}])',
                 "model(**inputs, langs=langs)",
             )
         )
@@ -44,7 +47,7 @@ def _front_matter(pipeline: str | None) -> str:
 def _training(metadata: CheckpointMetadata) -> str:
     settings = metadata.settings
     spent = metadata.state.spent
-    origin = f", starting from {settings.from_}" if settings.from_ else ""
+    origin = f", starting from {_as_text(settings.from_)}" if settings.from_ else ""
     return (
         f"Trained with Maskwright {__version__} ({settings.task or ', '.join(settings.objective.names)}) for "
         f"{units.plural(spent.steps, 'step')} and {units.count(spent.tokens)} tokens, in rows of up to "
@@ -57,6 +60,16 @@ def _usage(pipeline: str | None, vocabulary: Vocabulary) -> str:
         return "Use it with `maskwright predict FOLDER FILE`, or load it in Transformers."
     sample = f"The capital of France is {vocabulary.token('mask')}." if pipeline == "fill-mask" else "Some text."
     return _code("from transformers import pipeline", "", f'pipeline("{pipeline}", model=FOLDER)({sample!r})')
+
+
+def _as_text(name: str) -> str:
+    """Return a user's name for something with character references for all that Markdown or HTML would act on."""
+    return re.sub(r"[^\w ,./-]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"&#{ord(match[0])};", name)
+
+
+def _as_literal(name: str) -> str:
+    """Return a Python string literal that can neither end a code block nor be taken for markup."""
+    return re.sub(r"[<>`\[\]]", lambda match: f"\\x{ord(match[0]):02x}", json.dumps(name, ensure_ascii=False))
 
 
 def _code(*lines: str) -> str:

@@ -64,6 +64,7 @@ def obtain(
     _require_tokenizer(corpus, vocabulary, settings)
     if not valid:
         return corpus
+    folder.mkdir(exist_ok=True)
     only_valid = build_corpus(CorpusSpec([], valid, settings, corpus.vocabulary, replaces), folder / "valid", context)
     return replace(corpus, valid=only_valid.valid)
 

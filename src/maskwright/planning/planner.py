@@ -16,7 +16,13 @@ def make_plan(request: RunRequest, checkpoint: Checkpoint | None, context: RunCo
     fingerprint = plan.audit["fingerprint"]
     context.world.require_same_data(fingerprint)
     if checkpoint and fingerprint != checkpoint.metadata.data_fingerprint:
-        names = ", ".join(checkpoint.metadata.settings.text)
+        stored = checkpoint.metadata
+        names = ", ".join(stored.settings.text)
+        if stored.train_fingerprint and stored.train_fingerprint == plan.audit["train_fingerprint"]:
+            message = f"{request.out} was scored on other validation examples ({stored.settings.valid}, as it was then)."
+            raise InputError("changed-corpus", message, "Restore that --valid file, or give another --out.")
+        if stored.settings.task and not stored.train_fingerprint:
+            names += f" or {stored.settings.valid}"
         raise InputError(
             "changed-corpus",
             f"{request.out} was trained on other data ({names}, as it was then).",

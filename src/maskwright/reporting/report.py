@@ -8,6 +8,7 @@ import jinja2
 from maskwright import files
 from maskwright.config.request import flatten
 from maskwright.health.verdict import Status
+from maskwright.ownership import Ledger
 from maskwright.reporting import charts, formatting
 from maskwright.telemetry.history import History
 
@@ -17,10 +18,15 @@ def write(run: Path, history: History, status: Status) -> Path:
     page = _render(run.resolve().name, history, status)
     path = run / "report.html"
     try:
-        files.write_atomically(path, page)
+        Ledger(run, "report", _looks_like_a_report).write(path.name, page)
     except OSError as error:
         raise files.write_failure(error, "the report", run, len(page)) from None
     return path
+
+
+def _looks_like_a_report(path: Path) -> bool:
+    page = path.read_bytes()
+    return b": Maskwright report</title>" in page and page.endswith(b"</html>")
 
 
 def _render(name: str, history: History, status: Status) -> str:

@@ -1,14 +1,21 @@
 """A run's directory: its lock, its event log, and the record of how the run ends."""
 
-import contextlib
+import os
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+import yaml
+
+from maskwright import files, ownership
+from maskwright.data.corpus import folder as corpus_folder
 from maskwright.errors import InputError, MaskwrightError, Stopped, first_line
 from maskwright.health import checks
 from maskwright.health.verdict import assess
+from maskwright.ownership import Ledger
 from maskwright.run import output_folder
 from maskwright.telemetry import jsonl
 from maskwright.telemetry.events import End, Finding
@@ -17,6 +24,10 @@ from maskwright.telemetry.log import Log
 
 # A smaller corpus is prepared again in seconds, so a refused command does not leave it behind.
 _CORPUS_WORTH_KEEPING = 50e6
+_CONFIG = "config.yaml"
+_DRAFT = re.compile(
+    r"\.step-\d{8}\.(old|partial)|\.(model|export)\.partial|\.(config\.yaml|report\.html|\.maskwright-\w+)\.\d+\.partial"
+)
 
 
 @dataclass
@@ -26,11 +37,12 @@ class RunDirectory:
     path: Path
     history: History
     log: Log
-    # What earlier commands left: any steps, and an exported model of the finished run.
+    # What earlier commands left: any steps, and the end of a finished run.
     had_steps: bool = False
-    was_exported: bool = False
+    was_finished: bool = False
     # Until training starts, a refused command leaves no trace.
     has_started: bool = False
+    _earlier_settings: dict[str, Any] | None = None
 
     @contextmanager
     def owned(self, dry_run: bool) -> Iterator[None]:
@@ -41,10 +53,14 @@ class RunDirectory:
         with output_folder.locked(run), closing(jsonl.EventFile(run)) as events, closing(TensorBoard(run)) as board:
             is_new = not events.path.exists()
             had_corpus = (run / "corpus").exists()
-            self._refuse_to_overwrite(is_new)
+            had_marker = self._ledger.marker.exists()
+            check_destinations(run)
             if not is_new:
                 self._read_earlier_events(events.path)
             if not dry_run:
+                self._remove_drafts()
+                if is_new:
+                    self._ledger.mark([_CONFIG])
                 self.log.listeners += [events, board]
             self.log.listeners.append(checks.monitor(self.history, self.log))
             refused = False
@@ -58,7 +74,7 @@ class RunDirectory:
                 raise
             finally:
                 if (refused or dry_run) and is_new and not (run / "checkpoints").exists():
-                    self._remove_traces(had_corpus)
+                    self._remove_traces(had_corpus, had_marker)
 
     def record_failure(self, error: Exception) -> None:
         step = self.history.step
@@ -75,8 +91,33 @@ class RunDirectory:
         """Write `report.html` if that can be done. If not, the run has still succeeded, and `report` can retry."""
         from maskwright.reporting import report  # slow to import
 
-        with contextlib.suppress(MaskwrightError):
+        try:
             report.write(self.path, self.history, assess(self.history))
+        except MaskwrightError as error:
+            self.log.note(f"The report was not written. {error.message}")
+
+    def write_config(self, content: str) -> None:
+        """Write `config.yaml`, unless the user has written or changed it."""
+        if self._ledger.foreign([_CONFIG]):
+            self.log.note(f"{self.path / _CONFIG} is yours, so it is kept. The settings in use are in {jsonl.NAME}.")
+        else:
+            self._ledger.write(_CONFIG, content)
+
+    @property
+    def _ledger(self) -> Ledger:
+        return Ledger(self.path, "run", self._has_logged_settings)
+
+    def _has_logged_settings(self, config: Path) -> bool:
+        """Say whether a config file is just as a run that had no marker wrote it."""
+        if not self._earlier_settings:
+            return False
+        written = yaml.safe_dump(self._earlier_settings, sort_keys=False, allow_unicode=True)
+        return config.read_bytes() == written.encode(errors="backslashreplace")
+
+    def _remove_drafts(self) -> None:
+        """Remove the drafts that a killed command left."""
+        for folder in (self.path, self.path / "checkpoints", self.path / "model"):
+            output_folder.remove(folder, [path.name for path in folder.glob(".*") if _DRAFT.fullmatch(path.name)])
 
     def _report_failure(self, error: Exception) -> None:
         # In a job of several ranks, the launcher would not wait for the report.
@@ -87,27 +128,48 @@ class RunDirectory:
     def _read_earlier_events(self, path: Path) -> None:
         history = jsonl.read_history(path, self.history)
         self.had_steps = bool(history.steps)
-        self.was_exported = bool(history.end and history.end.state == "finished" and (self.path / "model").exists())
+        self.was_finished = bool(history.end and history.end.state == "finished")
+        self._earlier_settings = history.start.settings if history.start else None
 
-    def _refuse_to_overwrite(self, is_new: bool) -> None:
-        if any((self.path / "checkpoints").glob("step-*")):
-            return
-        names = ["config.yaml", "corpus", "checkpoints", "report.html", "corpus.json"] if is_new else []
-        foreign = [name for name in names if not _is_ours(self.path / name)]
-        output_folder.refuse_to_overwrite(self.path, ["model", *foreign])
-
-    def _remove_traces(self, had_corpus: bool) -> None:
-        names = [jsonl.NAME]
+    def _remove_traces(self, had_corpus: bool, had_marker: bool) -> None:
+        names = [jsonl.NAME] if had_marker else [jsonl.NAME, self._ledger.marker.name]
         corpus_bytes = sum(path.stat().st_size for path in self.path.glob("corpus/**/*") if path.is_file())
         if not had_corpus and corpus_bytes < _CORPUS_WORTH_KEEPING:
             names.append("corpus")
         output_folder.remove(self.path, names)
 
 
-def _is_ours(path: Path) -> bool:
-    if path.name == "config.yaml":
-        return path.is_file() and b"\nformat: 1\n" in path.read_bytes()
-    return any((path / name).exists() for name in ("corpus.json", ".shards"))
+def check_destinations(run: Path) -> None:
+    """Refuse a folder where the run cannot write, or where it would overwrite what is not its own."""
+    for folder in (run, run / "checkpoints", run / "model"):
+        files.require_writable(folder)
+    log = run / jsonl.NAME
+    is_marked = Ledger(run, "run").read() is not None
+    if os.path.lexists(log) and not jsonl.is_ours(log, may_be_torn=is_marked):
+        raise ownership.would_overwrite(log)
+    has_checkpoints = any(run.glob("checkpoints/step-*/state.json"))
+    if not has_checkpoints:
+        ownership.require_absent(run / "model", [path.name for path in files.entries(run / "model")])
+    if is_marked or has_checkpoints or log.exists():
+        return
+    ownership.require_absent(run / "checkpoints", [path.name for path in files.entries(run / "checkpoints")])
+    ownership.require_absent(run, ["report.html", "corpus.json"])
+    if not corpus_folder.is_ours(run / "corpus"):
+        ownership.require_absent(run / "corpus", [path.name for path in files.entries(run / "corpus")])
+    # Another run's settings may be put here to start from. They are kept.
+    if not ((run / _CONFIG).is_file() and b"\nformat: 1" in (run / _CONFIG).read_bytes()):
+        ownership.require_absent(run, [_CONFIG])
+
+
+def record_for_rank_0(run: Path, error: MaskwrightError) -> None:
+    """Log a job's failure once its processes have ended, if rank 0 was too stuck to do so."""
+    if not jsonl.is_ours(run / jsonl.NAME):
+        return
+    directory = RunDirectory(run, jsonl.read_history(run / jsonl.NAME, History()), Log())
+    if not directory.history.end:
+        with closing(jsonl.EventFile(run)) as events:
+            directory.log.listeners.append(events)
+            directory.record_failure(error)
 
 
 def verdict_at(history: History, step: int) -> str:

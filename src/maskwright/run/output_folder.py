@@ -1,6 +1,7 @@
 """Output folders: one owner at a time, nobody's files overwritten, and nothing left by a refused command."""
 
 import contextlib
+import re
 import shutil
 import time
 from collections.abc import Iterable, Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import filelock
 
+from maskwright import files, ownership
 from maskwright.errors import InputError
 from maskwright.runtime import launchers
 from maskwright.telemetry import heartbeats
@@ -19,11 +21,14 @@ _LOCK = ".lock"
 @contextmanager
 def created(folder: Path) -> Iterator[None]:
     """Create the folder and its parents, and afterwards remove those of them that are new and still empty."""
+    if folder.parts and re.fullmatch(r"[a-zA-Z][\w+.-]+:", folder.parts[0]):
+        message = f"--out starts with {folder.parts[0]}//, but only local folders can be written."
+        raise InputError("bad-output", message, "Write to a local folder or a mounted bucket, and copy it afterwards.")
     missing = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise _unwritable(folder, error) from None
+        raise files.unwritable(folder, error) from None
     try:
         yield
     finally:
@@ -35,29 +40,24 @@ def created(folder: Path) -> Iterator[None]:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Hold the folder's lock. The system drops it when this process ends, however that happens."""
+    if (folder / _LOCK).exists() and (folder / _LOCK).stat().st_size:  # ours is empty, and locking would empty it
+        raise ownership.would_overwrite(folder / _LOCK)
     lock = filelock.FileLock(folder / _LOCK)
     try:
         lock.acquire(timeout=1)
     except filelock.Timeout:
         raise _taken(folder) from None
     except OSError as error:
-        raise _unwritable(folder, error) from None
+        raise files.unwritable(folder, error) from None
     except NotImplementedError:  # some cluster file systems have no locks
         if any(beat.rank == 0 and beat.is_alive() for beat in heartbeats.read(folder)):
             raise _taken(folder) from None
     try:
         yield
     finally:
-        if [path.name for path in folder.iterdir()] == [_LOCK]:
+        if files.entries(folder) == [folder / _LOCK]:
             (folder / _LOCK).unlink()
         lock.release()
-
-
-def refuse_to_overwrite(folder: Path, names: Iterable[str]) -> None:
-    for name in names:
-        if (folder / name).exists():
-            message = f"{folder} already holds {name}, which this command would overwrite."
-            raise InputError("output-exists", message, "Give another --out, or move that away.")
 
 
 def remove(folder: Path, names: Iterable[str]) -> None:
@@ -66,11 +66,6 @@ def remove(folder: Path, names: Iterable[str]) -> None:
             shutil.rmtree(path, ignore_errors=True)
         else:
             path.unlink(missing_ok=True)
-
-
-def _unwritable(folder: Path, error: OSError) -> InputError:
-    cause = "it is a file" if folder.is_file() else error.strerror
-    return InputError("bad-output", f"Cannot write in {folder}: {cause}.", "Give another --out.")
 
 
 def _taken(folder: Path) -> InputError:

@@ -6,9 +6,10 @@ from dataclasses import asdict
 
 import torch
 
-from maskwright import files, units
+from maskwright import units
 from maskwright.config.request import to_yaml
 from maskwright.health.verdict import assess
+from maskwright.hf import export_folder
 from maskwright.hf.export import export_checkpoint
 from maskwright.planning.plan import RunPlan
 from maskwright.planning.planner import make_plan
@@ -38,11 +39,12 @@ def train(request: RunRequest, context: RunContext, directory: RunDirectory) -> 
         checkpoint = world.broadcast_object(checkpoint)
     elif checkpoint and checkpoint.state.finished:
         log.note(f"This run is already finished, at step {checkpoint.step:,}. A larger budget would continue it.")
-        if world.is_main and not directory.was_exported and not request.dry_run:
-            log.emit(Resume(checkpoint.step))
-            _export(directory, checkpoint.step)
+        if world.is_main and not request.dry_run:
+            _complete(directory, checkpoint.step)
         return _result(request, directory)
 
+    if world.is_main:
+        export_folder.require_replaceable(request.out / "model", in_run=True)
     trainer = _build_trainer(request, plan, checkpoint, context)
     if request.dry_run:
         _log_start(request, plan, trainer)
@@ -71,6 +73,7 @@ def _build_trainer(request: RunRequest, plan: RunPlan, checkpoint: Checkpoint | 
         settings=settings,
         state=TrainState(),
         data_fingerprint=plan.audit["fingerprint"],
+        train_fingerprint=plan.audit.get("train_fingerprint"),
         special_ids=plan.vocabulary.ids,
         heads=list(model.heads),
         labels=plan.task.labels,
@@ -91,7 +94,7 @@ def _fit(
     _log_start(request, plan, trainer)
     if context.world.is_main:
         checkpoint_format.remove_after(request.out, trainer.state.step)
-        files.write_atomically(request.out / "config.yaml", to_yaml(plan.settings))
+        directory.write_config(to_yaml(plan.settings))
     if not is_resumed and plan.settings.from_ and request.command == "pretrain":
         context.stage("scoring the starting model")
         trainer.evaluate()
@@ -117,6 +120,16 @@ def _log_start(request: RunRequest, plan: RunPlan, trainer: Trainer) -> None:
     )
 
 
+def _complete(directory: RunDirectory, last_step: int) -> None:
+    """Write whatever a finished run lacks of its export and its report."""
+    if not (export_folder.is_complete(directory.path / "model") and directory.was_finished):
+        export_folder.require_replaceable(directory.path / "model", in_run=True)
+        directory.log.emit(Resume(last_step))
+        _export(directory, last_step)
+    elif not (directory.path / "report.html").exists():
+        directory.write_report()
+
+
 def _export(directory: RunDirectory, last_step: int) -> None:
     """Export the finished run's model, and close its log with the report."""
     log = directory.log
@@ -125,6 +138,8 @@ def _export(directory: RunDirectory, last_step: int) -> None:
     if checkpoint.step != last_step:
         log.note(f"Exporting step {checkpoint.step:,}, which had the best held-out loss.")
     export_checkpoint(checkpoint, directory.path / "model", verdict_at(directory.history, checkpoint.step))
+    if export_folder.has_edited_card(directory.path / "model"):
+        log.note("The model card has been edited, so it is kept as it is.")
     log.emit(End("finished", last_step))
     directory.write_report()
 

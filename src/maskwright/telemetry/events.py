@@ -210,7 +210,7 @@ def decode(line: str | bytes) -> Event | None:
         types = _FIELD_TYPES[kind]
         known_fields = {name: _with_nan(value, types[name]) for name, value in record.items() if name in types}
         event: Event = _CLASSES[kind](**known_fields)
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         return None
     return event
 

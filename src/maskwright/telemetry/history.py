@@ -55,7 +55,8 @@ class History:
                 self.usage.append(event)
                 self.usage = _thinned(self.usage)
             case Eval():
-                self.evals = [earlier for earlier in self.evals if earlier.step < event.step]
+                while self.evals and self.evals[-1].step >= event.step:
+                    self.evals.pop()
                 self.evals.append(event)
             case Finding():
                 self.findings[event.code, event.subject] = event

@@ -5,6 +5,7 @@ import mmap
 import os
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from maskwright.errors import InputError
@@ -13,6 +14,9 @@ from maskwright.telemetry.events import End, Event, Start
 from maskwright.telemetry.history import THINNED_LENGTH, History
 
 NAME = "events.jsonl"
+# Room that is set aside for a run's last events, in case the disk is full by then. It is blank until it is needed.
+_RESERVE = ".maskwright-reserve"
+_RESERVE_BYTES = 4096
 
 # A longer log is sampled, so that `status` stays quick. These sizes are guesses.
 _READ_WHOLE_BYTES = 2_000_000
@@ -43,6 +47,8 @@ class EventFile:
         self._pending += events.encode(event).encode() + b"\n"
         if isinstance(event, Start | End) or not self._held_back:
             self._write()
+        if isinstance(event, End) and self._pending:
+            self._write_to_reserve()
 
     def _write(self) -> None:
         self._held_back = False
@@ -56,6 +62,13 @@ class EventFile:
     def close(self) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)
+            if not self._pending:
+                self.path.with_name(_RESERVE).unlink(missing_ok=True)
+
+    def _write_to_reserve(self) -> None:
+        """Keep the last of the pending events, overwriting in place, which needs no new room."""
+        with contextlib.suppress(OSError), self.path.with_name(_RESERVE).open("r+b") as reserve:
+            reserve.write(self._pending[-_RESERVE_BYTES:].ljust(_RESERVE_BYTES))
 
     def _open(self) -> int:
         """Open the log for appending, after cutting off a last line that a kill left torn."""
@@ -63,12 +76,28 @@ class EventFile:
             tail_start = file.seek(max(0, file.tell() - _LONGEST_TORN_LINE))
             whole_line_bytes = file.read().rfind(b"\n") + 1
             file.truncate(tail_start + whole_line_bytes)
+        with contextlib.suppress(OSError):
+            self.path.with_name(_RESERVE).write_bytes(b" " * _RESERVE_BYTES)
         return os.open(self.path, os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0))
+
+
+def is_ours(path: Path, *, may_be_torn: bool = False) -> bool:
+    """Say whether a file starts as only our logs do; or, if it `may_be_torn`, with a part of that."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        line = file.readline(_LONGEST_TORN_LINE)
+    if not line.endswith(b"\n"):
+        return may_be_torn and b'{"event": "'.startswith(line[:11])
+    event = events.decode(line)
+    return event is not None and line.startswith(f'{{"event": "{event.kind}", "time": {event.time},'.encode())
 
 
 def read_history(path: Path, history: History) -> History:
     """Add a log's events to the history, and return it."""
-    for line in _lines(path):
+    reserve = path.with_name(_RESERVE)
+    last_lines = reserve.read_bytes().splitlines() if path.name == NAME and reserve.is_file() else []
+    for line in chain(_lines(path), last_lines):
         if event := events.decode(line):
             history.add(event)
     if history.start and history.start.format > events.FORMAT:

@@ -7,6 +7,7 @@ A finished run's last checkpoint is renamed `finished-N` when a larger budget go
 """
 
 import json
+import os
 import re
 import zlib
 from collections.abc import Mapping
@@ -30,6 +31,7 @@ from maskwright.training.state import TrainState
 
 FORMAT = 1
 _METADATA = "state.json"
+_FILES = (_METADATA, "model.safetensors", "optimizer.safetensors", "tokenizer.json")
 # Named tensors by file: `model` and `optimizer`.
 TensorGroups = Mapping[str, Mapping[str, Tensor]]
 
@@ -40,6 +42,8 @@ class CheckpointMetadata(BaseModel):
     settings: ResolvedSettings
     state: TrainState
     data_fingerprint: str
+    # Fine-tuning: the same for the training examples alone.
+    train_fingerprint: str | None = None
     special_ids: dict[str, int]
     heads: list[str]
     labels: list[str] = []
@@ -80,12 +84,12 @@ class Checkpoint:
 def save_checkpoint(run: Path, metadata: CheckpointMetadata, vocabulary: Vocabulary, tensors: TensorGroups) -> None:
     """Write a checkpoint to a temporary folder, sync it, and rename it into place."""
     try:
-        with files.building(run / "checkpoints" / f"step-{metadata.state.step:08}", scratch=run) as draft:
+        with files.building(run / "checkpoints" / f"step-{metadata.state.step:08}", _scratch(run)) as draft:
             for group, members in tensors.items():
                 on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in members.items()}
                 safetensors.torch.save_file(on_host, draft / f"{group}.safetensors")
             (draft / "tokenizer.json").write_text(vocabulary.tokenizer.to_str(), encoding="utf-8")
-            checksums = {path.name: _file_checksum(path) for path in sorted(draft.iterdir())}
+            checksums = {path.name: files.checksum(path) for path in sorted(draft.iterdir())}
             write_metadata(draft, metadata.model_copy(update={"checksums": checksums}))
     except (OSError, safetensors.SafetensorError) as error:
         raise files.write_failure(error, "a checkpoint", run, size_of(tensors)) from None
@@ -126,7 +130,9 @@ def folders(run: Path, *, with_finished: bool = False) -> dict[int, Path]:
     pattern = r"(?:step|finished)-(\d+)" if with_finished else r"step-(\d+)"
     found = []
     for path in (run / "checkpoints").glob("*"):
-        if match := re.fullmatch(pattern, path.name):
+        match = re.fullmatch(pattern, path.name)
+        # A folder that has only other files was kept for their sake.
+        if match and (not files.entries(path) or any((path / name).exists() for name in _FILES)):
             found.append((int(match[1]), path))
     return dict(sorted(found))
 
@@ -171,7 +177,7 @@ def remove_old(run: Path, keep: int, state: TrainState) -> None:
     kept = {*list(found)[-keep:], *healthy_steps(run)[-keep:], state.decay_step, state.best_step}
     for step, folder in found.items():
         if step not in kept:
-            files.discard(folder, run)
+            files.discard(folder, _FILES, _scratch(run))
 
 
 def remove_after(run: Path, step: int) -> None:
@@ -183,18 +189,27 @@ def remove_after(run: Path, step: int) -> None:
         aside = folder.with_name(f"finished-{later:08}")
         if checkpoint and checkpoint.state.finished and not aside.exists():
             folder.rename(aside)
+            for foreign in files.entries(aside, without=_FILES):
+                folder.mkdir(exist_ok=True)
+                foreign.rename(folder / foreign.name)
         else:
-            files.discard(folder, run)
+            files.discard(folder, _FILES, _scratch(run))
 
 
 def size_of(tensors: TensorGroups) -> int:
     return sum(tensor.nbytes for group in tensors.values() for tensor in group.values())
 
 
+def _scratch(run: Path) -> Path:
+    """Return where drafts go: outside `checkpoints`, unless that may be on another disk, which a rename cannot reach."""
+    checkpoints = run / "checkpoints"
+    return checkpoints if checkpoints.is_symlink() or os.path.ismount(checkpoints) else run
+
+
 def _first_damaged_file(checkpoint: Checkpoint) -> str | None:
     for name, checksum in checkpoint.metadata.checksums.items():
         try:
-            if _file_checksum(checkpoint.folder / name) != checksum:
+            if files.checksum(checkpoint.folder / name) != checksum:
                 return name
         except OSError:
             return name
@@ -203,11 +218,3 @@ def _first_damaged_file(checkpoint: Checkpoint) -> str | None:
 
 def _json_checksum(content: Any) -> int:
     return zlib.crc32(json.dumps(content, sort_keys=True).encode())
-
-
-def _file_checksum(path: Path) -> int:
-    checksum = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 22):
-            checksum = zlib.crc32(block, checksum)
-    return checksum

@@ -55,7 +55,8 @@ class Checkpointer:
         to_write = max(1, kept + 2 - len(checkpoint_format.folders(self.run)))
         export_bytes = checkpoint_format.size_of({"model": tensors["model"]})
         purpose = f"{to_write} checkpoints (keep_checkpoints is {settings.keep_checkpoints}) and the exported model"
-        files.require_room(self.run, to_write * checkpoint_format.size_of(tensors) + export_bytes, purpose)
+        needed = to_write * checkpoint_format.size_of(tensors) + export_bytes
+        files.require_room(self.run / "checkpoints", needed, purpose)
 
     def is_due(self, step: int) -> bool:
         every = self.settings.save_every

@@ -1,9 +1,10 @@
 """From sources to a finished corpus: scan, tokenizer, shards, merge, audit."""
 
+import gzip
 import hashlib
 import json
-import shutil
 import string
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,8 @@ from tokenizers import Tokenizer
 from maskwright import files, units
 from maskwright.config.schema import ReadingSettings
 from maskwright.data.corpus import audit, merge, shards, store
+from maskwright.data.corpus import folder as corpus_folder
+from maskwright.data.corpus.folder import DRAFT, SHARDS
 from maskwright.data.corpus.scan import TextStats, scan
 from maskwright.data.corpus.tokenization import token_type
 from maskwright.data.readers.sources import Source, stamps
@@ -28,7 +31,6 @@ from maskwright.runtime import host
 from maskwright.runtime.context import RankContext
 from maskwright.telemetry.events import Finding
 
-SCRATCH = ".shards"
 _LEAST_CHARACTERS = 100
 # 8 bytes a sentence, at some 20 tokens each.
 _OFFSET_BYTES_PER_TOKEN = 0.4
@@ -67,11 +69,16 @@ class CorpusSpec:
 def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Corpus:
     """Build the corpus, unless the folder already holds this very one. Only `folder`, once complete, is left."""
     world = rank.world
+    if world.is_main:
+        corpus_folder.recover(folder)
+    world.barrier()
     existing = store.open_corpus(folder) if store.is_corpus(folder) else None
     is_up_to_date = existing is not None and existing.index["stamp"] == spec.stamp()
     if all(world.all_gather_object(is_up_to_date)) and existing:
         return existing
 
+    if world.is_main and not existing:
+        corpus_folder.claim(folder)
     train, valid = _scan(spec, rank)
     origin = _digest([[train.digest, valid.digest], spec.choices()])
     world.require_same_data(origin)
@@ -80,10 +87,10 @@ def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Cor
     if existing and not (spec.replaces and existing.index.get("replaceable")):
         message = f"{folder} holds a corpus made from other text, or with other options."
         raise InputError("changed-corpus", message, "Restore them, or give another --out.")
-    if existing and world.is_main:
-        (folder / store.INDEX).unlink()
+    if world.is_main:
+        folder.mkdir(exist_ok=True)
 
-    vocabulary = spec.vocabulary or _train_tokenizer(spec.options, train, folder / SCRATCH / origin, rank)
+    vocabulary = spec.vocabulary or _train_tokenizer(spec.options, train, folder, origin, rank)
     report = _audit_tokenizer(vocabulary, train.sample or valid.sample, spec.options.max_unknown)
     train.sample.clear()
     valid.sample.clear()
@@ -93,11 +100,12 @@ def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Cor
     size = tokens * (token_type(vocabulary.size).itemsize + _OFFSET_BYTES_PER_TOKEN)
     if world.is_main:
         rank.log.note(f"The corpus will take about {units.size(size)}, and twice that while it is built.")
-        finished = sum(path.stat().st_size for path in (folder / SCRATCH).glob("*.npz"))
+        finished = sum(path.stat().st_size for path in (folder / SHARDS).glob("*.npz"))
         files.require_room(folder, 2 * size - finished, "the corpus and its shards")
 
     try:
-        train_shards, valid_shards = _tokenize(spec, (train, valid), vocabulary, folder / SCRATCH, rank)
+        corpus_folder.begin(folder)
+        train_shards, valid_shards = _tokenize(spec, (train, valid), vocabulary, folder / SHARDS, rank)
         world.barrier()
         if world.is_main:
             index = {
@@ -106,7 +114,8 @@ def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Cor
                 "replaceable": spec.replaces,
                 "options": spec.options.model_dump(include=set(spec.settings())),
             }
-            _merge(folder, train_shards, valid_shards, vocabulary, index, report, rank)
+            _merge(folder / DRAFT, train_shards, valid_shards, vocabulary, index, report, rank)
+            corpus_folder.install(folder)
         world.barrier()
     except OSError as error:
         raise files.write_failure(error, "the corpus", folder, 2 * size) from None
@@ -152,9 +161,10 @@ def _too_little(sources: Sequence[Source], characters: int) -> InputError:
     return InputError("too-small", message, "Give at least a few pages; a useful model takes megabytes.")
 
 
-def _train_tokenizer(options: ReadingSettings, text: TextStats, cache: Path, rank: RankContext) -> Vocabulary:
-    """Train a tokenizer on rank 0, unless an earlier attempt left it in `cache`, and load it on every rank."""
-    if rank.world.is_main and not cache.exists():
+def _train_tokenizer(options: ReadingSettings, text: TextStats, folder: Path, origin: str, rank: RankContext) -> Vocabulary:
+    """Train a tokenizer on rank 0, unless an earlier attempt left it intact, and load it on every rank."""
+    cache = folder / SHARDS / f"{origin}.gz"  # compressed for the sake of gzip's checksum
+    if rank.world.is_main and not _cached_tokenizer(cache):
         kind = options.tokenizer or "bpe"
         alphabet_size = len(text.alphabet) + len(string.printable)
         size = options.vocab_size or tokenizer_train.suggested_size(kind, text.characters.total(), alphabet_size)
@@ -162,10 +172,18 @@ def _train_tokenizer(options: ReadingSettings, text: TextStats, cache: Path, ran
         vocabulary = tokenizer_train.train(kind, text.sample, text.alphabet, size, bool(options.lowercase))
         if options.vocab_size and vocabulary.size < 0.98 * size:
             rank.log.note(f"This text supports only {vocabulary.size:,} pieces.")
-        cache.parent.mkdir(parents=True, exist_ok=True)
-        files.write_atomically(cache, vocabulary.tokenizer.to_str())
+        corpus_folder.begin(folder)
+        files.write_atomically(cache, gzip.compress(vocabulary.tokenizer.to_str().encode(), 1))
     rank.world.barrier()
-    return complete(Tokenizer.from_file(str(cache)))
+    return complete(Tokenizer.from_str(_cached_tokenizer(cache)))
+
+
+def _cached_tokenizer(cache: Path) -> str:
+    """Return the cached tokenizer's JSON, or nothing if it is absent or damaged."""
+    try:
+        return gzip.decompress(cache.read_bytes()).decode()
+    except (OSError, EOFError, zlib.error):
+        return ""
 
 
 def _audit_tokenizer(vocabulary: Vocabulary, sample: list[str], max_unknown: float) -> dict[str, Any]:
@@ -180,7 +198,6 @@ def _tokenize(
     spec: CorpusSpec, stats: tuple[TextStats, TextStats], vocabulary: Vocabulary, scratch: Path, rank: RankContext
 ) -> list[merge.ShardFiles]:
     """Tokenize this rank's share of the shards. Returns all shards' files, for training and for validation."""
-    scratch.mkdir(parents=True, exist_ok=True)
     characters = sum(split.characters.total() for split in stats)
     rank.stage("tokenizing", characters)
     cores = spec.options.workers or min(32, host.cores_per_rank(rank.world.local_size))
@@ -221,9 +238,9 @@ def _merge(
         "fingerprint": _digest([[vocabulary.fingerprint, train_digest, valid_digest], parts]),
     }
     files.write_atomically(folder / "tokenizer.json", vocabulary.tokenizer.to_str())
+    index = index | {"blocks": store.write_checksums(folder, rank.advance)}
     content = {"maskwright_corpus": store.FORMAT, **index, "special_ids": vocabulary.ids, **parts, "audit": report}
     files.write_atomically(folder / store.INDEX, json.dumps(content, indent=1))
-    shutil.rmtree(folder / SCRATCH)
 
 
 def _digest(value: Any) -> str:

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from maskwright import files
 from maskwright.data.corpus.store import OFFSET
 from maskwright.data.readers.sources import Group
 from maskwright.runtime.context import RankContext
@@ -138,4 +139,5 @@ def write_split(
             parts[index]["pairable_tokens"] += int(document_lengths[keep & (sentence_counts > 1)].sum())
         digest = token_writer.finish() + sentence_writer.finish() + document_writer.finish()
     np.save(folder / f"{split}.counts.npy", counts)
+    files.sync(folder / f"{split}.counts.npy")
     return parts, digest

@@ -8,6 +8,7 @@ import hashlib
 import io
 import os
 import signal
+import zipfile
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -130,7 +131,7 @@ def tokenize_all(
             paths.append((shard.group, shard.path))
             if index % rank.world.size != rank.world.rank:
                 rank.advance(shard.characters)
-            elif shard.path.exists():
+            elif _is_intact(shard.path):
                 reused += 1
                 rank.advance(shard.characters)
             elif pool:
@@ -150,6 +151,15 @@ def tokenize_all(
     if reused:
         rank.log.note(f"Reused {reused} of {len(paths)} shards that were already tokenized.")
     return paths
+
+
+def _is_intact(path: Path) -> bool:
+    """Say whether a shard's file exists, and passes the checksums that its zip format has."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile):
+        return False
 
 
 def _start_worker(vocabulary: Vocabulary, parent: int) -> None:

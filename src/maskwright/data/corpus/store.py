@@ -1,6 +1,7 @@
 """Opens a prepared corpus, which is a folder of these files:
 
     corpus.json           format, fingerprint, parts and audit; written last, so its presence means complete
+    corpus.checksums      a CRC-32 for each block of each of the files below
     tokenizer.json
     SPLIT.tokens          token ids without special tokens, little-endian, 16 bits if the vocabulary allows, else 32
     SPLIT.sentences       64-bit offsets into the tokens, one more than there are sentences
@@ -11,7 +12,7 @@ SPLIT is `train` or `valid`. A part is a run of documents that is sampled as one
 """
 
 import json
-import mmap
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,9 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
+from maskwright import files
+from maskwright.data.corpus import checksums
+from maskwright.data.corpus.checksums import MappedFile
 from maskwright.data.corpus.tokenization import token_type
 from maskwright.data.readers.sources import Group
 from maskwright.data.tokenizer.vocabulary import Vocabulary
@@ -26,6 +30,11 @@ from maskwright.errors import InputError, first_line
 
 FORMAT = 1
 INDEX = "corpus.json"
+CHECKSUMS = "corpus.checksums"
+_SPLIT_FILES = ("tokens", "sentences", "documents", "counts.npy")
+DATA_FILES = ("tokenizer.json", *(f"{split}.{name}" for split in ("train", "valid") for name in _SPLIT_FILES))
+# In the order in which they are put in place.
+FILES = (*DATA_FILES, CHECKSUMS, INDEX)
 OFFSET = np.dtype("<i8")
 
 
@@ -82,49 +91,84 @@ def is_corpus(path: Path) -> bool:
 
 
 def open_corpus(folder: Path) -> Corpus:
-    """Memory-map the corpus in a folder, and check that its files agree in length."""
+    """Memory-map the corpus in a folder. Small files are verified at once, and large ones as they are read."""
     try:
         index = json.loads((folder / INDEX).read_bytes())
         if index["maskwright_corpus"] > FORMAT:
             raise InputError("newer-format", f"{folder} was prepared by a newer Maskwright.", "Upgrade Maskwright.")
+        expected = _checksums(folder, index)
+        mapped = {name: MappedFile(folder / name, expected.get(name)) for name in DATA_FILES}
         tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text(encoding="utf-8"))
         vocabulary = Vocabulary(tokenizer, index["special_ids"])
-        train = _parts(folder, "train", index["train"], vocabulary.size)
-        valid = _parts(folder, "valid", index["valid"], vocabulary.size)
+        train = _parts(mapped, "train", index["train"], vocabulary.size)
+        valid = _parts(mapped, "valid", index["valid"], vocabulary.size)
+        if not expected:
+            _check_against_counts(train)
+            _check_against_counts(valid)
     except InputError:
         raise
     except Exception as error:  # `tokenizers` raises nothing narrower
-        message = f"The corpus in {folder} is damaged: {first_line(error)}."
-        raise InputError("damaged-corpus", message, "Copy it again, or delete it and prepare it anew.") from None
+        raise checksums.damaged(folder, first_line(error)) from None
     return Corpus(folder, index, vocabulary, train, valid)
 
 
-def _parts(folder: Path, split: str, entries: list[dict[str, Any]], vocabulary_size: int) -> list[Partition]:
+def write_checksums(folder: Path, beat: Callable[[], None]) -> dict[str, int]:
+    """Write the checksums of the folder's data files, and return how many blocks each has."""
+    by_name = {}
+    for name in DATA_FILES:
+        by_name[name] = checksums.of_file(folder / name, beat)
+    files.write_atomically(folder / CHECKSUMS, np.concatenate(list(by_name.values())).tobytes())
+    return {name: len(values) for name, values in by_name.items()}
+
+
+def verify(folder: Path, beat: Callable[[], None]) -> None:
+    """Read the whole corpus, and raise an error if any block fails its checksum."""
+    for name, expected in _checksums(folder, json.loads((folder / INDEX).read_bytes())).items():
+        if not np.array_equal(checksums.of_file(folder / name, beat), expected):
+            raise checksums.damaged(folder, f"{name} fails its checksum")
+
+
+def _checksums(folder: Path, index: dict[str, Any]) -> dict[str, np.ndarray]:
+    """Return each file's block checksums. A corpus from release 0.1 has none."""
+    if "blocks" not in index:
+        return {}
+    ends = np.cumsum(list(index["blocks"].values()))
+    stored = np.fromfile(folder / CHECKSUMS, checksums.CHECKSUM)
+    if len(stored) != ends[-1]:
+        raise checksums.damaged(folder, f"{CHECKSUMS} has the wrong length")
+    return dict(zip(index["blocks"], np.split(stored, ends[:-1]), strict=True))
+
+
+def _parts(
+    mapped: dict[str, MappedFile], split: str, entries: list[dict[str, Any]], vocabulary_size: int
+) -> list[Partition]:
     """Return a split's partitions, without the empty ones."""
-    tokens = _mapped(folder / f"{split}.tokens", token_type(vocabulary_size))
-    sentences = _mapped(folder / f"{split}.sentences", OFFSET)
-    documents = _mapped(folder / f"{split}.documents", OFFSET)
+    tokens = mapped[f"{split}.tokens"].array(token_type(vocabulary_size))
+    sentences = mapped[f"{split}.sentences"].array(OFFSET)
+    documents = mapped[f"{split}.documents"].array(OFFSET)
     num_documents = sum(entry["documents"] for entry in entries)
     ends_agree = len(tokens) == sentences[-1] == documents[-1]
     if not ends_agree or len(documents) != num_documents + 1:
         raise ValueError(f"its {split} files do not agree in length")
-    counts = np.load(folder / f"{split}.counts.npy")
+    counts = np.load(mapped[f"{split}.counts.npy"].path)
     parts = []
     first = 0
     for entry, part_counts in zip(entries, counts, strict=True):
-        offsets = documents[first : first + entry["documents"] + 1]
+        offsets = mapped[f"{split}.documents"].array(OFFSET, slice(first, first + entry["documents"] + 1))
         group = Group(**entry["group"])
         parts.append(Partition(group, tokens, sentences, offsets, part_counts, entry["pairable_tokens"]))
         first += entry["documents"]
     return [part for part in parts if part.num_documents]
 
 
-def _mapped(path: Path, dtype: np.dtype[Any]) -> np.ndarray:
-    """Return a file as a read-only, memory-mapped array."""
-    if not path.stat().st_size:
-        return np.zeros(0, dtype)
-    with path.open("rb") as file:
-        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    if hasattr(mmap, "MADV_RANDOM"):
-        memory.madvise(mmap.MADV_RANDOM)  # rows are scattered, so reading ahead only fills memory
-    return np.frombuffer(memory, dtype)
+def _check_against_counts(parts: list[Partition]) -> None:
+    """Check a small split that has no checksums, by its token counts and the order of its offsets."""
+    for part in parts:
+        if part.tokens.nbytes > checksums.EAGER_BYTES:
+            return
+        if (np.diff(part.documents) <= 0).any() or (np.diff(part.sentences) <= 0).any():
+            raise ValueError("its offsets are out of order")
+        counts = np.zeros_like(part.counts)
+        np.add.at(counts, part.tokens[part.documents[0] : part.documents[-1]], 1)
+        if not np.array_equal(counts, part.counts):
+            raise ValueError("its tokens do not agree with their counts")

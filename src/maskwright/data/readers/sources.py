@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from maskwright import units
-from maskwright.config.request import read_yaml
+from maskwright.config.yaml_files import read_yaml
 from maskwright.errors import InputError, closest, nearest
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log
