@@ -139,6 +139,14 @@ def closed_pipe():
     os.dup2(writer, 2)
 
 
+def full_stdout():
+    os.dup2(os.open("/dev/full", os.O_WRONLY), 1)
+
+
+def move_run_at(step, run, new_place):
+    before_each_step(lambda _, state: state.step + 1 == step and run.rename(new_place))
+
+
 def eight_gpus():
     from maskwright.runtime import device
 

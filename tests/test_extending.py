@@ -29,17 +29,17 @@ from maskwright.tasks.finetune.regress import Regress
 
 class Rank(Regress):
     @classmethod
-    def recognises(cls, path, settings):
-        return path.suffix == ".ranking"
+    def recognises(cls, file, settings):
+        return file.path.suffix == ".ranking"
 
     @classmethod
-    def infer_settings(cls, path, settings):
+    def infer_settings(cls, file, settings):
         return {}
 
     @classmethod
-    def read(cls, path, settings):
-        lines = path.read_text().splitlines()
-        return [Labelled(line, None, str(at / len(lines)), f"{path}, line {at + 1}") for at, line in enumerate(lines)]
+    def read(cls, file, settings):
+        lines = file.path.read_text().splitlines()
+        return [Labelled(line, None, str(at / len(lines)), f"line {at + 1}") for at, line in enumerate(lines)]
 
     def score(self, train, valid, logits):
         scores = super().score(train, valid, logits)

@@ -82,9 +82,9 @@ def discard(folder: Path, names: Collection[str], scratch: Path) -> None:
 
 
 def entries(folder: Path, without: Collection[str] = ()) -> list[Path]:
-    """Return what a folder holds, if it exists, apart from the named files and from drafts."""
+    """Return what a folder holds, if it exists, apart from the named files, drafts and a disk's own folder."""
     found = sorted(folder.iterdir()) if folder.is_dir() else []
-    return [path for path in found if path.name not in without and not path.match(".*.partial")]
+    return [path for path in found if path.name not in (*without, "lost+found") and not path.match(".*.partial")]
 
 
 def checksum(path: Path) -> int:

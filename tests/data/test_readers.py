@@ -20,10 +20,10 @@ from hypothesis import strategies as st
 import maskwright
 from maskwright import InputError
 from maskwright.config.schema import ReadingSettings
-from maskwright.data.corpus.scan import read
-from maskwright.data.readers import format_of
+from maskwright.data.readers import text as text_readers
 from maskwright.data.readers.sources import Group, Source
 from maskwright.data.readers.stream import END, ReaderContext
+from maskwright.hf import tokenizers
 
 DOCS = [[*lines, f'Zoë said, "it\'s {n}; naïve | 東京".'] for n, lines in enumerate(documents(30))]
 TEXT = as_text(DOCS)
@@ -81,6 +81,14 @@ def put(path, content):
     return path
 
 
+def inspected(path):
+    return text_readers.inspect(Source(path, Group()), ReadingSettings())
+
+
+def read(path):
+    return text_readers.read(Source(path, Group()), inspected(path), ReaderContext(ReadingSettings()))
+
+
 def fingerprint(text, **options):
     with tempfile.TemporaryDirectory() as folder:
         return maskwright.prepare(text, folder, **options).audit["fingerprint"]
@@ -106,7 +114,8 @@ def test_folders_globs_and_manifests(clean, tmp_path):
 
 def test_a_saved_dataset(clean, tmp_path):
     datasets = pytest.importorskip("datasets")
-    datasets.DatasetDict(train=datasets.Dataset.from_list(RECORDS)).save_to_disk(tmp_path / "saved")
+    test = datasets.Dataset.from_list([record | {"text": "Never to be trained on."} for record in RECORDS])
+    datasets.DatasetDict(train=datasets.Dataset.from_list(RECORDS), test=test).save_to_disk(tmp_path / "saved")
     assert fingerprint(tmp_path / "saved") == clean
 
 
@@ -157,7 +166,7 @@ def test_what_is_unclear_or_broken_is_named(tmp_path, name, content, words):
 def test_a_parsers_trees_are_read_as_text(tmp_path):
     (tmp_path / "parsed.txt").write_text("(ROOT (S (NP (NN Rain)) (VP (VBZ falls))))\n")
     (tmp_path / "prose.txt").write_text("(A (small) aside) opens this line (oddly)\n")
-    assert [format_of(tmp_path / name, None, None) for name in ("parsed.txt", "prose.txt")] == ["trees", "text"]
+    assert [inspected(tmp_path / name).format for name in ("parsed.txt", "prose.txt")] == ["trees", "text"]
 
 
 def test_a_record_past_the_limit_is_refused(tmp_path):
@@ -196,7 +205,7 @@ def test_any_text_comes_back_as_it_was_written(docs, kind, encoding, line_end):
     }[kind]
     with tempfile.TemporaryDirectory() as folder:
         path = put(Path(folder, f"text.{kind}"), content.replace("\n", line_end).encode(encoding))
-        items = list(read(Source(path, Group()), ReaderContext(ReadingSettings())))
+        items = list(read(path))
     assert items == [item for lines in docs for item in (*lines, END)]
 
 
@@ -207,7 +216,7 @@ def test_damage_is_read_or_refused_but_never_crashes(name, at, inserted, removed
     with tempfile.TemporaryDirectory() as folder:
         path = put(Path(folder, name), content[:at] + inserted + content[at + removed :])
         try:
-            assert all(item is END or item for item in read(Source(path, Group()), ReaderContext(ReadingSettings())))
+            assert all(item is END or item for item in read(path))
         except InputError as error:
             assert name in error.message
 
@@ -232,3 +241,62 @@ def test_a_misspelt_file_name_gets_a_suggestion(tmp_path):
         fingerprint(tmp_path / "artcles.txt")
     with pytest.raises(InputError, match="Name a text file"):
         fingerprint(tmp_path / "unknown")
+
+
+SENTENCES = [line for lines in documents(30) for line in lines]
+ANNOTATED = {
+    "Messages": "".join(f"{'spam' if len(line) % 2 else 'ham'}\t{line}\n" for line in SENTENCES),
+    "a.train": "".join(f"__label__{len(line) % 2} {line}\n" for line in SENTENCES),
+    "a.conllu": "".join(
+        f"# text = {line}\n"
+        + "".join(f"{n}\t{word}" + "\t_" * 8 + "\n" for n, word in enumerate(line.split(), 1))
+        + "\n"
+        for line in SENTENCES
+    ),
+    "tags.txt": "".join("".join(f"{word} O\n" for word in line.split()) + "\n" for line in SENTENCES),
+    "indented.txt": "".join(f"\t{line}\n" for line in SENTENCES),
+    "one-column.csv": "".join(f"{line}\n" for line in SENTENCES),
+}
+
+
+@pytest.mark.parametrize("name", ANNOTATED)
+def test_labels_and_annotations_are_not_text(name, tmp_path):
+    assert [item for item in read(put(tmp_path / name, ANNOTATED[name])) if item] == SENTENCES
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("model: &m {a: *m}", "inside its own value"),
+        ("a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(60)), "1,000,000"),
+        ("a: " + "[" * 100_000, "nest"),
+        ('{"a": ' * 500 + "1" + "}" * 500, "deeper than 100"),
+    ],
+    ids=["circular", "merged", "deep", "deep JSON"],
+)
+def test_yaml_past_the_limits_is_refused(content, words, text, tmp_path):
+    path = put(tmp_path / "a.yaml", content)
+    for source, options in ((text, {"config": path}), (path, {})):
+        with pytest.raises(InputError, match=words):
+            maskwright.prepare(source, tmp_path / "corpus", **options)
+
+
+def test_a_vocabulary_decides_about_case_and_accents(tmp_path):
+    specials = "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n"
+    put(tmp_path / "cased" / "vocab.txt", specials + "The\nthe\n")
+    put(tmp_path / "cased" / "config.json", '{"model_type": "bert"}')
+    for name, content, words in [
+        ("cased", None, "The the"),
+        ("hangul.txt", "한\n글\n", "한 글"),
+        ("russian.txt", "Да\nда\n", "Да да"),
+    ]:
+        if content:
+            put(tmp_path / name, specials + content)
+        assert tokenizers.load(str(tmp_path / name), None).for_text().encode(words).ids == [5, 6]
+    with pytest.raises(InputError, match=r"\.vocab listing.*\.model"):
+        tokenizers.load(str(put(tmp_path / "vocab.txt", "<unk>\t0\n▁cat\t-3.1\n")), None)
+
+
+def test_long_sequences_of_short_documents_are_a_finding(train):
+    findings = train(seq_len=1024, batch_size=1, steps=1, dry_run=True).findings
+    assert "--documents file" in {found.code: found.fix for found in findings}["corpus-layout"]

@@ -21,7 +21,7 @@ from torchmetrics.functional.text import squad
 
 import maskwright
 from maskwright import InputError, Settings
-from maskwright.tasks.finetune import metrics, registry
+from maskwright.tasks.finetune import dataset, metrics, registry
 
 LINES = [line for lines in documents(60, seed=3) for line in lines]
 QUICK = {"steps": 60, "batch_size": 16, "lr": 5e-3}
@@ -52,6 +52,7 @@ def test_classify_agrees_with_the_stock_pipeline(trained, sentences, run):
     assert command.json["random_weights_metrics"].keys() == {"accuracy", "f1", "matthews"}
     ours = [json.loads(line) for line in Command("predict", run / "model", sentences[1]).ends(0).stdout.splitlines()]
     stock = transformers.pipeline("text-classification", str(run / "model"))(LINES[-50:])
+    assert [answer.pop("line") for answer in ours] == list(range(2, 52))
     assert ours == [answer | {"score": pytest.approx(answer["score"], abs=1e-4)} for answer in stock]
 
 
@@ -197,7 +198,7 @@ def test_bad_rows_are_named(trained, sentences, run, row, words):
     ],
 )
 def test_public_files_are_read_as_distributed(name, inferred, examples):
-    found = registry.infer_settings(shared(name), Settings())
+    found = registry.infer_settings(registry.inspect(shared(name), Settings(), "train"), Settings())
     assert list(found.values()) == inferred
     assert len(examples_in(shared(name))) == examples
 
@@ -234,8 +235,9 @@ def test_answer_metrics(truth, answer, f1, exact):
 
 
 def examples_in(path):
-    settings = Settings(**registry.infer_settings(path, Settings()))
-    return registry.task_class(settings.task).read(path, settings)
+    file = registry.inspect(path, Settings(), "train")
+    settings = Settings(**registry.infer_settings(file, Settings()))
+    return list(registry.task_class(settings.task).read(file, settings))
 
 
 @pytest.mark.parametrize("title", ["", "Spoken commands\n\n"])
@@ -309,3 +311,13 @@ def test_larger_weights_get_a_higher_rate(trained, tmp_path):
         files = [tmp_path / "a.tsv"] * 2
         rates.append(maskwright.finetune(path.parent, *files, tmp_path / "run", dry_run=True).plan["lr"])
     assert rates == [2e-3, 2e-3, 6e-3]
+
+
+def test_predict_numbers_its_lines_and_works_in_chunks(trained, sentences, run, tmp_path, monkeypatch):
+    maskwright.finetune(trained, *sentences, run, steps=1)
+    path = tmp_path / "new.txt"
+    path.write_text("\n".join([*LINES[:2], "", *LINES[2:5]]))
+    whole = Command("predict", run, path, "--json").ends(0).json["predictions"]
+    assert [answer["line"] for answer in whole] == [1, 2, 4, 5, 6]
+    monkeypatch.setattr(dataset, "CHUNK_ITEMS", 2)
+    assert maskwright.predict(run, path).predictions == [pytest.approx(answer, abs=1e-5) for answer in whole]

@@ -23,6 +23,11 @@ def evaluate(
     seq_len: int | None = None,
     text_column: str | None = None,
     encoding: str | None = None,
+    file_format: str | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
+    skip_rows: int | None = None,
+    quotes: bool | None = None,
     language: str | None = None,
     device: str | None = None,
 ) -> Evaluation:
@@ -38,6 +43,7 @@ def evaluate(
         from maskwright.tasks.pretrain import evaluation
 
         corpora.check_inputs(make_settings(given))
+        corpora.refuse_idle_options(make_settings(given))
         source = open_masked_lm(os.fspath(model), session.log)
         inherited = flatten({"model": source.config.model_dump(), "from": source.name})
         settings = make_settings(inherited, {"max_unknown": 1}, given)

@@ -1,9 +1,10 @@
 """`predict`: a fine-tuned model's answers for a file."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from maskwright.api.inputs import settings_among
 from maskwright.config.request import flatten, gather, make_settings
 from maskwright.errors import InputError
 from maskwright.files import StrPath
@@ -20,36 +21,64 @@ def predict(
     phrases: bool = False,
     language: str | None = None,
     encoding: str | None = None,
+    file_format: str | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
+    skip_rows: int | None = None,
+    quotes: bool | None = None,
     device: str | None = None,
 ) -> Predictions:
     """Return one answer for each example, in order. For trees, `phrases` adds every phrase's sentiment."""
-    given = gather(settings_among(locals(), "model", "file", "phrases"))
-    path = Path(file).expanduser()
+    return Predictions(list(stream_answers(**locals())))
+
+
+def stream_answers(model: StrPath, file: StrPath, phrases: bool, **options: Any) -> Iterator[dict[str, Any]]:
+    """Yield the answers as they are computed, holding only a chunk of the file at a time."""
+    given = gather(options)
     with open_session() as session:
+        log = session.log
         session.announce_torch()
+        from maskwright.data.readers import detect
         from maskwright.hf.load import open_model
         from maskwright.tasks.finetune import registry
         from maskwright.tasks.finetune.adapter import predict_logits
-        from maskwright.tasks.finetune.base import require_examples
+        from maskwright.tasks.finetune.base import no_examples
+        from maskwright.tasks.finetune.dataset import chunks
+        from maskwright.tasks.finetune.examples import note_remarks
 
-        source = open_model(os.fspath(model), session.log)
+        source = open_model(os.fspath(model), log)
         if not source.task_settings:
             fix = "Run `maskwright finetune` on it first; or, for masks, use `maskwright fill`."
             raise InputError("bad-model", f"{model} has not been fine-tuned, so it has no answers to give.", fix)
         inherited = flatten({"model": source.config.model_dump(), "seq_len": min(512, source.config.max_positions)})
         settings = make_settings(inherited, source.task_settings, given)
         task = registry.task_class(settings.task)(source.labels, source.vocabulary, settings)
-        items = task.read_unlabelled(path, settings, columns_named=bool(text_column or pair_column))
-        data = task.encode(require_examples(items, path))
-        if data.truncated:
-            share = f"{data.truncated:,} of {len(data.items):,}"
-            session.log.note(f"{share} examples are truncated to {settings.seq_len} tokens.")
+        registry.refuse_idle_settings(str(settings.task), make_settings(given))
+        if phrases and task.head != "phrases":
+            raise InputError("bad-setting", f"--phrases cannot apply: the task is {settings.task}.", "Drop it.")
+
+        path = Path(file).expanduser()
+        inspected = detect.inspect(path, settings, task.unlabelled_use, "valid", registry.named_columns(settings))
+        detect.refuse_idle_options([inspected], settings)
+        note_remarks(inspected, log)
+        items = task.read_unlabelled(inspected, settings, "text_column" in given or "pair_column" in given)
         context = session.inference_context(settings)
         loaded = source.with_heads(task.head).to(context.device.torch_device)
         context.stage("predicting")
-        logits, _ = predict_logits(task, loaded, data, settings.language, context, batch_size=32)
-    answers = task.answers(data, logits)
-    if not phrases:
-        for answer in answers:
-            answer.pop("phrases", None)
-    return Predictions(answers)
+        count = 0
+        truncated = 0
+        for chunk in chunks(items):
+            data = task.encode(chunk)
+            count += len(chunk)
+            truncated += data.truncated
+            logits, _ = predict_logits(task, loaded, data, settings.language, context, batch_size=32)
+            for item, answer in zip(chunk, task.answers(data, logits), strict=True):
+                if not phrases:
+                    answer.pop("phrases", None)
+                yield answer | {"line": item.line} if item.line else answer
+        if not count:
+            raise no_examples(inspected)
+        if truncated:
+            log.note(f"{truncated:,} of {count:,} examples were truncated to {settings.seq_len} tokens.")
+        for finding in inspected.findings.values():
+            log.emit(finding)

@@ -6,6 +6,7 @@ from pathlib import Path
 from maskwright import recipes
 from maskwright.api.inputs import Paths, path_list, settings_among
 from maskwright.config.request import Overrides, gather, make_settings
+from maskwright.config.schema import ReadingSettings
 from maskwright.errors import InputError
 from maskwright.files import StrPath
 from maskwright.health.corpus import audit_findings
@@ -15,6 +16,8 @@ from maskwright.run.session import open_session
 from maskwright.runtime import launchers
 from maskwright.runtime.context import RankContext
 from maskwright.runtime.process_group import ProcessGroup
+
+_OTHER_SETTINGS = ("text", "valid", "recipe", "stall_timeout")
 
 
 def prepare(
@@ -29,6 +32,10 @@ def prepare(
     sentences: str | None = None,
     encoding: str | None = None,
     file_format: str | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
+    skip_rows: int | None = None,
+    quotes: bool | None = None,
     language: str | None = None,
     max_unknown: float | None = None,
     workers: int | None = None,
@@ -40,6 +47,9 @@ def prepare(
     """Tokenize text into a corpus, and audit it. Repeating the call reuses what is finished."""
     flags = settings_among(locals(), "out", "config", "set")
     given = gather(flags | {"text": path_list(text)}, config, set)
+    # A config file may be a whole run's, but what is typed must be meant for this command.
+    if idle := [key for key in gather({}, None, set) if key not in (*ReadingSettings.model_fields, *_OTHER_SETTINGS)]:
+        raise InputError("bad-setting", f"--set {idle[0]} cannot apply: it is for training.", "Drop it.")
     recipe = recipes.load(given.get("recipe", "modern"))
     settings = make_settings({"tokenizer": recipe.defaults["tokenizer"]}, given)
     launchers.check(None)

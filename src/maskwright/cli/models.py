@@ -1,6 +1,7 @@
 """Commands that use a model."""
 
 import json
+import tempfile
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -9,6 +10,7 @@ import typer
 import maskwright
 from maskwright.cli import options as o
 from maskwright.cli.output import Output, table
+from maskwright.telemetry.events import without_nan
 
 
 def evaluate(
@@ -17,6 +19,11 @@ def evaluate(
     seq_len: o.SeqLen = None,
     text_column: o.TextColumn = None,
     encoding: o.Encoding = None,
+    file_format: o.FileFormat = None,
+    delimiter: o.Delimiter = None,
+    header: o.Header = None,
+    skip_rows: o.SkipRows = None,
+    quotes: o.Quotes = None,
     language: o.Language = None,
     device: o.Device = None,
 ) -> Output:
@@ -65,6 +72,11 @@ def predict(
     phrases: Annotated[bool, typer.Option("--phrases", help="For trees: also each phrase's sentiment.")] = False,
     language: o.Language = None,
     encoding: o.Encoding = None,
+    file_format: o.FileFormat = None,
+    delimiter: o.Delimiter = None,
+    header: o.Header = None,
+    skip_rows: o.SkipRows = None,
+    quotes: o.Quotes = None,
     device: o.Device = None,
 ) -> Output:
     """Print a fine-tuned model's answers as JSON Lines.
@@ -72,5 +84,19 @@ def predict(
     \b
     maskwright predict sentiment test.tsv > answers.jsonl
     """
-    result = maskwright.predict(**locals())
-    return Output(result, map(json.dumps, result.predictions))
+    options = dict(locals())
+    from maskwright.api.predict import stream_answers  # slow to import
+
+    lines = (json.dumps(without_nan(answer)) for answer in stream_answers(**options))
+    return Output(None, lines, _as_one_object(lines))
+
+
+def _as_one_object(answers: Iterator[str]) -> Iterator[str]:
+    """Yield the JSON of `Predictions`. The answers wait in a file, so that a failure can still be the only output."""
+    with tempfile.TemporaryFile("w+") as spool:
+        for number, answer in enumerate(answers):
+            spool.write(f", {answer}" if number else answer)
+        spool.seek(0)
+        yield '{"predictions": ['
+        yield from iter(lambda: spool.read(1 << 16), "")
+        yield "]}\n"

@@ -31,7 +31,15 @@ TextColumn = Annotated[str | None, option("NAME", "The column or field that hold
 Documents = Annotated[str | None, option("blank-line|line|file", "What ends a document in plain text.")]
 Sentences = Annotated[str | None, option("line|split", "Whether each line is a sentence, or is split.")]
 Encoding = Annotated[str | None, option("NAME", "For files that are neither UTF-8 nor marked, such as cp1252.")]
-FileFormat = Annotated[str | None, option("NAME", "text, jsonl, csv, tsv, parquet, arrow, ...; by default detected.")]
+FileFormat = Annotated[str | None, option("NAME", "text, jsonl, csv, tsv, parquet, conll, ...; by default detected.")]
+Delimiter = Annotated[str | None, option("CHAR", "What separates a table's cells: a character, tab or space.")]
+Header = Annotated[
+    bool | None, typer.Option("--header/--no-header", help="A table's first row names its columns.", show_default=False)
+]
+SkipRows = Annotated[int | None, option("N", "Lines above a table, such as a title.")]
+Quotes = Annotated[
+    bool | None, typer.Option("--quotes/--no-quotes", help="Quote marks enclose a table's cells.", show_default=False)
+]
 Language = Annotated[str | None, option("CODE", "The text's language, such as de.")]
 MaxUnknown = Annotated[float | None, option("SHARE", "Refuse a tokenizer with more unknown tokens (0.2).")]
 Workers = Annotated[int | None, option("N", "Tokenizing processes; by default one per core.")]

@@ -6,6 +6,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from maskwright import units
 
+DELIMITERS = {"tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+
 
 def _duration(value: Any) -> str:
     if units.parse_duration(value) <= 0:
@@ -19,6 +21,13 @@ def interval(value: Any) -> int | str:
 
 def listed(value: Any) -> Any:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+def one_character(value: str) -> str:
+    character = DELIMITERS.get(value.lower(), "\t" if value == "\\t" else value)
+    if len(character) != 1 or character in '"\r\n':
+        raise ValueError(f"it should be one character, or one of {', '.join(DELIMITERS)}")
+    return character
 
 
 def sums_to_one(shares: list[float]) -> list[float]:

@@ -17,6 +17,7 @@ from maskwright.config.fields import (
     Whole,
     interval,
     listed,
+    one_character,
     sums_to_one,
 )
 
@@ -165,6 +166,15 @@ class ReadingSettings(SettingsGroup):
     """For files that are neither UTF-8 nor marked."""
     file_format: str | None = None
     """Overrides what each file's name and first bytes suggest."""
+    delimiter: Annotated[str, AfterValidator(one_character)] | None = None
+    """What separates a table's cells: one character, or `tab`, `comma`, `semicolon` or `pipe`. `space` separates
+    only each line's first word."""
+    header: bool | None = None
+    """Whether a table's first row names its columns."""
+    skip_rows: Whole | None = None
+    """Lines above a table, such as a title."""
+    quotes: bool | None = None
+    """Whether quote marks enclose a table's cells, or are part of the text."""
     language: str | None = None
     """Language code of sources that name none."""
     max_unknown: Share = 0.2

@@ -72,7 +72,9 @@ def _within_limits(content: Any, place: str) -> Any:
     while level:
         values += len(level)
         _require_limits(values, depth, place)
-        collections = [item.values() if isinstance(item, dict) else item for item in level if type(item) in (dict, list)]
+        collections = [
+            item.values() if isinstance(item, dict) else item for item in level if type(item) in (dict, list)
+        ]
         level = [item for collection in collections for item in collection]
         depth += 1
     return content
@@ -86,4 +88,6 @@ def _require_limits(values: int, depth: int, place: str) -> None:
 
 
 def _too_large(place: str, problem: str) -> InputError:
-    return InputError("bad-yaml", f"{place} {problem}.", "Check that it is the right file, and write its values plainly.")
+    return InputError(
+        "bad-yaml", f"{place} {problem}.", "Check that it is the right file, and write its values plainly."
+    )

@@ -24,13 +24,13 @@ def text(metadata: CheckpointMetadata, vocabulary: Vocabulary, verdict: str) -> 
         _usage(pipeline, vocabulary),
     ]
     if len(config.languages) > 1:
-        parts.append(
-            f"It has language embeddings ({_as_text(', '.join(config.languages))}). Pipelines omit them, so pass `langs`:"
-        )
+        languages = _as_text(", ".join(config.languages))
+        first = _as_literal(config.languages[0])
+        parts.append(f"It has language embeddings ({languages}). Pipelines omit them, so pass `langs`:")
         parts.append(
             _code(
                 'inputs = tokenizer("Some text.", return_tensors="pt")',
-                f'langs = torch.full_like(inputs["input_ids"], model.config.lang2id[{_as_literal(config.languages[0])}])',
+                f'langs = torch.full_like(inputs["input_ids"], model.config.lang2id[{first}])',
                 "model(**inputs, langs=langs)",
             )
         )

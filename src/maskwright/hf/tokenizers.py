@@ -26,19 +26,29 @@ def load(name: str, lowercase: bool | None) -> Vocabulary:
         for file in (path / "tokenizer.json", path / "vocab.txt", *sorted(path.glob("*.model"))):
             if file.is_file():
                 return tokenizer_load.load(file, lowercase)
-    return from_hf(locate(name, "tokenizer"), name)
+    return from_hf(locate(name, "tokenizer"), name, lowercase)
 
 
-def from_hf(source: str, name: str) -> Vocabulary:
+def from_hf(source: str, name: str, lowercase: bool | None = None) -> Vocabulary:
     with quiet_transformers() as transformers, loading(name, "tokenizer"):
         if xlm := _original_xlm(transformers, source):
             return xlm
-        loaded = transformers.AutoTokenizer.from_pretrained(source)
+        loaded = transformers.AutoTokenizer.from_pretrained(source, **_unstated_case(Path(source), lowercase))
         tokenizer = Tokenizer.from_str(loaded.backend_tokenizer.to_str())
     # Given a folder without tokenizer files, Transformers builds one of special tokens alone.
     if tokenizer.get_vocab_size() <= len(loaded.all_special_tokens):
         raise InputError("bad-tokenizer", f"{name} has no tokenizer files.", "Save the tokenizer beside the model.")
     return complete(tokenizer, {role: str(token) for role in SPECIALS if (token := getattr(loaded, f"{role}_token"))})
+
+
+def _unstated_case(folder: Path, lowercase: bool | None) -> dict[str, Any]:
+    """Return how to treat case for a folder that has a vocab.txt and does not say. Transformers would lowercase."""
+    config = folder / "tokenizer_config.json"
+    is_stated = (folder / "tokenizer.json").exists() or (config.exists() and b'"do_lower_case"' in config.read_bytes())
+    if is_stated or not (folder / "vocab.txt").is_file():
+        return {}
+    uncased, strip_accents = tokenizer_load.wordpiece_options(folder / "vocab.txt", lowercase)
+    return {"do_lower_case": uncased, "strip_accents": strip_accents}
 
 
 def _original_xlm(transformers: Any, source: str) -> Vocabulary | None:

@@ -3,16 +3,23 @@
 from dataclasses import replace
 from pathlib import Path
 
-from maskwright.config.schema import Settings
+from maskwright.config.consistency import refuse_idle
+from maskwright.config.schema import FinetuneSettings, Settings
 from maskwright.data.corpus import store
 from maskwright.data.corpus.build import CorpusSpec, build_corpus
 from maskwright.data.corpus.store import Corpus
+from maskwright.data.readers.detect import TABLE_OPTIONS
 from maskwright.data.readers.sources import find_sources
 from maskwright.data.tokenizer.train import KINDS as TOKENIZER_KINDS
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError, closest
 from maskwright.runtime.context import RankContext
+from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log, StageKind
+
+# Both are guesses. Shorter sequences are recipes' defaults, and cost little if documents do not fill them.
+_USUAL_SEQ_LEN = 256
+_SHORT_DOCUMENT_RATIO = 4
 
 
 def given_vocabulary(settings: Settings, log: Log) -> Vocabulary | None:
@@ -30,7 +37,44 @@ def given_vocabulary(settings: Settings, log: Log) -> Vocabulary | None:
     if settings.vocab_size not in (None, vocabulary.size):
         message = f"--vocab-size is {settings.vocab_size:,}, but the tokenizer {name} has {vocabulary.size:,} pieces."
         raise InputError("tokenizer-mismatch", message, "Drop --vocab-size, or train one with --tokenizer bpe.")
+    _require_case(settings, vocabulary, name)
     return vocabulary
+
+
+def _require_case(settings: Settings, vocabulary: Vocabulary, name: str) -> None:
+    normalizer = vocabulary.tokenizer.normalizer
+    lowercases = normalizer is not None and normalizer.normalize_str("A").islower()
+    if settings.lowercase not in (None, lowercases):
+        given = "--lowercase" if settings.lowercase else "--no-lowercase"
+        message = f"{given} cannot apply: the tokenizer of {name} {'lower-cases' if lowercases else 'keeps case'}."
+        raise InputError("tokenizer-mismatch", message, f"Drop {given}.")
+
+
+def refuse_idle_options(settings: Settings, model_vocabulary: Vocabulary | None = None) -> None:
+    """Refuse options that a new pretraining run would not act on. `model_vocabulary` is that of `--from`."""
+    refuse_idle(settings, set(FinetuneSettings.model_fields) - {"classes"}, "it is for `finetune`")
+    if model_vocabulary:
+        _require_case(settings, model_vocabulary, str(settings.from_))
+        if settings.vocab_size not in (None, model_vocabulary.size):
+            refuse_idle(settings, ["vocab_size"], f"{settings.from_} brings its {model_vocabulary.size:,} tokens")
+    prepared = prepared_folder(settings.text)
+    if prepared and not settings.valid:
+        used = store.open_corpus(prepared).index["options"]
+        reading = ("text_column", "documents", "sentences", "encoding", "file_format", *TABLE_OPTIONS)
+        changed = [name for name in reading if getattr(settings, name) != used.get(name)]
+        refuse_idle(settings, changed, f"{prepared} is already prepared")
+
+
+def warn_of_short_documents(corpus: Corpus, settings: Settings, log: Log) -> None:
+    """Warn if long sequences were asked for, but the documents are far too short to fill them."""
+    lengths = corpus.index["audit"]["document_tokens"]
+    if settings.longest_row > _USUAL_SEQ_LEN and _SHORT_DOCUMENT_RATIO * lengths["p95"] < settings.longest_row:
+        message = (
+            f"Sequences hold {settings.longest_row:,} tokens, but the median document has {lengths['median']:,} and "
+            f"95% have at most {lengths['p95']:,}. Attention stays inside a document, so no long context is learned."
+        )
+        fix = "If each file is one document, prepare the text with --documents file; otherwise lower --seq-len."
+        log.emit(Finding("corpus-layout", "warning", message, fix))
 
 
 def prepared_folder(text: list[str]) -> Path | None:
@@ -48,18 +92,19 @@ def check_inputs(settings: Settings) -> None:
     names = [] if prepared_folder(settings.text) else list(settings.text)
     if settings.valid:
         names.append(settings.valid)
-    find_sources(names, None, Log())
+    find_sources(names, None, Log(), split=None)
 
 
 def obtain(
     settings: Settings, vocabulary: Vocabulary | None, folder: Path, context: RankContext, *, replaces: bool
 ) -> Corpus:
     """Return the prepared corpus that the settings name, or else one built in `folder`."""
-    valid = find_sources([settings.valid], settings.language, context.log) if settings.valid else []
+    valid = find_sources([settings.valid], settings.language, context.log, "valid") if settings.valid else []
     prepared = prepared_folder(settings.text)
     if not prepared:
         train = find_sources(settings.text, settings.language, context.log)
-        return build_corpus(CorpusSpec(train, valid, settings, vocabulary, replaces), folder, context)
+        spec = CorpusSpec(train, valid, settings, vocabulary, replaces)
+        return _made_of_every_split(spec, settings, folder) or build_corpus(spec, folder, context)
     corpus = store.open_corpus(prepared)
     _require_tokenizer(corpus, vocabulary, settings)
     if not valid:
@@ -69,11 +114,20 @@ def obtain(
     return replace(corpus, valid=only_valid.valid)
 
 
+def _made_of_every_split(spec: CorpusSpec, settings: Settings, folder: Path) -> Corpus | None:
+    """Return a started run's corpus if it has all splits of a saved data set, as release 0.1 read them."""
+    if spec.replaces or not store.is_corpus(folder) or not (folder.parent / "checkpoints").is_dir():
+        return None
+    train = find_sources(settings.text, settings.language, Log(), split=None)
+    corpus = store.open_corpus(folder)
+    return corpus if train != spec.train and corpus.index["stamp"] == replace(spec, train=train).stamp() else None
+
+
 def for_evaluation(settings: Settings, vocabulary: Vocabulary, folder: Path, context: RankContext) -> Corpus:
     """Return the prepared corpus that the settings name, or else all of their text as a validation split."""
     if prepared_folder(settings.text):
         return obtain(settings, vocabulary, folder, context, replaces=True)
-    sources = find_sources(settings.text, settings.language, context.log)
+    sources = find_sources(settings.text, settings.language, context.log, "valid")
     return build_corpus(CorpusSpec([], sources, settings, vocabulary), folder, context)
 
 

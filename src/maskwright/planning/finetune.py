@@ -1,18 +1,16 @@
 """Plans a fine-tuning run: its examples, its settings and its first weights."""
 
-import hashlib
 import math
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from maskwright.config.request import Request, make_settings, resolved
 from maskwright.config.schema import ResolvedSettings, Settings
-from maskwright.data.tokenizer.vocabulary import Vocabulary
+from maskwright.data.readers import detect
+from maskwright.data.readers.input_file import InputFile
 from maskwright.hf.load import Pretrained, open_model
 from maskwright.model.init import init_weights
 from maskwright.model.model import Model
@@ -22,7 +20,8 @@ from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext
 from maskwright.tasks.finetune import registry
 from maskwright.tasks.finetune.adapter import SupervisedAdapter
-from maskwright.tasks.finetune.base import Dataset, SupervisedTask, require_examples
+from maskwright.tasks.finetune.base import SupervisedTask
+from maskwright.tasks.finetune.examples import Examples, inspect_file, read_examples
 from maskwright.telemetry.log import Log
 from maskwright.training.checkpoint_format import Checkpoint
 
@@ -44,18 +43,14 @@ _LR_WIDTH_POWER = 1.25
 _USUAL_WEIGHT = 0.08
 
 
-class _Examples(NamedTuple):
-    task: SupervisedTask
-    train: Dataset
-    valid: Dataset
-
-
 def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     log = context.log
     source = open_model(request.given["from"], log)
-    reading = _settings_for_reading(request, source, log)
-    context.check_stop()
-    examples = _read_examples(reading, source.vocabulary, log)
+    train_file = inspect_file(request.settings, "train", log)
+    reading = _settings_for_reading(request, train_file, source, log)
+    valid_file = inspect_file(reading, "valid", log)
+    detect.refuse_idle_options([train_file, valid_file], reading)
+    examples = read_examples(train_file, valid_file, reading, source.vocabulary, context)
     batch_size = reading.batch_size or _BATCH_SIZE
     choices: Request = {"batch_size": batch_size, "lr": reading.lr or _default_lr(reading, source, examples.task)}
     if not reading.has_budget:
@@ -66,47 +61,32 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
 
 
 def resumed_plan(settings: ResolvedSettings, checkpoint: Checkpoint, context: RunContext) -> RunPlan:
-    return _plan(settings, _read_examples(settings, checkpoint.vocabulary(), context.log), context, None)
+    train_file = inspect_file(settings, "train", context.log)
+    valid_file = inspect_file(settings, "valid", context.log)
+    examples = read_examples(train_file, valid_file, settings, checkpoint.vocabulary(), context)
+    return _plan(settings, examples, context, None)
 
 
 def _plan(
-    settings: ResolvedSettings, examples: _Examples, context: RunContext, init: Callable[[Model], None] | None
+    settings: ResolvedSettings, examples: Examples, context: RunContext, init: Callable[[Model], None] | None
 ) -> RunPlan:
-    task, train, valid = examples
+    task, train, valid, count = examples
     for language in (settings.language, settings.valid_language):
         settings.model.language_id(language)  # refuses one that the model lacks
     adapter = SupervisedAdapter(task, train, valid, settings, fixed_shape=context.device.kind == "xla")
-    audit = {"examples": len(train.items), "baseline": adapter.chance_loss, "fingerprint": _fingerprint(train, valid)}
+    audit = {"examples": count, "baseline": adapter.chance_loss, **examples.fingerprints()}
     return RunPlan(settings, adapter, task.vocabulary, audit, init)
 
 
-def _settings_for_reading(request: RunRequest, source: Pretrained, log: Log) -> Settings:
+def _settings_for_reading(request: RunRequest, train_file: InputFile, source: Pretrained, log: Log) -> Settings:
     """Return the settings with the task, the columns and the length decided, and say what was inferred."""
     given = request.given
-    inferred = registry.infer_settings(Path(given["text"][0]).expanduser(), request.settings)
+    inferred = registry.infer_settings(train_file, request.settings)
     flags = [f"--{key.replace('_', '-')} {value}" for key, value in inferred.items() if value and key not in given]
     if flags:
         log.note(f"Inferred from the training file: {' '.join(flags)}")
     seq_len = min(registry.task_class(inferred["task"]).default_seq_len, source.config.max_positions)
     return make_settings(pretrained.inherited_settings(source, given), _DEFAULTS, {"seq_len": seq_len}, inferred, given)
-
-
-def _read_examples(settings: Settings, vocabulary: Vocabulary, log: Log) -> _Examples:
-    log.stage("reading the examples")
-    task_class = registry.task_class(settings.task)
-    train_path = Path(settings.text[0]).expanduser()
-    valid_path = Path(str(settings.valid)).expanduser()
-    train_items = require_examples(task_class.read(train_path, settings), train_path)
-    valid_items = require_examples(task_class.read(valid_path, settings), valid_path)
-    task = task_class(task_class.labels_in(train_items, settings), vocabulary, settings)
-    if description := task.describe(train_items):
-        log.note(description)
-    examples = _Examples(task, task.encode(train_items), task.encode(valid_items))
-    for path, data in ((train_path, examples.train), (valid_path, examples.valid)):
-        if data.truncated:
-            share = f"{data.truncated:,} of {len(data.items):,}"
-            log.note(f"{path}: {share} examples truncated to --seq-len {settings.seq_len}.")
-    return examples
 
 
 def _default_lr(settings: Settings, source: Pretrained, task: SupervisedTask) -> float:
@@ -132,13 +112,6 @@ def _root_mean_square(weights: dict[str, Tensor], prefix: str) -> float:
     matrices = [weight for name, weight in weights.items() if name.startswith(prefix) and weight.ndim == 2]
     squares = sum(float(matrix.norm()) ** 2 for matrix in matrices)
     return math.sqrt(squares / max(1, sum(matrix.numel() for matrix in matrices)))
-
-
-def _fingerprint(train: Dataset, valid: Dataset) -> str:
-    digest = hashlib.sha256()
-    for row in [*train.rows, *valid.rows]:
-        digest.update(row["ids"].tobytes() + row["labels"].tobytes())
-    return digest.hexdigest()[:32]
 
 
 def _init_weights(source: Pretrained, settings: Settings, log: Log, model: Model) -> None:

@@ -19,7 +19,9 @@ def make_plan(request: RunRequest, checkpoint: Checkpoint | None, context: RunCo
         stored = checkpoint.metadata
         names = ", ".join(stored.settings.text)
         if stored.train_fingerprint and stored.train_fingerprint == plan.audit["train_fingerprint"]:
-            message = f"{request.out} was scored on other validation examples ({stored.settings.valid}, as it was then)."
+            message = (
+                f"{request.out} was scored on other validation examples ({stored.settings.valid}, as it was then)."
+            )
             raise InputError("changed-corpus", message, "Restore that --valid file, or give another --out.")
         if stored.settings.task and not stored.train_fingerprint:
             names += f" or {stored.settings.valid}"

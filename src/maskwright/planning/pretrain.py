@@ -42,6 +42,7 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     known = _known_before_reading(given, source)
 
     reading = make_settings(recipe.defaults, known, given)
+    corpora.refuse_idle_options(reading, source.vocabulary if source else None)
     vocabulary = _existing_vocabulary(reading, source, context.log)
     if vocabulary:
         _require_embedding_rows(reading, vocabulary)
@@ -54,6 +55,8 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     resources = auto.Resources(corpus.num_tokens, context.device, context.device.matmul_rate, context.world.size)
     settings = context.world.broadcast_object(auto.resolve(recipe, known, given, resources))
     _require_enough_text(corpus, settings)
+    if "seq_len" in given or "phases" in given:
+        corpora.warn_of_short_documents(corpus, settings, context.log)
     streams.check_layout(corpus.train, corpus.index["audit"]["documents"], settings)
     if advice := auto.advice(settings, resources):
         context.log.note(advice)

@@ -42,6 +42,7 @@ def locked(folder: Path) -> Iterator[None]:
     """Hold the folder's lock. The system drops it when this process ends, however that happens."""
     if (folder / _LOCK).exists() and (folder / _LOCK).stat().st_size:  # ours is empty, and locking would empty it
         raise ownership.would_overwrite(folder / _LOCK)
+    is_new = not (folder / _LOCK).exists()
     lock = filelock.FileLock(folder / _LOCK)
     try:
         lock.acquire(timeout=1)
@@ -54,6 +55,10 @@ def locked(folder: Path) -> Iterator[None]:
             raise _taken(folder) from None
     try:
         yield
+    except InputError:
+        if is_new:
+            (folder / _LOCK).unlink(missing_ok=True)
+        raise
     finally:
         if files.entries(folder) == [folder / _LOCK]:
             (folder / _LOCK).unlink()

@@ -201,7 +201,7 @@ def size_of(tensors: TensorGroups) -> int:
 
 
 def _scratch(run: Path) -> Path:
-    """Return where drafts go: outside `checkpoints`, unless that may be on another disk, which a rename cannot reach."""
+    """Return where drafts go: outside `checkpoints`, unless a rename could not reach it on another disk."""
     checkpoints = run / "checkpoints"
     return checkpoints if checkpoints.is_symlink() or os.path.ismount(checkpoints) else run
 

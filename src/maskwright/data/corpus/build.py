@@ -7,7 +7,7 @@ import string
 import zlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,10 @@ from maskwright.config.schema import ReadingSettings
 from maskwright.data.corpus import audit, merge, shards, store
 from maskwright.data.corpus import folder as corpus_folder
 from maskwright.data.corpus.folder import DRAFT, SHARDS
-from maskwright.data.corpus.scan import TextStats, scan
+from maskwright.data.corpus.scan import Inspected, TextStats, scan
 from maskwright.data.corpus.tokenization import token_type
+from maskwright.data.readers import text
+from maskwright.data.readers.input_file import Split
 from maskwright.data.readers.sources import Source, stamps
 from maskwright.data.readers.stream import ReaderContext
 from maskwright.data.tokenizer import train as tokenizer_train
@@ -32,6 +34,7 @@ from maskwright.runtime.context import RankContext
 from maskwright.telemetry.events import Finding
 
 _LEAST_CHARACTERS = 100
+_MOST_REMARKS = 20
 # 8 bytes a sentence, at some 20 tokens each.
 _OFFSET_BYTES_PER_TOKEN = 0.4
 
@@ -79,7 +82,10 @@ def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Cor
 
     if world.is_main and not existing:
         corpus_folder.claim(folder)
-    train, valid = _scan(spec, rank)
+    inputs = _inspect(spec, rank)
+    if not existing:
+        text.refuse_idle_options([*inputs[0].values(), *inputs[1].values()], spec.options)
+    train, valid = _scan(spec, inputs, rank)
     origin = _digest([[train.digest, valid.digest], spec.choices()])
     world.require_same_data(origin)
     if existing and existing.index["origin"] == origin:
@@ -105,7 +111,7 @@ def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Cor
 
     try:
         corpus_folder.begin(folder)
-        train_shards, valid_shards = _tokenize(spec, (train, valid), vocabulary, folder / SHARDS, rank)
+        train_shards, valid_shards = _tokenize(spec, inputs, (train, valid), vocabulary, folder / SHARDS, rank)
         world.barrier()
         if world.is_main:
             index = {
@@ -122,31 +128,46 @@ def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Cor
     return store.open_corpus(folder)
 
 
-def _reader_context(spec: CorpusSpec, sources: Sequence[Source]) -> ReaderContext:
+def _reader_context(spec: CorpusSpec) -> ReaderContext:
     vocabulary = {**spec.vocabulary.ids, "size": spec.vocabulary.size} if spec.vocabulary else None
-    files_per_group = Counter(source.group for source in sources)
-    return ReaderContext(spec.options, max(files_per_group.values(), default=0) > 1, vocabulary)
+    return ReaderContext(spec.options, vocabulary)
 
 
-def _scan(spec: CorpusSpec, rank: RankContext) -> tuple[TextStats, TextStats]:
-    """Read the training and the validation text once, and say what the readers inferred or passed over."""
+def _inspect(spec: CorpusSpec, rank: RankContext) -> tuple[Inspected, Inspected]:
+    """Inspect the training and the validation files, and say what was inferred."""
     everything = [*spec.train, *spec.valid]
     size = sum(source.path.stat().st_size for source in everything)
     rank.stage(f"reading {units.plural(len(everything), 'file')} ({units.size(size)})")
-    remarks: Counter[str] = Counter()
-    skipped: Counter[str] = Counter()
 
-    def scan_split(sources: Sequence[Source], least_characters: int) -> TextStats:
-        stats = scan(sources, replace(_reader_context(spec, sources), remarks=remarks, skipped=skipped), rank)
+    def inspect_split(sources: Sequence[Source], split: Split) -> Inspected:
+        among_many = max(Counter(source.group for source in sources).values(), default=0) > 1
+        inspected = {}
+        for source in sources:
+            rank.advance()
+            inspected[source] = text.inspect(source, spec.options, split, among_many)
+        return inspected
+
+    train = inspect_split(spec.train, "train")
+    valid = inspect_split(spec.valid, "valid")
+    remarks = Counter(remark for file in [*train.values(), *valid.values()] for remark in file.remarks)
+    for remark, times in remarks.most_common(_MOST_REMARKS):
+        rank.log.note(f"In {units.plural(times, 'file')}: {remark}.")
+    return train, valid
+
+
+def _scan(spec: CorpusSpec, inputs: tuple[Inspected, Inspected], rank: RankContext) -> tuple[TextStats, TextStats]:
+    """Read the training and the validation text once, and say what the readers passed over."""
+    context = _reader_context(spec)
+
+    def scan_split(sources: Inspected, least_characters: int) -> TextStats:
+        stats = scan(sources, context, rank)
         if sources and stats.characters.total() < least_characters:
-            raise _too_little(sources, stats.characters.total())
+            raise _too_little(list(sources), stats.characters.total())
         return stats
 
-    train = scan_split(spec.train, _LEAST_CHARACTERS)
-    valid = scan_split(spec.valid, 1)
-    for remark, times in remarks.items():
-        rank.log.note(f"In {units.plural(times, 'file')}: {remark}.")
-    for phrase, times in skipped.items():
+    train = scan_split(inputs[0], _LEAST_CHARACTERS)
+    valid = scan_split(inputs[1], 1)
+    for phrase, times in context.skipped.items():
         message = f"Skipped {phrase}, {units.plural(times, 'time')}."
         fix = "Nothing to do, unless that is unexpected."
         rank.log.emit(Finding("skipped-input", "info", message, fix, subject=f"skipped: {phrase}"))
@@ -161,15 +182,17 @@ def _too_little(sources: Sequence[Source], characters: int) -> InputError:
     return InputError("too-small", message, "Give at least a few pages; a useful model takes megabytes.")
 
 
-def _train_tokenizer(options: ReadingSettings, text: TextStats, folder: Path, origin: str, rank: RankContext) -> Vocabulary:
+def _train_tokenizer(
+    options: ReadingSettings, stats: TextStats, folder: Path, origin: str, rank: RankContext
+) -> Vocabulary:
     """Train a tokenizer on rank 0, unless an earlier attempt left it intact, and load it on every rank."""
     cache = folder / SHARDS / f"{origin}.gz"  # compressed for the sake of gzip's checksum
     if rank.world.is_main and not _cached_tokenizer(cache):
         kind = options.tokenizer or "bpe"
-        alphabet_size = len(text.alphabet) + len(string.printable)
-        size = options.vocab_size or tokenizer_train.suggested_size(kind, text.characters.total(), alphabet_size)
+        alphabet_size = len(stats.alphabet) + len(string.printable)
+        size = options.vocab_size or tokenizer_train.suggested_size(kind, stats.characters.total(), alphabet_size)
         rank.stage(f"training a {kind} tokenizer of {size:,} pieces")
-        vocabulary = tokenizer_train.train(kind, text.sample, text.alphabet, size, bool(options.lowercase))
+        vocabulary = tokenizer_train.train(kind, stats.sample, stats.alphabet, size, bool(options.lowercase))
         if options.vocab_size and vocabulary.size < 0.98 * size:
             rank.log.note(f"This text supports only {vocabulary.size:,} pieces.")
         corpus_folder.begin(folder)
@@ -195,7 +218,12 @@ def _audit_tokenizer(vocabulary: Vocabulary, sample: list[str], max_unknown: flo
 
 
 def _tokenize(
-    spec: CorpusSpec, stats: tuple[TextStats, TextStats], vocabulary: Vocabulary, scratch: Path, rank: RankContext
+    spec: CorpusSpec,
+    inputs: tuple[Inspected, Inspected],
+    stats: tuple[TextStats, TextStats],
+    vocabulary: Vocabulary,
+    scratch: Path,
+    rank: RankContext,
 ) -> list[merge.ShardFiles]:
     """Tokenize this rank's share of the shards. Returns all shards' files, for training and for validation."""
     characters = sum(split.characters.total() for split in stats)
@@ -203,8 +231,8 @@ def _tokenize(
     cores = spec.options.workers or min(32, host.cores_per_rank(rank.world.local_size))
     workers = min(cores, characters // (4 * shards.SHARD_CHARACTERS))  # fewer shards do not repay starting one
     by_split: list[merge.ShardFiles] = []
-    for sources, split in zip((spec.train, spec.valid), stats, strict=True):
-        cut = shards.cut_shards(sources, _reader_context(spec, sources), split, scratch, vocabulary.fingerprint)
+    for sources, split in zip(inputs, stats, strict=True):
+        cut = shards.cut_shards(sources, _reader_context(spec), split, scratch, vocabulary.fingerprint)
         by_split.append(shards.tokenize_all(cut, vocabulary, workers, rank))
     return by_split
 

@@ -4,20 +4,22 @@ import hashlib
 import sys
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from maskwright.data.readers import READERS, format_of, plain
+from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.sources import Group, Source
-from maskwright.data.readers.stream import END, Ids, Item, ReaderContext
+from maskwright.data.readers.stream import END, Ids, ReaderContext
+from maskwright.data.readers.text import read
 from maskwright.runtime.context import RankContext
 
 # The budget for the sample that the tokenizer is trained on, in the units of `_cost`. A guess.
 SAMPLE_CHARACTERS = 16_000_000
 # Chosen by guess, but now a stored format: where blocks end affects the digest.
 _BLOCK_CHARACTERS = 1_000_000
+Inspected = Mapping[Source, InputFile]
 
 
 @dataclass
@@ -32,15 +34,8 @@ class TextStats:
     digest: str = ""
 
 
-def read(source: Source, context: ReaderContext) -> Iterator[Item]:
-    """Return a source's lines and document ends, from the reader for its format."""
-    options = context.options
-    if source.aligned:
-        return plain.read_aligned(source.path, source.aligned, context)
-    if source.text_column:
-        context = replace(context, options=options.model_copy(update={"text_column": source.text_column}))
-    reader = READERS[format_of(source.path, options.file_format, options.encoding)]
-    return reader(source.path, context)
+def of_group(sources: Inspected, group: Group) -> Inspected:
+    return {source: file for source, file in sources.items() if source.group == group}
 
 
 class _LineSample:
@@ -79,7 +74,7 @@ class _LineSample:
         self._cost_since_trim = 0
 
 
-def scan(sources: Sequence[Source], context: ReaderContext, rank: RankContext) -> TextStats:
+def scan(sources: Inspected, context: ReaderContext, rank: RankContext) -> TextStats:
     """Read all the text once, and return its size, alphabet, digest and a sample.
 
     The sample is the distinct lines with the lowest hashes, so files, formats and order do not affect it.
@@ -91,7 +86,7 @@ def scan(sources: Sequence[Source], context: ReaderContext, rank: RankContext) -
     line_hashes: dict[str, int] = {}
     for group in groups:
         digest.update(group.stored_key.encode())
-        members = [source for source in sources if source.group == group]
+        members = of_group(sources, group)
         # Each language gets the same budget, so that a small one still gets tokens of its own.
         sample = _LineSample(SAMPLE_CHARACTERS // len(groups))
         for block in _blocks(members, context, rank):
@@ -111,15 +106,15 @@ def scan(sources: Sequence[Source], context: ReaderContext, rank: RankContext) -
     return stats
 
 
-def _blocks(sources: Sequence[Source], context: ReaderContext, rank: RankContext) -> Iterator[list[str]]:
+def _blocks(sources: Inspected, context: ReaderContext, rank: RankContext) -> Iterator[list[str]]:
     """Yield the lines in blocks, with one empty string after each document."""
     block: list[str] = []
     characters = 0
     in_document = False
-    for source in sources:
+    for source, file in sources.items():
         rank.log.beat(source.path.name)
         rank.check_stop()
-        for item in read(source, context):
+        for item in read(source, file, context):
             if item is not END:
                 block.append(item)
                 characters += len(item)

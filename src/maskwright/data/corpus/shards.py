@@ -10,7 +10,7 @@ import os
 import signal
 import zipfile
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from itertools import chain
@@ -20,9 +20,10 @@ import numpy as np
 
 from maskwright import files
 from maskwright.data.corpus import tokenization
-from maskwright.data.corpus.scan import TextStats, read
-from maskwright.data.readers.sources import Group, Source
+from maskwright.data.corpus.scan import Inspected, TextStats, of_group
+from maskwright.data.readers.sources import Group
 from maskwright.data.readers.stream import END, Ids, ReaderContext, cut
+from maskwright.data.readers.text import read
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import MaskwrightError
 from maskwright.runtime import host
@@ -47,11 +48,11 @@ class Shard:
 
 
 def cut_shards(
-    sources: Sequence[Source], context: ReaderContext, surveyed: TextStats, folder: Path, salt: str
+    sources: Inspected, context: ReaderContext, surveyed: TextStats, folder: Path, salt: str
 ) -> Iterator[Shard]:
     """Yield the text in shards of about `SHARD_CHARACTERS`, one group after another."""
     for group, characters in surveyed.characters.items():
-        members = [source for source in sources if source.group == group]
+        members = of_group(sources, group)
         mode = "aligned" if group.aligned_language else context.options.sentences
         limit = None if group.aligned_language else _passage_limit(characters)
         batch: list[list[str]] = []
@@ -75,11 +76,11 @@ def _passage_limit(group_characters: int) -> int:
     return min(max(group_characters // 50, 1000), 128_000)
 
 
-def _passages(sources: Sequence[Source], context: ReaderContext, limit: int | None) -> Iterator[list[str]]:
+def _passages(sources: Inspected, context: ReaderContext, limit: int | None) -> Iterator[list[str]]:
     """Yield each document as its lines; one of more than `limit` characters comes in several passages."""
     lines: list[str] = []
     size = 0
-    for item in chain.from_iterable(read(source, context) for source in sources):
+    for item in chain.from_iterable(read(source, file, context) for source, file in sources.items()):
         if item is END:
             if lines:
                 yield lines

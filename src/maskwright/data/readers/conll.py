@@ -1,66 +1,206 @@
-"""Reads CoNLL-style files: a word and its tag on each line, and a blank line between sentences."""
+"""Reads tagged sentences: from CoNLL-style files, which have a word on each line, or from records that hold lists."""
 
 import re
+import sys
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
-from maskwright.data.readers.open import head_text, record_lines
+from maskwright.data.readers import columns, records
+from maskwright.data.readers.input_file import ConllLayout, InputFile
+from maskwright.data.readers.open import record_lines
+from maskwright.data.readers.stream import Item, ReaderContext, document
 from maskwright.errors import InputError
 
-# Such as "# sent_id = 1". It counts only before a sentence, since # can also be a word.
-_COMMENT = re.compile(r"# \S+ ?[=:] ")
+MAX_WORDS = 1_000_000
+# Such as "# sent_id = 1".
+_METADATA = re.compile(r"# \S+ ?[=:] ")
+_ENTITY_TAG = re.compile(r"O|[BIESLU]-\S+")
+# In CoNLL-U, 3-4 is a contraction whose words follow, and 3.1 is a word that was left unsaid.
+_WORD_NUMBER = re.compile(r"\d+([-.]\d+)?")
+_WORD_NAMES = ("tokens", "words")
+_TAG_NAMES = ("ner_tags", "tags", "labels", "ner", "upos", "pos_tags")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Tagged:
-    """A sentence with a tag for each word, and the line on which it starts."""
+    """A sentence with a tag for each word, and where it starts."""
 
     words: list[str]
     tags: list[str]
-    path: Path
-    line: int
+    place: str
+    line: int | None
 
 
 def _fields(line: str) -> list[str]:
     """Split a line at tabs, or at spaces if it has none."""
-    separator = r" *\t[ \t]*" if "\t" in line.strip() else " +"
-    return re.split(separator, line.strip(" \t\n"))
+    separator = "\t" if "\t" in line.strip() else " "
+    return [field.strip(" ") for field in line.strip(" \t\n").split(separator) if field.strip(" ")]
 
 
-def recognises(path: Path, encoding: str | None) -> bool:
-    """Return whether the file looks like CoNLL, by its extension, tags or shape. The thresholds are guesses."""
-    whole_lines = head_text(path, encoding, 20_000).strip().split("\n")[:-1]
-    lines = [line for line in whole_lines if not line.startswith("# ")]
-    rows = [_fields(line) for line in lines if line.strip()]
+def _rows(lines: list[str]) -> list[list[str]]:
+    return [_fields(line) for line in lines if line.strip() and not line.startswith(("#", "-DOCSTART-"))]
+
+
+def recognises(lines: list[str], by_shape: bool) -> bool:
+    """Return whether a file's first lines look like CoNLL: by their tags, their numbering or else their shape."""
+    rows = _rows(lines[:2000])
     if not rows:
         return False
-    if path.suffix.lower() in (".conll", ".iob", ".bio"):
+    layout = infer(lines[:2000])
+    # A table of texts has spaces in its cells.
+    of_words = sum(len(row) == layout.width and " " not in "".join(row[:4]) for row in rows) > 0.9 * len(rows)
+    if not of_words or layout.width < 2:
+        return False
+    has_sentence_breaks = sum(not line.strip() for line in lines[:2000]) > 0.01 * len(rows)
+    if layout.has_entity_tags or (layout.is_numbered and layout.width == 10 and layout.has_tabs):
         return True
-    bio_rows = [row for row in rows if len(row) > 1 and re.fullmatch(r"O|[BIESLU]-\S+", row[-1])]
-    if len(bio_rows) > 0.9 * len(rows):
-        return True
-    width = len(rows[0])
-    one_word_a_row = width > 1 and all(len(row) == width and " " not in row[0] for row in rows)
-    has_sentence_breaks = len(rows) < 0.99 * len(lines)
-    return one_word_a_row and has_sentence_breaks
+    return by_shape and has_sentence_breaks and (layout.has_tabs or layout.width <= 6)
 
 
-def read(path: Path, encoding: str | None, labelled: bool) -> list[Tagged]:
-    """Return the file's sentences. The word is in the first column and the tag in the last."""
-    sentences: list[Tagged] = []
-    is_open = False
-    for number, line in enumerate(record_lines(path, encoding), 1):
+def infer(lines: list[str]) -> ConllLayout:
+    """Return the layout that a file's first lines show."""
+    rows = _rows(lines)
+    if not rows:
+        return ConllLayout()
+    width = Counter(map(len, rows)).most_common(1)[0][0]
+    has_tabs = sum("\t" in line.strip() for line in lines) > len(rows) / 2
+    is_numbered = width > 1 and all(_WORD_NUMBER.fullmatch(row[0]) for row in rows)
+    entity_columns = [
+        number
+        for number in range(2, min(width, 50) + 1)
+        if sum(len(row) >= number and bool(_ENTITY_TAG.fullmatch(row[number - 1])) for row in rows) > 0.9 * len(rows)
+    ]
+    tag_column = None
+    if is_numbered and entity_columns:
+        tag_column = entity_columns[0]  # any further ones hold nested entities
+    elif is_numbered and width == 10:
+        tag_column = 4  # CoNLL-U's part of speech
+    elif entity_columns and entity_columns[-1] != width:
+        tag_column = entity_columns[-1]
+    return ConllLayout(width, has_tabs, is_numbered, bool(entity_columns), tag_column)
+
+
+def find_columns(file: InputFile, words: str | None, tags: str | None, labelled: bool = True) -> dict[str, str]:
+    """Return the columns of the words and the tags, as settings. CoNLL's usual first and last are left unsaid."""
+    if file.format == "conll":
+        layout = file.conll
+        names = [str(number) for number in range(1, layout.width + 1)]
+        words = words or ("2" if layout.is_numbered else None)
+        tags = tags or (str(layout.tag_column) if layout.tag_column else None)
+    else:
+        names = list(file.columns)
+        lists = list_columns(file)
+        words = words or _choose(lists, _WORD_NAMES, "text", file)
+        if labelled:
+            tags = tags or _choose([name for name in lists if name != words], _TAG_NAMES, "label", file)
+    found = {"text": words, "label": tags if labelled else None}
+    return {
+        f"{what}_column": columns.named_column(name, names, file.path, f"--{what}-column")
+        for what, name in found.items()
+        if name
+    }
+
+
+def list_columns(file: InputFile) -> list[str]:
+    """Return the columns that hold lists of words or tags, which in every record are as long as the first of them."""
+    sample = records.first_records(file)
+    lists = [name for name in file.columns if all(_is_flat_list(fields.get(name)) for fields in sample)]
+    lists.sort(key=lambda name: name.casefold() not in _WORD_NAMES)
+    return [
+        name
+        for name in lists
+        if name.casefold() in _TAG_NAMES[:1]
+        or sum(len(fields[name]) == len(fields[lists[0]]) for fields in sample) > 0.8 * len(sample)
+    ]
+
+
+def _is_flat_list(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str | int) for item in value)
+
+
+def _choose(candidates: list[str], usual: tuple[str, ...], what: str, file: InputFile) -> str:
+    by_name = {name.casefold(): name for name in candidates}
+    named = [by_name[name] for name in usual if name in by_name]
+    if named or len(candidates) == 1:
+        return (named or candidates)[0]
+    if candidates:
+        raise columns.unclear(file.path, what, candidates)
+    message = f"{file.path} has no column with a list of {'words' if what == 'text' else 'tags, one for each word'}."
+    raise InputError(f"{what}-column", message, 'Write records like {"tokens": ["Hi", "Ann"], "tags": ["O", "B-PER"]}.')
+
+
+def read_text(file: InputFile, context: ReaderContext) -> Iterator[Item]:
+    """Yield each sentence as a document."""
+    word_column = find_columns(file, context.options.text_column, None, labelled=False).get("text_column")
+    for sentence in read(file, word_column, None, labelled=False):
+        yield from document(" ".join(sentence.words))
+
+
+def read(file: InputFile, word_column: str | None, tag_column: str | None, labelled: bool) -> Iterator[Tagged]:
+    """Yield the file's sentences. In CoNLL, the word is by default in the first column and the tag in the last."""
+    if file.format != "conll":
+        found = find_columns(file, word_column, tag_column, labelled)
+        return _from_records(file, found["text_column"], found.get("label_column"))
+    if not f"{word_column or 1}{tag_column or 1}".isdigit():  # named after a training file of records
+        found = find_columns(file, None, None)
+        return read(file, found.get("text_column"), found.get("label_column"), labelled)
+    tag_index = int(tag_column) - 1 if tag_column else -1
+    return _from_lines(file, int(word_column or 1) - 1, tag_index if labelled else None)
+
+
+def _from_lines(file: InputFile, word_index: int, tag_index: int | None) -> Iterator[Tagged]:
+    least_fields = word_index + 1 if tag_index is None else max(word_index + 1, tag_index + 1, 2)
+    sentence = None
+    for number, line in enumerate(record_lines(file.path, file.encoding), 1):
         if not line.strip() or line.startswith("-DOCSTART-"):
-            is_open = False
-        elif is_open or not _COMMENT.match(line):
-            fields = _fields(line)
-            if labelled and len(fields) < 2:
-                message = f"{path}, line {number} has a word or a tag, but not both."
-                raise InputError("bad-record", message, "Write the word, a tab and its tag.")
-            if not is_open:
-                sentences.append(Tagged([], [], path, number))
-            is_open = True
-            sentences[-1].words.append(fields[0])
-            if labelled:
-                sentences[-1].tags.append(fields[-1])
-    return sentences
+            if sentence:
+                yield sentence
+            sentence = None
+            continue
+        fields = _fields(line)
+        if line.startswith("#") and _is_comment(line, fields, file.conll, sentence is not None):
+            continue
+        if file.conll.is_numbered and word_index and not fields[0].isdigit() and _WORD_NUMBER.fullmatch(fields[0]):
+            continue
+        if len(fields) < least_fields:
+            message = f"{file.path}, line {number} has a word or a tag, but not both."
+            raise InputError("bad-record", message, "Write the word, a tab and its tag.")
+        sentence = sentence or Tagged([], [], f"{file.path}, line {number}", number)
+        sentence.words.append(sys.intern(fields[word_index]))
+        if tag_index is not None:
+            sentence.tags.append(sys.intern(fields[tag_index]))
+        if len(sentence.words) > MAX_WORDS:
+            message = f"{sentence.place} starts a sentence of more than {MAX_WORDS:,} words."
+            raise InputError("record-too-large", message, "Put a blank line between sentences.")
+    if sentence:
+        yield sentence
+
+
+def _is_comment(line: str, fields: list[str], layout: ConllLayout, in_sentence: bool) -> bool:
+    """Say whether a line that starts with # is a comment. It may also be the word #, or a hashtag."""
+    if layout.is_numbered:
+        return True
+    if in_sentence:
+        return False
+    lacks_tag = layout.has_entity_tags and not any(map(_ENTITY_TAG.fullmatch, fields[1:]))
+    has_other_shape = len(fields) != layout.width or (layout.has_tabs and "\t" not in line)
+    return bool(_METADATA.match(line)) or lacks_tag or has_other_shape
+
+
+def _from_records(file: InputFile, word_column: str, tag_column: str | None) -> Iterator[Tagged]:
+    for place, line, fields in records.records(file):
+        words = _strings(fields, word_column, place)
+        tags = _strings(fields, tag_column, place) if tag_column else []
+        if tag_column and len(tags) != len(words):
+            message = f"{place} has {len(words)} words in {word_column!r}, but {len(tags)} tags in {tag_column!r}."
+            raise InputError("bad-record", message, "Give each word one tag.")
+        if words:
+            yield Tagged(words, tags, place, line)
+
+
+def _strings(fields: dict[str, Any], column: str, place: str) -> list[str]:
+    if not _is_flat_list(fields.get(column)):
+        raise InputError("bad-record", f"{place} has no list of words or tags in {column!r}.", "Mend that record.")
+    return [sys.intern(str(item)) for item in fields[column]]

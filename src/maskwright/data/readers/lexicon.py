@@ -13,7 +13,7 @@ _SENTIWORDNET = re.compile(r"[anvrs]\t\d+\t(\d*\.?\d+)\t(\d*\.?\d+)\t([^\t]+)")
 def opinion_words(path: Path) -> set[str]:
     """Return, in lower case, SentiWordNet's terms that have a positive or negative score, or each line's first word."""
     words: set[str] = set()
-    for line in map(str.strip, record_lines(path, None)):
+    for line in map(str.strip, record_lines(path)):
         if entry := _SENTIWORDNET.match(line):
             positive, negative, terms = entry.groups()
             if float(positive) or float(negative):

@@ -7,50 +7,55 @@ from itertools import zip_longest
 from pathlib import Path
 
 from maskwright.data.readers import xlm
-from maskwright.data.readers.open import head_text, holds_nul, open_text, record_lines
+from maskwright.data.readers.input_file import InputFile
+from maskwright.data.readers.open import encoding_of, head_bytes, holds_nul, open_text, record_lines, undecodable
 from maskwright.data.readers.stream import END, MAX_LINE, Item, ReaderContext, cut, cut_point
 from maskwright.errors import InputError
 
 # One file among many is taken for a single document if it has fewer characters than this. A guess.
 _SHORT_FILE = 32_000
-_MARKUP = {".htm", ".html", ".rtf", ".xhtml", ".xml"}
-_LAYOUTS = {"blank-line": "documents end at blank lines", "line": "one document a line", "file": "one document a file"}
+LAYOUTS = {"blank-line": "documents end at blank lines", "line": "one document a line", "file": "one document a file"}
 
 
-def read(path: Path, context: ReaderContext) -> Iterator[Item]:
-    """Yield a text file's lines, and END wherever `--documents`, or the inferred layout, ends a document."""
-    layout: str = context.options.documents
-    if layout == "auto":
-        layout = _infer_layout(head_text(path, context.options.encoding), context.among_many)
-        context.remarks[f"{_LAYOUTS[layout]} (--documents)"] += 1
-    if _MARKUP.intersection(suffix.lower() for suffix in path.suffixes):
-        context.remarks["markup is read as text, tags and all (convert it to text first to leave them out)"] += 1
-    with open_text(path, context.options.encoding) as stream:
-        number = 1
-        line_has_text = False
-        # An over-long line is read in chunks; this is what was left of the last one after its cut.
-        carried = ""
-        while chunk := stream.readline(MAX_LINE + 1 - len(carried)):
-            if "\0" in chunk:
-                raise holds_nul(path, number)
-            text = carried + chunk
-            carried = ""
-            ends_line = text[-1] == "\n"
-            if len(text) > MAX_LINE and not ends_line:
-                end = cut_point(text, MAX_LINE)
-                carried = text[end:]
-                text = text[:end]
-            text = text.lstrip("\ufeff").strip()
-            if text:
-                line_has_text = True
-                yield text
-            if ends_line:
-                if layout == "line" or (layout == "blank-line" and not line_has_text):
-                    yield END
-                number += 1
-                line_has_text = False
-        yield from cut(carried, MAX_LINE)
+def read(file: InputFile, context: ReaderContext) -> Iterator[Item]:
+    """Yield a text file's lines, and END wherever its layout ends a document."""
+    layout = file.documents
+    number = 1
+    line_has_text = False
+    # An over-long line is read in chunks; this is what was left of the last one after its cut.
+    carried = ""
+    try:
+        with open_text(file.path, file.encoding) as stream:
+            while chunk := stream.readline(MAX_LINE + 1 - len(carried)):
+                if "\0" in chunk:
+                    raise holds_nul(file.path, number)
+                text = carried + chunk
+                carried = ""
+                ends_line = text[-1] == "\n"
+                if len(text) > MAX_LINE and not ends_line:
+                    end = cut_point(text, MAX_LINE)
+                    carried = text[end:]
+                    text = text[:end]
+                text = text.lstrip("\ufeff").strip()
+                if text:
+                    line_has_text = True
+                    yield text
+                if ends_line:
+                    if layout == "line" or (layout == "blank-line" and not line_has_text):
+                        yield END
+                    number += 1
+                    line_has_text = False
+    except UnicodeError as error:
+        raise undecodable(file.path, number, error) from None
+    yield from cut(carried, MAX_LINE)
     yield END
+
+
+def numbered_lines(file: InputFile) -> Iterator[tuple[int, str]]:
+    """Yield each line that is not blank, stripped, after its number from 1."""
+    for number, line in enumerate(record_lines(file.path, file.encoding), 1):
+        if text := line.strip():
+            yield number, text
 
 
 def is_wrapped(lines: Sequence[str]) -> bool:
@@ -66,8 +71,8 @@ def is_wrapped(lines: Sequence[str]) -> bool:
     return unfinished > len(full_lines) / 2 and any(". " in line or line.endswith(".") for line in lines)
 
 
-def _infer_layout(head: str, among_many: bool) -> str:
-    """Return how a file separates its documents, as a key of `_LAYOUTS`, judged from its start."""
+def infer_layout(head: str, among_many: bool) -> str:
+    """Return how a file separates its documents, as a key of `LAYOUTS`, judged from its start."""
     lines = [line.strip() for line in head.strip().split("\n")]
     if not all(lines):
         return "blank-line"
@@ -76,9 +81,9 @@ def _infer_layout(head: str, among_many: bool) -> str:
     return "line"
 
 
-def read_wikiextractor(path: Path, context: ReaderContext) -> Iterator[Item]:
+def read_wikiextractor(file: InputFile, context: ReaderContext) -> Iterator[Item]:
     """Yield each `<doc>` element as a document."""
-    for line in record_lines(path, context.options.encoding):
+    for line in record_lines(file.path, file.encoding):
         text = line.strip()
         if text == "</doc>" or (text.startswith(("<doc ", "<doc>")) and text.endswith(">")):
             yield END
@@ -112,7 +117,10 @@ class _AlignedFile:
     """Yields the stripped lines of one side of a parallel text, and counts them."""
 
     def __init__(self, path: Path, encoding: str | None) -> None:
-        self._lines = xlm.sentences(path) if path.suffix == ".pth" else record_lines(path, encoding)
+        if path.suffix == ".pth":
+            self._lines = xlm.sentences(path)
+        else:
+            self._lines = record_lines(path, encoding_of(head_bytes(path), encoding))
         self.num_lines = 0
         self.last_text_line = 0
 

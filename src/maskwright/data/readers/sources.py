@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +10,11 @@ from typing import Any
 
 from maskwright import units
 from maskwright.config.yaml_files import read_yaml
+from maskwright.data.readers import splits
+from maskwright.data.readers.input_file import Split
+from maskwright.data.readers.open import head_bytes
 from maskwright.errors import InputError, closest, nearest
+from maskwright.telemetry import jsonl
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log
 
@@ -47,15 +52,20 @@ class Source:
     text_column: str | None = None
 
 
-def find_sources(arguments: Sequence[str], language: str | None, log: Log) -> list[Source]:
-    """Return the files that the arguments name, each once, with those of a group together."""
+def find_sources(
+    arguments: Sequence[str], language: str | None, log: Log, split: Split | None = "train"
+) -> list[Source]:
+    """Return the files that the arguments name, each once, with those of a group together.
+
+    A saved `DatasetDict` gives only its part for this split, or with None all of its parts.
+    """
     sources: list[Source] = []
     for argument in arguments:
         path = Path(argument).expanduser()
         if path.suffix.lower() in (".yaml", ".yml") and path.is_file():
-            sources += _from_manifest(path, language, log)
+            sources += _from_manifest(path, language, log, split)
         else:
-            sources += [Source(file, Group(language)) for file in _expand(argument, Path(), log)]
+            sources += [Source(file, Group(language)) for file in _expand(argument, Path(), log, split)]
     first_mentions: dict[Source, Source] = {}
     for source in sources:
         first_mentions.setdefault(replace(source, path=source.path.resolve()), source)
@@ -76,8 +86,11 @@ def stamps(sources: Sequence[Source]) -> list[Any]:
     return entries
 
 
-def _expand(argument: str, base: Path, log: Log) -> list[Path]:
+def _expand(argument: str, base: Path, log: Log, split: Split | None = "train") -> list[Path]:
     """Return the text files that a file name, a folder or a glob stands for, relative to `base`."""
+    if re.match(r"[a-zA-Z][\w+.-]+://", argument):
+        message = f"{argument} is a URL, but only local files can be read."
+        raise InputError("missing-input", message, "Copy it to this machine, or mount its bucket.")
     path = base / Path(argument).expanduser()
     if path.is_file():
         return [path]
@@ -92,7 +105,7 @@ def _expand(argument: str, base: Path, log: Log) -> list[Path]:
         guess = closest(path.name, siblings)
         fix = f"Did you mean {guess}?" if guess else "Name a text file, a folder, a glob or a manifest."
         raise InputError("missing-input", f"{path} does not exist, and matches no file.", fix)
-    files = [file for name in names for file in _walk(base / name, set())]
+    files = [file for name in names for file in _walk(base / name, set(), split, log)]
     others = {file for file in files if file.suffix.lower() in _NOT_TEXT}
     if others:
         message = f"Left out what is not text in {path}: {units.plural(len(others), 'file')}, such as {min(others)}."
@@ -102,26 +115,37 @@ def _expand(argument: str, base: Path, log: Log) -> list[Path]:
     return [file for file in files if file not in others]
 
 
-def _walk(path: Path, visited: set[Path]) -> Iterator[Path]:
+def _walk(path: Path, visited: set[Path], split: Split | None, log: Log) -> Iterator[Path]:
     """Yield the files under a path in order, without hidden files, clutter, or runs and corpora in subfolders."""
     if not path.is_dir():
         yield path
         return
     names = sorted(os.listdir(path))  # noqa: PTH208
     is_subfolder = bool(visited)
-    is_our_output = any(name in names for name in ("corpus.json", "events.jsonl", ".lock"))
-    if path.resolve() in visited or (is_subfolder and is_our_output):
+    if path.resolve() in visited or (is_subfolder and _is_our_output(path, names)):
         return
     visited.add(path.resolve())
     if "dataset_info.json" in names or "dataset_dict.json" in names:
         # A saved `datasets` folder: its JSON files are bookkeeping, and its caches repeat the data.
         names = [name for name in names if not name.endswith(".json") and not name.startswith("cache-")]
+    if split and (saved := splits.of_saved_dataset(path)):
+        names = sorted(splits.choose(saved, split, path))
+        if left_out := [name for name in saved if name not in names]:
+            log.note(f"Of the splits in {path}, reading {', '.join(names)} and leaving out {', '.join(left_out)}.")
     for name in names:
         if not name.startswith((".", "~$")) and name.lower() not in _CLUTTER:
-            yield from _walk(path / name, visited)
+            yield from _walk(path / name, visited, split, log)
 
 
-def _from_manifest(manifest: Path, language: str | None, log: Log) -> Iterator[Source]:
+def _is_our_output(folder: Path, names: list[str]) -> bool:
+    """Say whether a folder is a run, an export or a corpus."""
+    if any(name in names for name in (".maskwright-run", ".maskwright-export", ".corpus.partial")):
+        return True
+    is_corpus = (folder / "corpus.json").is_file() and b'"maskwright_corpus"' in head_bytes(folder / "corpus.json", 64)
+    return is_corpus or jsonl.is_ours(folder / jsonl.NAME)
+
+
+def _from_manifest(manifest: Path, language: str | None, log: Log, split: Split | None) -> Iterator[Source]:
     """Yield the sources that a YAML manifest lists. Its paths are relative to its own folder."""
     content = read_yaml(manifest)
     entries = content.get("sources") if isinstance(content, dict) else content
@@ -130,7 +154,7 @@ def _from_manifest(manifest: Path, language: str | None, log: Log) -> Iterator[S
     for number, given in enumerate(entries, 1):
         place = f"{manifest}, source {number}"
         entry = _checked_entry(given, place)
-        files = _expand(str(entry["path"]), manifest.parent, log)
+        files = _expand(str(entry["path"]), manifest.parent, log, split)
         group = Group(_language(entry.get("language")) or language, weight=float(entry["weight"]))
         if entry.get("aligned"):
             yield from _aligned(entry, files, group, manifest.parent, place, log)

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from maskwright.data.readers import format_of, records
-from maskwright.data.readers.open import head_text
+from maskwright.data.readers.input_file import InputFile, Record
+from maskwright.data.readers.records import records
 from maskwright.errors import InputError
 
 
@@ -18,36 +17,33 @@ class Question:
     # Empty if it has no answer. `start` is where the first one stands in the context.
     answers: list[str]
     start: int
+    line: int | None = None
 
 
-def recognises(path: Path, encoding: str | None) -> bool:
-    """Return whether the file starts like SQuAD data."""
-    if format_of(path, None, encoding) != "jsonl":
-        return False
-    head = head_text(path, encoding, 100_000)
-    return '"qas"' in head or all(f'"{name}"' in head for name in ("question", "context", "answers"))
+def recognises(file: InputFile) -> bool:
+    """Return whether the file has SQuAD's fields."""
+    fields = {name.partition(".")[0] for name in file.columns}
+    is_nested = "paragraphs" in fields and file.format == "jsonl" and file.json.is_one_value
+    return is_nested or (not file.table and {"question", "context", "answers"} <= fields)
 
 
-def read(path: Path, encoding: str | None, labelled: bool) -> list[Question]:
-    """Return the file's questions, checking that each first answer stands where the file says."""
-    questions: list[Question] = []
+def read(file: InputFile, labelled: bool) -> Iterator[Question]:
+    """Yield the file's questions, checking that each first answer stands where the file says."""
+    number = 0
     try:
-        for place, entry in _entries(path, encoding):
+        for place, line, entry in _entries(file):
             texts = _of_answers(entry, "text", labelled)
             starts = _of_answers(entry, "answer_start", labelled)
             context = entry["context"]
             start = int(starts[0]) if texts else 0
             if texts and not context.startswith(texts[0], start):
-                message = (
-                    f"{path}, {place}: the answer {texts[0]!r} does not stand at character {start} of its passage."
-                )
+                message = f"{place}: the answer {texts[0]!r} does not stand at character {start} of its passage."
                 raise InputError("bad-record", message, "Correct its answer_start.")
-            question_id = str(entry.get("id", len(questions)))
-            questions.append(Question(question_id, entry["question"].strip(), context, texts, start))
+            yield Question(str(entry.get("id", number)), entry["question"].strip(), context, texts, start, line)
+            number += 1
     except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
-        message = f"{path} is not in SQuAD's layout at question {len(questions) + 1}: {error} is missing or wrong."
+        message = f"{file.path} is not in SQuAD's layout at question {number + 1}: {error} is missing or wrong."
         raise InputError("bad-record", message, "Give each question `question`, `context` and `answers`.") from None
-    return questions
 
 
 def _of_answers(entry: dict[str, Any], name: str, labelled: bool) -> list[Any]:
@@ -62,14 +58,14 @@ def _of_answers(entry: dict[str, Any], name: str, labelled: bool) -> list[Any]:
     return [answer[name] for answer in entry["answers"] or []]
 
 
-def _entries(path: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield each question's place in the file, and its fields with the context among them."""
-    kind = format_of(path, None, encoding)
-    if kind != "jsonl" or '"qas"' not in head_text(path, encoding, 100_000):
-        read_records = records.TABLES.get(kind, records.TABLES["jsonl"])
-        yield from read_records(path, encoding)
-        return
-    for article in records.read_json(path, encoding)["data"]:
-        for paragraph in article["paragraphs"]:
+def _entries(file: InputFile) -> Iterator[Record]:
+    """Yield a record for each question, with its context among the fields."""
+    for record in records(file):
+        if "paragraphs" not in record.fields:
+            yield record
+            continue
+        for paragraph in record.fields["paragraphs"]:
             for entry in paragraph["qas"]:
-                yield f"question {entry.get('id')}", entry | {"context": paragraph["context"]}
+                yield Record(
+                    f"{file.path}, question {entry.get('id')}", None, entry | {"context": paragraph["context"]}
+                )

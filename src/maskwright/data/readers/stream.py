@@ -23,12 +23,8 @@ class ReaderContext:
     """What a reader needs besides its file, and where it counts what the user should be told."""
 
     options: ReadingSettings
-    # Whether some group has several files, in which case a short file is probably one document.
-    among_many: bool = False
     # Token ids by role ("cls", "sep", ...), and "size", when the tokenizer was given rather than trained.
     vocabulary: dict[str, int] | None = None
-    # What readers inferred, for the user to see: each phrase with the number of files it applied to.
-    remarks: Counter[str] = field(default_factory=Counter)
     # What readers left out, such as "a pair with an empty side", and how many times.
     skipped: Counter[str] = field(default_factory=Counter)
 

@@ -1,178 +1,134 @@
-"""Reads labelled texts, or pairs of texts, from CSV, TSV, JSON Lines or Parquet.
-
-The thresholds by which columns are recognised are guesses.
-"""
+"""Reads labelled texts, or pairs of texts, from any table."""
 
 import math
 import re
-import unicodedata
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from maskwright.data.readers import format_of, records
-from maskwright.data.readers.records import Record
+from maskwright.data.readers import labels, records
+from maskwright.data.readers.columns import Columns, as_spelt_in_file
+from maskwright.data.readers.input_file import InputFile, Record
 from maskwright.errors import InputError
+from maskwright.telemetry.events import Finding, Severity
 
-_LABEL_NAMES = (
-    "label",
-    "gold_label",
-    "labels",
-    "score",
-    "is_duplicate",
-    "quality",
-    "target",
-    "class",
-    "category",
-    "sentiment",
-)
-_PAIR_NAMES = (
-    ("sentence1", "sentence2"),
-    ("question1", "question2"),
-    ("premise", "hypothesis"),
-    ("question", "sentence"),
-    ("text", "text_pair"),
-    ("text1", "text2"),
-    ("text_a", "text_b"),
-    ("#1 string", "#2 string"),
-)
+# Columns are chosen from at most twice this many rows.
+_SAMPLE_ROWS = 1000
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum|summe|gesamt|average|mean|合计|合計|总计|итого", re.IGNORECASE)
 
 
-class Columns(NamedTuple):
-    text_column: str | None
-    pair_column: str | None
-    label_column: str | None
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Labelled:
     text: str
     pair: str | None
     label: str | None
     place: str
+    line: int | None = None
 
     @property
     def number(self) -> float | None:
-        """The label as a finite number, if it is one. A decimal comma is accepted unless it could mark thousands."""
-        try:
-            value = float(re.sub(r"^(-?\d+),(\d{1,2}|\d{4,})$", r"\1.\2", self.label or ""))
-        except ValueError:
-            return None
-        return value if math.isfinite(value) else None
+        """The label as a finite number, if it is one."""
+        return labels.as_number(self.label or "")
 
 
-def load(path: Path, encoding: str | None) -> list[Record]:
-    return list(records.TABLES.get(format_of(path, None, encoding), records.TABLES["tsv"])(path, encoding))
+def spread_sample(file: InputFile) -> list[dict[str, Any]]:
+    """Return rows from all over the file, since it may be sorted by label."""
+    sample: list[dict[str, Any]] = []
+    stride = 1
+    for index, record in enumerate(records.records(file)):
+        if index % stride == 0:
+            sample.append(record.fields)
+        if len(sample) == 2 * _SAMPLE_ROWS:
+            sample = sample[::2]
+            stride *= 2
+    return sample
 
 
-def input_columns(table: list[Record], trained_on: Columns, path: Path) -> Columns:
-    """Return the columns to predict from: those of the training file if this one has them, else the evident ones."""
-    names = {name.casefold() for name in table[0][1]}
-    if trained_on.text_column and {name.casefold() for name in trained_on[:2] if name} <= names:
-        return trained_on
-    found = find_columns(table, Columns(None, None, None), path, labelled=False)
-    if trained_on.text_column and bool(found.pair_column) != bool(trained_on.pair_column):
-        raise _unclear(path, "text", list(table[0][1]))
-    return found
-
-
-def find_columns(table: list[Record], given: Columns, path: Path, labelled: bool = True) -> Columns:
-    """Return the text, pair and label columns: as given, or else inferred from their names and content."""
-    sample = [record for _, record in table[:: len(table) // 2000 + 1]]
-    names = records.columns_of(sample)
-    text, pair, label = _as_spelt_in_file(given, names, path)
-    free = {name.casefold(): name for name in names if name != label}
-    prose = records.prose_lengths(sample)
-    if not text:
-        named = [(free[first], free[second]) for first, second in _PAIR_NAMES if {first, second} <= free.keys()]
-        longest = max((prose[name] for name in free.values()), default=0)
-        texts = [name for name in free.values() if prose[name] > longest / 4 and name.casefold() not in _LABEL_NAMES]
-        if named:
-            candidates = list(named[0])
-        elif "text" in free:
-            candidates = [free["text"]]
-        else:
-            candidates = texts
-        if len(candidates) not in (1, 2):
-            raise _unclear(path, "text", candidates or names)
-        text = candidates[0]
-        if not pair:
-            pair = candidates[1] if len(candidates) == 2 else None
-    others = [name for name in names if name not in (text, pair)]
-    if not label:
-        label = _label_column(sample, others, path) if labelled else None
-    return Columns(text, pair, label)
-
-
-def _as_spelt_in_file(columns: Columns, names: list[str], path: Path) -> Columns:
-    """Return the given columns as the file spells them, or raise an error for one that it lacks."""
-
-    def find(name: str | None, option: str) -> str | None:
-        return records.named_column(name, names, path, option) if name else name
-
-    return Columns(
-        find(columns.text_column, "--text-column"),
-        find(columns.pair_column, "--pair-column"),
-        find(columns.label_column, "--label-column"),
-    )
-
-
-def _label_column(sample: list[dict[str, Any]], names: list[str], path: Path) -> str:
-    for usual in _LABEL_NAMES:
-        for name in names:
-            if name.casefold() == usual:
-                return name
-    values = {name: [str(record.get(name) or "").strip() for record in sample] for name in names}
-    filled = [
-        name for name in names if sum(record.get(name) not in (None, "") for record in sample) > 0.9 * len(sample)
-    ]
-    few = [name for name in filled if 1 < len({*values[name]}) <= len(sample) / 2]
-    for candidates in (
-        names,
-        few,
-        [name for name in few if all(value.isdigit() or not value for value in values[name])],
-    ):
-        if len(candidates) == 1:
-            return candidates[0]
-    raise _unclear(path, "label", few or names)
-
-
-def _unclear(path: Path, what: str, candidates: list[str]) -> InputError:
-    if not candidates:
-        return InputError(
-            f"{what}-column", f"{path} has no column for the {what}.", "Give a table of texts and labels."
+def examples(file: InputFile, columns: Columns) -> Iterator[Labelled]:
+    """Yield the table's rows as examples; without a label column, unlabelled. Oddities go to the file's findings."""
+    if not file.columns:
+        return
+    columns = as_spelt_in_file(columns, list(file.columns), file.path)
+    rows = records.records(file)
+    if columns.label_column:
+        rows = _without_totals(rows, columns.label_column, file)
+    total = 0
+    empty = _Tally()
+    unlabelled = _Tally()
+    for record in rows:
+        item = _example(record, columns)
+        total += 1
+        if columns.label_column and item.label is None:
+            unlabelled.add(item.place)
+            continue
+        if not item.text or item.pair == "":
+            empty.add(item.place)
+        yield item
+    if columns.label_column and total and empty.count == total:
+        raise InputError(
+            "empty-input", f"Every text in {file.path} is empty.", "Name the right one with --text-column."
         )
-    message = f"In {path}, the {what} could be in any of: {', '.join(candidates[:20])}."
-    return InputError(f"{what}-column", message, f"Choose one, as in --{what}-column {candidates[0]}.")
+    empty.report(file, total, "have an empty text", "Check --text-column, or remove them.")
+    unlabelled.report(file, total, "have a missing label, such as NaN, and are left out", "Label or remove them.")
 
 
-def examples(table: list[Record], columns: Columns, path: Path) -> list[Labelled]:
-    """Return the table's rows as examples. Without a label column, they have no labels."""
-    names = records.columns_of([record for _, record in table[:200]])
-    text, pair, label = _as_spelt_in_file(columns, names, path)
-    found = []
-    for line, record in table:
-        place = f"{path}, {line}"
-        for column in filter(None, (text, pair, label)):
-            if record.get(column) is None or (column == label and not str(record[column]).strip()):
-                raise InputError(
-                    "bad-record", f"{place} has nothing in the column {column!r}.", "Mend or remove that row."
-                )
-        first = records.text_of(record, text, place).strip() if text else ""
-        second = records.text_of(record, pair, place).strip() if pair else None
-        found.append(Labelled(first, second, _label(record[label]) if label else None, place))
-    return found
+@dataclass
+class _Tally:
+    """Counts the rows that have one oddity."""
+
+    count: int = 0
+    first_place: str = ""
+
+    def add(self, place: str) -> None:
+        self.count += 1
+        self.first_place = self.first_place or place
+
+    def report(self, file: InputFile, total: int, problem: str, fix: str) -> None:
+        if self.count:
+            message = f"{self.count:,} of {total:,} rows {problem}; the first is {self.first_place}."
+            note_oddity(file, problem, message, fix, "warning" if self.count > total / 100 else "info")
 
 
-def _label(value: Any) -> str:
-    """Return a label as text, so that a whole number is the same label however a spreadsheet wrote it."""
-    text = unicodedata.normalize("NFKC", str(value)).strip()
-    if re.fullmatch(r"-?\d{1,9}(\.\d+)?([eE]\+?\d{1,2})?", text) and not text.isdigit() and float(text).is_integer():
-        return str(int(float(text)))
-    return text
+def note_oddity(file: InputFile, subject: str, message: str, fix: str, severity: Severity = "warning") -> None:
+    file.findings[subject] = Finding("odd-examples", severity, message, fix, subject=f"{file.path}: {subject}")
 
 
-def looks_continuous(items: list[Labelled]) -> bool:
-    """Return whether the labels are regression targets: nearly all numbers, and not all whole ones."""
-    numbers = [item.number for item in items if item.number is not None]
-    return len(numbers) > 0.9 * len(items) and any(not number.is_integer() for number in numbers)
+def _example(record: Record, columns: Columns) -> Labelled:
+    place, line, fields = record
+    text, pair, label = columns
+    name = None
+    if label:
+        if fields.get(label) is None or not str(fields[label]).strip():
+            fix = "Mend or remove that row; if it is a title, pass --skip-rows."
+            raise InputError("bad-record", f"{place} has nothing in the column {label!r}.", fix)
+        name = labels.as_label(fields[label])
+    first = records.text_of(fields, text, place).strip() if text else ""
+    second = records.text_of(fields, pair, place).strip() if pair else None
+    return Labelled(first, second, sys.intern(name) if type(name) is str else name, place, line)
+
+
+def _without_totals(rows: Iterator[Record], label_column: str, file: InputFile) -> Iterator[Record]:
+    """Yield the rows, but not a last one that only sums up the others, as spreadsheets have."""
+    last = next(rows, None)
+    if last is None:
+        return
+    seen: set[str] = set()
+    total = 0.0
+    count = 0
+    for row in rows:
+        yield last
+        label = str(last.fields.get(label_column) or "").strip()
+        total += labels.as_number(label) or 0.0
+        count += 1
+        if len(seen) < 10_000:
+            seen.add(label)
+        last = row
+    label = str(last.fields.get(label_column) or "").strip()
+    number = labels.as_number(label)
+    is_sum = count >= 5 and number is not None and abs(total) > 1 and math.isclose(number, total, rel_tol=1e-3)
+    says_total = any(isinstance(cell, str) and _TOTAL.fullmatch(cell.strip()) for cell in last.fields.values())
+    if file.table and label not in seen and (is_sum or says_total):
+        note_oddity(file, "totals", f"{last.place} is a row of totals, and is left out.", "Remove it.", "info")
+    else:
+        yield last

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.open import MAX_RECORD, open_bytes
 from maskwright.data.readers.stream import END, Ids, Item, ReaderContext
 from maskwright.errors import InputError
@@ -15,10 +16,11 @@ def recognises(start: bytes) -> bool:
     return len(start) > 12 and start[4:8] == bytes(4) and start[8:12] == _checksum(start[:8])
 
 
-def read(path: Path, context: ReaderContext) -> Iterator[Item]:
+def read(file: InputFile, context: ReaderContext) -> Iterator[Item]:
     """Yield each example's token ids: as one document if its two segments are in order, and otherwise as two."""
     from google.protobuf.message import DecodeError
 
+    path = file.path
     vocabulary = context.vocabulary
     if not vocabulary:
         message = f"{path} holds token ids, which only their own vocabulary can read."

@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.open import record_lines
 from maskwright.data.readers.stream import Item, ReaderContext, document
 from maskwright.errors import InputError
 
 UNLABELLED = -1
+MAX_CHARACTERS = 1_000_000
+MAX_DEPTH = 1000
 _ESCAPES = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"}
 # Only ASCII space separates: a word may hold a no-break space.
 _TOKEN = re.compile(
-    r"\([ \t]*(?P<leaf_label>[^ \t()]+)[ \t]+(?P<word>[^()]*[^ \t()])[ \t]*\)"  # a whole leaf: (2 very)
+    r"\([ \t]*+(?P<leaf_label>[^ \t()]++)[ \t]++(?P<word>[^()]++)\)"  # a whole leaf: (2 very)
     r"|\([ \t]*(?P<inner_label>[^ \t()]*)"  # the start of an inner node: (3
     r"|\)"  # the end of one
     r"|[^ \t]"  # anything else is an error
@@ -36,6 +38,7 @@ class Tree:
 
     words: list[str]
     phrases: list[Phrase]
+    line: int | None = None
 
 
 def recognises(head: str) -> bool:
@@ -44,20 +47,22 @@ def recognises(head: str) -> bool:
     return bool(re.fullmatch(r"\([\w-]* ?\(.*\)\s*\)\s*", first))
 
 
-def read(path: Path, context: ReaderContext) -> Iterator[Item]:
+def read(file: InputFile, context: ReaderContext) -> Iterator[Item]:
     """Yield each tree's sentence as a document."""
-    for tree in read_trees(path, context.options.encoding):
+    for tree in read_trees(file):
         yield from document(" ".join(tree.words))
 
 
-def read_trees(path: Path, encoding: str | None) -> Iterator[Tree]:
-    for number, line in enumerate(record_lines(path, encoding), 1):
+def read_trees(file: InputFile) -> Iterator[Tree]:
+    for number, line in enumerate(record_lines(file.path, file.encoding), 1):
         if line.strip():
-            yield parse(line, f"{path}, line {number}")
+            yield replace(parse(line, f"{file.path}, line {number}"), line=number)
 
 
 def parse(line: str, place: str) -> Tree:
     """Parse one tree; errors name `place`. A label that is not a number, such as a parser's NP, is `UNLABELLED`."""
+    if len(line) > MAX_CHARACTERS:
+        raise _too_large(place, f"is longer than {MAX_CHARACTERS:,} characters")
     words: list[str] = []
     phrases: list[Phrase] = []
     open_phrases: list[int] = []
@@ -67,6 +72,8 @@ def parse(line: str, place: str) -> Tree:
         if phrases and not open_phrases:  # the root is already closed
             raise _unexpected(match, place)
         if inner_label is not None:
+            if len(open_phrases) == MAX_DEPTH:
+                raise _too_large(place, f"nests deeper than {MAX_DEPTH:,} levels")
             parent = open_phrases[-1] if open_phrases else -1
             open_phrases.append(len(phrases))
             # Its end is set when it closes.
@@ -74,6 +81,7 @@ def parse(line: str, place: str) -> Tree:
         elif word:
             if not phrases:  # in a tree of one word, the leaf is the root
                 phrases.append(Phrase(0, 1, _label(leaf_label, place), -1))
+            word = word.rstrip(" \t")
             words.append(_ESCAPES.get(word, word).replace("\\/", "/").replace("\\*", "*"))
         elif token == ")" and open_phrases:
             index = open_phrases.pop()
@@ -85,6 +93,10 @@ def parse(line: str, place: str) -> Tree:
     if open_phrases:
         raise _malformed(place, "has brackets that are never closed")
     return Tree(words, phrases)
+
+
+def _too_large(place: str, problem: str) -> InputError:
+    return InputError("record-too-large", f"{place}: the tree {problem}.", "Write one sentence's tree a line.")
 
 
 def _unexpected(match: re.Match[str], place: str) -> InputError:

@@ -10,6 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.stream import END, MAX_LINE, Item, ReaderContext, cut
 from maskwright.errors import InputError, first_line
 
@@ -46,9 +47,9 @@ class _Unpickler(pickle.Unpickler):
         return _ALLOWED[module, name]
 
 
-def read(path: Path, context: ReaderContext) -> Iterator[Item]:
+def read(file: InputFile, context: ReaderContext) -> Iterator[Item]:
     """Yield each sentence as a document."""
-    for sentence in sentences(path):
+    for sentence in sentences(file.path):
         yield from cut(sentence, MAX_LINE)
         yield END
 

@@ -1,13 +1,15 @@
 """Loads tokenizers from single files: tokenizer.json, vocab.txt, SentencePiece models, and fastBPE codes."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
-from maskwright.data.readers.open import head_text, record_lines
+from maskwright.data.readers.open import record_lines
 from maskwright.data.tokenizer.train import with_metaspace
 from maskwright.data.tokenizer.vocabulary import SPECIALS, Vocabulary, complete
 from maskwright.errors import InputError, first_line
@@ -15,20 +17,27 @@ from maskwright.errors import InputError, first_line
 _XLM_RESERVED = ["<s>", "</s>", "<pad>", "<unk>", *(f"<special{number}>" for number in range(10))]
 # Two lines that each have one or two pieces and then a count.
 _FASTBPE_START = re.compile(r"(\S+ (\S+ )?\d+\n){2}")
+# Two lines that each have a piece, a tab and a log-probability.
+_SENTENCEPIECE_LISTING = re.compile(r"([^\t\n]+\t(-?0|-[\d.e+-]+)\n){2}")
+# Published uncased vocabularies have a few tokens that their own normalizer can never produce. A guess.
+_STRAY_SHARE = 0.005
 
 
 def load(path: Path, lowercase: bool | None) -> Vocabulary:
     """Load a tokenizer file of any supported kind. If `lowercase` is None, it is inferred from the vocabulary."""
     if path.suffix.lower() in (".model", ".spm"):
         return complete(_sentencepiece(path, lowercase))
-    head = head_text(path, None, 4096).lstrip()
+    head = "".join(islice(filter(str.strip, record_lines(path)), 5))[:4096]
     if path.suffix.lower() == ".json":
         try:
-            return complete(Tokenizer.from_str("".join(record_lines(path, None))))
+            return complete(Tokenizer.from_str("".join(record_lines(path))))
         except Exception as error:  # `tokenizers` raises nothing narrower
             raise _unreadable(path, f"it is not a tokenizer.json ({first_line(error)})") from None
     if _FASTBPE_START.match(head):
         return _fastbpe(path, lowercase)
+    if _SENTENCEPIECE_LISTING.match(head):
+        message = f"{path} is SentencePiece's .vocab listing, which lacks what it takes to tokenize."
+        raise InputError("bad-tokenizer", message, "Give the .model file that was written beside it.")
     return complete(_wordpiece(path, lowercase))
 
 
@@ -41,12 +50,25 @@ def _uncased(pieces: Iterable[str], lowercase: bool | None) -> bool:
     """Return whether to lowercase: as requested, or else if no ordinary token has a capital letter."""
     if lowercase is not None:
         return lowercase
-    return not any(re.search("[A-Z]", piece) for piece in pieces if not re.fullmatch(r"\[.+]|<.+>", piece))
+    ordinary = [piece for piece in pieces if not re.fullmatch(r"\[.+]|<.+>", piece)]
+    with_capitals = [piece for piece in ordinary if piece != piece.lower()]
+    return len(with_capitals) <= _STRAY_SHARE * len(ordinary) and not re.search("[A-Z]", "".join(with_capitals))
+
+
+def wordpiece_options(path: Path, lowercase: bool | None) -> tuple[bool, bool | None]:
+    """Return whether to lowercase for a vocab.txt, and False if accents must stay although BERT would strip them.
+
+    Stripping also takes Hangul syllables apart, so it is left out if the vocabulary has what it would destroy.
+    """
+    pieces = [line.strip() for line in record_lines(path)]
+    uncased = _uncased(pieces, lowercase)
+    destroyed = sum(not unicodedata.is_normalized("NFD", piece) for piece in pieces)
+    return uncased, False if uncased and destroyed > _STRAY_SHARE * len(pieces) else None
 
 
 def _wordpiece(path: Path, lowercase: bool | None) -> Tokenizer:
     """Load a BERT vocab.txt, in which a token's id is its line number from zero."""
-    pieces = [line.rstrip("\n").strip(" \t") for line in record_lines(path, None)]
+    pieces = [line.rstrip("\n").strip(" \t") for line in record_lines(path)]
     while pieces and not pieces[-1]:
         pieces.pop()
     if missing := [name for name in SPECIALS.values() if name not in pieces]:
@@ -55,7 +77,8 @@ def _wordpiece(path: Path, lowercase: bool | None) -> Tokenizer:
     last = {piece: index for index, piece in enumerate(pieces)}
     vocab = {piece if last[piece] == index else f"[repeat {index}]": index for index, piece in enumerate(pieces)}
     tokenizer = Tokenizer(models.WordPiece(vocab, unk_token=SPECIALS["unk"]))
-    tokenizer.normalizer = normalizers.BertNormalizer(lowercase=_uncased(pieces, lowercase))
+    uncased, strip_accents = wordpiece_options(path, lowercase)
+    tokenizer.normalizer = normalizers.BertNormalizer(lowercase=uncased, strip_accents=strip_accents)
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     tokenizer.decoder = decoders.WordPiece()
     return tokenizer
@@ -156,4 +179,4 @@ def xlm_tokenizer(vocab: dict[str, int], codes: Path, lowercase: bool | None) ->
 
 
 def _fields(path: Path) -> list[list[str]]:
-    return [line.rstrip("\n ").split(" ") for line in record_lines(path, None) if line.strip()]
+    return [line.rstrip("\n ").split(" ") for line in record_lines(path) if line.strip()]

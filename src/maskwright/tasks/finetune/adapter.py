@@ -13,7 +13,8 @@ from maskwright.data.sampling.packing import IGNORE, Rows
 from maskwright.data.sampling.rng import hashed, shuffled
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext, Tensors
-from maskwright.tasks.finetune.base import Dataset, Example, SupervisedTask
+from maskwright.tasks.finetune.base import SupervisedTask
+from maskwright.tasks.finetune.dataset import Dataset, Example
 from maskwright.telemetry.events import Eval
 from maskwright.training.task import Batch, as_tensors
 
@@ -38,7 +39,7 @@ class SupervisedAdapter:
         self.labels = task.labels
         self.loss_weights = {str(settings.task): 1.0}
         self.chance_loss = task.chance_loss(train)
-        self._lengths = np.array([len(row["ids"]) for row in train.rows])
+        self._lengths = train.lengths
         self._pool = lru_cache(2)(self._sorted_pool)
 
     def build_model(self) -> Model:
@@ -112,7 +113,7 @@ def predict_logits(
     """Return each row's logits, and the mean loss. The ranks share the work, and all get the whole result."""
     device = context.device
     world = context.world
-    by_length = sorted(range(len(data.rows)), key=lambda index: len(data.rows[index]["ids"]))
+    by_length = np.argsort(data.lengths, kind="stable").tolist()
     own_logits: dict[int, np.ndarray] = {}
     own_loss = 0.0
     for start in range(world.rank * batch_size, len(by_length), world.size * batch_size):
@@ -131,7 +132,7 @@ def predict_logits(
     for rank_logits, rank_loss in world.all_gather_object((own_logits, own_loss)):
         all_logits |= rank_logits
         total_loss += rank_loss
-    targets = sum(count_targets(row) for row in data.rows)
+    targets = count_targets({"labels": data.targets})
     return [all_logits[index] for index in range(len(data.rows))], total_loss / max(1, targets)
 
 

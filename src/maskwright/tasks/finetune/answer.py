@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +11,13 @@ from torch import Tensor
 
 from maskwright.config.schema import Settings
 from maskwright.data.readers import squad
+from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.squad import Question
 from maskwright.model.model import Model
 from maskwright.runtime.context import Tensors
 from maskwright.tasks.finetune import metrics
-from maskwright.tasks.finetune.base import Dataset, Example, Scores, SupervisedTask, own_tokenizer
+from maskwright.tasks.finetune.base import Scores, SupervisedTask, own_tokenizer
+from maskwright.tasks.finetune.dataset import Dataset, Example
 
 # In tokens; both as in BERT's run_squad.py.
 _LONGEST_ANSWER = 30
@@ -36,18 +37,20 @@ class _Span(NamedTuple):
 class Answer(SupervisedTask):
     head = "span"
     default_seq_len = 384
+    own_settings = ("stride",)
+    scores_items = True
 
     @classmethod
-    def recognises(cls, path: Path, settings: Settings) -> bool:
-        return squad.recognises(path, settings.encoding)
+    def recognises(cls, file: InputFile, settings: Settings) -> bool:
+        return squad.recognises(file)
 
     @classmethod
-    def read(cls, path: Path, settings: Settings) -> list[Question]:
-        return squad.read(path, settings.encoding, labelled=True)
+    def read(cls, file: InputFile, settings: Settings) -> Iterator[Question]:
+        return squad.read(file, labelled=True)
 
     @classmethod
-    def read_unlabelled(cls, path: Path, settings: Settings, columns_named: bool) -> list[Question]:
-        return squad.read(path, settings.encoding, labelled=False)
+    def read_unlabelled(cls, file: InputFile, settings: Settings, columns_named: bool) -> Iterator[Question]:
+        return squad.read(file, labelled=False)
 
     @classmethod
     def labels_in(cls, items: list[Question], settings: Settings) -> list[str]:
@@ -57,18 +60,16 @@ class Answer(SupervisedTask):
         data = Dataset(items)
         longest_question = min(_LONGEST_QUESTION, self.settings.seq_len // 3)
         pairs = [(item.question.strip(), item.context) for item in items]
-        for number, encoding in enumerate(own_tokenizer(self.vocabulary).encode_batch(pairs)):
+        for item, encoding in zip(items, own_tokenizer(self.vocabulary).encode_batch(pairs), strict=True):
             sides = np.array([-1 if side is None else side for side in encoding.sequence_ids])
             dropped = np.flatnonzero(sides == 0)[longest_question:]
             if len(dropped):
                 data.truncated += 1
             frame = np.setdiff1d(np.flatnonzero(sides != 1), dropped)
-            data.rows += self._windows(number, items[number], encoding, frame, np.flatnonzero(sides == 1))
+            data.rows.extend(self._windows(item, encoding, frame, np.flatnonzero(sides == 1)))
         return data
 
-    def _windows(
-        self, number: int, item: Question, encoding: Encoding, frame: np.ndarray, passage: np.ndarray
-    ) -> Iterator[Example]:
+    def _windows(self, item: Question, encoding: Encoding, frame: np.ndarray, passage: np.ndarray) -> Iterator[Example]:
         """Encode one question as rows. One that lacks the whole answer points at position 0.
 
         `passage` holds the positions of the passage's tokens; `frame`, those of the question and the special tokens.
@@ -91,7 +92,7 @@ class Answer(SupervisedTask):
                 "segments": segments[kept],
                 "labels": kept.searchsorted(answer[[0, -1]]) if has_answer else np.zeros(2, np.int64),
                 "offsets": np.where(np.isin(kept, window)[:, None], offsets[kept], -1),
-                "item": np.array([number]),
+                "window_start": np.array([start]),
             }
 
     def logits(self, model: Model, rows: Tensors) -> Tensor:
@@ -116,8 +117,10 @@ class Answer(SupervisedTask):
     def answers(self, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
         best_spans = [_Span(-math.inf)] * len(data.items)
         no_answer_scores = [math.inf] * len(data.items)
+        number = -1
         for row, scores in zip(data.rows, logits, strict=True):
-            number = int(row["item"][0])
+            if row["window_start"][0] == 0:
+                number += 1
             best_spans[number] = max(best_spans[number], _best_span(scores, row["offsets"]))
             no_answer_scores[number] = min(no_answer_scores[number], float(scores[0].sum()))
         results = []

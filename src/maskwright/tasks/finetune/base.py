@@ -1,9 +1,8 @@
 """What a fine-tuning task provides: how its files are read, its head, its loss and its metrics."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,27 +11,14 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from maskwright.config.schema import Settings
+from maskwright.data.readers.detect import Use
+from maskwright.data.readers.input_file import InputFile
 from maskwright.data.sampling.packing import IGNORE
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.model.model import Model
 from maskwright.runtime.context import Tensors
-
-# One row: `ids`, `labels`, and any other arrays, whose first axis is padded to the batch's longest.
-Example = dict[str, np.ndarray]
-
-
-@dataclass
-class Dataset:
-    """A file's examples: `items` as they were read, and the `rows` that encode them. A long item may have several."""
-
-    items: list[Any]
-    rows: list[Example] = field(default_factory=list)
-    truncated: int = 0
-
-    @property
-    def targets(self) -> np.ndarray:
-        return np.concatenate([row["labels"] for row in self.rows])
+from maskwright.tasks.finetune.dataset import Dataset
 
 
 @dataclass(frozen=True)
@@ -50,6 +36,13 @@ class SupervisedTask(ABC):
     # One of `Model`'s heads.
     head: ClassVar[str]
     default_seq_len: ClassVar[int] = 128
+    # What its labelled files, and the files that it predicts for, are inspected as.
+    labelled_use: ClassVar[Use] = "table"
+    unlabelled_use: ClassVar[Use] = "table inputs"
+    # Which of the settings that only some tasks have are this one's.
+    own_settings: ClassVar[tuple[str, ...]] = ()
+    # Whether `score` reads the datasets' items, and not only their rows.
+    scores_items: ClassVar[bool] = False
     # The Transformers pipeline that runs the exported model, and further keys for its `config.json`.
     pipeline: ClassVar[str | None] = None
     hf_config: ClassVar[Mapping[str, Any]] = {}
@@ -60,23 +53,23 @@ class SupervisedTask(ABC):
         self.settings = settings
 
     @classmethod
-    def recognises(cls, path: Path, settings: Settings) -> bool:
+    def recognises(cls, file: InputFile, settings: Settings) -> bool:
         """Say whether a training file is evidently for this task. Asked only when the user has named none."""
         return False
 
     @classmethod
-    def infer_settings(cls, path: Path, settings: Settings) -> dict[str, Any]:
+    def infer_settings(cls, file: InputFile, settings: Settings) -> dict[str, Any]:
         """Return the settings that the training file decides, such as its columns."""
         return {}
 
     @classmethod
     @abstractmethod
-    def read(cls, path: Path, settings: Settings) -> list[Any]:
+    def read(cls, file: InputFile, settings: Settings) -> Iterable[Any]:
         """Read a file of labelled items."""
 
     @classmethod
     @abstractmethod
-    def read_unlabelled(cls, path: Path, settings: Settings, columns_named: bool) -> list[Any]:
+    def read_unlabelled(cls, file: InputFile, settings: Settings, columns_named: bool) -> Iterable[Any]:
         """Read items to predict for. Unless the user has named the columns, `settings` has the training file's."""
 
     @classmethod
@@ -113,7 +106,7 @@ class SupervisedTask(ABC):
 
     @abstractmethod
     def answers(self, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
-        """Return what `predict` prints for each item."""
+        """Return what `predict` prints for each item, apart from its line."""
 
 
 def own_tokenizer(vocabulary: Vocabulary) -> Tokenizer:
@@ -130,14 +123,8 @@ def label_index(label: str | None, labels: list[str], place: str) -> int:
     return labels.index(label)
 
 
-def require_examples(items: list[Any], path: Path) -> list[Any]:
-    if not items:
-        raise InputError("empty-input", f"{path} holds no examples.", "Name a file that does.")
-    return items
-
-
-def may_be_plain_text(path: Path) -> bool:
-    return path.suffix.lower() in (".txt", "")
+def no_examples(file: InputFile) -> InputError:
+    return InputError("empty-input", f"{file.path} holds no examples.", "Name a file that does.")
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

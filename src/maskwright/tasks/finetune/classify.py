@@ -1,7 +1,7 @@
 """Sequence classification: one label for each text, or pair of texts."""
 
 from collections import Counter
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,66 +9,76 @@ import torch
 from torch import Tensor
 
 from maskwright.config.schema import Settings
-from maskwright.data.readers import tables
-from maskwright.data.readers.open import head_text, record_lines
-from maskwright.data.readers.tables import Columns, Labelled
+from maskwright.data.readers import labels as label_kinds
+from maskwright.data.readers import records, tables
+from maskwright.data.readers.columns import Columns, find_columns, input_columns
+from maskwright.data.readers.input_file import TABLES, InputFile
+from maskwright.data.readers.plain import numbered_lines
+from maskwright.data.readers.tables import Labelled
 from maskwright.errors import InputError
 from maskwright.model.model import Model
 from maskwright.runtime.context import Tensors
 from maskwright.tasks.finetune import metrics
 from maskwright.tasks.finetune.base import (
-    Dataset,
     Scores,
     SupervisedTask,
     label_index,
-    may_be_plain_text,
+    no_examples,
     own_tokenizer,
-    require_examples,
     softmax,
 )
+from maskwright.tasks.finetune.dataset import Dataset
+
+_MOST_CHARACTERS_PER_TOKEN = 200
 
 
 class Classify(SupervisedTask):
     head = "sequence"
     pipeline = "text-classification"
+    own_settings = ("text_column", "pair_column", "label_column")
 
     @classmethod
-    def recognises(cls, path: Path, settings: Settings) -> bool:
+    def recognises(cls, file: InputFile, settings: Settings) -> bool:
         """Take any file that no other task has recognised for a table."""
         return True
 
     @classmethod
-    def infer_settings(cls, path: Path, settings: Settings) -> dict[str, Any]:
+    def infer_settings(cls, file: InputFile, settings: Settings) -> dict[str, Any]:
         """Find the columns. Unless a task was named, labels with fractions make it a regression."""
-        table = require_examples(tables.load(path, settings.encoding), path)
-        columns = tables.find_columns(table, _columns(settings), path)
-        if not settings.task and tables.looks_continuous(tables.examples(table, columns, path)):
-            return {"task": "regress", **columns._asdict()}
+        _require_table(file)
+        columns = find_columns(tables.spread_sample(file), _columns(settings), file.path)
+        counts = Counter(str(item.label) for item in tables.examples(file, columns))
+        column = f"{file.path}: the column {columns.label_column!r}"
+        is_regression = settings.task not in (None, "classify")
+        several = None if is_regression else label_kinds.example_of_several(counts)
+        if several:
+            _refuse_several_labels(several, column, file, settings)
+        if is_regression or (not settings.task and label_kinds.are_scores(counts)):
+            label_kinds.require_clear_commas(counts, column)
+            return {"task": settings.task or "regress", **columns._asdict()}
+        if spellings := label_kinds.spelt_two_ways(counts):
+            message = f"{column} has both {spellings[0]!r} and {spellings[1]!r}, which differ only in letter case."
+            tables.note_oddity(file, "case", message, "If they are one class, spell them alike.")
         return columns._asdict()
 
     @classmethod
-    def read(cls, path: Path, settings: Settings) -> list[Labelled]:
-        table = require_examples(tables.load(path, settings.encoding), path)
-        return tables.examples(table, _columns(settings), path)
+    def read(cls, file: InputFile, settings: Settings) -> Iterator[Labelled]:
+        _require_table(file)
+        return tables.examples(file, _columns(settings))
 
     @classmethod
-    def read_unlabelled(cls, path: Path, settings: Settings, columns_named: bool) -> list[Labelled]:
-        if may_be_plain_text(path) and not settings.pair_column:
-            first_line = head_text(path, settings.encoding).partition("\n")[0]
-            if "\t" not in first_line:
-                lines = map(str.strip, record_lines(path, settings.encoding))
-                return [Labelled(line, None, None, "") for line in lines if line]
-        table = require_examples(tables.load(path, settings.encoding), path)
+    def read_unlabelled(cls, file: InputFile, settings: Settings, columns_named: bool) -> Iterator[Labelled]:
+        if file.format == "text" and not settings.pair_column and not columns_named:
+            return (Labelled(text, None, None, "", line) for line, text in numbered_lines(file))
+        _require_table(file)
         columns = _columns(settings)._replace(label_column=None)
         if not columns_named:
-            columns = tables.input_columns(table, columns, path)
-        return tables.examples(table, columns, path)
+            columns = input_columns(records.first_records(file), columns, file.path)
+        return tables.examples(file, columns)
 
     @classmethod
     def labels_in(cls, items: list[Labelled], settings: Settings) -> list[str]:
-        # Numbers sort in their own order, so that the label 10 gets the id 10.
-        distinct = {str(item.label) for item in items}
-        labels = sorted(distinct, key=lambda label: (len(label) if label.isdigit() else 0, label))
+        labels = label_kinds.in_order({item.label for item in items if item.label is not None})
         if not 1 < len(labels) <= max(20, len(items) / 2):
             raise InputError(
                 "label-column",
@@ -86,7 +96,9 @@ class Classify(SupervisedTask):
     def encode(self, items: list[Labelled]) -> Dataset:
         tokenizer = own_tokenizer(self.vocabulary)
         tokenizer.enable_truncation(self.settings.seq_len)
-        texts = [item.text if item.pair is None else (item.text, item.pair) for item in items]
+        # The tokenizer would work through all of a huge text before it truncates it.
+        most = _MOST_CHARACTERS_PER_TOKEN * self.settings.seq_len
+        texts = [item.text[:most] if item.pair is None else (item.text[:most], item.pair[:most]) for item in items]
         data = Dataset(items)
         for item, encoding in zip(items, tokenizer.encode_batch(texts), strict=True):
             data.rows.append(
@@ -120,6 +132,26 @@ class Classify(SupervisedTask):
     def answers(self, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
         probabilities = softmax(np.concatenate(logits))
         return [{"label": self.labels[row.argmax()], "score": float(row.max())} for row in probabilities]
+
+
+def _require_table(file: InputFile) -> None:
+    if file.format not in TABLES and next(numbered_lines(file), None):
+        fix = "Put a tab between the cells; or, if each line's first word is its label, pass --delimiter space."
+        raise InputError("label-column", f"{file.path} has no columns: it is read as {file.format}.", fix)
+    if not file.columns:
+        raise no_examples(file)
+
+
+def _refuse_several_labels(example: str, column: str, file: InputFile, settings: Settings) -> None:
+    """Refuse rows with several labels. A user who asks for classes is only warned, unless they are true lists."""
+    message = f"{column} has rows with several labels, such as {example[:80]}, but a row can have only one."
+    fix = "Keep one label a row, or train a model for each label."
+    if settings.task and not example.startswith("["):
+        tables.note_oddity(file, "several", f"{message} Each combination becomes a class.", fix)
+        return
+    if label_kinds.as_number(example) is not None:
+        fix += " If they are scores with a decimal comma, pass --task regress."
+    raise InputError("label-column", message, fix)
 
 
 def _columns(settings: Settings) -> Columns:

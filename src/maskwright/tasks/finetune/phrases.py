@@ -1,8 +1,8 @@
 """Phrase sentiment: a label for every phrase in a parse tree."""
 
 from collections import Counter
+from collections.abc import Iterator
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,14 @@ from torch import Tensor
 
 from maskwright.config.schema import Settings
 from maskwright.data.readers import trees
-from maskwright.data.readers.open import head_text
+from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.trees import UNLABELLED, Tree
 from maskwright.data.sampling.packing import IGNORE
 from maskwright.errors import InputError
 from maskwright.model.model import Model
 from maskwright.runtime.context import Tensors
-from maskwright.tasks.finetune.base import Dataset, Example, Scores, SupervisedTask, softmax
+from maskwright.tasks.finetune.base import Scores, SupervisedTask, softmax
+from maskwright.tasks.finetune.dataset import Dataset, Example
 from maskwright.tasks.finetune.tag import tokenize_words
 
 LABELS = {
@@ -33,18 +34,21 @@ _SCORED_PHRASES = {"phrase": slice(None), "root": slice(1)}
 
 class Phrases(SupervisedTask):
     head = "phrases"
+    labelled_use = "trees"
+    unlabelled_use = "trees"
+    own_settings = ("classes",)
 
     @classmethod
-    def recognises(cls, path: Path, settings: Settings) -> bool:
-        return trees.recognises(head_text(path, settings.encoding))
+    def recognises(cls, file: InputFile, settings: Settings) -> bool:
+        return file.format == "trees"
 
     @classmethod
-    def read(cls, path: Path, settings: Settings) -> list[Tree]:
-        return list(trees.read_trees(path, settings.encoding))
+    def read(cls, file: InputFile, settings: Settings) -> Iterator[Tree]:
+        return trees.read_trees(file)
 
     @classmethod
-    def read_unlabelled(cls, path: Path, settings: Settings, columns_named: bool) -> list[Tree]:
-        return cls.read(path, settings)
+    def read_unlabelled(cls, file: InputFile, settings: Settings, columns_named: bool) -> Iterator[Tree]:
+        return cls.read(file, settings)
 
     @classmethod
     def labels_in(cls, items: list[Tree], settings: Settings) -> list[str]:

@@ -4,8 +4,14 @@ import importlib
 from pathlib import Path
 from typing import Any, get_args
 
+from maskwright.config.consistency import refuse_idle
 from maskwright.config.schema import Settings, TaskName
+from maskwright.data.readers import detect
+from maskwright.data.readers.input_file import InputFile, Split
 from maskwright.tasks.finetune.base import SupervisedTask
+
+_FOR_PRETRAINING = ("tokenizer", "vocab_size", "lowercase", "documents", "sentences", "max_unknown", "recipe")
+_FOR_SOME_TASKS = ("text_column", "pair_column", "label_column", "classes", "stride")
 
 
 def task_class(name: str | None) -> type[SupervisedTask]:
@@ -13,8 +19,26 @@ def task_class(name: str | None) -> type[SupervisedTask]:
     return task
 
 
-def infer_settings(path: Path, settings: Settings) -> dict[str, Any]:
+def inspect(path: Path, settings: Settings, split: Split) -> InputFile:
+    """Inspect a file of labelled examples, as the kind that the task reads if the settings name one."""
+    use = task_class(settings.task).labelled_use if settings.task else "examples"
+    return detect.inspect(path, settings, use, split, named_columns(settings))
+
+
+def named_columns(settings: Settings) -> list[str]:
+    return [name for name in (settings.text_column, settings.pair_column, settings.label_column) if name]
+
+
+def infer_settings(file: InputFile, settings: Settings) -> dict[str, Any]:
     """Return the task and the columns of a training file, as far as the settings leave them open."""
     most_specific_first = reversed(get_args(TaskName))
-    name = settings.task or next(name for name in most_specific_first if task_class(name).recognises(path, settings))
-    return {"task": name, **task_class(name).infer_settings(path, settings)}
+    name = settings.task or next(name for name in most_specific_first if task_class(name).recognises(file, settings))
+    refuse_idle_settings(name, settings)
+    return {"task": name, **task_class(name).infer_settings(file, settings)}
+
+
+def refuse_idle_settings(name: str, settings: Settings) -> None:
+    """Refuse settings that this task would not act on."""
+    refuse_idle(settings, _FOR_PRETRAINING, "it is for pretraining")
+    others = [setting for setting in _FOR_SOME_TASKS if setting not in task_class(name).own_settings]
+    refuse_idle(settings, others, f"the task is {name}")

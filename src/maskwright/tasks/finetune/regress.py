@@ -1,27 +1,28 @@
 """Regression: one number for each text, or pair of texts."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
 
 from maskwright.config.schema import Settings
+from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.tables import Labelled
 from maskwright.data.sampling.packing import IGNORE
 from maskwright.errors import InputError
 from maskwright.runtime.context import Tensors
 from maskwright.tasks.finetune import metrics
-from maskwright.tasks.finetune.base import Dataset, Scores
+from maskwright.tasks.finetune.base import Scores
 from maskwright.tasks.finetune.classify import Classify
+from maskwright.tasks.finetune.dataset import Dataset
 
 
 class Regress(Classify):
     hf_config: ClassVar[Mapping[str, Any]] = {"problem_type": "regression"}
 
     @classmethod
-    def recognises(cls, path: Path, settings: Settings) -> bool:
+    def recognises(cls, file: InputFile, settings: Settings) -> bool:
         """Leave the table to `Classify`, which reads its labels anyway."""
         return False
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,13 @@ import numpy as np
 from maskwright.config.schema import Settings
 from maskwright.data.readers import conll
 from maskwright.data.readers.conll import Tagged
-from maskwright.data.readers.open import head_text, record_lines
+from maskwright.data.readers.input_file import TABLES, InputFile
+from maskwright.data.readers.plain import numbered_lines
 from maskwright.data.sampling.packing import IGNORE
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.tasks.finetune import metrics
-from maskwright.tasks.finetune.base import Dataset, Example, Scores, SupervisedTask, label_index, may_be_plain_text
+from maskwright.tasks.finetune.base import Scores, SupervisedTask, label_index
+from maskwright.tasks.finetune.dataset import Dataset, Example
 
 
 def tokenize_words(vocabulary: Vocabulary, sentences: list[list[str]]) -> list[list[list[int]]]:
@@ -30,35 +31,47 @@ def tokenize_words(vocabulary: Vocabulary, sentences: list[list[str]]) -> list[l
 class Tag(SupervisedTask):
     head = "token"
     pipeline = "token-classification"
+    labelled_use = "conll"
+    unlabelled_use = "conll inputs"
+    own_settings = ("text_column", "label_column")
+    scores_items = True
 
     @classmethod
-    def recognises(cls, path: Path, settings: Settings) -> bool:
-        return conll.recognises(path, settings.encoding)
+    def recognises(cls, file: InputFile, settings: Settings) -> bool:
+        return file.format == "conll" or (file.format in TABLES and len(conll.list_columns(file)) > 1)
 
     @classmethod
-    def read(cls, path: Path, settings: Settings) -> list[Tagged]:
-        return conll.read(path, settings.encoding, labelled=True)
+    def infer_settings(cls, file: InputFile, settings: Settings) -> dict[str, Any]:
+        return conll.find_columns(file, settings.text_column, settings.label_column)
 
     @classmethod
-    def read_unlabelled(cls, path: Path, settings: Settings, columns_named: bool) -> list[Tagged]:
-        encoding = settings.encoding
-        if may_be_plain_text(path) and " " in head_text(path, encoding).strip() and not cls.recognises(path, settings):
-            return [Tagged(line.split(), [], path, 0) for line in record_lines(path, encoding) if line.strip()]
-        return conll.read(path, encoding, labelled=False)
+    def read(cls, file: InputFile, settings: Settings) -> Iterator[Tagged]:
+        return conll.read(file, settings.text_column, settings.label_column, labelled=True)
+
+    @classmethod
+    def read_unlabelled(cls, file: InputFile, settings: Settings, columns_named: bool) -> Iterator[Tagged]:
+        if file.format == "text" and not columns_named:
+            return (Tagged(text.split(), [], "", line) for line, text in numbered_lines(file))
+        named = settings.text_column if columns_named or settings.text_column in file.columns else None
+        found = conll.find_columns(file, named, None, labelled=False)
+        return conll.read(file, found.get("text_column"), None, labelled=False)
 
     @classmethod
     def labels_in(cls, items: list[Tagged], settings: Settings) -> list[str]:
         """Return `O` first, and then the tags by their entity type."""
         return sorted({tag for item in items for tag in item.tags}, key=lambda tag: (tag != "O", tag[2:], tag))
 
+    def describe(self, items: list[Tagged]) -> str | None:
+        note = f"{len(self.labels)} tags: {', '.join(self.labels[:20])}"
+        if all(label.isdigit() for label in self.labels):
+            note += ". They are numbers, so each word is scored alone; write them like O and B-PER to score entities."
+        return note
+
     def encode(self, items: list[Tagged]) -> Dataset:
         data = Dataset(items)
         for item, words in zip(items, tokenize_words(self.vocabulary, [item.words for item in items]), strict=True):
-            labels = [
-                label_index(tag, self.labels, f"{item.path}, line {line}")
-                for line, tag in enumerate(item.tags, item.line)
-            ]
-            data.rows += self._rows(words, labels or [IGNORE] * len(words))
+            labels = [label_index(tag, self.labels, f"The sentence at {item.place}") for tag in item.tags]
+            data.rows.extend(self._rows(words, labels or [IGNORE] * len(words)))
         return data
 
     def _rows(self, words: list[list[int]], labels: list[int]) -> Iterator[Example]:
@@ -66,7 +79,7 @@ class Tag(SupervisedTask):
         room = self.settings.seq_len - 2
         start = 0
         while start < len(words):
-            word_ends = np.cumsum([len(word) for word in words[start:]])
+            word_ends = np.cumsum([len(word) for word in words[start : start + room]])
             end = start + max(1, int(np.searchsorted(word_ends, room, "right")))
             row_words = [word[:room] for word in words[start:end]]
             ids = np.array([self.vocabulary.ids["cls"], *chain(*row_words), self.vocabulary.ids["sep"]])

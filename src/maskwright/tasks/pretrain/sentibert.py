@@ -10,7 +10,7 @@ from torch import Tensor
 
 from maskwright.config.schema import ResolvedSettings, Settings
 from maskwright.data.corpus.store import Corpus, is_corpus
-from maskwright.data.readers import format_of
+from maskwright.data.readers import detect
 from maskwright.data.readers.lexicon import opinion_words
 from maskwright.data.readers.sources import find_sources
 from maskwright.data.readers.trees import UNLABELLED, Tree, read_trees
@@ -22,6 +22,7 @@ from maskwright.model.attention import gather_positions
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.tasks.finetune.adapter import SupervisedAdapter, collate, count_targets
+from maskwright.tasks.finetune.dataset import PackedRows
 from maskwright.tasks.finetune.phrases import LABELS, Phrases, phrase_logits
 from maskwright.tasks.pretrain import evaluation
 from maskwright.telemetry.events import Eval
@@ -45,8 +46,11 @@ class SentiBertTask(SupervisedAdapter):
 
         lexicon = settings.objective.lexicon
         opinions = opinion_words(Path(lexicon).expanduser()) if lexicon else set()
-        for tree, row in zip(train, self.train.rows, strict=True):
-            row["opinion"] = np.array([word.lower() in opinions for word in tree.words])[row["words"]]
+        rows = self.train.rows
+        self.train.rows = PackedRows()
+        for tree, row in zip(train, rows, strict=True):
+            is_opinion = np.array([word.lower() in opinions for word in tree.words])
+            self.train.rows.append(row | {"opinion": is_opinion[row["words"]]})
         if opinions:
             share = np.concatenate([row["opinion"][1:-1] for row in self.train.rows]).mean()
             context.log.note(f"The lexicon has {len(opinions):,} opinion words, which make {share:.0%} of the tokens.")
@@ -99,9 +103,10 @@ def _read_trees(names: list[str], settings: Settings) -> list[Tree]:
         raise InputError("corpus-layout", f"{names[0]} is a prepared corpus, which keeps no trees.", fix)
     trees: list[Tree] = []
     for source in find_sources(names, None, Log()):
-        if format_of(source.path, settings.file_format, settings.encoding) != "trees":
+        file = detect.inspect(source.path, settings, "text")
+        if file.format != "trees":
             raise InputError("corpus-layout", f"The phrases objective needs trees, and {source.path} holds none.", fix)
-        trees += read_trees(source.path, settings.encoding)
+        trees += read_trees(file)
     if all(phrase.label == UNLABELLED for tree in trees for phrase in tree.phrases):
         raise InputError("corpus-layout", f"No phrase in {names[0]} has a sentiment from 0 to 4.", fix)
     return trees

@@ -1,0 +1,93 @@
+"""What is known about an input file once it has been inspected. Readers follow it, and guess nothing."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from maskwright.telemetry.events import Finding
+
+Split = Literal["train", "valid"]
+# The formats whose records have named fields.
+TABLES = ("jsonl", "csv", "tsv", "parquet", "arrow")
+
+
+@dataclass(frozen=True)
+class TableLayout:
+    """How a delimited file's lines become rows."""
+
+    # Arguments of `csv.reader`. A space as the delimiter separates only a line's first word from the rest.
+    dialect: dict[str, Any]
+    skipped_lines: int
+    width: int
+    header: list[str] | None = None
+    # By index, for columns of labels their values, and for columns of numbers None: what tells a row from prose.
+    markers: dict[int, frozenset[str] | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class JsonLayout:
+    """Where a JSON file's records are."""
+
+    # Whether the file is one value, rather than one a line; and if that is an object, the key of its records.
+    is_one_value: bool = False
+    key: str | None = None
+    # Whether each record is a list of cells, such as [text, label].
+    has_rows: bool = False
+
+
+@dataclass(frozen=True)
+class ConllLayout:
+    """The columns of a file with one word a line, counted from 1."""
+
+    width: int = 1
+    has_tabs: bool = False
+    # Whether the first column numbers the words, as in CoNLL-U.
+    is_numbered: bool = False
+    has_entity_tags: bool = False
+    # None for the last.
+    tag_column: int | None = None
+
+
+@dataclass(frozen=True)
+class InputFile:
+    path: Path
+    format: str
+    encoding: str = "utf-8"
+    table: TableLayout | None = None
+    json: JsonLayout = JsonLayout()
+    conll: ConllLayout = ConllLayout()
+    # The Arrow files to read, if `path` is a folder that `datasets` saved.
+    parts: tuple[Path, ...] = ()
+    columns: tuple[str, ...] = ()
+    # As pretraining text: the column to read, or what ends a document in plain text.
+    text_column: str = ""
+    documents: str = "blank-line"
+    # What was inferred, in words for the user.
+    remarks: tuple[str, ...] = ()
+    # What a reader has met in the file that the user should know, by subject.
+    findings: dict[str, Finding] = field(default_factory=dict)
+
+    def with_remark(self, remark: str) -> "InputFile":
+        return replace(self, remarks=(*self.remarks, remark))
+
+
+class Record(NamedTuple):
+    """One row of a table. Nested fields' names are joined with dots."""
+
+    # For messages, such as "a.csv, line 7".
+    place: str
+    # None unless the file is made of lines.
+    line: int | None
+    fields: dict[str, Any]
+
+
+class ClassName(str):
+    """A label that the file stores as a `number`, beside a list of names."""
+
+    number: int
+
+    @classmethod
+    def of(cls, name: str, number: int) -> "ClassName":
+        label = cls(name)
+        label.number = number
+        return label

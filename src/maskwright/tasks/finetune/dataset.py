@@ -1,0 +1,101 @@
+"""Encoded examples, kept in a few flat arrays however many there are."""
+
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, overload
+
+import numpy as np
+
+# One row: `ids`, `labels`, and any other arrays, whose first axis is padded to the batch's longest.
+Example = dict[str, np.ndarray]
+# Items are encoded this many at a time, which bounds the tokenizer's memory.
+CHUNK_ITEMS = 1024
+
+
+class _Column:
+    """The arrays that rows have under one name, end to end, with integers in 32 bits."""
+
+    def __init__(self, first: np.ndarray) -> None:
+        self._dtype = first.dtype
+        self._shape = (-1, *first.shape[1:])
+        self._stored = np.dtype(np.int32) if first.dtype.kind == "i" else first.dtype
+        self._content = bytearray()
+        self.ends = array("q", [0])
+
+    def append(self, values: np.ndarray) -> None:
+        self._content += values.astype(self._stored).tobytes()
+        self.ends.append(self.ends[-1] + values.size)
+
+    def between(self, first_row: int, end_row: int) -> np.ndarray:
+        start = self.ends[first_row]
+        values = np.frombuffer(self._content, self._stored, self.ends[end_row] - start, start * self._stored.itemsize)
+        return values.astype(self._dtype).reshape(self._shape)
+
+
+class PackedRows(Sequence[Example]):
+    """A list of rows that can only grow. Indexing gives copies."""
+
+    def __init__(self) -> None:
+        self.columns: dict[str, _Column] = {}
+
+    def append(self, row: Example) -> None:
+        if not self.columns:
+            self.columns = {name: _Column(values) for name, values in row.items()}
+        for name, values in row.items():
+            self.columns[name].append(values)
+
+    def extend(self, rows: Iterable[Example]) -> None:
+        for row in rows:
+            self.append(row)
+
+    def __len__(self) -> int:
+        return len(self.columns["ids"].ends) - 1 if self.columns else 0
+
+    @overload
+    def __getitem__(self, index: int) -> Example: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Example]: ...
+
+    def __getitem__(self, index: int | slice) -> Example | list[Example]:
+        if isinstance(index, slice):
+            return [self[row] for row in range(len(self))[index]]
+        row = range(len(self))[index]
+        return {name: column.between(row, row + 1) for name, column in self.columns.items()}
+
+
+@dataclass
+class Dataset:
+    """A file's examples: `items` as they were read, and the `rows` that encode them. A long item may have several."""
+
+    items: list[Any]
+    rows: PackedRows = field(default_factory=PackedRows)
+    truncated: int = 0
+
+    @property
+    def targets(self) -> np.ndarray:
+        return self.rows.columns["labels"].between(0, len(self.rows))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """Each row's number of tokens."""
+        return np.diff(self.rows.columns["ids"].ends)
+
+
+def chunks(items: Iterable[Any]) -> Iterator[list[Any]]:
+    remaining = iter(items)
+    while chunk := list(islice(remaining, CHUNK_ITEMS)):
+        yield chunk
+
+
+def encode_in_chunks(encode: Callable[[list[Any]], Dataset], items: list[Any], beat: Callable[[], None]) -> Dataset:
+    """Return what `encode(items)` would, in bounded working memory."""
+    data = Dataset(items)
+    for chunk in chunks(items):
+        encoded = encode(chunk)
+        data.rows.extend(encoded.rows)
+        data.truncated += encoded.truncated
+        beat()
+    return data

@@ -1,0 +1,213 @@
+"""Labelled files, as people really have them, give the right examples or a message that names the cause."""
+
+import csv
+import gzip
+import io
+import json
+import random
+
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet
+import pytest
+from helpers import documents
+
+from maskwright import InputError, Settings
+from maskwright.tasks.finetune import registry
+
+TEXTS = [line for lines in documents(12, seed=5) for line in lines][:40]
+ROWS = [(text, "spam" if number % 3 else "ham") for number, text in enumerate(TEXTS)]
+
+
+def lines(rows, delimiter="\t"):
+    return "".join(delimiter.join(map(str, row)) + "\n" for row in rows)
+
+
+def written(rows, **dialect):
+    out = io.StringIO()
+    csv.writer(out, **dialect).writerows(rows)
+    return out.getvalue()
+
+
+def json_lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+class Read:
+    """What `finetune` makes of a file."""
+
+    def __init__(self, path, content=None, split="train", **options):
+        if content is not None:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        file = registry.inspect(path, Settings(**options), split)
+        settings = Settings(**options | registry.infer_settings(file, Settings(**options)), text=[str(path)])
+        task = registry.task_class(settings.task)
+        self.task = settings.task
+        self.items = list(task.read(file, settings))
+        self.labels = task.labels_in(self.items, settings)
+        self.said = " ".join([*file.remarks, *(finding.message for finding in file.findings.values())])
+
+    @property
+    def rows(self):
+        return [(item.text, item.label) for item in self.items]
+
+
+HEADED = [("text", "label"), *ROWS]
+SAME_TABLE = {
+    "named-after-a-label.csv": written([("text", "spam"), *ROWS]),
+    "semicolons.csv": written(HEADED, delimiter=";").encode("utf-8-sig"),
+    "unicode-text.txt": written(HEADED, delimiter="\t").encode("utf-16"),
+    "capitals.CSV": written([("TEXT ", "Label "), *ROWS]),
+    "titled.csv": written([("Messages, March", ""), ("", ""), *HEADED, ("", ""), ("", "")]),
+    "details.tsv": lines([("Exported by", "Ann"), ("Rows", 40), (), *HEADED]),
+    "groups.csv": written([("Input", "", "Labels"), *((text, "x", label) for text, label in HEADED)]),
+    "german.csv": written([("Export",), ("Mein Kommentar", "Stimmung"), *ROWS], delimiter=";"),
+    "gaps.tsv": "\n".join(lines([row[::-1]]) for row in ROWS),
+    "joined.tsv": lines(HEADED[:20] + HEADED[:1] + HEADED[20:]),
+    "no-extension": lines(row[::-1] for row in ROWS),
+    "pairs.jsonl": json_lines(ROWS),
+    "splits.json": json.dumps({"test": ROWS[:3], "val": ROWS[:5], "train": ROWS}, indent=1),
+}
+
+
+@pytest.mark.parametrize("name", SAME_TABLE)
+def test_forms_of_one_table(name, tmp_path):
+    assert Read(tmp_path / name, SAME_TABLE[name]).rows == ROWS
+
+
+@pytest.mark.parametrize("first", [("Great phone", "ham"), ("Great phone", "Ham"), ("Thanks", "other")])
+def test_a_short_first_row_is_an_example(first, tmp_path):
+    assert Read(tmp_path / "a.tsv", lines([first, *ROWS])).rows == [first, *ROWS]
+
+
+def test_an_unclear_first_row_is_asked_about(tmp_path):
+    rows = [("play jazz", "music"), *((text.lower(), label) for text, label in ROWS)]
+    with pytest.raises(InputError, match=r"line 1 \(play jazz, music\).*--no-header"):
+        Read(tmp_path / "a.tsv", lines(rows))
+    assert Read(tmp_path / "a.tsv", header=False).rows == rows
+    assert Read(tmp_path / "a.tsv", header=True).rows == rows[1:]
+    assert Read(tmp_path / "a.tsv", skip_rows=3).rows == rows[3:]
+
+
+@pytest.mark.parametrize(("name", "delimiter"), [("a.tsv", "\t"), ("a.csv", ",")])
+def test_stray_quotes_swallow_no_rows(name, delimiter, tmp_path):
+    rows = [*ROWS[:3], ('"Opens here', "ham"), *ROWS[3:20], ('Closes at 5"', "spam"), *ROWS[20:]]
+    assert Read(tmp_path / name, lines([("text", "label"), *rows], delimiter)).rows == rows
+
+
+def test_stray_quotes_among_real_ones_are_named(tmp_path):
+    content = written([*HEADED, ("One, two", "ham")]) + lines([('"Opens', "ham"), *ROWS[:2], ('5"', "spam")], ",")
+    with pytest.raises(InputError, match=r"line 43 opens a quote that closes on line 46.*--no-quotes"):
+        Read(tmp_path / "a.csv", content)
+
+
+@pytest.mark.parametrize("scores", [[n / 8 for n in range(40)], [n % 9 / 2 for n in range(40)]])
+def test_decimal_commas_and_a_row_of_totals(scores, tmp_path):
+    rows = [("text", "score"), *zip(TEXTS, scores, strict=True), ("Celkem", sum(scores))]
+    cells = [(text, score if isinstance(score, str) else f"{score:g}".replace(".", ",")) for text, score in rows]
+    read = Read(tmp_path / "a.csv", lines(cells, ";"))
+    assert (read.task, [item.number for item in read.items]) == ("regress", scores)
+    assert "line 42 is a row of totals" in read.said
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("a.tsv", lines(zip(TEXTS, ["1,250", "3,400"] * 20, strict=True)), "decimals or thousands"),
+        ("a.tsv", lines(zip(TEXTS, ["4", "17", "4,17", "7", "4,7"] * 8, strict=True)), "several labels"),
+        ("a.tsv", lines(zip(TEXTS, ["joy", "fear", "joy|fear", "joy"] * 10, strict=True)), "several labels"),
+        ("a.jsonl", json_lines({"text": text, "labels": ["a", label]} for text, label in ROWS), "several labels"),
+        ("a.txt", lines((row[::-1] for row in ROWS), " "), "tab between.*--delimiter space"),
+        ("a.jsonl", json_lines([{"tokens": ["a", "b"], "ner_tags": ["O"]}]), "2 words.*1 tags"),
+        ("a.txt", "(1 " * 2000 + "(2 deep)" + ")" * 2000, "deeper than 1,000"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_what_is_ambiguous_or_unsupported_is_named(name, content, words, tmp_path):
+    with pytest.raises(InputError, match=words):
+        Read(tmp_path / name, content)
+
+
+def test_a_label_before_each_text(tmp_path):
+    rows = [(text, str(number % 2)) for number, text in enumerate(TEXTS)]
+    assert Read(tmp_path / "a.train", lines((row[::-1] for row in rows), " ")).rows == rows
+    assert Read(tmp_path / "b.train", lines((row[::-1] for row in ROWS), " "), delimiter="space").rows == ROWS
+
+
+def test_missing_labels_empty_texts_and_two_spellings_are_reported(tmp_path):
+    read = Read(tmp_path / "a.tsv", lines([*HEADED, ("Some text.", "NaN"), ("", "ham"), ("More text.", "Spam")]))
+    assert read.labels == ["Spam", "ham", "spam"]
+    for words in ("1 of 43 rows have a missing label", "1 of 43 rows have an empty text", "'spam' and 'Spam'"):
+        assert words in read.said
+
+
+def test_class_names_splits_and_unused_timestamps(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    features = datasets.Features(text=datasets.Value("string"), label=datasets.ClassLabel(names=["spam", "ham"]))
+    data = datasets.Dataset.from_list([{"text": text, "label": label} for text, label in ROWS], features)
+    table = data.data.table.append_column("seen", pa.array(range(1, 41), pa.timestamp("ns")))
+    pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
+    datasets.DatasetDict(train=data, test=data.select(range(9))).save_to_disk(tmp_path / "saved")
+    for name in ("a.parquet", "saved", "saved/train"):
+        read = Read(tmp_path / name)
+        assert (read.rows, read.labels) == (ROWS, ["spam", "ham"])
+    assert Read(tmp_path / "saved", split="valid").rows == ROWS[:9]
+
+
+WORDS = ["#", "Ann", "saw", "#Rome"]
+TAGS = ["O", "B-PER", "O", "B-LOC"]
+NUMBERED = list(enumerate(zip(WORDS, TAGS, strict=True), 1))
+TAGGED = {
+    "a.jsonl": json_lines([{"id": "1", "tokens": WORDS, "pos_tags": [1, 2, 3, 4], "ner_tags": TAGS}]),
+    "a.txt": "# a comment\n#newdoc\n" + lines(zip(WORDS, TAGS, strict=True), " ") + "\n",
+    "a.iob2": "# text = x\n" + lines((number, word, tag, "-", "ann") for number, (word, tag) in NUMBERED) + "\n",
+    "a.conllu": "# newdoc\n"
+    + lines([("1-2", "x", *"_" * 8), *((number, word, "_", tag, *"_" * 6) for number, (word, tag) in NUMBERED)])
+    + "\n",
+}
+
+
+@pytest.mark.parametrize("name", TAGGED)
+def test_forms_of_tagged_sentences(name, tmp_path):
+    read = Read(tmp_path / name, TAGGED[name] * 3)
+    assert (read.task, [(item.words, item.tags) for item in read.items]) == ("tag", [(WORDS, TAGS)] * 3)
+
+
+def test_the_column_of_tags_can_be_chosen(tmp_path):
+    assert Read(tmp_path / "a.iob2", TAGGED["a.iob2"], label_column="5").labels == ["ann"]
+    with pytest.raises(InputError, match=r"--pair-column.*cannot apply"):
+        Read(tmp_path / "a.iob2", pair_column="1")
+
+
+def random_table(draw):
+    pieces = ["river", "Zoë", "東京", "it's", '5"', '"so"', '"', ",", ";", "|", "\\", "\t", "\n", "#", "1,5", "text"]
+    labels = draw.choice([["0", "1"], ["spam", "ham", "not sure"], ["text", "label"], ["0.25", "1.5", "3"]])
+    records = []
+    for number in range(draw.randrange(8, 40)):
+        text = " ".join(["Some", *draw.choices(pieces, k=draw.randrange(8)), "words"])
+        records.append({"id": number, "text": text, "label": labels[number % len(labels)]})
+    names = draw.sample(["text", "label", "id"][: draw.randrange(2, 4)], k=2)
+    names = list(dict.fromkeys([*names, "text", "label"]))
+    return [{name: record[name] for name in names} for record in records]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_tables_come_back_from_every_format(seed, tmp_path):
+    draw = random.Random(seed)
+    records = random_table(draw)
+    rows = [list(records[0]), *(record.values() for record in records)]
+    quoting = draw.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+    encoding = draw.choice(["utf-8", "utf-8-sig", "utf-16"])
+    pyarrow.parquet.write_table(pa.Table.from_pylist(records), tmp_path / "a.parquet")
+    pyarrow.feather.write_feather(pa.Table.from_pylist(records), tmp_path / "a.arrow")
+    contents = {
+        "a.parquet": None,
+        "a.arrow": None,
+        "a.csv": written(rows, delimiter=draw.choice(",;|"), quoting=quoting).encode(encoding),
+        "a.tsv": written(rows, delimiter="\t", quoting=quoting).encode(encoding),
+        "a.csv.gz": gzip.compress(written(rows).encode()),
+        "a.jsonl": json_lines(records).encode(encoding),
+        "a.json": json.dumps(draw.choice([records, {"data": records}]), indent=draw.choice([None, 1])),
+    }
+    for name, content in contents.items():
+        assert Read(tmp_path / name, content).rows == [(record["text"], record["label"]) for record in records], name
