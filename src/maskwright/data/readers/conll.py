@@ -203,4 +203,4 @@ def _from_records(file: InputFile, word_column: str, tag_column: str | None) -> 
 def _strings(fields: dict[str, Any], column: str, place: str) -> list[str]:
     if not _is_flat_list(fields.get(column)):
         raise InputError("bad-record", f"{place} has no list of words or tags in {column!r}.", "Mend that record.")
-    return [sys.intern(str(item)) for item in fields[column]]
+    return [sys.intern(str(item).strip()) for item in fields[column]]

@@ -112,6 +112,8 @@ def _with_layout(
     """Return a file that is stored as text, with its format and that format's layout."""
     lines = head[:100_000].strip("\n").split("\n")
     lines = lines[:-1] if len(head) > 100_000 and len(lines) > 1 else lines
+    if use == "table inputs" and (file.path.suffix.lower() not in (".txt", "") or _has_names(lines[0], names)):
+        use = "table"
     kind = stated
     if not options.file_format:
         kind = _text_format(head.lstrip().partition("\n")[0].strip(), lines, stated, options, use)
@@ -158,12 +160,16 @@ def _text_format(first: str, lines: list[str], by_extension: str | None, options
     if use == "text":
         is_table = _is_text_beside_labels(filled) and len(filled) > 0.9 * len(lines)
     elif use == "table inputs":
-        has_tabs = sum("\t" in line.strip() for line in filled) > len(filled) / 2
-        has_header = columns.USUAL_NAMES.intersection(re.split("[,;|]", first.casefold())) and " " not in first
-        is_table = has_tabs or bool(has_header)
+        is_table = sum("\t" in line.strip() for line in filled) > len(filled) / 2
     else:
         is_table = True
     return "tsv" if is_table or _starts_with_labels(lines, use) else "text"
+
+
+def _has_names(line: str, names: Collection[str]) -> bool:
+    """Say whether a line is a header that has one of these columns."""
+    cells = {cell.strip(' "').casefold() for cell in re.split("[,;|]", line)}
+    return any(name.casefold() in cells for name in names if not name.isdigit())
 
 
 def _is_json_object(line: str) -> bool:

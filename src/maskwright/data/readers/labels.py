@@ -81,9 +81,9 @@ def example_of_several(counts: Counter[str]) -> str | None:
 
 
 def spelt_two_ways(counts: Counter[str]) -> tuple[str, str] | None:
-    """Return two labels that differ only in letter case, if there are any."""
+    """Return two labels that differ only in letter case or a full stop, if there are any."""
     spellings: dict[str, str] = {}
     for label in counts:
-        if (first := spellings.setdefault(label.casefold(), label)) != label:
+        if (first := spellings.setdefault(label.casefold().rstrip("."), label)) != label:
             return first, label
     return None

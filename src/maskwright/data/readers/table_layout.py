@@ -104,6 +104,12 @@ class _Reading:
                 found[index] = None
         return found
 
+    @cached_property
+    def leftovers(self) -> float:
+        """The share of cells, in tenths, that are left with quotes or a space, which another style would remove."""
+        cells = [cell for row in self.rows[:200] for cell in row if cell]
+        return round(sum(cell[0] == " " or cell[0] == cell[-1] in "\"'" for cell in cells) / max(1, len(cells)), 1)
+
     def score(self) -> float:
         """Return how regular the table is."""
         if self.width == 1:
@@ -111,12 +117,9 @@ class _Reading:
         first_full = next(index for index, row in enumerate(self.rows) if len(row) == self.width)
         body = self.rows[first_full:]
         regular = sum(len(row) == self.width for row in body) / len(body)
-        # Quotes or spaces left around every cell mean that another style fits better.
-        cells = [cell for row in body[:200] for cell in row if cell]
-        leftovers = sum(cell[0] == " " or cell[0] == cell[-1] in "\"'" for cell in cells) / max(1, len(cells))
         is_named = self.named_row is not None or _is_name_like(body[0])
         # Prose that happens to be regular has a space after each comma, and no column of labels or numbers.
-        return regular + 0.1 * is_named + 0.04 * bool(self.markers) - 0.05 * round(leftovers, 1) - 0.2 * self.is_broken
+        return regular + 0.1 * is_named + 0.04 * bool(self.markers) - 0.05 * self.leftovers - 0.2 * self.is_broken
 
 
 def infer(path: Path, head: str, usual_delimiter: str, options: ReadingSettings, names: Collection[str]) -> TableLayout:
@@ -193,7 +196,8 @@ def _has_stray_quotes(quoted: _Reading, bare: _Reading) -> bool:
     """Say whether quoting joins lines that, read without it, are each a proper row."""
     joined = [row for row in quoted.rows if any("\n" in cell for cell in row)]
     body = bare.rows[bare.named_row or 0 :]
-    if not joined or bare.width == 1 or any(len(row) != bare.width for row in body):
+    is_regular = bare.width > 1 and all(len(row) == bare.width for row in body)
+    if not joined or not is_regular or bare.leftovers > quoted.leftovers + 0.1:
         return False
     layout = TableLayout(bare.dialect, 0, bare.width, markers=bare.markers)
     return all(delimited.swallows_rows(row, layout) for row in joined) if bare.markers else len(body) > 10
