@@ -136,6 +136,7 @@ def test_a_label_before_each_text(tmp_path):
 
 def test_missing_labels_empty_texts_and_two_spellings_are_reported(tmp_path):
     read = Read(tmp_path / "a.tsv", lines([*HEADED, ("Some text.", "NaN"), ("", "ham"), ("More text.", "Spam")]))
+    assert "'NA' in 1 row" in Read(tmp_path / "b.tsv", lines([*HEADED, ("Some text.", "NA")])).said
     assert read.labels == ["Spam", "ham", "spam"]
     for words in ("1 of 43 rows have a missing label", "1 of 43 rows have an empty text", "'spam' and 'Spam'"):
         assert words in read.said

@@ -73,7 +73,7 @@ class RunDirectory:
                     self._report_failure(error)
                 raise
             finally:
-                if (refused or dry_run) and is_new and not (run / "checkpoints").exists():
+                if (refused or dry_run) and is_new and not files.entries(run / "checkpoints"):
                     self._remove_traces(had_corpus, had_marker)
 
     def record_failure(self, error: Exception) -> None:

@@ -40,9 +40,9 @@ def created(folder: Path) -> Iterator[None]:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Hold the folder's lock. The system drops it when this process ends, however that happens."""
-    if (folder / _LOCK).exists() and (folder / _LOCK).stat().st_size:  # ours is empty, and locking would empty it
-        raise ownership.would_overwrite(folder / _LOCK)
     is_new = not (folder / _LOCK).exists()
+    if _is_foreign_lock(folder / _LOCK):
+        raise ownership.would_overwrite(folder / _LOCK)
     lock = filelock.FileLock(folder / _LOCK)
     try:
         lock.acquire(timeout=1)
@@ -71,6 +71,14 @@ def remove(folder: Path, names: Iterable[str]) -> None:
             shutil.rmtree(path, ignore_errors=True)
         else:
             path.unlink(missing_ok=True)
+
+
+def _is_foreign_lock(path: Path) -> bool:
+    """Say whether locking would empty someone's file. Ours is empty or, without flock, has a process id."""
+    try:
+        return not re.match(rb"\Z|\d+\n", path.read_bytes())
+    except OSError:
+        return False
 
 
 def _taken(folder: Path) -> InputError:

@@ -92,9 +92,11 @@ def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Cor
         return existing
     if existing and not (spec.replaces and existing.index.get("replaceable")):
         message = f"{folder} holds a corpus made from other text, or with other options."
-        raise InputError("changed-corpus", message, "Restore them, or give another --out.")
-    if world.is_main:
-        folder.mkdir(exist_ok=True)
+        fix = "Restore them, or give another --out."
+        if existing.index.get("replaceable"):
+            fix += " To resume a run on the corpus that it has, leave TEXT out."
+        raise InputError("changed-corpus", message, fix)
+    folder.mkdir(exist_ok=True)
 
     vocabulary = spec.vocabulary or _train_tokenizer(spec.options, train, folder, origin, rank)
     report = _audit_tokenizer(vocabulary, train.sample or valid.sample, spec.options.max_unknown)

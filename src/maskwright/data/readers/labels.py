@@ -67,17 +67,32 @@ def example_of_several(counts: Counter[str]) -> str | None:
         return lists[0]
     for separator in ",;| ":
         parts = {label: [part.strip() for part in label.split(separator)] for label in counts if separator in label}
-        known = [label for label, names in parts.items() if all(name in counts for name in names)]
-        if not known:
-            continue
-        if all(map(_DECIMAL_COMMA.fullmatch, parts)):
-            # Scores such as 2,5 and 4 look the same, but have few different fractions or few whole numbers.
-            alone = counts.total() - sum(counts[label] for label in parts)
-            if len({names[1] for names in parts.values()} - {"5", "25", "75"}) < 2 or alone < 0.3 * counts.total():
-                continue
-        if len(known) >= 0.6 * len(parts) and (separator != " " or len(known) > 2):
-            return known[0]
+        if parts and _are_combinations(parts, counts, separator):
+            return next(iter(parts))
     return None
+
+
+def _are_combinations(parts: dict[str, list[str]], counts: Counter[str], separator: str) -> bool:
+    """Say whether labels that hold a separator, given with their parts, combine other labels."""
+    known = sum(all(name in counts for name in names) for names in parts.values())
+    occur_alone = known >= 0.6 * len(parts)
+    if separator == " ":
+        return occur_alone and known > 2
+    if not all(map(_DECIMAL_COMMA.fullmatch, parts)):
+        return occur_alone or len(parts) > len({name for names in parts.values() for name in names})
+    # Scores such as 2,5 and 4 look the same, but have few different fractions or few whole numbers.
+    fractions = {fraction for _, fraction in parts.values()} - {"5", "25", "75"}
+    alone = counts.total() - sum(counts[label] for label in parts)
+    are_sorted = all(float(first) < float(second) and second[0] != "0" for first, second in parts.values())
+    has_many_classes = len({first for first, _ in parts.values()}) > 2
+    return len(fractions) > 1 and alone >= 0.3 * counts.total() and (occur_alone or (are_sorted and has_many_classes))
+
+
+def perhaps_missing(counts: Counter[str]) -> str | None:
+    """Return a label that may be a class, but more likely stands for none."""
+    doubtful = [label for label in counts if label.casefold() in ("na", "n/a", "none", "?", "-")]
+    others_are_numbers = all(as_number(label) is not None for label in counts if label not in doubtful)
+    return next((label for label in doubtful if others_are_numbers or label.casefold() in ("na", "n/a")), None)
 
 
 def spelt_two_ways(counts: Counter[str]) -> tuple[str, str] | None:

@@ -17,6 +17,8 @@ def are_splits(names: Sequence[str]) -> bool:
 
 def choose(names: Sequence[str], split: Split, path: Path) -> list[str]:
     """Return the splits to read, best first: all that are not held out; or, for validation, one that is."""
+    if len(names) == 1:
+        return list(names)
     valid = [name for name in names if _VALID.search(name)]
     test = [name for name in names if _TEST.search(name)]
     others = sorted({*names} - {*valid, *test}, key=lambda name: (name.lower() != "train", name))

@@ -49,6 +49,7 @@ class SupervisedTask(ABC):
 
     def __init__(self, labels: list[str], vocabulary: Vocabulary, settings: Settings) -> None:
         self.labels = labels
+        self._label_ids = {label: index for index, label in enumerate(labels)}
         self.vocabulary = vocabulary
         self.settings = settings
 
@@ -84,6 +85,15 @@ class SupervisedTask(ABC):
     @abstractmethod
     def encode(self, items: list[Any]) -> Dataset: ...
 
+    def label_id(self, label: str | None, place: str) -> int:
+        if label is None:
+            return IGNORE
+        if label not in self._label_ids:
+            known = ", ".join(self.labels[:20])
+            message = f"{place} has the label {label!r}, which the training file never has ({known})."
+            raise InputError("unknown-label", message, "Correct it, or add training examples of it.")
+        return self._label_ids[label]
+
     def logits(self, model: Model, rows: Tensors) -> Tensor:
         """Return scores [rows, targets, labels]."""
         return model.label_logits(model(rows))
@@ -112,15 +122,6 @@ class SupervisedTask(ABC):
 def own_tokenizer(vocabulary: Vocabulary) -> Tokenizer:
     """Return a copy that may be told to truncate. It reads text as the exported tokenizer does."""
     return Tokenizer.from_str(vocabulary.tokenizer.to_str())
-
-
-def label_index(label: str | None, labels: list[str], place: str) -> int:
-    if label is None:
-        return IGNORE
-    if label not in labels:
-        message = f"{place} has the label {label!r}, which the training file never has ({', '.join(labels[:20])})."
-        raise InputError("unknown-label", message, "Correct it, or add training examples of it.")
-    return labels.index(label)
 
 
 def no_examples(file: InputFile) -> InputError:

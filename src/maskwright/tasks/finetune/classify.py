@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from maskwright import units
 from maskwright.config.schema import Settings
 from maskwright.data.readers import labels as label_kinds
 from maskwright.data.readers import records, tables
@@ -22,7 +23,6 @@ from maskwright.tasks.finetune import metrics
 from maskwright.tasks.finetune.base import (
     Scores,
     SupervisedTask,
-    label_index,
     no_examples,
     own_tokenizer,
     softmax,
@@ -59,6 +59,10 @@ class Classify(SupervisedTask):
         if spellings := label_kinds.spelt_two_ways(counts):
             message = f"{column} has both {spellings[0]!r} and {spellings[1]!r}, which differ only in letter case or a full stop."
             tables.note_oddity(file, "case", message, "If they are one class, spell them alike.")
+        if doubtful := label_kinds.perhaps_missing(counts):
+            rows = units.plural(counts[doubtful], "row")
+            message = f"{column} has the label {doubtful!r} in {rows}, which becomes a class."
+            tables.note_oddity(file, "missing", message, "If it stands for a missing label, remove those rows.")
         return columns._asdict()
 
     @classmethod
@@ -109,7 +113,7 @@ class Classify(SupervisedTask):
         return data
 
     def target(self, item: Labelled) -> np.ndarray:
-        return np.array([label_index(item.label, self.labels, item.place)])
+        return np.array([self.label_id(item.label, item.place)])
 
     def logits(self, model: Model, rows: Tensors) -> Tensor:
         if model.config.mean_pooling:

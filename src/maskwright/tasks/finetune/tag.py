@@ -15,7 +15,7 @@ from maskwright.data.readers.plain import numbered_lines
 from maskwright.data.sampling.packing import IGNORE
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.tasks.finetune import metrics
-from maskwright.tasks.finetune.base import Scores, SupervisedTask, label_index
+from maskwright.tasks.finetune.base import Scores, SupervisedTask
 from maskwright.tasks.finetune.dataset import Dataset, Example
 
 
@@ -70,7 +70,7 @@ class Tag(SupervisedTask):
     def encode(self, items: list[Tagged]) -> Dataset:
         data = Dataset(items)
         for item, words in zip(items, tokenize_words(self.vocabulary, [item.words for item in items]), strict=True):
-            labels = [label_index(tag, self.labels, f"The sentence at {item.place}") for tag in item.tags]
+            labels = [self.label_id(tag, f"The sentence at {item.place}") for tag in item.tags]
             data.rows.extend(self._rows(words, labels or [IGNORE] * len(words)))
         return data
 
