@@ -125,6 +125,17 @@ def test_a_frozen_rank_is_named(job, fault):
     assert "last seen" in first.stderr
 
 
+def test_a_frozen_rank_0_leaves_a_failed_run(job, run):
+    frozen, other = job(
+        2, "--steps", 50, "--stall-timeout", "4s", before={0: partial(faults.signal_at, 5, signal.SIGSTOP)}
+    )
+    other.fails(1, "stalled")
+    frozen.signal(signal.SIGKILL)
+    frozen.ends(-9)
+    status = maskwright.status(run)
+    assert (status.state, status.findings[0].code) == ("failed", "stalled")
+
+
 def test_a_slow_rank_is_named(job, run):
     first = all_end(job(2, "--steps", 15, before={0: faults.quick_usage, 1: partial(faults.slow_forward, 0.35)}), 0)
     assert "warning [slow-rank]: Rank 1" in first.stderr

@@ -18,7 +18,7 @@ from maskwright.health.verdict import assess
 from maskwright.ownership import Ledger
 from maskwright.run import output_folder
 from maskwright.telemetry import jsonl
-from maskwright.telemetry.events import End, Finding
+from maskwright.telemetry.events import End, Finding, encode
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Log
 
@@ -161,15 +161,10 @@ def check_destinations(run: Path) -> None:
         ownership.require_absent(run, [_CONFIG])
 
 
-def record_for_rank_0(run: Path, error: MaskwrightError) -> None:
-    """Log a job's failure once its processes have ended, if rank 0 was too stuck to do so."""
-    if not jsonl.is_ours(run / jsonl.NAME):
-        return
-    directory = RunDirectory(run, jsonl.read_history(run / jsonl.NAME, History()), Log())
-    if not directory.history.end:
-        with closing(jsonl.EventFile(run)) as events:
-            directory.log.listeners.append(events)
-            directory.record_failure(error)
+def record_for_rank_0(run: Path, error: MaskwrightError, step: int) -> None:
+    """Leave a failure where `status` finds it, from another rank: rank 0 may be too stuck to log it."""
+    last_events = (Finding(error.code, "error", error.message, error.fix, step), End("failed", step))
+    jsonl.write_to_reserve(run, "".join(f"{encode(event)}\n" for event in last_events).encode())
 
 
 def verdict_at(history: History, step: int) -> str:

@@ -11,7 +11,7 @@ from maskwright.errors import MaskwrightError
 from maskwright.planning.request import RunRequest
 from maskwright.results import Trained
 from maskwright.run import output_folder
-from maskwright.run.directory import RunDirectory
+from maskwright.run.directory import RunDirectory, record_for_rank_0
 from maskwright.run.ranks import as_rank
 from maskwright.run.session import FatalHandler, Session, open_session
 from maskwright.runtime import launchers
@@ -52,7 +52,10 @@ def _run_as_one_rank(request: RunRequest, kind: str, world: ProcessGroup, sessio
     directory = RunDirectory(request.out, session.history, session.log)
 
     def on_stall(error: MaskwrightError) -> None:
-        directory.record_failure(error)
+        if world.is_main:
+            directory.record_failure(error)
+        else:
+            record_for_rank_0(request.out, error, session.log.step)
         session.on_fatal(error)
 
     context = RunContext(world, session.log, session.stop, device.open_device(kind, request.settings, world))

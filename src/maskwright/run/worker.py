@@ -14,7 +14,6 @@ from maskwright import files
 from maskwright.errors import MaskwrightError
 from maskwright.planning.request import RunRequest
 from maskwright.results import Trained
-from maskwright.run.directory import record_for_rank_0
 from maskwright.run.session import Session
 from maskwright.runtime import host
 
@@ -35,8 +34,6 @@ def run_workers(request: RunRequest, processes: int, session: Session) -> Traine
     if errors := [outcome for outcome in outcomes if isinstance(outcome, MaskwrightError)]:
         cause = min(errors, key=lambda error: (error.told_elsewhere, error.code == "missing-rank"))
         cause.told_elsewhere = False
-        if cause.code == "stalled":
-            record_for_rank_0(request.out, cause)
         raise cause
     if outcomes:
         result: Trained = outcomes[0]

@@ -14,7 +14,7 @@ from maskwright.telemetry.events import End, Event, Start
 from maskwright.telemetry.history import THINNED_LENGTH, History
 
 NAME = "events.jsonl"
-# Room that is set aside for a run's last events, in case the disk is full by then. It is blank until it is needed.
+# Room that is set aside for a run's last events, in case the disk is full or rank 0 is stuck. Otherwise blank.
 _RESERVE = ".maskwright-reserve"
 _RESERVE_BYTES = 4096
 
@@ -48,7 +48,7 @@ class EventFile:
         if isinstance(event, Start | End) or not self._held_back:
             self._write()
         if isinstance(event, End) and self._pending:
-            self._write_to_reserve()
+            write_to_reserve(self.path.parent, bytes(self._pending))
 
     def _write(self) -> None:
         self._held_back = False
@@ -65,11 +65,6 @@ class EventFile:
             if not self._pending:
                 self.path.with_name(_RESERVE).unlink(missing_ok=True)
 
-    def _write_to_reserve(self) -> None:
-        """Keep the last of the pending events, overwriting in place, which needs no new room."""
-        with contextlib.suppress(OSError), self.path.with_name(_RESERVE).open("r+b") as reserve:
-            reserve.write(self._pending[-_RESERVE_BYTES:].ljust(_RESERVE_BYTES))
-
     def _open(self) -> int:
         """Open the log for appending, after cutting off a last line that a kill left torn."""
         with self.path.open("ab+") as file:
@@ -79,6 +74,12 @@ class EventFile:
         with contextlib.suppress(OSError):
             self.path.with_name(_RESERVE).write_bytes(b" " * _RESERVE_BYTES)
         return os.open(self.path, os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0))
+
+
+def write_to_reserve(run: Path, lines: bytes) -> None:
+    """Keep the last of these encoded events beside the log. They overwrite in place, which needs no new room."""
+    with contextlib.suppress(OSError), (run / _RESERVE).open("r+b") as reserve:
+        reserve.write(lines[-_RESERVE_BYTES:].ljust(_RESERVE_BYTES))
 
 
 def is_ours(path: Path, *, may_be_torn: bool = False) -> bool:

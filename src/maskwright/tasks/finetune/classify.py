@@ -57,7 +57,7 @@ class Classify(SupervisedTask):
             label_kinds.require_clear_commas(counts, column)
             return {"task": settings.task or "regress", **columns._asdict()}
         if spellings := label_kinds.spelt_two_ways(counts):
-            message = f"{column} has both {spellings[0]!r} and {spellings[1]!r}, which differ only in letter case or a full stop."
+            message = f"{column} has both {spellings[0]!r} and {spellings[1]!r}, which are nearly the same."
             tables.note_oddity(file, "case", message, "If they are one class, spell them alike.")
         if doubtful := label_kinds.perhaps_missing(counts):
             rows = units.plural(counts[doubtful], "row")
