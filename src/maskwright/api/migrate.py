@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from maskwright.errors import InputError, first_line
-from maskwright.migration import rules, translate
+from maskwright.migration import translate
 from maskwright.results import Migration
 
 
 def migrate(command: str | Sequence[str]) -> Migration:
-    """Translate a command of BERT, ALBERT, XLM or SentiBERT. Every flag is translated or gets a note."""
+    """Translate another trainer's command line. Every flag is translated or gets a note."""
     try:
-        return Migration(*translate.translate([command] if isinstance(command, str) else command, rules.RULES))
+        return Migration(*translate.translate([command] if isinstance(command, str) else command))
     except (ValueError, OverflowError) as error:
         raise InputError(
             "bad-input", f"Cannot read that command: {first_line(error)}.", "Check its quotes and numbers."

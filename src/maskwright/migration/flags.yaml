@@ -1,8 +1,18 @@
-# One table per old tool. `flags` map to a Maskwright flag or setting; `computed` ones are handled in old_rules.py;
-# `unneeded` ones get their reason as a note. `defaults` are the old tool's, which apply where a flag is absent.
-bert:
+# One table for each old tool, with its rule in translate.RULES. Flags are written with `_`, which also stands for `-`.
+#   script       matches the program's file name
+#   marks        flags by which the tool is known under another name
+#   abbreviates  whether it takes the start of a flag for the whole, as argparse does
+#   always       options that the new command always gets
+#   defaults     the old tool's, which apply where a flag is absent
+#   aliases      other names of a flag
+#   switches     flags without a value, which a positional argument may follow
+#   flags        those that map straight to a Maskwright flag or setting
+#   computed     those that the rule handles
+#   unneeded     those that are left out, under the reason that the note gives
+BERT:
   script: run_pretraining\.py
   example: run_pretraining.py
+  marks: [max_predictions_per_seq]
   always: {--recipe: bert}
   defaults: {max_seq_length: 128, train_batch_size: 32, learning_rate: "5e-5", num_train_steps: 100000, num_warmup_steps: 10000}
   flags:
@@ -15,19 +25,20 @@ bert:
     num_warmup_steps: --warmup
     save_checkpoints_steps: --save-every
     bert_config_file: --config
-  computed: [input_file, max_predictions_per_seq]
+  computed: [input_file, max_predictions_per_seq, do_train]
   unneeded: &tensorflow-unneeded
-    not needed; every run trains, and is evaluated on held-out text as it goes.:
-      [do_train, do_eval, eval_batch_size, max_eval_steps]
+    not needed; training validates as it goes, and `evaluate` scores all of its text.:
+      [do_eval, eval_batch_size, max_eval_steps]
     not needed; every step is logged, and a stop saves first.: [iterations_per_loop]
     not needed; on a TPU machine, pass --device xla.: [use_tpu, tpu_name, tpu_zone, gcp_project, master, num_tpu_cores]
 
-albert:
+ALBERT:
   script: run_pretraining\.py
   example: run_pretraining.py
+  marks: [max_predictions_per_seq]
   always: {--recipe: albert}
-  defaults: {max_seq_length: 512, train_batch_size: 4096, learning_rate: 0.00176, num_train_steps: 125000,
-             num_warmup_steps: 3125, keep_checkpoint_max: 5}
+  defaults: {do_train: true, max_seq_length: 512, train_batch_size: 4096, learning_rate: 0.00176,
+             num_train_steps: 125000, num_warmup_steps: 3125, keep_checkpoint_max: 5}
   flags:
     output_dir: --out
     init_checkpoint: --from
@@ -41,12 +52,13 @@ albert:
     keep_checkpoint_max: keep_checkpoints
     optimizer: optimizer.name
     poly_power: schedule.power
-  computed: [input_file, max_predictions_per_seq]
+  computed: [input_file, max_predictions_per_seq, do_train]
   unneeded: *tensorflow-unneeded
 
-albert-tf2:
+ALBERT-TF2.0:
   script: run_pretraining\.py
   example: run_pretraining.py
+  marks: [max_predictions_per_seq]
   always: {--recipe: albert}
   defaults: {max_seq_length: 512, train_batch_size: 128, learning_rate: 0.00176, num_train_epochs: 1,
              warmup_proportion: 0.1, optimizer: lamb}
@@ -63,14 +75,14 @@ albert-tf2:
     weight_decay: optimizer.weight_decay
     adam_epsilon: optimizer.eps
     seed: --seed
-  computed: [input_files, max_predictions_per_seq, optimizer]
+  computed: [input_files, max_predictions_per_seq, optimizer, do_train]
   unneeded:
     <<: *tensorflow-unneeded
     not needed; a corpus knows its size. If that file sets another length, change --seq-len.: [meta_data_file_path]
     not needed; every GPU is used, unless you pass --processes 1.: [strategy_type]
 
-two-phase bert:
-  script: run_pretraining_lamb\.sh
+two-phase BERT:
+  script: run_pretraining_lamb(_phase[12])?\.sh
   example: run_pretraining_lamb.sh
   always: {--recipe: bert, optimizer.name: lamb, optimizer.beta2: 0.999, schedule.power: 0.5}
   positional: [TRAIN_BATCH_SIZE_PHASE1, TRAIN_BATCH_SIZE_PHASE2, EVAL_BATCH_SIZE, LEARNING_RATE_PHASE1,
@@ -86,9 +98,11 @@ two-phase bert:
     not needed; evaluation uses the micro-batch.: [EVAL_BATCH_SIZE]
     not needed; every step is logged, and checkpoints go by the clock (--save-every).: [SAVE_CHECKPOINT_STEPS]
 
-xlm:
+XLM:
   script: train\.py
   example: train.py
+  marks: [exp_name, dump_path, lgs, mlm_steps, clm_steps]
+  abbreviates: true
   always: {--recipe: xlm}
   defaults: {dump_path: dumped, exp_name: run, emb_dim: 512, n_layers: 4, n_heads: 8, dropout: 0, attention_dropout: 0,
              batch_size: 32, bptt: 256, optimizer: "adam,lr=0.0001", epoch_size: 100000, max_epoch: 100000,
@@ -105,17 +119,29 @@ xlm:
     sample_alpha: objective.rare_word_power
     clip_grad_norm: optimizer.clip
   computed: [exp_name, dump_path, data_path, lgs, mlm_steps, clm_steps, gelu_activation, batch_size, optimizer,
-             epoch_size, max_epoch, validation_metrics, stopping_criterion, lg_sampling_factor, accumulate_gradients]
+             epoch_size, max_epoch, validation_metrics, stopping_criterion, lg_sampling_factor, accumulate_gradients,
+             eval_only]
   unneeded:
     not needed; precision is chosen for the device.: [fp16, amp]
     not needed; ranks and their meeting place are found from the launcher.: [local_rank, master_port, debug_slurm]
     not needed; long sentence pairs are shortened to --seq-len.: [max_len]
-    not needed; repeating the command resumes it.: [exp_id, reload_checkpoint, save_periodic]
-    "not translated: Maskwright trains encoders, and no translation models.": [mt_steps, bt_steps, ae_steps, encoder_only]
+    not needed; repeating the command resumes it.: [exp_id, save_periodic]
+    "not translated, so this command starts from scratch. XLM's checkpoints are not read: --from needs the Transformers format.":
+      [reload_model, reload_checkpoint, reload_emb]
+    not needed; the batch is split to fit, and each process reads only its share.: [group_by_size, max_batch_size, split_data]
+    "not translated: the batch is counted in sequences. Check --batch-size.": [tokens_per_batch]
+    "not translated: a trained tokenizer's size is set with --vocab-size.": [max_vocab, min_count]
+    "not translated: objectives have equal weights.": [lambda_mlm, lambda_clm]
+    "not translated: positions are learned, the output layer is tied and plain, and languages have embeddings.":
+      [sinusoidal_embeddings, share_inout_emb, use_lang_emb, asm, asm_cutoffs, asm_div_value, use_memory, context_size]
+    "not translated: Maskwright trains encoders, and no translation models.":
+      [mt_steps, bt_steps, ae_steps, pc_steps, encoder_only, lambda_pc, lambda_ae, lambda_mt, lambda_bt, word_shuffle,
+       word_dropout, word_blank, beam_size, length_penalty, early_stopping, eval_bleu]
 
-sentibert:
+SentiBERT:
   script: finetune_on_pregenerated\w*\.py
   example: finetune_on_pregenerated_sstphrase.py
+  abbreviates: true
   always: {--recipe: sentibert}
   defaults: {bert_model: bert-base-uncased, epochs: 3, train_batch_size: 32, learning_rate: "2e-5", warmup_proportion: 0.1, seed: 42}
   flags:
@@ -132,7 +158,7 @@ sentibert:
     not needed; precision is chosen for the device.: [fp16, loss_scale]
     not needed; devices are found, and --device cpu forces the CPU.: [local_rank, no_cuda]
 
-create data:
+BERT's data:
   script: create_pretraining_data\.py
   example: create_pretraining_data.py
   command: prepare
@@ -144,3 +170,138 @@ create data:
     not needed here; one corpus serves every length and objective. Give them to `pretrain` (--seq-len, --set objective.*).:
       [max_seq_length, max_predictions_per_seq, masked_lm_prob, short_seq_prob, do_whole_word_mask, ngram,
        favor_shorter_ngram, random_next_sentence]
+
+NVIDIA's data:
+  script: create_datasets_from_start\.sh
+  example: create_datasets_from_start.sh
+  command: prepare
+  positional: [DATASETS]
+  unneeded:
+    not needed; TEXT names the text.: [DATASETS]
+
+Transformers:
+  script: run_mlm(_wwm|_no_trainer|_flax)?\.py|run_language_modeling\.py|run_lm_finetuning\.py
+  example: run_mlm.py, run_language_modeling.py
+  marks: [mlm, mlm_probability]
+  abbreviates: true
+  always: {objective.names: mlm, optimizer.name: adamw}
+  defaults: {per_device_train_batch_size: 8, gradient_accumulation_steps: 1, num_train_epochs: 3, learning_rate: "5e-5",
+             lr_scheduler_type: linear, mlm_probability: 0.15, weight_decay: 0, adam_beta2: 0.999, adam_epsilon: "1e-8",
+             seed: 42}
+  aliases:
+    train_data_file: train_file
+    train_data_files: train_file
+    eval_data_file: validation_file
+    block_size: max_seq_length
+    per_gpu_train_batch_size: per_device_train_batch_size
+    num_warmup_steps: warmup_steps
+    max_train_steps: max_steps
+    wwm: whole_word_mask
+  flags:
+    output_dir: --out
+    model_name_or_path: --from
+    tokenizer_name: --tokenizer
+    validation_file: --valid
+    learning_rate: --lr
+    seed: --seed
+    mlm_probability: objective.mask_rate
+    whole_word_mask: objective.whole_words
+    weight_decay: optimizer.weight_decay
+    adam_beta1: optimizer.beta1
+    adam_beta2: optimizer.beta2
+    adam_epsilon: optimizer.eps
+    max_grad_norm: optimizer.clip
+    save_total_limit: keep_checkpoints
+    load_best_model_at_end: keep_best
+    gradient_checkpointing: activation_checkpointing
+  computed: [train_file, dataset_name, dataset_config_name, model_type, config_name, config_overrides, max_seq_length,
+             line_by_line, mlm, per_device_train_batch_size, gradient_accumulation_steps, num_train_epochs, max_steps,
+             warmup_steps, warmup_ratio, lr_scheduler_type, optim, save_steps, eval_steps, do_train, do_eval]
+  unneeded:
+    not needed; training validates as it goes, and checkpoints go by the clock (--save-every).:
+      [evaluation_strategy, eval_strategy, evaluate_during_training, per_device_eval_batch_size, per_gpu_eval_batch_size,
+       eval_accumulation_steps, max_eval_samples, prediction_loss_only, save_strategy, checkpointing_steps,
+       metric_for_best_model, greater_is_better, save_safetensors]
+    not needed; every step is logged, and goes to TensorBoard too.:
+      [logging_steps, logging_dir, logging_strategy, logging_first_step, log_level, disable_tqdm, report_to, run_name,
+       with_tracking]
+    not needed; precision and compiling are chosen for the device.:
+      [fp16, bf16, tf32, fp16_opt_level, fp16_backend, half_precision_backend, torch_dtype, dtype, torch_compile]
+    not needed; devices and ranks are found, and --device cpu forces the CPU.:
+      [local_rank, no_cuda, use_cpu, tpu_num_cores, ddp_find_unused_parameters, ddp_timeout, ddp_backend]
+    not needed; text is tokenized once, on every core, and packed without padding.:
+      [pad_to_max_length, preprocessing_num_workers, dataloader_num_workers, overwrite_cache, cache_dir, streaming,
+       use_fast_tokenizer, group_by_length, dataloader_drop_last, low_cpu_mem_usage, remove_unused_columns]
+    not needed; repeating the command resumes it, and a new run takes a new --out.: [overwrite_output_dir]
+    "not translated, so this command starts anew. To go on from a checkpoint's weights, give its folder as --from.":
+      [resume_from_checkpoint, should_continue]
+    "not translated: all of the text is used, less a share for validation unless you give --valid.":
+      [max_train_samples, validation_split_percentage]
+    "not translated: each device holds the whole model.": [deepspeed, fsdp, fsdp_config, sharded_ddp]
+    "not translated: the model is left in RUN/model.": [push_to_hub, hub_model_id, hub_token, hub_strategy]
+
+fairseq:
+  script: fairseq-train|train\.py
+  example: fairseq-train
+  marks: [tokens_per_sample, max_update, total_num_update, update_freq]
+  abbreviates: true
+  always: {--recipe: roberta}
+  positional: [DATA]
+  defaults: {task: translation, arch: roberta_base, save_dir: checkpoints, tokens_per_sample: 512, update_freq: 1,
+             optimizer: adam, adam_betas: "(0.9, 0.999)", adam_eps: "1e-8", weight_decay: 0, clip_norm: 0, seed: 1,
+             lr_scheduler: fixed, warmup_updates: 0, mask_prob: 0.15, leave_unmasked_prob: 0.1, random_token_prob: 0.1}
+  aliases: {max_sentences: batch_size, a: arch, learning_rate: lr, wd: weight_decay}
+  switches: [fp16, bf16, amp, memory_efficient_fp16, cpu, tpu, mask_whole_words, no_epoch_checkpoints, no_save,
+             no_progress_bar, skip_invalid_size_inputs_valid_test, find_unused_parameters, reset_optimizer,
+             reset_dataloader, reset_meters, reset_lr_scheduler, disable_validation]
+  flags:
+    save_dir: --out
+    tokens_per_sample: --seq-len
+    lr: --lr
+    warmup_updates: --warmup
+    seed: --seed
+    mask_prob: objective.mask_rate
+    mask_whole_words: objective.whole_words
+    adam_eps: optimizer.eps
+    weight_decay: optimizer.weight_decay
+    clip_norm: optimizer.clip
+    power: schedule.power
+    encoder_layers: model.layers
+    encoder_embed_dim: model.width
+    encoder_ffn_embed_dim: model.ffn_width
+    encoder_attention_heads: model.heads
+    max_positions: model.max_positions
+    dropout: model.dropout
+    attention_dropout: model.attention_dropout
+  computed: [DATA, task, criterion, arch, batch_size, max_tokens, update_freq, distributed_world_size, max_update,
+             max_epoch, total_num_update, optimizer, adam_betas, lr_scheduler, leave_unmasked_prob, random_token_prob,
+             patience, save_interval_updates]
+  unneeded:
+    not needed; precision is chosen for the device.:
+      [fp16, bf16, amp, memory_efficient_fp16, fp16_init_scale, fp16_scale_window, threshold_loss_scale, min_loss_scale]
+    not needed; devices and ranks are found, and --device cpu forces the CPU.:
+      [cpu, tpu, ddp_backend, distributed_port, distributed_rank, distributed_init_method, local_rank, num_workers,
+       find_unused_parameters]
+    not needed; every step is logged, and goes to TensorBoard too.:
+      [log_format, log_interval, log_file, no_progress_bar, tensorboard_logdir, wandb_project]
+    not needed; training validates as it goes, and keeps its two newest checkpoints.:
+      [no_epoch_checkpoints, no_save, save_interval, keep_last_epochs, keep_interval_updates, keep_best_checkpoints,
+       validate_interval, validate_interval_updates, disable_validation, skip_invalid_size_inputs_valid_test,
+       train_subset, valid_subset]
+    not needed; sequences are filled with text, and attention stays inside each document.:
+      [sample_break_mode, shorten_method, dataset_impl, required_batch_size_multiple, bpe]
+    "not translated, so this command starts from scratch. fairseq's checkpoints are not read: --from needs the Transformers format.":
+      [restore_file, finetune_from_model, reset_optimizer, reset_dataloader, reset_meters, reset_lr_scheduler]
+    "not translated: for spans of whole words, see objective.max_ngram.": [mask_multiple_length, mask_stdev]
+    "not translated: the learning rate starts and ends at 0.": [end_learning_rate, warmup_init_lr]
+
+fairseq's data:
+  script: fairseq-preprocess
+  example: fairseq-preprocess
+  command: prepare
+  abbreviates: true
+  flags: {destdir: --out, validpref: --valid, workers: --workers}
+  computed: [trainpref]
+  unneeded:
+    not needed; a corpus has one side, and holds its tokenizer.: [only_source, srcdict, dataset_impl]
+    not needed; `maskwright evaluate` reads test text as it is.: [testpref]

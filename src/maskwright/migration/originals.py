@@ -1,25 +1,24 @@
-"""For each old tool, the part of its translation that takes arithmetic or judgement."""
+"""The rules for the original trainers: BERT, ALBERT, NVIDIA's two phases, XLM and SentiBERT."""
 
 import json
-from collections.abc import Callable
 from pathlib import PurePath
 
 from maskwright.errors import InputError
-from maskwright.migration.translate import Translation
+from maskwright.migration.translation import NO_WARMUP, Translation
 
 
-def _inputs(old: Translation) -> None:
-    """Translate the input files, and give the output folder a default."""
-    names = old.old.get("input_file") or old.old.get("input_files")
-    old.text = [name for name in (names or "TEXT").split(",") if name]
-    if not names:
-        old.notes.append("Replace TEXT with your text: the old command names no input.")
-    old.options.setdefault("--out", "run")
+def _inputs(old: Translation) -> list[str]:
+    return (old.value("input_file") or old.value("input_files")).split(",")
 
 
-def _records(old: Translation) -> None:
+def bert(old: Translation) -> None:
     """Translate what the TensorFlow trainers, which read TFRecords, have in common."""
-    _inputs(old)
+    is_asked_to_train = old.is_on("do_train")
+    if not is_asked_to_train and ("do_train" in old.old or old.is_on("do_eval")):
+        old.evaluate_only("", _inputs(old))
+        old.notes.append("Give the original text in place of any TFRecords.")
+        return
+    old.set_text(_inputs(old))
     old.notes.append(
         "The original text is the best input, and far smaller. To read the TFRecords instead, add the vocabulary that "
         "made them: --tokenizer vocab.txt (or the .model file)."
@@ -36,30 +35,32 @@ def _records(old: Translation) -> None:
         if old.number("max_predictions_per_seq") < 0.14 * old.number("max_seq_length"):
             old.notes.append("--max_predictions_per_seq would cap masking far below 15%, so it is left out.")
         else:
-            old.options["objective.max_predictions"] = old.old["max_predictions_per_seq"]
+            old.options["objective.max_predictions"] = old.value("max_predictions_per_seq")
     if old.options.get("--warmup") == "0":
-        old.notes.append(_NO_WARMUP)
+        old.notes.append(NO_WARMUP)
 
 
-def _albert(old: Translation) -> None:
-    _records(old)
-    if old.number("keep_checkpoint_max") > 20:  # a guess
+def albert(old: Translation) -> None:
+    bert(old)
+    if "keep_checkpoints" in old.options and old.number("keep_checkpoint_max") > 20:  # a guess
         old.notes.append(
-            f"--keep_checkpoint_max {old.old['keep_checkpoint_max']} takes much disk; the default, 2, is enough."
+            f"--keep_checkpoint_max {old.value('keep_checkpoint_max')} takes much disk; the default, 2, is enough."
         )
 
 
-def _albert_tf2(old: Translation) -> None:
-    _records(old)
-    old.options["optimizer.name"] = old.old["optimizer"].lower()
+def albert_tf2(old: Translation) -> None:
+    bert(old)
+    if old.command == "evaluate":
+        return
+    old.options["optimizer.name"] = old.value("optimizer").lower()
     old.notes.append("--optimizer: the old script ran AdamW even when asked for LAMB. Here LAMB is LAMB.")
     if old.number("train_batch_size") < 256 and old.number("learning_rate") > 1e-3:  # both guesses
         old.notes.append(
-            f"The rate {old.old['learning_rate']} was tuned for batches of 4096; without --lr, one is chosen."
+            f"The rate {old.value('learning_rate')} was tuned for batches of 4096; without --lr, one is chosen."
         )
 
 
-def _two_phases(old: Translation) -> None:
+def two_phases(old: Translation) -> None:
     """Translate a script that trains at sequence length 128 and then 512.
 
     Its batch size and learning rate are per device, and the second phase's steps follow from the first's.
@@ -86,9 +87,9 @@ def _two_phases(old: Translation) -> None:
     old.options |= {
         "--steps": str(sum(lengths)),
         "phases": json.dumps(phases),
-        "--out": old.old.get("RESULTS_DIR", "results"),
+        "--out": old.value("RESULTS_DIR", "results"),
     }
-    old.text = [old.old.get("DATA_DIR", "TEXT")]
+    old.text = [old.value("DATA_DIR", "TEXT")]
     if "DATA_DIR" not in old.old:
         old.notes.append("Replace TEXT with your text: the old script has its data path built in.")
     old.notes += [
@@ -97,10 +98,6 @@ def _two_phases(old: Translation) -> None:
     ]
 
 
-_NO_WARMUP = (
-    "no-warmup: without a warm-up, this post-norm model is likely to stay at the word-frequency loss (about 7.3). "
-    "Change --warmup 0 to --warmup 4000 or more."
-)
 _XLM_OPTIMIZER = {
     "lr": "--lr",
     "warmup_updates": "--warmup",
@@ -108,29 +105,36 @@ _XLM_OPTIMIZER = {
 }
 
 
-def _xlm(old: Translation) -> None:
+def xlm(old: Translation) -> None:
     """Translate XLM's train.py, which counts its batch size and epoch size per process."""
-    batch = int(old.number("batch_size") * old.number("accumulate_gradients")) * old.processes
-    epoch = max(1, int(old.number("epoch_size")) * old.processes // max(1, batch))
-    steps = [(kind, part) for kind in ("mlm", "clm") for part in old.old.get(f"{kind}_steps", "").split(",") if part]
+    if old.is_on("eval_only"):
+        old.evaluate_only("", [])
+        return
+    processes = old.launcher.processes or 1
+    batch = old.set_batch_size(old.number("batch_size") * old.number("accumulate_gradients"), processes)
+    epoch = max(1, int(old.number("epoch_size")) * processes // max(1, batch))
+    if old.number("epoch_size") < 0:
+        old.notes.append("--epoch_size -1 meant the whole parallel corpus: replace --steps with --epochs.")
+    steps = [(kind, part) for kind in ("mlm", "clm") for part in old.value(f"{kind}_steps").split(",") if part]
     names = dict.fromkeys("tlm" if "-" in part and kind == "mlm" else kind for kind, part in steps)
     old.options |= {
-        "--out": str(PurePath(old.old["dump_path"], old.old["exp_name"])),
-        "--batch-size": str(batch),
+        "--out": str(PurePath(old.value("dump_path"), old.value("exp_name"))),
         "--steps": str(epoch * int(old.number("max_epoch"))),
         "eval_every": str(epoch),
         "objective.names": ",".join(names or ["mlm"]),
         "objective.language_power": str(max(0, old.number("lg_sampling_factor"))),
         "model.activation": "gelu" if old.is_on("gelu_activation") else "relu",
     }
-    if "," in old.old.get("stopping_criterion", ""):
-        _, _, epochs_without_gain = old.old["stopping_criterion"].rpartition(",")
+    if "," in old.value("stopping_criterion"):
+        _, _, epochs_without_gain = old.value("stopping_criterion").rpartition(",")
         old.options["patience"] = str(int(epochs_without_gain) + 1)
-    if old.old.get("validation_metrics"):
+    if old.value("validation_metrics"):
         old.options["keep_best"] = "true"
     _xlm_optimizer(old)
-    data = PurePath(old.old.get("data_path", "data"))
-    languages = old.old.get("lgs", "en").split("-")
+    data = PurePath(old.value("data_path", "data"))
+    languages = old.value("lgs", "en").split("-")
+    if steps and {part for _, part in steps if "-" not in part} != set(languages):
+        old.notes.append("--mlm_steps and --clm_steps name other languages than --lgs; here each of --lgs is trained.")
     if len(languages) == 1:
         old.text = [str(data / f"train.{languages[0]}.pth")]
         old.options |= {"--valid": str(data / f"valid.{languages[0]}.pth"), "--language": languages[0]}
@@ -141,15 +145,14 @@ def _xlm(old: Translation) -> None:
             sources.append({"path": sides[0], "aligned": sides[1]})
         old.text = ["sources.yaml"]
         old.notes.append(f"Write this to sources.yaml first: sources: {json.dumps(sources)}")
-    old.notes += [
-        f"--batch_size was per process; --batch-size is global, here for {old.processes}.",
-        f"A new tokenizer is trained. To keep XLM's, add --tokenizer {data / 'codes'} (with `vocab` beside it).",
-    ]
+    old.notes.append(
+        f"A new tokenizer is trained. To keep XLM's, add --tokenizer {data / 'codes'} (with `vocab` beside it)."
+    )
 
 
 def _xlm_optimizer(old: Translation) -> None:
     """Translate XLM's `--optimizer name,key=value,...` into optimizer and schedule settings."""
-    name, *parts = old.old["optimizer"].split(",")
+    name, *parts = old.value("optimizer").split(",")
     shapes = {"adam": "constant", "adam_inverse_sqrt": "inverse-sqrt", "adam_cosine": "polynomial"}
     if name not in shapes:
         raise InputError("bad-setting", f"--optimizer {name} has no counterpart.", "Use adam_inverse_sqrt,lr=0.0001.")
@@ -163,35 +166,32 @@ def _xlm_optimizer(old: Translation) -> None:
     if name == "adam_cosine":
         old.notes.append("--optimizer adam_cosine: the rate decays linearly instead.")
     if old.options["--warmup"] == "0":
-        old.notes.append(_NO_WARMUP)
+        old.notes.append(NO_WARMUP)
 
 
-def _sentibert(old: Translation) -> None:
-    owner = "google-bert/" if old.old["bert_model"].startswith("bert-") else ""
-    old.text = [old.old.get("pregenerated_data", "TREES")]
-    old.options["--from"] = owner + old.old["bert_model"]
-    old.options.setdefault("--out", "run")
+def sentibert(old: Translation) -> None:
+    owner = "google-bert/" if old.value("bert_model").startswith("bert-") else ""
+    old.text = [old.value("pregenerated_data", "TREES")]
+    old.options["--from"] = owner + old.value("bert_model")
     old.notes += [
         f"--pregenerated_data: {old.text[0]} should now hold the bracketed trees, such as SST's train.txt.",
         "To mask opinion words more often, add --set objective.lexicon=SentiWordNet_3.0.0.txt.",
     ]
 
 
-def _create_data(old: Translation) -> None:
+def create_data(old: Translation) -> None:
     """Translate a script that writes TFRecords into `prepare`."""
-    _inputs(old)
-    if output := old.old.get("output_file"):
+    old.set_text(_inputs(old))
+    if output := old.value("output_file"):
         old.options["--out"] = str(PurePath(output.split(",")[0]).with_suffix("")) + "-corpus"
-    if model := old.old.get("spm_model_file"):
+    if model := old.value("spm_model_file"):
         old.options["--tokenizer"] = model
 
 
-RULES: dict[str, Callable[[Translation], None]] = {
-    "bert": _records,
-    "albert": _albert,
-    "albert-tf2": _albert_tf2,
-    "two-phase bert": _two_phases,
-    "xlm": _xlm,
-    "sentibert": _sentibert,
-    "create data": _create_data,
-}
+def create_datasets(old: Translation) -> None:
+    """Translate NVIDIA's script that downloads Wikipedia and BooksCorpus, and writes them in shards."""
+    old.text = ["TEXT"]
+    old.notes.append(
+        "`maskwright prepare TEXT` replaces this script, but downloads nothing. Replace TEXT with your text, such as "
+        "WikiExtractor's output. One corpus serves both phases."
+    )
