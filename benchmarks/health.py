@@ -3,18 +3,23 @@
 import argparse
 import contextlib
 import io
+import json
 import random
+import re
 import shlex
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, get_args
 
 from common import data, events, table
 
 import maskwright
+from maskwright import recipes
+from maskwright.config.schema import TaskName
 from maskwright.health import checks
 from maskwright.telemetry.events import Step, decode
 from maskwright.telemetry.history import History
@@ -24,59 +29,136 @@ from maskwright.training.divergence import DivergenceDetector
 SMALL = {"size": "tiny", "seq_len": 64, "batch_size": 8, "steps": 300}
 ORIGINAL = {"fast.neighbour_init": False, "fast.cooccurrence_init": False}
 DEEP = ORIGINAL | {"model.layers": 8, "model.width": 64, "model.heads": 2}
-# Name, text, the finding that is due (None if healthy), and options.
-Case = tuple[str, Path, str | None, dict[str, Any]]
+FINETUNING = {"epochs": 4, "batch_size": 16, "seq_len": 64}
+# A run that diverges gets one of these, by whether its loss stays finite.
+DIVERGED = ("collapse", "non-finite")
+# A fine-tuned model that has learned nothing gets one of these.
+NOT_LEARNED = ("below-baseline", "constant-predictions")
+# True of these small runs on a shared machine, and no verdict on them.
+BESIDE_THE_POINT = ("slowdown",)
 
 
-def cases(folder: Path) -> list[Case]:
-    english, shuffled = folder / "english", folder / "shuffled"
+class Case(NamedTuple):
+    """A run, the findings of which one is due (none if it is healthy), and its options."""
+
+    name: str
+    text: Path
+    due: tuple[str, ...]
+    options: dict[str, Any]
+
+
+def pretraining_cases(folder: Path) -> Iterator[Case]:
+    english = folder / "english"
     maskwright.prepare(data("../race/valid.txt"), english, tokenizer="wordpiece")
-    pieces = set(data("../race/vocab.txt").read_text(encoding="utf-8").split())
-    words = [word for word in data("../race/train.txt").read_text(encoding="utf-8").lower().split() if word in pieces]
+    shuffled, shuffled_trees = shuffled_words(folder)
+    # The second phase's learning rate wrecks what the first has learned.
+    phases = [{"share": 3}, {"share": 2, "lr": 0.2, "warmup": 5}]
+    wreck = {"steps": 260, "set": {"phases": phases, "max_rollbacks": 0}}
+    for recipe in recipes.names():
+        reads_trees = recipe == "sentibert"
+        text = data("sst/dev.txt") if reads_trees else english
+        options: dict[str, Any] = {"recipe": recipe}
+        if reads_trees:
+            options |= {"vocab_size": 1000, "batch_size": 16}
+        if recipe == "albert":  # with 512 tokens a step, LAMB truly is still on the plateau at step 300
+            options |= {"batch_size": 32}
+        yield Case(f"{recipe}, English", text, (), options)
+        yield Case(f"{recipe}, learning rate raised at step 156", text, DIVERGED, options | wreck)
+        if reads_trees:
+            options = {"recipe": recipe, "tokenizer": data("../race/vocab.txt")}
+            yield Case(f"{recipe}, shuffled words", shuffled_trees, ("plateau",), options)
+        else:
+            yield Case(f"{recipe}, shuffled words", shuffled, ("plateau",), {"recipe": recipe})
+    yield Case("modern mini", english, (), {"size": "mini", "steps": 150})
+    yield Case("modern, German", data("parallel/train.de"), (), {})
+    yield Case("modern, Hindi", data("scripts/hi.txt"), (), {})
+    yield Case("roberta, Russian", data("scripts/ru.txt"), (), {"recipe": "roberta"})
+    yield Case("bert, Chinese", data("scripts/zh.txt"), (), {"recipe": "bert"})
+    yield Case("modern, warm-up of 2,000 steps in 500", english, (), {"warmup": 2000, "steps": 500})
+    yield Case("bert, warm-up of 450 steps in 500", english, (), {"recipe": "bert", "warmup": 450, "steps": 500})
+    for recipe in ("bert", "roberta", "xlm"):
+        options = {"recipe": recipe, "set": DEEP, "warmup": 0, "lr": 0.02}
+        yield Case(f"{recipe}, 8 layers, original start, no warm-up", english, ("plateau",), options)
+
+
+def shuffled_words(folder: Path) -> tuple[Path, Path]:
+    """Return one-token words in random order: as a corpus, and as a file of trees."""
+    vocabulary = data("../race/vocab.txt")
+    pieces = set(vocabulary.read_text(encoding="utf-8").split())
+    text = data("../race/train.txt").read_text(encoding="utf-8").lower()
+    words = [word for word in text.split() if word in pieces and word.isalpha()]
     random.Random(0).shuffle(words)
-    lines = (" ".join(words[at : at + 20]) + " ." + "\n" * (at % 200 == 0) for at in range(0, 600_000, 20))
-    (folder / "shuffled.txt").write_text("\n".join(lines), encoding="utf-8")
-    maskwright.prepare(folder / "shuffled.txt", shuffled, tokenizer=data("../race/vocab.txt"))
-    recipes = ("modern", "bert", "roberta", "albert", "xlm")
-    no_warmup = {"warmup": 0, "lr": 0.02}
-    # The second phase's rate wrecks what the first has learned.
-    wreck = {"steps": 260, "set": {"phases": [{"share": 3}, {"share": 2, "lr": 0.2, "warmup": 5}], "max_rollbacks": 0}}
-    return [
-        *((f"{recipe}, English", english, None, {"recipe": recipe}) for recipe in recipes if recipe != "albert"),
-        # LAMB needs its usual 2,048 tokens an update; with 512, ALBERT truly is still on the plateau at step 300.
-        ("albert, English", english, None, {"recipe": "albert", "batch_size": 32}),
-        ("modern mini", english, None, {"size": "mini", "steps": 150}),
-        ("modern, German", data("parallel/train.de"), None, {}),
-        ("modern, Hindi", data("scripts/hi.txt"), None, {}),
-        ("roberta, Russian", data("scripts/ru.txt"), None, {"recipe": "roberta"}),
-        ("bert, Chinese", data("scripts/zh.txt"), None, {"recipe": "bert"}),
-        ("modern, warm-up of 2,000 steps in 500", english, None, {"warmup": 2000, "steps": 500}),
-        ("bert, warm-up of 450 steps in 500", english, None, {"recipe": "bert", "warmup": 450, "steps": 500}),
-        *((f"{recipe}, shuffled words", shuffled, "plateau", {"recipe": recipe}) for recipe in recipes),
-        *(
-            (
-                f"{recipe}, 8 layers, original start, no warm-up",
-                english,
-                "plateau",
-                {"recipe": recipe, "set": DEEP} | no_warmup,
-            )
-            for recipe in ("bert", "roberta", "xlm")
-        ),
-        *(
-            (f"{recipe}, rate raised at step 156", english, "collapse", {"recipe": recipe} | wreck)
-            for recipe in recipes
-            if recipe != "albert"
-        ),
-    ]
+    sentences = [words[at : at + 20] for at in range(0, len(words) - 20, 20)]
+    lines = [" ".join(each) + " ." + "\n" * (number % 10 == 0) for number, each in enumerate(sentences)]
+    maskwright.prepare(written(folder / "shuffled.txt", lines), folder / "shuffled", tokenizer=vocabulary)
+    trees = ["(2 " + " ".join(f"(2 {word})" for word in each) + ")" for each in sentences[:5000]]
+    return folder / "shuffled", written(folder / "shuffled-trees.txt", trees)
 
 
-def train(text: Path, run: Path, options: dict[str, Any]) -> dict[str, int]:
-    """The step at which each warning or error was first given."""
-    with contextlib.redirect_stderr(io.StringIO()), contextlib.suppress(maskwright.MaskwrightError):
-        maskwright.pretrain(text, run, **SMALL | options)
+def written(path: Path, lines: list[str]) -> Path:
+    path.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return path
+
+
+def labelled_data(folder: Path) -> dict[str, tuple[Path, Path]]:
+    """Return a training and a validation file for each fine-tuning task."""
+
+    def lines(name: str) -> list[str]:
+        return data(name).read_text(encoding="utf-8").splitlines()
+
+    def tagged(caption: str) -> str:
+        """Tag the word after each article, which a tiny model can learn only from the context."""
+        pairs = pairwise(["", *caption.split()])
+        return "".join(f"{word} {'B-X' if before.lower() in ('a', 'the') else 'O'}\n" for before, word in pairs)
+
+    def tree(words: list[str]) -> str:
+        """Split a caption in halves; a phrase is positive if it has an article. SST's labels take a larger model."""
+        label = 3 if {"a", "the"} & {word.lower() for word in words} else 2
+        half = len(words) // 2
+        inside = f"{tree(words[:half])} {tree(words[half:])}" if half else words[0].strip("()") or "-"
+        return f"({label} {inside})"
+
+    articles = json.loads(data("squad/xquad.en.json").read_text(encoding="utf-8"))["data"]
+    trees = [tree(caption.split()) for caption in lines("parallel/val.en")]
+    captions = [tagged(caption) for caption in lines("parallel/val.en")]
     return {
-        found["code"]: found["step"] or 0 for found in reversed(events(run, "finding")) if found["severity"] != "info"
+        "classify": (written(folder / "reviews.tsv", lines("glue/SST-2/train.tsv")[:4000]), data("glue/SST-2/dev.tsv")),
+        "regress": (written(folder / "pairs.tsv", lines("glue/STS-B/train.tsv")[:2000]), data("glue/STS-B/dev.tsv")),
+        "tag": (written(folder / "train.conll", captions[:700]), written(folder / "valid.conll", captions[700:])),
+        "answer": (
+            written(folder / "train.json", [json.dumps({"data": articles[:32]})]),
+            written(folder / "valid.json", [json.dumps({"data": articles[32:]})]),
+        ),
+        "phrases": (written(folder / "train.txt", trees[:700]), written(folder / "valid.txt", trees[700:])),
     }
+
+
+def finetuning_cases(folder: Path) -> Iterator[Case]:
+    files = labelled_data(folder)
+    for task in get_args(TaskName):
+        train_file, valid_file = files[task]
+        options = {"task": task, "valid": valid_file} | ({"seq_len": 192} if task == "answer" else {})
+        yield Case(f"{task}, fine-tuned", train_file, (), options)
+        frozen = options | {"lr": 1e-9, "epochs": None, "steps": 100, "batch_size": 2}
+        yield Case(f"{task}, fine-tuned at a learning rate of 1e-9", train_file, NOT_LEARNED, frozen)
+
+
+def train(case: Case, run: Path) -> dict[str, int]:
+    """Return the step at which each warning or error was first given."""
+    with contextlib.redirect_stderr(io.StringIO()):
+        try:
+            if "task" in case.options:
+                model = run.with_name("pretrained")
+                maskwright.pretrain(run.with_name("english"), model, **SMALL)
+                maskwright.finetune(model, train=case.text, out=run, **FINETUNING | case.options)
+            else:
+                maskwright.pretrain(case.text, run, **SMALL | case.options)
+        except maskwright.InputError:
+            raise
+        except maskwright.MaskwrightError:
+            pass  # a run that collapses fails, and its log says why
+    found = [event for event in events(run, "finding") if event["severity"] != "info"]
+    return {event["code"]: event["step"] or 0 for event in reversed(found) if event["code"] not in BESIDE_THE_POINT}
 
 
 def with_printed_fix(run: Path, options: dict[str, Any]) -> dict[str, Any]:
@@ -104,30 +186,31 @@ def cost_share(run: Path) -> float:
 
 
 def results(folder: Path, only: str, mistakes: list[str]) -> Iterator[list[object]]:
-    pending = [case for case in cases(folder) if only in case[0]]
+    pending = [case for case in (*pretraining_cases(folder), *finetuning_cases(folder)) if re.search(only, case.name)]
     while pending:
-        name, text, due, options = pending.pop(0)
+        case = pending.pop(0)
         run = Path(tempfile.mkdtemp(dir=folder))
-        given, status = train(text, run, options), maskwright.status(run)
-        right = due in given if due else not given and status.health == "healthy"
-        mistakes += [] if right else [name]
-        verdict = ", ".join(f"{code} at {step}" for code, step in reversed(given.items())) or status.health
-        yield [
-            name,
-            f"{status.loss or 0:.2f} / {status.baseline or 0:.2f}",
-            verdict,
-            f"{cost_share(run):.2%}",
-            "yes" if right else "NO",
-        ]
-        if name.startswith("bert, 8 layers") and right and due:
-            pending.insert(0, ("the same, with the printed fix", text, None, with_printed_fix(run, options)))
+        given = train(case, run)
+        status = maskwright.status(run)
+        if case.due:
+            right = not given.keys().isdisjoint(case.due) and status.health == "unhealthy"
+        else:
+            right = not given and status.health == "healthy"
+        if not right:
+            mistakes.append(case.name)
+        warnings = ", ".join(f"{code} at {step}" for code, step in reversed(given.items()))
+        yield [case.name, status.verdict, warnings, f"{cost_share(run):.2%}", "yes" if right else "NO"]
+        if case.name.startswith("bert, 8 layers") and right:
+            pending.insert(
+                0, Case("the same, with the printed fix", case.text, (), with_printed_fix(run, case.options))
+            )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default="", help="runs whose name holds this")
+    parser.add_argument("--only", default="", help="runs whose name matches this pattern")
     mistakes: list[str] = []
     with tempfile.TemporaryDirectory() as scratch:
-        header = ["Run", "Held-out loss / baseline", "Verdict, at step", "Cost of the checks", "Right"]
+        header = ["Run", "Verdict", "Warnings, at step", "Cost of the checks", "Right"]
         table(header, results(Path(scratch), parser.parse_args().only, mistakes))
     sys.exit(f"Wrong: {mistakes}" if mistakes else 0)

@@ -1,6 +1,5 @@
 """`status` and the report, on our logs and on other trainers'."""
 
-import json
 import math
 import random
 import shutil
@@ -10,16 +9,11 @@ import pytest
 from helpers import Command, events
 
 import maskwright
-from maskwright import InputError
 from maskwright.health import checks
 from maskwright.telemetry import jsonl
 from maskwright.telemetry.events import Finding, Resume, Samples, Step, Usage, encode
 from maskwright.telemetry.history import History
 from maskwright.training.divergence import DivergenceDetector
-
-
-def found(path):
-    return {finding.code for finding in maskwright.status(path).findings if finding.severity != "info"}
 
 
 def test_status_of_a_healthy_run(trained):
@@ -81,47 +75,3 @@ def test_users_text_stays_text(trained, run):
     assert "[bold]" in printed
     assert "\x1b" not in printed
     assert events(trained, "samples")[0]["samples"]
-
-
-def xlm_log(path, loss, lr):
-    line = "INFO - 08/01/19 14:20:30 - 2:02:14 - {:7} -    6.83 sent/s -   260.45 words/s - "
-    line += "MLM-en:  {:.4f} -  - model LR: {:.4e}\n"
-    draw = random.Random(0)
-    path.write_text(
-        "".join(line.format(s, loss(s) + draw.gauss(0, 0.1), lr(s)) for s in range(5, 4000, 5) for _ in range(2))
-    )
-    return path
-
-
-def test_xlm_logs(tmp_path):
-    stuck = xlm_log(tmp_path / "train.log", lambda step: 7.35 + 3 * math.exp(-step / 20), lambda _: 1e-4)
-    assert found(stuck) == {"plateau", "no-warmup"}
-    assert "cannot tell" in Command("status", tmp_path).ends(0).stdout
-    assert not found(xlm_log(stuck, lambda step: 3 + 7 * math.exp(-step / 900), lambda step: step * 1e-8))
-
-
-@pytest.mark.parametrize(
-    ("losses", "expected"),
-    [
-        ([8, 6.5, 5, 4, 3.5, 3.2], set()),
-        ([8, 6.8, 6.75, 6.72, 6.7, 6.71], {"plateau"}),
-        ([8, 6, 4, 3, 6.9, 6.9], {"collapse"}),
-        ([8, 6, 4, 0, 0, 0], {"non-finite"}),
-    ],
-)
-def test_trainer_states(tmp_path, losses, expected):
-    log = [
-        {"step": 500 * n, "loss": loss, "grad_norm": 1 if loss else math.nan, "learning_rate": 1e-3 / n}
-        for n, loss in enumerate(losses, 1)
-    ]
-    (tmp_path / "trainer_state.json").write_text(
-        json.dumps({"log_history": log, "global_step": 3000, "max_steps": 3000})
-    )
-    assert found(tmp_path / "trainer_state.json") == expected
-
-
-@pytest.mark.parametrize("content", ["", "just words", '{"log_history": [1]}', '{"log_history": ['])
-def test_what_is_no_log_is_refused(tmp_path, content):
-    (tmp_path / "log.json").write_text(content)
-    with pytest.raises(InputError, match="no training steps"):
-        maskwright.status(tmp_path / "log.json")

@@ -2,16 +2,37 @@
 
 from pathlib import Path
 
+import charset_normalizer
+
+from maskwright import units
 from maskwright.errors import InputError
 from maskwright.files import StrPath
-from maskwright.health import other_logs
+from maskwright.health.other_logs import verdict as other_logs
 from maskwright.health.verdict import Status, assess
-from maskwright.telemetry import heartbeats, jsonl
+from maskwright.telemetry import events, heartbeats, jsonl
 from maskwright.telemetry.history import History
+
+# Another trainer's log is read whole, at a few megabytes a second.
+_LARGEST_OTHER_LOG = 200e6
+# Only the ASCII in a log matters, so Latin-1 serves for every encoding of single bytes, and for damaged UTF-8.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "latin_1"]
+# Where trainers leave their logs, the most telling first.
+_PLACES = (
+    jsonl.NAME,
+    "trainer_state.json",
+    "checkpoint-*/trainer_state.json",
+    "train.log",
+    "metrics.csv",
+    "*/metrics.csv",
+    "*/*/metrics.csv",
+    "*tfevents*",
+    "*/*tfevents*",
+    "*/*/*tfevents*",
+)
 
 
 def status(run: StrPath) -> Status:
-    """Say whether a run is normal. Also reads an XLM `train.log` or a Transformers `trainer_state.json`."""
+    """Say whether a run is normal. Also reads other trainers' console logs, JSON, CSV and TensorBoard files."""
     _, result = examine(run)
     return result
 
@@ -20,21 +41,38 @@ def examine(run: StrPath) -> tuple[History, Status]:
     """Read a run's log, ours or another trainer's, and assess it."""
     path = find_log(run)
     try:
-        with path.open("rb") as file:
-            is_ours = path.name == jsonl.NAME or b'"event"' in file.readline(200)
-        history = jsonl.read_history(path, History()) if is_ours else other_logs.read(path)
+        if not _is_ours(path):
+            return _examine_other(path)
+        history = jsonl.read_history(path, History())
     except OSError as error:
         raise InputError("bad-input", f"Cannot read {path}: {error.strerror}.", "Check its permissions.") from None
-    return history, assess(history, heartbeats.read(path.parent) if is_ours else None)
+    return history, assess(history, heartbeats.read(path.parent))
 
 
 def find_log(run: StrPath) -> Path:
+    """Return the file that was named, or else the newest log in the folder."""
     path = Path(run).expanduser()
     if path.is_file():
         return path
-    newest_first = sorted(path.glob("checkpoint-*/trainer_state.json"), key=lambda state: -state.stat().st_mtime)
-    for candidate in (path / jsonl.NAME, path / "trainer_state.json", *newest_first, path / "train.log"):
-        if candidate.is_file():
-            return candidate
+    for place in _PLACES:
+        if found := [file for file in path.glob(place) if file.is_file()]:
+            return max(found, key=lambda file: file.stat().st_mtime)
     message = f"{path} holds no run or training log." if path.exists() else f"{path} does not exist."
-    raise InputError("missing-input", message, "Name a run's --out folder, a train.log or a trainer_state.json.")
+    raise InputError("missing-input", message, "Name a run's --out folder, or another trainer's log.")
+
+
+def _is_ours(path: Path) -> bool:
+    with path.open("rb") as file:
+        return path.name == jsonl.NAME or events.decode(file.readline(1 << 20)) is not None
+
+
+def _examine_other(path: Path) -> tuple[History, Status]:
+    size = path.stat().st_size
+    if size > _LARGEST_OTHER_LOG:
+        message = f"{path} has {units.size(size)}; another trainer's log may have {units.size(_LARGEST_OTHER_LOG)}."
+        raise InputError("bad-input", message, "Give its end, as `tail -c 50M LOG > end.log` writes it.")
+    if "tfevents" in path.name:
+        return other_logs.assess_event_files(path)
+    # Colour codes and progress bars would count as a sign of the wrong encoding, hence the threshold.
+    text = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=float("inf")).best()
+    return other_logs.assess_text(str(text or ""), path)

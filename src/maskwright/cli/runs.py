@@ -8,9 +8,10 @@ from maskwright.cli import options as o
 from maskwright.cli.output import Output, table
 from maskwright.reporting import formatting
 from maskwright.reporting.text_plot import loss_plot
+from maskwright.telemetry.history import History
 
 
-def status(run: Annotated[str, o.argument("RUN|LOG", "A run, an XLM train.log or a trainer_state.json.")]) -> Output:
+def status(run: Annotated[str, o.argument("RUN|LOG", "A run, or another trainer's log or output folder.")]) -> Output:
     """Say whether a run is normal, and if not, why.
 
     \b
@@ -18,9 +19,13 @@ def status(run: Annotated[str, o.argument("RUN|LOG", "A run, an XLM train.log or
     maskwright status dumped/xlm_en/train.log
     """
     history, result = examine(run)
-    where = formatting.step(history.steps[-1], history, result.state == "running") if history.steps else history.stage
-    lines = [result.verdict, f"{result.state}: {where}", *loss_plot(history)]
-    return Output(result, [*lines, *map(formatting.finding, result.findings)])
+    state: str = result.state
+    if history.steps and result.step:
+        state += f": {formatting.step(history.steps[-1], history, result.state == 'running')}"
+    elif history.stage != History().stage:
+        state += f": {history.stage}"
+    plot = loss_plot(history, counted="steps" if result.step else "records")
+    return Output(result, [result.verdict, state, *plot, *map(formatting.finding, result.findings)])
 
 
 def report(run: o.Run) -> Output:

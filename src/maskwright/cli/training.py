@@ -169,7 +169,7 @@ def finetune(
 def migrate(
     command: Annotated[list[str], o.argument("-- OLD COMMAND LINE", "As it was typed for the old tool.")],
 ) -> Output:
-    """Translate a BERT, ALBERT, XLM or SentiBERT command.
+    """Translate a Transformers, fairseq, BERT, ALBERT or XLM command.
 
     \b
     maskwright migrate -- python run_pretraining.py --input_file=data.tfrecord --output_dir=out --do_train

@@ -5,7 +5,7 @@ Each is a pure function from a history to findings; to add one, give it a line i
 
 from collections.abc import Callable, Iterator
 
-from maskwright.health import detection, learning, resources, settings
+from maskwright.health import detection, learning, resources, scores, settings
 from maskwright.telemetry.events import End, Eval, Event, Finding, Plan, Usage
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Log
@@ -13,14 +13,17 @@ from maskwright.telemetry.log import Log
 CHECKS: list[Callable[[History], Iterator[Finding]]] = [
     settings.risky_corpus,
     settings.risky_settings,
+    settings.repeated_data,
     learning.plateau,
     detection.detection_plateau,
     learning.overfitting,
     learning.worse_than_start,
-    learning.constant_predictions,
+    scores.constant_predictions,
+    scores.below_baseline,
     resources.data_starved,
     resources.swapping,
     resources.slow_rank,
+    resources.slowdown,
 ]
 
 
@@ -31,7 +34,7 @@ def new_findings(history: History) -> list[Finding]:
 
 def _is_new(finding: Finding, history: History) -> bool:
     known = history.findings.get((finding.code, finding.subject))
-    if known is None or known.severity != finding.severity:
+    if known is None or known.severity != finding.severity or known.needs_action != finding.needs_action:
         return True
     # A plateau is reported again when the run ends, so that the verdict has the final figures.
     is_plateau_warning = finding.code == "plateau" and finding.severity == "warning"

@@ -70,7 +70,7 @@ def plateau(history: History) -> Iterator[Finding]:
     if not (run and history.plan and history.evals and history.pretrains):
         return
     step = history.evals[-1].step
-    finished = _has_finished(history)
+    finished = history.has_finished
     had_time = step >= history.plan.warmup_ends + _STEPS_AFTER_WARMUP
     for name, scores in _objectives(history.evals[-1]).items():
         # A name such as mlm/en is one language of an objective. Detection has its own check.
@@ -79,6 +79,8 @@ def plateau(history: History) -> Iterator[Finding]:
         if not is_stuck(name, scores):
             if ("plateau", name) in history.findings:
                 yield _left_plateau(name, scores, step)
+            if name == "mlm" and ("too-short", "") in history.findings and step >= _SHORTEST_JUDGED_RUN:
+                yield Finding("too-short", "info", "The run has since been extended.", NOTHING_TO_DO, step)
         elif name in _PAIR_OBJECTIVES:
             if had_time and step * run.tokens_per_update >= _PAIR_TOKENS:
                 yield _at_chance(name, scores, step)
@@ -90,10 +92,6 @@ def plateau(history: History) -> Iterator[Finding]:
             yield _never_learned(name, scores, history, run)
         elif finished:
             yield _too_short(scores, step)
-
-
-def _has_finished(history: History) -> bool:
-    return history.end is not None and history.end.state == "finished"
 
 
 def _objectives(result: Eval) -> Mapping[str, Scores]:
@@ -115,7 +113,7 @@ def _against_baseline(scores: Scores) -> str:
 
 
 def _left_plateau(name: str, scores: Scores, step: int) -> Finding:
-    message = f"{name} has left its plateau: the held-out loss is {_against_baseline(scores)} for guessing."
+    message = f"{name} has left its plateau: the validation loss is {_against_baseline(scores)} for guessing."
     return Finding("plateau", "info", message, NOTHING_TO_DO, step, name)
 
 
@@ -126,28 +124,26 @@ def _at_chance(name: str, scores: Scores, step: int) -> Finding:
 
 
 def _collapsed(name: str, scores: Scores, step: int, run: Choices) -> Finding:
-    message = f"{name} had learned, but its held-out loss is back at {_against_baseline(scores)} for guessing."
+    message = f"{name} had learned, but its validation loss is back at {_against_baseline(scores)} for guessing."
     fix = f"Start a new run with --lr {run.lr / 3:.1g}"
     return Finding("collapse", "warning", message, fix, step, name)
 
 
 def _too_short(scores: Scores, step: int) -> Finding:
-    message = (
-        f"After only {step} steps the held-out loss is {_against_baseline(scores)} for guessing from word frequencies."
-    )
+    message = f"After only {step} steps the validation loss is {_against_baseline(scores)} for guessing."
     return Finding("too-short", "info", message, "Repeat the command with a larger budget.", step)
 
 
 def _never_learned(name: str, scores: Scores, history: History, run: Choices) -> Finding:
     step = history.evals[-1].step
-    state = "ended without learning" if _has_finished(history) else "is not learning"
+    state = "ended without learning" if history.has_finished else "is not learning"
     figures = f"{_against_baseline(scores)} for guessing from word frequencies"
     if "wrong_context" in scores:
         figures += f", and {scores['wrong_context']:.2f} given the wrong context"
     suspects = list(_suspects(history, run))
     causes = "; ".join(suspect.cause for suspect in suspects)
     message = (
-        f"{name} {state}: after {step:,} steps the held-out loss is {figures}. Suspects, likeliest first: {causes}."
+        f"{name} {state}: after {step:,} steps the validation loss is {figures}. Suspects, likeliest first: {causes}."
     )
     flags = " ".join(suspect.flags for suspect in suspects if suspect.flags)
     fix = f"Start a new run with {flags}" if flags else "Read a sample of the text: it should be running sentences."
@@ -202,21 +198,21 @@ def overfitting(history: History) -> Iterator[Finding]:
     training_fell = training_loss_now < training_loss_at_best - _TRAINING_LOSS_FALL
     if validation_rose and training_fell:
         message = (
-            f"The held-out loss rose from {best.loss:.2f} at step {best.step:,} to {last.loss:.2f}, while the training "
-            f"loss fell from {training_loss_at_best:.2f} to {training_loss_now:.2f}: "
+            f"The validation loss rose from {best.loss:.2f} at step {best.step:,} to {last.loss:.2f}, while the "
+            f"training loss fell from {training_loss_at_best:.2f} to {training_loss_now:.2f}: "
             "the model is learning the text by heart."
         )
         fix = f"Add text; or start a new run with --steps {best.step}, or with --set keep_best=true"
         yield Finding("overfitting", "warning", message, fix, last.step)
     elif _only_memorises(history, last):
         message = (
-            f"The training loss is {history.training_loss(last.step, 'mlm'):.2f}, but the held-out loss is "
+            f"The training loss is {history.training_loss(last.step, 'mlm'):.2f}, but the validation loss is "
             f"{last.loss:.2f}, against {last.baseline:.2f} for guessing: the model is learning the text by heart."
         )
         fix = "Add text, or adapt a published model with --from. For this much text, a smaller --vocab-size helps."
         yield Finding("overfitting", "warning", message, fix, last.step)
     elif ("overfitting", "") in history.findings and last is best:
-        message = f"The held-out loss is falling again, to {last.loss:.2f}."
+        message = f"The validation loss is falling again, to {last.loss:.2f}."
         yield Finding("overfitting", "info", message, NOTHING_TO_DO, last.step)
 
 
@@ -241,27 +237,15 @@ def worse_than_start(history: History) -> Iterator[Finding]:
     Judged at the end only: such a model often gets worse while the learning rate is at its peak.
     """
     starting_loss = history.starting_loss
-    if not (starting_loss and history.plan and _has_finished(history)):
+    if not (starting_loss and history.plan and history.has_finished):
         return
     last = history.evals[-1]
     if last.loss > starting_loss + _LOSS_NOISE:
-        message = f"The held-out loss rose from {starting_loss:.2f} to {last.loss:.2f}: the starting model was better."
+        message = (
+            f"The validation loss rose from {starting_loss:.2f} to {last.loss:.2f}: the starting model was better."
+        )
         fix = f"Start a new run with --lr {history.plan.lr / 5:.1g}, or with a smaller budget."
         yield Finding("worse-than-start", "warning", message, fix, last.step)
     elif ("worse-than-start", "") in history.findings:
-        message = f"The held-out loss, {last.loss:.2f}, is no longer above the starting model's."
+        message = f"The validation loss, {last.loss:.2f}, is no longer above the starting model's."
         yield Finding("worse-than-start", "info", message, NOTHING_TO_DO, last.step)
-
-
-def constant_predictions(history: History) -> Iterator[Finding]:
-    """Warn when a fine-tuned model gives every validation example the same answer.
-
-    Judged at the end only: such a model often starts out this way.
-    """
-    if history.evals and history.end and history.plan and history.evals[-1].distinct_predictions == 1:
-        message = "The model gives every validation example the same answer, so it has learned nothing."
-        fix = (
-            f"Start a new run with more --epochs, or with another --lr (this one had {history.plan.lr:.1g}). "
-            "If you pretrained the model, see `maskwright status` on that run."
-        )
-        yield Finding("constant-predictions", "warning", message, fix, history.step)

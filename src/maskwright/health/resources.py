@@ -1,11 +1,11 @@
-"""Checks that the hardware is used well, from the usage events."""
+"""Checks that the hardware is used well. Each warning is withdrawn once its cause has gone."""
 
 import math
 import statistics
 from collections.abc import Iterator
 
 from maskwright import units
-from maskwright.telemetry.events import Finding, Usage
+from maskwright.telemetry.events import NOTHING_TO_DO, Finding, Usage
 from maskwright.telemetry.history import History
 
 # All of these thresholds are guesses; no benchmark is meant to trigger them.
@@ -16,6 +16,13 @@ _MAX_WAITING_SHARE = 0.3
 _MAX_SWAPPED_BYTES = 200e6
 _MAX_SWAPPED_SHARE = 0.2
 _MAX_RANK_SLOWDOWN = 1.5
+# A slowdown: over the last seconds, the speed is below the earlier one by the first factor. It ends at the second.
+_SLOWDOWN = 3
+_RECOVERED = 1.5
+_SLOWDOWN_SECONDS = 10
+_FEWEST_STEPS = 3
+# Near the end, sampled softmax gives way to the exact one, which is slower.
+_EXACT_SOFTMAX_SHARE = 0.9
 
 
 def data_starved(history: History) -> Iterator[Finding]:
@@ -27,6 +34,8 @@ def data_starved(history: History) -> Iterator[Finding]:
         message = f"{share:.0%} of the last {units.duration(seconds)} was spent waiting for data."
         fix = "Put the corpus on a local disk, and give each process a free core."
         yield Finding("data-starved", "warning", message, fix, recent[-1].step)
+    elif recent and max(usage.waiting_share for usage in recent) <= _MAX_WAITING_SHARE:
+        yield from _withdrawn(history, "data-starved", "Training no longer waits for data.")
 
 
 def swapping(history: History) -> Iterator[Finding]:
@@ -41,12 +50,17 @@ def swapping(history: History) -> Iterator[Finding]:
         )
         fix = f"Close other programs, or resume with --set micro_batch={max(1, history.plan.micro_batch // 2)}"
         yield Finding("swapping", "warning", message, fix, usage.step)
+    elif usage.swapped_bytes < _MAX_SWAPPED_BYTES:
+        yield from _withdrawn(history, "swapping", "The process is no longer in swap.")
 
 
 def slow_rank(history: History) -> Iterator[Finding]:
     """Warn of each rank that keeps taking much longer than the others."""
     recent = _recent_usage(history)
     num_ranks = min((len(usage.rank_seconds) for usage in recent), default=0)
+    for code, subject in history.findings:
+        if recent and code == "slow-rank" and subject not in {f"rank {rank}" for rank in range(num_ranks)}:
+            yield from _withdrawn(history, code, f"The job no longer has a {subject}.", subject)
     if num_ranks < 2 or not history.plan or history.plan.batch_size < num_ranks:
         return
     # If the batch does not divide evenly, some ranks have one sequence more, and rightly take longer.
@@ -54,13 +68,47 @@ def slow_rank(history: History) -> Iterator[Finding]:
     fewest_sequences = history.plan.batch_size // num_ranks
     allowed_slowdown = _MAX_RANK_SLOWDOWN * most_sequences / fewest_sequences
     for rank in range(num_ranks):
-        slowdowns = [_slowdown(usage, rank) for usage in recent]
+        slowdowns = [_rank_slowdown(usage, rank) for usage in recent]
         if min(slowdowns) > allowed_slowdown:
             message = (
                 f"Rank {rank} takes {statistics.fmean(slowdowns):.1f} times as long as the others, which wait for it."
             )
             fix = "Look for another program or for throttling on its device, or resume without its machine."
             yield Finding("slow-rank", "warning", message, fix, recent[-1].step, f"rank {rank}")
+        elif max(slowdowns) <= allowed_slowdown:
+            yield from _withdrawn(history, "slow-rank", f"Rank {rank} keeps up with the others again.", f"rank {rank}")
+
+
+def slowdown(history: History) -> Iterator[Finding]:
+    """Warn when training has become several times slower than it was, in the same process and phase."""
+    steps = [event for event in history.steps if event.step > history.steady_since + 1 and event.tokens_per_second > 0]
+    if not steps or _has_left_sampled_softmax(history):
+        return
+    num_recent = max(_FEWEST_STEPS, sum(1 for event in steps if event.time > steps[-1].time - _SLOWDOWN_SECONDS))
+    earlier = sorted(event.tokens_per_second for event in steps[:-num_recent])
+    if len(earlier) < _FEWEST_STEPS:
+        return
+    # The upper quartile, since the slow steps soon count among the earlier ones.
+    usual = earlier[3 * len(earlier) // 4]
+    now = statistics.median(event.tokens_per_second for event in steps[-num_recent:])
+    if now < usual / _SLOWDOWN:
+        message = f"Training has slowed from {units.count(usual)} to {units.count(now)} tokens/s."
+        fix = "Look for other programs on its cores or its GPU, and for throttling. On shared cores, lower `threads`."
+        yield Finding("slowdown", "warning", message, fix, history.step)
+    elif now > usual / _RECOVERED:
+        yield from _withdrawn(history, "slowdown", f"Training is back at {units.count(now)} tokens/s.")
+
+
+def _has_left_sampled_softmax(history: History) -> bool:
+    if not (history.start and history.plan and history.start.settings["fast"]["sampled_softmax"]):
+        return False
+    return history.step > _EXACT_SOFTMAX_SHARE * history.plan.total_steps
+
+
+def _withdrawn(history: History, code: str, message: str, subject: str = "") -> Iterator[Finding]:
+    """Yield the note that replaces an earlier warning, if there was one."""
+    if (code, subject) in history.findings:
+        yield Finding(code, "info", message, NOTHING_TO_DO, history.step, subject)
 
 
 def _recent_usage(history: History) -> list[Usage]:
@@ -69,7 +117,7 @@ def _recent_usage(history: History) -> list[Usage]:
     return recent if len(recent) == _WINDOW else []
 
 
-def _slowdown(usage: Usage, rank: int) -> float:
+def _rank_slowdown(usage: Usage, rank: int) -> float:
     """Return the rank's time as a multiple of the other ranks' median."""
     others = usage.rank_seconds[:rank] + usage.rank_seconds[rank + 1 :]
     return usage.rank_seconds[rank] / max(statistics.median(others), 1e-6)

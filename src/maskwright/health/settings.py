@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from maskwright import families
+from maskwright import families, units
 from maskwright.config import learning_rate
 from maskwright.health.corpus import audit_findings
 from maskwright.telemetry.events import Finding, Plan
@@ -13,6 +13,10 @@ from maskwright.telemetry.history import History
 
 # In tokens. This and the limits on the learning rate below are guesses.
 _SMALLEST_UPDATE = 128
+# Repeats are worth ever less after about 16 epochs, and nothing after about 40 (Muennighoff et al., 2023).
+_MOST_EPOCHS = 24
+# BERT itself took 40 epochs of a corpus far above this many tokens. A guess.
+_SMALL_CORPUS = 100e6
 
 
 @dataclass(frozen=True)
@@ -55,9 +59,10 @@ def _first_warmup(settings: Mapping[str, Any], plan: Plan) -> int:
 
 
 def risky_settings(history: History) -> Iterator[Finding]:
+    """Warn of a missing warm-up, an unusual learning rate and a tiny batch."""
     if not (run := choices(history)) or not history.plan:
         return
-    if run.warmup == 0 and run.post_norm and history.pretrains:
+    if run.warmup == 0 and run.post_norm and history.pretrains and not run.continues:
         message = (
             f"This post-norm model starts at its full rate of {run.lr:.2g}, with no warm-up. "
             "Such runs often stay at the word-frequency loss for good."
@@ -76,6 +81,22 @@ def risky_settings(history: History) -> Iterator[Finding]:
         yield Finding("small-batch", "warning", message, fix)
 
 
+def repeated_data(history: History) -> Iterator[Finding]:
+    """Warn when the budget would repeat a small corpus dozens of times."""
+    if not (history.start and history.plan and history.pretrains):
+        return
+    epochs = history.plan.passes
+    tokens = history.start.corpus.get("tokens", math.inf)
+    if epochs > _MOST_EPOCHS and tokens < _SMALL_CORPUS:
+        message = (
+            f"This budget is about {epochs:,.0f} epochs of only {units.count(tokens)} tokens. "
+            "The later ones add little, and the model may learn the text by heart."
+        )
+        fix = "Add text, or give --epochs 20. With --set keep_best=true, the best checkpoint is the one exported."
+        yield Finding("repeated-data", "warning", message, fix)
+
+
 def risky_corpus(history: History) -> Iterator[Finding]:
+    """Warn of what the corpus's audit found."""
     if history.start:
         yield from audit_findings(history.start.corpus)

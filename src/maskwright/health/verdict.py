@@ -1,13 +1,15 @@
 """Sums up a run's state and health, from its history and heartbeats."""
 
 import math
+import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from maskwright import units
-from maskwright.health import checks, learning
+from maskwright.config.schema import Settings
+from maskwright.health import checks, learning, scores
 from maskwright.telemetry import heartbeats
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.heartbeats import Heartbeat
@@ -18,11 +20,17 @@ Health = Literal["healthy", "unhealthy", "unknown"]
 
 _WORST_FIRST = ("error", "warning", "info")
 _NOT_LEARNING_CODES = ("plateau", "constant-predictions")
-# These three are guesses. A heartbeat this soon after the end is from the process that was ending.
+# Warnings about the data, and forecasts from the settings, which a model that has learned has outlived.
+_DATA_CODES = ("skipped-input", "duplicates", "unknown-tokens", "lossy-tokenizer", "repeated-data")
+_FORECAST_CODES = ("no-warmup", "risky-lr", "small-batch")
+# Warnings about speed, which say nothing of a finished run's model.
+_SPEED_CODES = ("slowdown", "data-starved", "swapping", "slow-rank", "slow-path", "idle-devices")
+# These two are guesses. A heartbeat this soon after the end is from the process that was ending.
 _SHUTDOWN_SECONDS = 2
-_STALL_TIMEOUT_SECONDS = 600
 # Above this share of its limit, memory is blamed for a kill.
 _TIGHT_MEMORY_SHARE = 0.8
+# The present training loss is the median of this many steps: few enough to follow an early fall. A guess.
+_PRESENT_STEPS = 5
 
 
 @dataclass(frozen=True)
@@ -44,19 +52,34 @@ class Status:
 def assess(history: History, beats: Sequence[Heartbeat] | None = None) -> Status:
     """Return the run's status. Without `beats`, a run that has not ended is taken to be running."""
     state = _state(history, beats)
-    findings = _current_findings(history) + _process_findings(state, history, beats or [])
-    findings.sort(key=lambda finding: _WORST_FIRST.index(finding.severity))
-    health, headline = _health(history, findings)
+    findings = worst_first(_current_findings(history) + _process_findings(state, history, beats or []))
+    health, verdict = _verdict(history, state, findings)
     last = history.evals[-1] if history.evals else None
     return Status(
         state=state,
         step=history.step,
         health=health,
-        verdict=f"{headline}. {_loss_summary(history)}",
+        verdict=verdict,
         loss=_finite_or_none(last.loss) if last else None,
         baseline=_finite_or_none(last.baseline) if last else None,
         findings=findings,
     )
+
+
+def worst_first(findings: list[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: _WORST_FIRST.index(finding.severity))
+
+
+def problem_headline(problems: Sequence[Finding], state: RunState) -> str:
+    """Return the words that open an unhealthy run's verdict."""
+    codes = dict.fromkeys(finding.code for finding in problems)
+    if state == "failed":
+        lead = "Failed"
+    elif any(code in _NOT_LEARNING_CODES for code in codes):
+        lead = "Not learning"
+    else:
+        lead = "Needs attention"
+    return f"{lead} ({', '.join(codes)})"
 
 
 def _finite_or_none(value: float) -> float | None:
@@ -86,9 +109,11 @@ def _process_findings(state: RunState, history: History, beats: Sequence[Heartbe
         return [_killed(history, beats)]
     if state != "running":
         return []
+    requested = history.start.settings["stall_timeout"] if history.start else Settings().stall_timeout
+    timeout = units.parse_duration(requested)
     for beat in beats:
         silence = time.time() - beat.time
-        if silence > heartbeats.SILENT_SECONDS or beat.stuck(_STALL_TIMEOUT_SECONDS):
+        if silence > heartbeats.SILENT_SECONDS or beat.stuck(timeout):
             message = f"No progress for {units.duration(max(silence, beat.idle))} from {beat.describe()}."
             fix = "If it does not recover, end it and repeat the command."
             return [Finding("stalled", "warning", message, fix, beat.step)]
@@ -113,38 +138,65 @@ def _killed(history: History, beats: Sequence[Heartbeat]) -> Finding:
     return Finding("killed", "error", message, fix, history.step)
 
 
-def _health(history: History, findings: list[Finding]) -> tuple[Health, str]:
-    """Return the run's health, and the words that open its verdict."""
-    problems = [finding.code for finding in findings if finding.severity != "info"]
+def _verdict(history: History, state: RunState, findings: list[Finding]) -> tuple[Health, str]:
+    """Return the run's health, and a few sentences that give the evidence for it."""
+    has_learned = _beats_baseline(history)
+    beside_the_point = [*_DATA_CODES]
+    if has_learned:
+        beside_the_point += _FORECAST_CODES
+    if state == "finished":
+        beside_the_point += _SPEED_CODES
+    warnings = [finding for finding in findings if finding.severity != "info"]
+    problems = [finding for finding in warnings if finding.severity == "error" or finding.code not in beside_the_point]
+    evidence = _evidence(history)
+    if others := dict.fromkeys(finding.code for finding in warnings if finding not in problems):
+        evidence += f" See also: {', '.join(others)}."
     if problems:
-        not_learning = any(code in _NOT_LEARNING_CODES for code in problems)
-        lead = "Not learning" if not_learning else "Needs attention"
-        distinct_problems = dict.fromkeys(problems)
-        return "unhealthy", f"{lead} ({', '.join(distinct_problems)})"
-    if history.steps and not history.start:  # another trainer's log
-        return "unknown", "Nothing wrong shows in this log"
-    if not _has_baseline(history) or _still_at_baseline(history):
-        return "unknown", "Too short to tell" if history.end else "Too early to tell"
-    return "healthy", "Healthy"
+        return "unhealthy", f"{problem_headline(problems, state)}. {evidence}"
+    if has_learned:
+        return "healthy", f"Healthy. {evidence}"
+    lead, settle = _undecided(history, state)
+    return "unknown", f"{lead}. {evidence} {settle}"
 
 
-def _has_baseline(history: History) -> bool:
-    """Return whether there is a validation result with a baseline to judge it by."""
-    return bool(history.evals) and math.isfinite(history.evals[-1].baseline)
-
-
-def _still_at_baseline(history: History) -> bool:
+def _beats_baseline(history: History) -> bool:
+    """Return whether the latest validation is clearly better than the trivial answer, on the task's own metric."""
+    if not history.evals:
+        return False
     last = history.evals[-1]
-    return history.pretrains and learning.is_stuck("mlm", {"loss": last.loss, "baseline": last.baseline})
+    score = scores.main_score(history)
+    if score and not history.pretrains:
+        return score.beats_baseline
+    is_stuck = learning.is_stuck("mlm", {"loss": last.loss, "baseline": last.baseline})
+    return last.loss < last.baseline and not is_stuck and (score is None or score.beats_baseline)
 
 
-def _loss_summary(history: History) -> str:
-    """Return a sentence on the validation loss against its baseline, or else on the training loss."""
-    if _has_baseline(history):
-        last = history.evals[-1]
+def _undecided(history: History, state: RunState) -> tuple[str, str]:
+    """Return the words that open a verdict without enough evidence, and what would settle it."""
+    score = scores.main_score(history)
+    if state == "finished" and score and score.value > score.trivial and history.step >= scores.SHORTEST_JUDGED_RUN:
+        return "Too close to tell", "Chance could give that gap; more validation examples or epochs would settle it."
+    if state == "finished":
+        return "Too short to tell", "A larger budget would settle it."
+    if not history.evals:
+        return "Too early to tell", "The first validation will show whether it beats its baseline."
+    return "Too early to tell", "A later validation that clearly beats the baseline would settle it."
+
+
+def _evidence(history: History) -> str:
+    """Return the latest validation against its baseline, and the training loss if the run has moved on since."""
+    losses = [event.loss for event in history.steps[-_PRESENT_STEPS:] if math.isfinite(event.loss)]
+    training = f"Training loss {statistics.median(losses):.2f}" if losses else "No finite training loss"
+    if not history.evals:
+        return f"{training}." if history.steps else "No step yet."
+    last = history.evals[-1]
+    score = scores.main_score(history)
+    parts = [score.describe()] if score else []
+    if history.pretrains or not score:
         guess = "word frequencies alone" if history.pretrains else "guessing"
         at_start = f" (at the start {history.starting_loss:.2f})" if history.starting_loss and last.step else ""
-        return f"Held-out loss {last.loss:.2f}{at_start}, against {last.baseline:.2f} for {guess}."
-    if history.steps:
-        return f"Training loss {history.training_loss(history.step):.2f}."
-    return "No step yet."
+        parts.insert(0, f"loss {last.loss:.2f}{at_start}, against {last.baseline:.2f} for {guess}")
+    text = f"Validation {'; '.join(parts)}"
+    if last.step < history.step and not history.has_finished:
+        return f"{text}, at step {last.step:,}. {training} at step {history.step:,}."
+    return f"{text}."

@@ -70,11 +70,12 @@ def resumed_plan(settings: ResolvedSettings, checkpoint: Checkpoint, context: Ru
 def _plan(
     settings: ResolvedSettings, examples: Examples, context: RunContext, init: Callable[[Model], None] | None
 ) -> RunPlan:
-    task, train, valid, count = examples
+    task, train, valid, num_train_items, num_valid_items = examples
     for language in (settings.language, settings.valid_language):
         settings.model.language_id(language)  # refuses one that the model lacks
     adapter = SupervisedAdapter(task, train, valid, settings, fixed_shape=context.device.kind == "xla")
-    audit = {"examples": count, "baseline": adapter.chance_loss, **examples.fingerprints()}
+    audit = {"examples": num_train_items, "validation_examples": num_valid_items, "baseline": adapter.chance_loss}
+    audit |= examples.fingerprints()
     return RunPlan(settings, adapter, task.vocabulary, audit, init)
 
 

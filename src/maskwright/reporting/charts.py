@@ -34,13 +34,18 @@ _STYLE: dict[Any, Any] = {
 
 
 def draw(history: History, findings: Sequence[Finding]) -> str:
-    """Return one SVG element: the loss, above the learning rate, gradient norm, throughput and memory."""
+    """Return one SVG element: the loss and any score, above the learning rate, gradient norm, speed and memory."""
     with matplotlib.rc_context(_STYLE):
         figure = Figure((9, 7.6))
         grid = figure.add_gridspec(
             3, 2, height_ratios=[2.2, 1, 1], left=0.08, right=0.98, top=0.96, bottom=0.05, hspace=0.42
         )
-        _plot_loss(figure.add_subplot(grid[0, :]), history, findings)
+        if history.evals and history.evals[-1].metrics:
+            loss = figure.add_subplot(grid[0, 0])
+            _plot_score(figure.add_subplot(grid[0, 1], sharex=loss), history)
+        else:
+            loss = figure.add_subplot(grid[0, :])
+        _plot_loss(loss, history, findings)
         _plot_step_field(figure.add_subplot(grid[1, 0], title="Learning rate"), history, "lr")
         _plot_step_field(figure.add_subplot(grid[1, 1], title="Gradient norm"), history, "grad_norm")
         throughput = figure.add_subplot(grid[2, 0], title="Tokens a second")
@@ -57,15 +62,15 @@ def draw(history: History, findings: Sequence[Finding]) -> str:
 
 def _plot_loss(axes: Axes, history: History, findings: Sequence[Finding]) -> None:
     """Plot the training and validation losses, the baseline, and the step of each finding."""
-    axes.set(title="Loss (nats)", xlabel="step")
+    axes.set(title="Loss", xlabel="step")
     steps = [event.step for event in history.steps]
     losses = np.array([formatting.first_objective_loss(event) for event in history.steps])
     axes.plot(steps, losses, color=_BLUE, alpha=0.45, linewidth=0.8, label="training")
     if history.evals:
         eval_steps = [event.step for event in history.evals]
         eval_losses = [event.loss for event in history.evals]
-        axes.plot(eval_steps, eval_losses, color=_INK, marker="o", markersize=3.5, label="held-out")
-    baseline = history.evals[-1].baseline if history.evals else formatting.baseline(history)
+        axes.plot(eval_steps, eval_losses, color=_INK, marker="o", markersize=3.5, label="validation")
+    baseline = formatting.baseline(history)
     if math.isfinite(baseline):
         axes.axhline(baseline, color=_GREY, linestyle="--", linewidth=1, label=f"baseline {baseline:.2f}")
         # Leave room below the baseline, and keep a spike from flattening the rest of the curve.
@@ -74,7 +79,24 @@ def _plot_loss(axes: Axes, history: History, findings: Sequence[Finding]) -> Non
     for finding in findings:
         if finding.step is not None:
             _mark_step(axes, finding.step, finding.code, _SEVERITY_COLOURS[finding.severity])
-    axes.legend(frameon=False, ncols=3, loc="lower right", bbox_to_anchor=(1, 0.98))
+    _legend_above(axes)
+
+
+def _plot_score(axes: Axes, history: History) -> None:
+    """Plot the task's main metric at each validation, against that of the trivial answer."""
+    last = history.evals[-1]
+    name = next(iter(last.metrics))
+    axes.set(title=name, xlabel="step")
+    steps = [event.step for event in history.evals]
+    values = [event.metrics.get(name, math.nan) for event in history.evals]
+    axes.plot(steps, values, color=_INK, marker="o", markersize=3.5, label="validation")
+    trivial = last.trivial_metrics[name]
+    axes.axhline(trivial, color=_GREY, linestyle="--", linewidth=1, label=f"baseline {trivial:.3f}")
+    _legend_above(axes)
+
+
+def _legend_above(axes: Axes) -> None:
+    axes.legend(frameon=False, ncols=3, loc="lower right", bbox_to_anchor=(1, 0.98), columnspacing=1, handlelength=1.5)
 
 
 def _mark_step(axes: Axes, step: int, label: str, colour: str) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from maskwright import units
+from maskwright.config.schema import Settings
 from maskwright.telemetry.events import Eval, Finding, Plan, Start, Step
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Activity
@@ -30,20 +31,42 @@ def _corpus_size(corpus: Mapping[str, Any]) -> str:
     return size
 
 
-def plan(event: Plan) -> str:
-    """Return one line on the run's length, batch size, learning rate and expected speed."""
-    return (
-        f"Plan: {units.plural(event.total_steps, 'step')} of {event.batch_size} × {event.seq_len} tokens "
-        f"(micro-batch {event.micro_batch}), {event.passes:.3g} passes over the data; peak rate {event.lr:.2g}; "
-        f"about {units.count(event.tokens_per_second)} tokens/s, {units.duration(event.seconds_left)} to go"
-    )
+def plan(event: Plan, history: History) -> str:
+    """Return a line on the run's length, batch size, learning rate and expected speed, and one for each phase."""
+    about = "about " if time_budget(history) else ""
+    steps = f"{about}{units.plural(event.total_steps, 'step')}"
+    speed = f"about {units.count(event.tokens_per_second)} tokens/s, {units.duration(event.seconds_left)} to go"
+    shape = f"{event.batch_size} × {event.seq_len} tokens (micro-batch {event.micro_batch})"
+    rest = f"{event.passes:.3g} epochs; peak learning rate {event.lr:.2g}; {speed}"
+    if not (history.start and len(history.start.settings["phases"]) > 1):
+        return f"Plan: {steps} of {shape}, {rest}"
+    settings = Settings.model_validate(history.start.settings)
+    total_share = sum(phase.share for phase in settings.phases)
+    lines = [f"Plan: {steps} in {len(settings.phases)} phases, now of {shape}, {rest}"]
+    for number, (given, phase) in enumerate(zip(settings.phases, settings.phase_list(), strict=True), 1):
+        lines.append(
+            f"  phase {number}: {given.share / total_share:.0%} of the budget, "
+            f"{phase.batch_size} × {phase.seq_len} tokens, peak learning rate {phase.lr:.2g}"
+        )
+    return "\n".join(lines)
+
+
+def time_budget(history: History) -> float | None:
+    """Return the run's budget in seconds, if it is one of time."""
+    budget = history.start.settings.get("time") if history.start else None
+    return units.parse_duration(budget) if budget else None
+
+
+def share_done(event: Step, history: History) -> float:
+    """Return how much of the budget is spent at this step."""
+    if seconds := time_budget(history):
+        return 1 - event.seconds_left / seconds
+    return event.step / max(1, history.plan.total_steps) if history.plan else 0
 
 
 def baseline(history: History) -> float:
-    """Return the baseline to show beside the training loss, or NaN if there is none."""
-    if history.evals and history.pretrains:
-        return history.evals[-1].baseline
-    return float(history.start.corpus.get("baseline", math.nan)) if history.start else math.nan
+    """Return the baseline to show beside a loss: always the validation set's, and NaN until it has been scored."""
+    return history.evals[-1].baseline if history.evals else math.nan
 
 
 def first_objective_loss(event: Step) -> float:
@@ -54,8 +77,8 @@ def first_objective_loss(event: Step) -> float:
 def step(event: Step, history: History, running: bool = True) -> str:
     """Return the progress line for a step, without the figures that are unknown."""
     position = f"step {event.step:,}"
-    finished = history.end and history.end.state == "finished"
-    if history.plan and not finished:
+    # The steps that a time budget will buy are only an estimate.
+    if history.plan and not history.has_finished and not time_budget(history):
         position += f"/{max(event.step, history.plan.total_steps):,}"
     parts = [position, f"loss {event.loss:.3f}"]
     if len(event.losses) > 1:
@@ -78,7 +101,7 @@ def step(event: Step, history: History, running: bool = True) -> str:
 
 def evaluation(event: Eval) -> str:
     """Return the validation results, with a line for each objective if there are several."""
-    head = f"held-out at step {event.step:,}: loss {event.loss:.3f} (baseline {event.baseline:.3f})"
+    head = f"validation at step {event.step:,}: loss {event.loss:.3f} (baseline {event.baseline:.3f})"
     if event.metrics:
         return f"{head}, {metrics(event.metrics, event.trivial_metrics)}"
     lines = [f"{head}, accuracy {event.accuracy:.1%}"]
@@ -136,9 +159,9 @@ def audit(report: Mapping[str, Any]) -> list[tuple[str, str]]:
         ("documents", f"{report['documents']:,}; stored as passages of {lengths('document_tokens')}"),
         ("sentences", f"{report['sentences']:,}; {lengths('sentence_tokens')}"),
         ("tokens", f"{report['tokens']:,}, of which {report['held_out_tokens']:,} held out"),
-        ("vocabulary", f"{report['vocab_size']:,} pieces, {report['characters_per_token']:.1f} characters a token"),
+        ("vocabulary", f"{report['vocab_size']:,} tokens, {report['characters_per_token']:.1f} characters a token"),
         ("unknown tokens", f"{report['unknown_rate']:.3%}{such_as(unknown_examples)}"),
         ("characters lost", f"{report['lost_rate']:.3%}{such_as(report['lost_examples'])}"),
         ("duplicates", f"{report['duplicate_rate']:.1%} of the text{worst}"),
-        ("baseline", f"{report['baseline']:.2f} nats from word frequencies alone"),
+        ("entropy", f"{report['baseline']:.2f} nats a token, from the training text's word frequencies"),
     ]

@@ -50,7 +50,7 @@ class LiveDisplay:
         return [
             Text(),
             Text("\n".join(loss_plot(history, width, 5)), "cyan"),
-            ProgressBar(history.plan.total_steps, last.step, width + 8),
+            ProgressBar(1, formatting.share_done(last, history), width + 8),
             Text(),
             Text(formatting.step(last, history), "bold"),
             Text(status.verdict, HEALTH_COLOURS[status.health]),

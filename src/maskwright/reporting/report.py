@@ -1,15 +1,13 @@
 """Writes `report.html`: one file that needs no network and runs no script."""
 
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
 from maskwright import files
-from maskwright.config.request import flatten
 from maskwright.health.verdict import Status
 from maskwright.ownership import Ledger
-from maskwright.reporting import charts, formatting
+from maskwright.reporting import charts, formatting, relevant_settings
 from maskwright.telemetry.history import History
 
 
@@ -41,7 +39,7 @@ def _render(name: str, history: History, status: Status) -> str:
         charts=charts.draw(history, status.findings) if history.steps else "",
         samples=history.samples,
         audit=formatting.audit(corpus) if "sentences" in corpus else [],
-        settings=_settings(history),
+        settings=relevant_settings.of_run(history.start) if history.start else {},
     )
 
 
@@ -53,10 +51,3 @@ def _facts(history: History) -> list[str]:
     if history.steps:
         facts.append(f"Last {formatting.step(history.steps[-1], history, running=False)}")
     return facts
-
-
-def _settings(history: History) -> dict[str, Any]:
-    """Return the settings that have a value, by dotted name."""
-    if not history.start:
-        return {}
-    return {key: value for key, value in flatten(history.start.settings).items() if value not in (None, [])}

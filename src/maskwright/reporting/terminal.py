@@ -56,7 +56,7 @@ class Terminal:
                     self._say(formatting.start(event), "bold")
                 case Plan() if self._is_new_plan(event):
                     self._shown_plan = event
-                    self._say(formatting.plan(event))
+                    self._say(formatting.plan(event, self.history))
                 case Eval():
                     self._say(formatting.evaluation(event))
                 case Resume():

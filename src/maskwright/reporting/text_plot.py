@@ -13,7 +13,7 @@ _STEPS_PER_COLUMN = 8
 _MIN_COLUMNS = 12
 
 
-def loss_plot(history: History, width: int = 60, height: int = 6) -> list[str]:
+def loss_plot(history: History, width: int = 60, height: int = 6, counted: str = "steps") -> list[str]:
     """Return the lines of a bar chart of the first objective's training loss, with the baseline dotted."""
     steps = [event for event in history.steps if math.isfinite(formatting.first_objective_loss(event))]
     if len(steps) < 2:
@@ -32,7 +32,7 @@ def loss_plot(history: History, width: int = 60, height: int = 6) -> list[str]:
         if row == baseline_row:
             cells = f"{cells.replace(' ', '·')} baseline {baseline:.2f}"
         lines.append(f"{labels.get(row, ''):>6} │{cells}".rstrip())
-    lines.append(f"{'':6} └ training loss, steps {steps[0].step:,} to {steps[-1].step:,}")
+    lines.append(f"{'':6} └ training loss, {counted} {steps[0].step:,} to {steps[-1].step:,}")
     return lines
 
 

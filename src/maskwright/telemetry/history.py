@@ -34,6 +34,8 @@ class History:
 
     start: Start | None = None
     plan: Plan | None = None
+    # The step since which the process and the batch's shape have been the same.
+    steady_since: int = 0
     # Thinned in a long run, except for the newest.
     steps: list[Step] = field(default_factory=list)
     usage: list[Usage] = field(default_factory=list)
@@ -68,6 +70,8 @@ class History:
                 # An earlier attempt's errors do not describe this one.
                 self.findings = {key: found for key, found in self.findings.items() if found.severity != "error"}
             case Plan():
+                if not (self.plan and self.start and _continues(self.plan, event, self.start)):
+                    self.steady_since = event.step
                 self.plan = event
             case Stage():
                 self.stage = event.name
@@ -90,6 +94,10 @@ class History:
         return self.evals[0].loss if self.evals and self.evals[0].step == 0 else None
 
     @property
+    def has_finished(self) -> bool:
+        return self.end is not None and self.end.state == "finished"
+
+    @property
     def pretrains(self) -> bool:
         """Whether this is known to be a pretraining run."""
         return bool(self.start and self.start.command == "pretrain")
@@ -107,6 +115,12 @@ class History:
         self.evals = [event for event in self.evals if event.step <= step]
         self.findings = {key: found for key, found in self.findings.items() if (found.step or 0) <= step}
         self.checkpoint = step
+
+
+def _continues(earlier: Plan, later: Plan, start: Start) -> bool:
+    """Return whether the later plan only revises the estimates of the earlier one."""
+    same_shape = earlier.seq_len == later.seq_len and earlier.batch_size == later.batch_size
+    return same_shape and earlier.time >= start.time
 
 
 def _thinned(series: list[_Frequent]) -> list[_Frequent]:

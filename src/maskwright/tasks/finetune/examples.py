@@ -19,6 +19,7 @@ class Examples(NamedTuple):
     train: Dataset
     valid: Dataset
     num_train_items: int
+    num_valid_items: int
 
     def fingerprints(self) -> dict[str, str]:
         """Return hashes of the training rows, and of all rows. Checkpoints store them."""
@@ -55,8 +56,10 @@ def read_examples(
     if description := task.describe(items):
         context.log.note(description)
     train = _encode(task, items, train_file, context)
-    valid = _encode(task, _read(task_class, valid_file, settings, context.log), valid_file, context)
-    return Examples(task, train, valid, num_train_items)
+    valid_items = _read(task_class, valid_file, settings, context.log)
+    num_valid_items = len(valid_items)
+    valid = _encode(task, valid_items, valid_file, context)
+    return Examples(task, train, valid, num_train_items, num_valid_items)
 
 
 def _read(task_class: type[SupervisedTask], file: InputFile, settings: Settings, log: Log) -> list[Any]:

@@ -8,7 +8,7 @@ import torch
 from maskwright.config.schema import Settings
 from maskwright.data.corpus.store import Corpus
 from maskwright.data.sampling.packing import Layout
-from maskwright.data.sampling.streams import streams
+from maskwright.data.sampling.streams import Stream, streams
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.model.model import Model
@@ -16,6 +16,7 @@ from maskwright.runtime.context import RunContext
 from maskwright.training.task import as_tensors
 
 _SAMPLES = 8
+_MOST_LANGUAGES = 30
 # Shown on each side of a sample's hidden word.
 _CONTEXT_TOKENS = 15
 
@@ -42,11 +43,21 @@ def guesses(
 
 
 def validation_samples(model: Model, corpus: Corpus, settings: Settings, context: RunContext) -> list[dict[str, Any]]:
-    """Return validation passages with one word hidden, each with the word and the model's three best guesses."""
+    """Return validation passages of each language with one word hidden, with the word and the three best guesses."""
+    sources = streams(corpus.valid, settings, in_pairs=False)
+    same_objective = [stream for stream in sources if stream.objective == sources[0].objective]
+    by_language = {tuple(stream.languages): stream for stream in same_objective}
+    each = max(1, _SAMPLES // len(by_language))
+    chosen = list(by_language.values())[:_MOST_LANGUAGES]
+    return [sample for stream in chosen for sample in _samples(model, stream, each, corpus, settings, context)]
+
+
+def _samples(
+    model: Model, stream: Stream, count: int, corpus: Corpus, settings: Settings, context: RunContext
+) -> list[dict[str, Any]]:
     vocabulary = corpus.vocabulary
-    stream = streams(corpus.valid, settings, in_pairs=False)[0]
     layout = Layout(settings.seq_len, vocabulary.ids, 0, settings.model.languages)
-    rows = stream.make(stream.part, np.arange(_SAMPLES), layout)
+    rows = stream.make(stream.part, np.arange(count), layout)
     ids = rows["ids"]
 
     # Hide the word nearest to the middle that is a single token.

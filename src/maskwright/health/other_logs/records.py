@@ -1,0 +1,192 @@
+"""Finds the named numbers in a log's text, and groups them into records: the figures that were logged together.
+
+One scan serves `key: value`, `key=value`, dictionaries and JSON, whole or cut, since it never parses their structure.
+Every repetition in these patterns is bounded or possessive, so the time is linear in the text.
+"""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from maskwright.health.other_logs import names
+from maskwright.health.other_logs.names import Figure
+
+
+@dataclass(slots=True)
+class Record:
+    """Figures that were logged together. `end` is the offset in the text at which the last of them ends."""
+
+    figures: dict[Figure, float] = field(default_factory=dict)
+    end: int = 0
+
+    @property
+    def has_loss(self) -> bool:
+        return any(figure.kind == "loss" for figure in self.figures)
+
+
+# Some pastes have lost the escape character, or show it as a symbol.
+_COLOUR_CODE = re.compile(r"(?:\x1b|\^\[|\\x1b|\\033|\\u001b|␛|�)\[[0-9;?]{0,20}[A-Za-z]|\[[0-9;]{1,12}m")
+# These give a name to the figures that trainers print without one.
+_REWRITES = (
+    (re.compile(r"(?<![\d:.])(\d{1,12}) - {1,20}[\d.]{1,12} sent/s"), r"step=\1 sent/s"),  # XLM
+    (re.compile(r"(?<![\d/])(\d{1,12})/(\d{1,12}) \[(?=[\d=.>])"), r" bar_of\2=\1 ["),  # tqdm and Keras
+    (re.compile(r'"step": ?\[(\d{1,12}), ?(\d{1,12}),? ?\]'), r'"epoch": \1, "step": \2'),  # NVIDIA's JSON
+    (re.compile(r"Saving checkpoints for (?=\d)"), "global_step="),  # TensorFlow
+    (re.compile(r"Loss for final step"), "loss"),
+    (re.compile(r"loss scaler \d{1,3} "), ""),  # Apex: the scaler's number, and not a scale
+)
+
+_WORD = r"[A-Za-z_][\w/.-]{0,80}+"
+_NUMBER = (
+    r"\d{1,3}(?:,\d{3}){1,4}(?![\d.])"
+    r"|[-+]?(?>\d{1,40}\.?\d{0,40}|\.\d{1,40})(?:[eE][-+]?\d{1,3})?+(?![kKM]\b)"
+    r"|[-+]?(?i:nan|inf|infinity)\b"
+)
+_TOKEN = re.compile(
+    # Headings, under which a plain `loss` is a validation loss or the mean over an epoch.
+    r"(?P<validation>valid on .\w{1,40}. subset|[Vv]alidation (?:loss|results) at|Saving dict for"
+    r"|\* (?i:eval (?:results|metrics))|\| valid \||[\"'](?:eval|val|valid|validation)[\"']: ?\{)"
+    r"|(?P<training>\| train \|)"
+    r"|(?P<bracket>\}|(?<![:=])(?<![:=] )\{)"
+    rf"|(?<![\w/.-])(?P<label>{_WORD}(?: {_WORD}){{0,2}}?)"
+    r"(?:[\"'”’]?[ \t]*+(?:[:=]|->)[ \t]*+(?:tensor\(|np\.float\d\d\()?[\"'“‘\[]?|[ \t]++)"
+    rf"(?P<number>{_NUMBER})(?P<percent> ?%(?![|:]))?"
+)
+_LINE = re.compile(r"[^\r\n]+")
+_LONGEST_TABLE_LINE = 20_000
+_DELIMITERS = ("\t", ";", ",", "|", " ")
+
+
+def clean(text: str) -> str:
+    """Return the text without colour codes, and with a name before each figure that lacked one."""
+    text = _COLOUR_CODE.sub("", text).replace("\xa0", " ")
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)
+    return text
+
+
+def scan(text: str) -> list[Record]:
+    """Return the records in a cleaned text.
+
+    A line with several figures is a record, or several if a name recurs. Lines with one figure each run on into one
+    record. Below a table's header, each row is a record.
+    """
+    grouper = _Grouper(len(text))
+    table: _Table | None = None
+    previous: list[tuple[Figure, str]] = []
+    for line in _LINE.finditer(text):
+        if table and (row := table.row(line[0])):
+            grouper.add_whole(Record(row, line.end()))
+            continue
+        tokens = list(_TOKEN.finditer(text, line.start(), line.end()))
+        figures = [(figure, token["number"]) for token in tokens if (figure := names.figure(token["label"] or ""))]
+        if not figures:
+            table = _header(line[0]) or table
+        elif figures == previous:  # another rank's copy, or a progress bar that is drawn again
+            continue
+        previous = figures or previous
+        if len(figures) > 1:
+            grouper.close()
+        for token in tokens:
+            grouper.add(token)
+        if len(figures) > 1:
+            grouper.close()
+    grouper.close()
+    return grouper.records
+
+
+class _Grouper:
+    """Collects figures into the open record."""
+
+    def __init__(self, text_length: int) -> None:
+        self.records: list[Record] = []
+        self._text_length = text_length
+        self._open = Record()
+        self._names: set[str] = set()
+        self._section = ""
+        # How many characters each name's last value had.
+        self._widths: dict[str, int] = {}
+
+    def add(self, token: re.Match[str]) -> None:
+        if token["label"]:
+            self._add_figure(token)
+        elif token["bracket"]:
+            self.close()
+        else:
+            if self._open.has_loss:
+                self.close()
+            self._section = "validation" if token["validation"] else "training"
+
+    def add_whole(self, record: Record) -> None:
+        self.close()
+        self.records.append(record)
+
+    def close(self) -> None:
+        """End the open record. A heading lasts until a record under it ends."""
+        if self._open.figures:
+            self.records.append(self._open)
+            self._open = Record()
+            self._names = set()
+            self._section = ""
+
+    def _add_figure(self, token: re.Match[str]) -> None:
+        plain = names.figure(token["label"])
+        if not plain:
+            return
+        number = token["number"]
+        is_cut_off = token.end("number") >= self._text_length - 2 and len(number) < self._widths.get(plain.name, 0) - 1
+        if is_cut_off and number[-1] in "0123456789." and not token.string[-1].isspace():
+            return
+        self._widths[plain.name] = len(number)
+        if plain.name in self._names:
+            self.close()
+        self._names.add(plain.name)
+        figure = names.figure(token["label"], self._section) or plain
+        value = float(number.replace(",", ""))
+        self._open.figures[figure] = value / 100 if token["percent"] and figure.kind == "accuracy" else value
+        self._open.end = token.end()
+
+
+@dataclass(frozen=True)
+class _Table:
+    """The layout of a CSV file, or of a table pasted from a notebook."""
+
+    delimiter: str
+    columns: list[Figure | None]
+
+    def row(self, line: str) -> dict[Figure, float]:
+        """Return the figures in a line, or none if it is not one of the table's rows."""
+        cells = _cells(line, self.delimiter)
+        if not 2 <= len(cells) <= len(self.columns) + 1:
+            return {}
+        return dict(self._numbers(cells))
+
+    def _numbers(self, cells: list[str]) -> Iterator[tuple[Figure, float]]:
+        for figure, cell in zip(self.columns, cells, strict=False):
+            # A count's commas separate thousands; any other comma is a decimal one.
+            is_count = figure and figure.kind == "step"
+            number = cell.replace(",", "" if is_count else ".").replace(" ", "")
+            if figure and re.fullmatch(_NUMBER, number):
+                yield figure, float(number)
+
+
+def _header(line: str) -> _Table | None:
+    """Return the table that this line heads: one with a column of losses, and one of steps or epochs."""
+    if "loss" not in line.lower():
+        return None
+    for delimiter in _DELIMITERS:
+        columns = [names.figure(cell) if len(cell) < 200 else None for cell in _cells(line, delimiter)]
+        kinds = {figure.kind for figure in columns if figure}
+        is_prose = delimiter == " " and not all(columns[:2])
+        if "loss" in kinds and len(kinds) > 1 and not is_prose:
+            return _Table(delimiter, columns)
+    return None
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    if len(line) > _LONGEST_TABLE_LINE:
+        return []
+    if delimiter == " ":
+        return re.findall(r"(?:Training|Validation) Loss|No log|\S+", line)
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
