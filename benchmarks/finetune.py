@@ -17,6 +17,7 @@ from common import data, events, spread, table
 import maskwright
 from maskwright.hf.load import open_model
 from maskwright.tasks.finetune import registry
+from maskwright.tasks.finetune.examples import inspect_file
 from maskwright.telemetry.log import Log
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"
@@ -42,7 +43,7 @@ def trainer(run: Path) -> tuple[float, float]:
     """The same examples, tokens, settings and scoring as our run. Returns the main score and the training time."""
     settings = maskwright.Settings.model_validate(events(run, "start")[0]["settings"])
     task_class = registry.task_class(settings.task)
-    items = [task_class.read(Path(str(name)), settings) for name in (*settings.text, settings.valid)]
+    items = [list(task_class.read(inspect_file(settings, split, Log()), settings)) for split in ("train", "valid")]
     task = task_class(task_class.labels_in(items[0], settings), open_model(str(run), Log()).vocabulary, settings)
     train, valid = map(task.encode, items)
 

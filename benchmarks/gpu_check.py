@@ -1,4 +1,4 @@
-"""The device tests, and ModernBERT-base at length 1,024 beside the Transformers Trainer: one table, in ten minutes.
+"""The device tests; then a large run, a small one and fine-tuning, each beside the Trainer. Under nine minutes.
 
 It needs no network and no data. Without a GPU it rehearses the same steps on the CPU, with a tiny model.
 """
@@ -9,16 +9,35 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import tee
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from common import events, made_up_corpus, measure, table
 
 ROOT = Path(__file__).parents[1]
-SECONDS = 570
+ON_GPU = torch.cuda.is_available()
+# When each stage must be over, in seconds from the start. What one leaves goes to the next.
+DEADLINES = {"tests": 130, "small": 270, "fine-tuning": 350, "large": 530}
 # Those that a machine with torch and Transformers is likely to lack.
-PACKAGES = ["accelerate", "loky", "matplotlib", "pyarrow", "pydantic", "sentencex", "tensorboard", "typer", "xdist"]
+PACKAGES = [
+    "accelerate", "charset_normalizer", "loky", "matplotlib", "pyarrow", "pydantic", "sentencex", "tensorboard",
+    "typer", "xdist", "xopen",
+]  # fmt: skip
+GRAPH = {"fast.cuda_graph": True}
 Row = list[object]
+
+
+class Work(NamedTuple):
+    """A command of ours, the further settings of each variant of it, and the Trainer's ways to compile it."""
+
+    name: str
+    command: list[object]
+    settings: dict[str, object]
+    variants: dict[str, dict[str, object]]
+    peer_modes: list[str]
 
 
 def attempt(name: str, stage: Callable[[], list[Row]]) -> list[Row]:
@@ -33,9 +52,8 @@ def attempt(name: str, stage: Callable[[], list[Row]]) -> list[Row]:
 def tests(out: Path, deadline: float) -> list[Row]:
     """Read from the running log, so that a test that hangs does not take the others' results with it."""
     log = out / "tests.log"
-    command = (
-        f"'{sys.executable}' -m pytest -v -n {4 * torch.cuda.is_available()} '{ROOT}/tests/training/test_device.py'"
-    )
+    files = " ".join(f"'{ROOT}/tests/training/{name}.py'" for name in ("test_device", "test_graphed_step"))
+    command = f"'{sys.executable}' -m pytest -v -n {12 * ON_GPU} {files}"
 
     def run() -> list[Row]:
         measure("sh", "-c", f"{command} >'{log}' || {{ cat '{log}'; exit 1; }}", deadline=deadline)
@@ -47,52 +65,79 @@ def tests(out: Path, deadline: float) -> list[Row]:
     return [[name[1], outcome[0], ""] for name, outcome in found if name and outcome] + failure
 
 
-def speeds(out: Path, deadline: float) -> Iterator[Row]:
+def works(out: Path) -> Iterator[Work]:
+    corpus = made_up_corpus(out, 8192)
+    shape = {"size": "mini", "batch_size": 128, "steps": 200} if ON_GPU else {"size": "tiny", "steps": 20}
+    variants = {"defaults": {}, "graph": GRAPH, "graph, compiled": GRAPH | {"fast.compile": True}}
+    yield Work("small", ["pretrain", corpus], shape, variants, ["reduce-overhead"])
+
+    sentences = corpus.with_suffix(".txt").read_text().replace("\n\n", "\n").splitlines()[:4000]
+    labelled = out / "labelled.tsv"
+    labelled.write_text("text\tlabel\n" + "".join(f"{line}\t{int(' w1 ' in line)}\n" for line in sentences))
+    command = ["finetune", out / "small-defaults", "--train", labelled, "--valid", labelled]
+    variants = {"defaults": {}, "graph": GRAPH}
+    yield Work("fine-tuning", command, {"steps": 200 if ON_GPU else 20}, variants, ["reduce-overhead"])
+
+    rows = 32 if ON_GPU and torch.cuda.get_device_properties(0).total_memory > 60e9 else 8
+    shape = {"size": "base", "seq_len": 1024, "batch_size": 256} if ON_GPU else {"size": "tiny", "batch_size": 16}
+    settings = shape | {"steps": 10, "micro_batch": rows, "fast.compile": True, "fast.sampled_softmax": False}
+    corpus = made_up_corpus(out, 50_368 if ON_GPU else 8192)
+    yield Work("large", ["pretrain", corpus], settings, {"compiled": {}}, ["default"])
+
+
+def speeds(work: Work, out: Path, deadline: float) -> Iterator[Row]:
     import step_cost
 
-    on_gpu, run, rates = torch.cuda.is_available(), out / "run", {}
-    rows = 32 if on_gpu and torch.cuda.get_device_properties(0).total_memory > 60e9 else 8
-    shape = {"size": "base", "seq_len": 1024, "batch_size": 256} if on_gpu else {"size": "tiny", "batch_size": 16}
-    settings = shape | {"steps": 10, "micro_batch": rows, "fast.compile": True, "fast.sampled_softmax": False}
+    our_rates, peer_rates = [], []
+    first_run = out / f"{work.name}-{next(iter(work.variants))}"
 
-    def row(name: str, speed: step_cost.Speed) -> list[Row]:
-        rates[name] = speed.tokens_per_second
-        return [[name, f"{speed.tokens_per_second:,.0f} tokens/s", f"{speed.peak_bytes / 1e9:.1f} GB"]]
+    def row(name: str, speed: step_cost.Speed) -> Row:
+        rate = f"{speed.tokens_per_second:,.0f} tokens/s"
+        if work.command[0] == "finetune":
+            rate = f"{speed.tokens_per_second / events(first_run, 'plan')[0]['seq_len']:,.0f} examples/s"
+        return [name, rate, f"{speed.peak_bytes / 1e9:.1f} GB"]
 
-    def ours() -> list[Row]:
-        speed = step_cost.ours(made_up_corpus(out, 50_368 if on_gpu else 8192), run, settings, deadline)
+    def ours(name: str, variant: str) -> list[Row]:
+        run = out / f"{work.name}-{variant}"
+        speed = step_cost.ours(work.command, run, work.settings | work.variants[variant], deadline)
+        our_rates.append(speed.tokens_per_second)
         slow = [each["message"] for each in events(run, "finding") if each["code"] == "slow-path"]
-        return [
-            *row("Maskwright", speed),
-            ["Utilisation", f"{events(run, 'step')[-2]['utilisation']:.0%} of the peak", ""],
-            *(["Fast path", f"FAILED: {message}", ""] for message in slow),
-        ]
+        return [row(name, speed), *([name, f"FAILED: {message}", ""] for message in slow)]
 
-    def trainer(name: str, *flags: str) -> list[Row]:
-        return attempt(name, lambda: row(name, step_cost.trainer(run, rows, *flags, deadline=deadline)))
+    def trainer(name: str, mode: str | None) -> list[Row]:
+        flags = ["--compile-mode", mode] if mode else []
+        micro_batch = events(first_run, "plan")[0]["micro_batch"]
+        speed = step_cost.trainer(first_run, micro_batch, *flags, deadline=deadline)
+        peer_rates.append(speed.tokens_per_second)
+        return [row(name, speed)]
 
-    yield from attempt("Maskwright", ours)
-    if rates:
-        yield from trainer("Trainer")
-        yield from trainer("Trainer, compiled", "--compiled")
-    if len(rates) > 1:
-        yield ["Against the Trainer's best", f"{rates.pop('Maskwright') / max(rates.values()):.2f}×", ""]
+    for variant in work.variants:
+        name = f"{work.name}: Maskwright, {variant}"
+        yield from attempt(name, partial(ours, name, variant))
+    if not (first_run / "model").exists():
+        return
+    for mode in (None, *work.peer_modes):
+        name = f"{work.name}: Trainer" + (f", compiled ({mode})" if mode else "")
+        yield from attempt(name, partial(trainer, name, mode))
+    if peer_rates:
+        yield [f"{work.name}: our best against its best", f"{max(our_rates) / max(peer_rates):.2f}×", ""]
 
 
-def check(out: Path, seen: list[Row]) -> Iterator[Row]:
+def check(out: Path) -> Iterator[Row]:
     began = time.monotonic()
-    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "No GPU: a rehearsal on the CPU"
+    # A rehearsal has no hurry.
+    deadlines = {name: began + seconds * (1 if ON_GPU else 10) for name, seconds in DEADLINES.items()}
+    device = torch.cuda.get_device_name() if ON_GPU else "No GPU: a rehearsal on the CPU"
     yield ["Device", device, f"torch {torch.__version__}, Python {sys.version.split()[0]}"]
-    for stage, deadline in ((tests, began + SECONDS / 3), (speeds, began + SECONDS)):
-        for row in stage(out, deadline):
-            seen.append(row)
-            yield row
+    yield from tests(out, deadlines["tests"])
+    for work in works(out):
+        yield from speeds(work, out, deadlines[work.name])
 
 
 if __name__ == "__main__":
     if missing := [name for name in PACKAGES if not importlib.util.find_spec(name)]:
         sys.exit(f"{sys.executable} lacks {', '.join(missing)}. benchmarks/README.md says how to bring them offline.")
-    results: list[Row] = []
     with tempfile.TemporaryDirectory() as scratch:
-        table(["Check", "Result", ""], check(Path(scratch), results))
+        shown, results = tee(check(Path(scratch)))
+        table(["Check", "Result", ""], shown)
     sys.exit(any(str(row[1]).startswith(("FAILED", "ERROR")) for row in results))

@@ -26,9 +26,9 @@ class Speed:
     peak_bytes: int
 
 
-def ours(corpus: Path, run: Path, settings: dict[str, object], deadline: float = math.inf) -> Speed:
+def ours(command: list[object], run: Path, settings: dict[str, object], deadline: float = math.inf) -> Speed:
     flags = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
-    measured = measure(*MASKWRIGHT, "pretrain", corpus, "--out", run, *flags, deadline=deadline)
+    measured = measure(*MASKWRIGHT, *command, "--out", run, *flags, deadline=deadline)
     rate = _rate(run, [step["time"] for step in events(run, "step")])
     return Speed(rate, events(run, "usage")[-1]["device_memory"] or measured.peak_bytes)
 
@@ -64,7 +64,7 @@ def compare(out: Path, cases: list[str]) -> Iterator[list[object]]:
             "steps": 4 if size == "base" else 12, "device": "cpu",
         }  # fmt: skip
         run, before = out / f"{size}-{dropout}", _matmul_rate()
-        we = ours(corpus, run, settings)
+        we = ours(["pretrain", corpus], run, settings)
         peak = (before + _matmul_rate()) / 2
         work = we.tokens_per_second * flops.per_token(ResolvedSettings(**events(run, "start")[0]["settings"]), 128)
         they = trainer(run, 16)

@@ -21,27 +21,41 @@ class Stopwatch(transformers.TrainerCallback):
         self.times.append(time.time())
 
 
-def train(run: Path, micro_batch: int, compiled: bool) -> dict[str, Any]:
-    settings, on_gpu = events(run, "start")[0]["settings"], torch.cuda.is_available()
-    tokenizer = transformers.AutoTokenizer.from_pretrained(run / "model")
+def pretraining(run: Path, settings: dict[str, Any], tokenizer: Any) -> tuple[Any, Any, list[dict[str, Any]]]:
+    """Return the model, the collator and the examples."""
     config = transformers.AutoConfig.from_pretrained(run / "model")
     if config.model_type == "modernbert":
         config.sparse_prediction = True
     rows = torch.randint(6, len(tokenizer), (settings["steps"] * settings["batch_size"], settings["seq_len"]))
+    return (
+        transformers.AutoModelForMaskedLM.from_config(config),
+        transformers.DataCollatorForLanguageModeling(tokenizer, mlm_probability=settings["objective"]["mask_rate"]),
+        [{"input_ids": row} for row in rows.tolist()],
+    )
+
+
+def classifying(run: Path, settings: dict[str, Any], tokenizer: Any) -> tuple[Any, Any, list[dict[str, Any]]]:
+    """The same, for a file of texts and class numbers. Lengths are rounded up, so that few shapes are compiled."""
+    _, *rows = (line.split("\t") for line in Path(settings["text"][0]).read_text().splitlines())
+    return (
+        transformers.AutoModelForSequenceClassification.from_pretrained(run / "model"),
+        transformers.DataCollatorWithPadding(tokenizer, pad_to_multiple_of=64),
+        [{"input_ids": tokenizer(text).input_ids, "labels": int(label)} for text, label in rows],
+    )
+
+
+def train(run: Path, micro_batch: int, compile_mode: str | None) -> dict[str, Any]:
+    settings, on_gpu = events(run, "start")[0]["settings"], torch.cuda.is_available()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(run / "model")
+    model, collator, examples = (classifying if settings["task"] else pretraining)(run, settings, tokenizer)
     arguments = transformers.TrainingArguments(
         str(run / "trainer"), per_device_train_batch_size=micro_batch, max_steps=settings["steps"],
-        gradient_accumulation_steps=settings["batch_size"] // micro_batch, bf16=on_gpu, torch_compile=compiled,
+        gradient_accumulation_steps=settings["batch_size"] // micro_batch, bf16=on_gpu, torch_compile_mode=compile_mode,
         dataloader_num_workers=4 * on_gpu, dataloader_pin_memory=on_gpu, save_strategy="no", logging_strategy="no",
         report_to=[], disable_tqdm=True,
     )  # fmt: skip
     stopwatch = Stopwatch()
-    transformers.Trainer(
-        transformers.AutoModelForMaskedLM.from_config(config),
-        arguments,
-        transformers.DataCollatorForLanguageModeling(tokenizer, mlm_probability=settings["objective"]["mask_rate"]),
-        [{"input_ids": row} for row in rows.tolist()],
-        callbacks=[stopwatch],
-    ).train()
+    transformers.Trainer(model, arguments, collator, examples, callbacks=[stopwatch]).train()
     return {"times": stopwatch.times, "device_memory": torch.cuda.max_memory_allocated() if on_gpu else 0}
 
 
@@ -49,5 +63,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("micro_batch", type=int)
-    parser.add_argument("--compiled", action="store_true")
+    parser.add_argument("--compile-mode", choices=["default", "reduce-overhead"], help="the second uses CUDA graphs")
     print(json.dumps(train(**vars(parser.parse_args()))))

@@ -7,12 +7,17 @@ import resource
 import signal
 import threading
 import time
+from contextlib import ExitStack
+from dataclasses import replace
 
 import psutil
 import safetensors.torch
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from maskwright.data.corpus import shards
+from maskwright.runtime import device
 from maskwright.tasks.pretrain.language_model import LanguageModelTask
 from maskwright.training import metrics
 from maskwright.training.trainer import Trainer
@@ -147,17 +152,33 @@ def move_run_at(step, run, new_place):
     before_each_step(lambda _, state: state.step + 1 == step and run.rename(new_place))
 
 
-def eight_gpus():
-    from maskwright.runtime import device
+def in_precision(precision):
+    """A device whose best precision is this one."""
+    opened = device.open_device
+    device.open_device = lambda *arguments: replace(opened(*arguments), precision=precision)
 
+
+def note_collectives(path, first_step, end_step):
+    """Write each collective of these steps on a line, with the bytes that this rank gives it."""
+
+    class Collectives(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            if function.namespace == "c10d":
+                own = [each for each in tree_leaves(args) if torch.is_tensor(each)][-1]
+                with path.open("a") as file:
+                    print(function.__name__.partition("_")[0], own.nbytes, file=file)
+            return function(*args, **kwargs or {})
+
+    watching = ExitStack()
+    before_each_step(lambda _, state: state.step + 1 == first_step and watching.enter_context(Collectives()))
+    before_each_step(lambda _, state: state.step + 1 == end_step and watching.close())
+
+
+def eight_gpus():
     device.count = lambda _: 8
 
 
 def same_gpu():
-    from dataclasses import replace
-
-    from maskwright.runtime import device
-
     opened = device.open_device
     device.open_device = lambda *arguments: replace(opened(*arguments), uuid="GPU-0")
 

@@ -72,7 +72,8 @@ def losses(run):
 
 
 def codes(run):
-    return {event["code"] for event in events(run, "finding") if event["severity"] != "info"}
+    """Of the warnings and errors, but for the slowdown that other tests may cause."""
+    return {event["code"] for event in events(run, "finding") if event["severity"] != "info"} - {"slowdown"}
 
 
 def weights(run):

@@ -43,6 +43,7 @@ def stand_ins(tmp_path_factory, text, corpus, trained):
         **dict.fromkeys(["train.conll", "dev.conll"], tagged),
         "reviews.csv": "id,body\n" + "".join(f"{number},{line}\n" for number, line in enumerate(lines)),
         "trees.txt": "".join(f"(3 (2 {line.split()[1]}) (3 {line.split()[2]}))\n" for line in lines),
+        "output/trainer_state.json": json.dumps({"log_history": [{"step": 500, "loss": 4.2}]}),
         "dumped/xlm_en/train.log": log_line + "\n",
         "wiki/one.jsonl.gz": gzip.compress("".join(json.dumps({"text": line}) + "\n" for line in lines).encode()),
     }

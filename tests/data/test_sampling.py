@@ -25,9 +25,8 @@ from maskwright.tasks.pretrain.language_model import LanguageModelTask
 
 def task_for(corpus, recipe, **values):
     opened = open_corpus(corpus)
-    return LanguageModelTask(
-        opened, make_settings(recipes.load(recipe).defaults, {"model.vocab_size": opened.vocabulary.size}, values)
-    )
+    known = {"model.vocab_size": opened.vocabulary.size, "batch_size": 8}
+    return LanguageModelTask(opened, make_settings(recipes.load(recipe).defaults, known, values))
 
 
 def rows_of(task, count=600, length=64):

@@ -3,11 +3,14 @@
 import os
 import re
 import socket
+import subprocess
+import sys
 import time
 from dataclasses import replace
 
+import faults
 import pytest
-from helpers import MICRO, SHAPE, documents
+from helpers import MICRO, SHAPE, documents, events, wait_until
 
 import maskwright
 from maskwright.health import checks
@@ -103,19 +106,35 @@ def test_warnings_about_the_machine_are_withdrawn(history):
 
 
 def test_a_slowdown_is_reported_and_withdrawn(history):
-    def train_at(speed):
+    def train_at(speed, work_per_token=1e-5):
         for _ in range(20):
             last = history.steps[-1]
-            history.add(replace(last, step=last.step + 1, time=last.time + 1, tokens_per_second=speed))
+            rates = {"tokens_per_second": speed, "utilisation": speed * work_per_token}
+            history.add(replace(last, step=last.step + 1, time=last.time + 1, **rates))
         return log_findings(history)
 
-    history.steps = [replace(event, tokens_per_second=47_000) for event in history.steps]
+    history.steps = [replace(event, tokens_per_second=47_000, utilisation=0.47) for event in history.steps]
     assert train_at(30_000) == []
     assert train_at(2500) == [("slowdown", "warning")]
     assert train_at(45_000) == [("slowdown", "info")]
     history.findings.clear()
+    assert train_at(5000, work_per_token=6e-5) == []  # the exact softmax
     history.add(replace(history.plan, step=history.step, seq_len=8192))
     assert train_at(2500) == []
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs to share one core")
+def test_a_busy_program_on_the_runs_core_is_named(start, run):
+    core = {min(os.sched_getaffinity(0))}
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            os.sched_setaffinity(busy.pid, core)
+            command = start("--steps", 10**6, before=faults.quick_usage)
+            os.sched_setaffinity(command.process.pid, core)
+            wait_until(lambda: any(event["code"] == "slowdown" for event in events(run, "finding")))
+        finally:
+            busy.kill()
+    assert "ther programs take" in next(e["message"] for e in events(run, "finding") if e["code"] == "slowdown")
 
 
 @pytest.mark.parametrize(("timeout", "idle", "is_stalled"), [("1h", 400, False), ("1h", 3700, True), ("20s", 25, True)])

@@ -37,6 +37,7 @@ CASES = {
 
 def random_model(recipe, corpus):
     values = {"model.vocab_size": corpus.vocabulary.size, "model.max_positions": 512, "batch_size": 4, "seq_len": 96}
+    values["objective.repeat_weight"] = 0  # its head is not exported
     settings = resolved(make_settings(recipes.load(recipe).defaults, MICRO, CASES[recipe][1], values), {"lr": 1e-3})
     torch.manual_seed(0)
     model = LanguageModelTask(corpus, settings).build_model()

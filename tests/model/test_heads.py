@@ -21,7 +21,9 @@ def test_sampled_softmax_estimates_the_full_loss():
         name: torch.from_numpy(value) for name, value in sampled_softmax.draw(targets, frequencies, 800, 0, 0).items()
     }
     # With the identity as the output embeddings, the states are the logits.
-    scores = sampled_softmax.logits(logits[None], torch.eye(5000), torch.zeros(5000), drawn)
+    scores = sampled_softmax.logits(
+        logits[None], torch.nn.Embedding.from_pretrained(torch.eye(5000)), torch.zeros(5000), drawn
+    )
     estimate = sampled_softmax.losses(scores, torch.tensor(targets)[None], drawn).mean()
     assert estimate.item() == pytest.approx(F.cross_entropy(logits, torch.tensor(targets)).item(), abs=0.06)
 

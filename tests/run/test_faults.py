@@ -65,7 +65,7 @@ def test_what_cannot_fit_in_the_cgroup_is_refused(corpus, run, tmp_path, monkeyp
 
 
 def test_risky_settings_are_warned_about(start):
-    flags = ["--recipe", "bert", "--warmup", 0, "--lr", 1, "--batch-size", 1, "--dry-run", "--json"]
+    flags = ["--recipe", "bert", "--warmup", 0, "--lr", 1, "--batch-size", 1, "--epochs", 1, "--dry-run", "--json"]
     assert {found["code"] for found in start(*flags).ends(0).json["findings"]} == {
         "no-warmup",
         "risky-lr",

@@ -93,6 +93,8 @@ def test_a_run_without_markers_is_still_ours(train, run):
     train(steps=2)
     for marker in run.rglob(".maskwright-*"):
         marker.unlink()
+    card = run / "model" / "README.md"
+    card.write_text(card.read_text().replace("Validation loss", "Held-out loss"))  # as release 0.1 put it
     before = {name: (run / name).read_bytes() for name in ("config.yaml", "report.html", "model/README.md")}
     train(steps=6)
     assert all((run / name).read_bytes() != content for name, content in before.items())

@@ -6,7 +6,7 @@ from functools import partial
 
 import faults
 import pytest
-from helpers import Command, as_text, codes, documents, events, losses, private_network, wait_for_step
+from helpers import Command, as_text, codes, documents, events, losses, private_network, wait_for_step, weights
 
 import maskwright
 from maskwright import InputError
@@ -52,6 +52,29 @@ def test_skips_rollbacks_and_smaller_micro_batches_are_agreed(job, run):
     before = {0: partial(faults.out_of_memory_from, 3, 2), 1: partial(faults.wreck_weights_at, 8, float("nan"), 1)}
     all_end(job(2, "--steps", 20, "--save-every", 5, before=before), 0)
     assert codes(run) == {"out-of-memory", "non-finite"}
+
+
+def test_a_step_exchanges_its_gradients_and_one_small_tensor(job, run, tmp_path):
+    noted = tmp_path / "collectives.txt"
+    flags = ["--steps", 12, "--set", "micro_batch=2", "--set", "schedule.shape=polynomial"]
+    all_end(job(2, *flags, before={1: partial(faults.note_collectives, noted, 4, 9)}), 0)
+    gradient_bytes = 4 * events(run, "start")[0]["parameters"]
+    assert noted.read_text().splitlines() == [f"allreduce {gradient_bytes}", "allgather 1024"] * 5
+
+
+def test_three_ranks_resume_to_the_same_bytes(job, run, tmp_path):
+    all_end(job(3, "--steps", 8, before={2: partial(faults.signal_at, 4, signal.SIGTERM)}), 75)
+    all_end(job(3, "--steps", 8), 0)
+    all_end(job(3, "--steps", 8, "--out", tmp_path / "straight"), 0)
+    assert weights(run) == weights(tmp_path / "straight")
+
+
+def test_ranks_agree_on_a_precision(job, run):
+    before = {0: partial(faults.in_precision, "bf16"), 1: partial(faults.in_precision, "fp16")}
+    all_end(job(2, "--steps", 8, before=before), 0)
+    assert events(run, "start")[0]["precision"] == "fp16"
+    # Mixed, the scaled rank's gradient gave norms in the tens of thousands. Steps that overflow have none.
+    assert 0 < max(event["grad_norm"] or 0 for event in events(run, "step")) < 100
 
 
 def test_replicas_that_drift_are_caught(job):

@@ -27,6 +27,7 @@ EXECUTION = (
     "device", "precision", "processes", "threads", "micro_batch", "activation_checkpointing", "save_every",
     "keep_checkpoints", "eval_every", "stall_timeout", "max_rollbacks", "patience", "keep_best", "workers",
     "fast.compile", "fast.variable_length", "fast.fused_optimizer", "fast.sparse_output", "fast.sparse_last_block",
+    "fast.cuda_graph",
 )  # fmt: skip
 # Settings that a stored config may predate, and that recipes set. The schema's defaults are what such a run did.
 ADDED_LATER = ("objective.repeat_weight", "fast.matching_init")
@@ -118,6 +119,8 @@ class Fast(SettingsGroup):
     """Use `torch.compile`; by default on CUDA when the budget repays it."""
     variable_length: bool | None = None
     """When compiled, skip attention between documents and beyond local windows; by default on CUDA from 512 tokens."""
+    cuda_graph: bool = False
+    """Replay each update as one CUDA graph, so that a small model does not wait for the host. For one GPU."""
 
 
 class Phase(SettingsGroup):

@@ -21,8 +21,7 @@ _SLOWDOWN = 3
 _RECOVERED = 1.5
 _SLOWDOWN_SECONDS = 10
 _FEWEST_STEPS = 3
-# Near the end, sampled softmax gives way to the exact one, which is slower.
-_EXACT_SOFTMAX_SHARE = 0.9
+_MAX_LOST_CORE_SHARE = 0.25
 
 
 def data_starved(history: History) -> Iterator[Finding]:
@@ -80,29 +79,40 @@ def slow_rank(history: History) -> Iterator[Finding]:
 
 
 def slowdown(history: History) -> Iterator[Finding]:
-    """Warn when training has become several times slower than it was, in the same process and phase."""
-    steps = [event for event in history.steps if event.step > history.steady_since + 1 and event.tokens_per_second > 0]
-    if not steps or _has_left_sampled_softmax(history):
-        return
-    num_recent = max(_FEWEST_STEPS, sum(1 for event in steps if event.time > steps[-1].time - _SLOWDOWN_SECONDS))
-    earlier = sorted(event.tokens_per_second for event in steps[:-num_recent])
-    if len(earlier) < _FEWEST_STEPS:
-        return
-    # The upper quartile, since the slow steps soon count among the earlier ones.
-    usual = earlier[3 * len(earlier) // 4]
-    now = statistics.median(event.tokens_per_second for event in steps[-num_recent:])
-    if now < usual / _SLOWDOWN:
-        message = f"Training has slowed from {units.count(usual)} to {units.count(now)} tokens/s."
-        fix = "Look for other programs on its cores or its GPU, and for throttling. On shared cores, lower `threads`."
-        yield Finding("slowdown", "warning", message, fix, history.step)
-    elif now > usual / _RECOVERED:
+    """Warn when other programs take the run's cores, or it has become several times slower than it was."""
+    lost_shares = [usage.lost_core_share for usage in _recent_usage(history)] or [0.0]
+    usual, now = _usual_and_present_speed(history)
+    if min(lost_shares) > _MAX_LOST_CORE_SHARE:
+        message = f"Other programs take {statistics.fmean(lost_shares):.0%} of this run's cores"
+        if now < usual / _RECOVERED:
+            message += f", and it has slowed from {units.count(usual)} to {units.count(now)} tokens/s"
+        fix = "Stop them, or give the run cores of its own."
+        yield Finding("slowdown", "warning", f"{message}.", fix, history.step)
+    elif now < usual / _SLOWDOWN:
+        message = f"Training has slowed from {units.count(usual)} to {units.count(now)} tokens/s"
+        if lost_shares[-1] > _MAX_LOST_CORE_SHARE:
+            message += f": other programs take {lost_shares[-1]:.0%} of its cores"
+        fix = "Look for other programs on its cores or its GPU, and for throttling."
+        yield Finding("slowdown", "warning", f"{message}.", fix, history.step)
+    elif now > usual / _RECOVERED and max(lost_shares) <= _MAX_LOST_CORE_SHARE:
         yield from _withdrawn(history, "slowdown", f"Training is back at {units.count(now)} tokens/s.")
 
 
-def _has_left_sampled_softmax(history: History) -> bool:
-    if not (history.start and history.plan and history.start.settings["fast"]["sampled_softmax"]):
-        return False
-    return history.step > _EXACT_SOFTMAX_SHARE * history.plan.total_steps
+def _usual_and_present_speed(history: History) -> tuple[float, float]:
+    """Return tokens a second in this process and phase, earlier and now; NaN where the two cannot be compared."""
+    steps = [event for event in history.steps if event.step > history.steady_since + 1 and event.tokens_per_second > 0]
+    num_recent = max(_FEWEST_STEPS, sum(1 for event in steps if event.time > steps[-1].time - _SLOWDOWN_SECONDS))
+    earlier = sorted(steps[:-num_recent], key=lambda event: event.tokens_per_second)
+    if len(earlier) < _FEWEST_STEPS:
+        return math.nan, math.nan
+    # The upper quartile, since the slow steps soon count among the earlier ones.
+    usual = earlier[3 * len(earlier) // 4]
+    now = statistics.median(event.tokens_per_second for event in steps[-num_recent:])
+    # A token takes more work once sampled softmax gives way to the exact one.
+    work_per_token = steps[-1].utilisation / steps[-1].tokens_per_second
+    if work_per_token > _RECOVERED * usual.utilisation / usual.tokens_per_second > 0:
+        return math.nan, math.nan
+    return usual.tokens_per_second, now
 
 
 def _withdrawn(history: History, code: str, message: str, subject: str = "") -> Iterator[Finding]:

@@ -125,9 +125,13 @@ def xlm(old: Translation) -> None:
         "objective.language_power": str(max(0, old.number("lg_sampling_factor"))),
         "model.activation": "gelu" if old.is_on("gelu_activation") else "relu",
     }
-    if "," in old.value("stopping_criterion"):
+    if old.value("stopping_criterion"):
         _, _, epochs_without_gain = old.value("stopping_criterion").rpartition(",")
-        old.options["patience"] = str(int(epochs_without_gain) + 1)
+        if epochs_without_gain.isdecimal():
+            old.options["patience"] = str(int(epochs_without_gain) + 1)
+        else:
+            message = f"stopping_criterion is {old.value('stopping_criterion')!r}, which ends in no number of epochs."
+            raise InputError("bad-setting", message, "Write it as XLM does, such as _valid_mlm_ppl,25.")
     if old.value("validation_metrics"):
         old.options["keep_best"] = "true"
     _xlm_optimizer(old)

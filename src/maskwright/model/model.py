@@ -92,9 +92,7 @@ class Model(nn.Module):
     def lm_logits(self, states: Tensor, candidates: Mapping[str, Tensor] | None = None) -> Tensor:
         """Score the whole vocabulary, or only the candidates that `sampled_softmax.draw` chose."""
         assert self.word_bias is not None
-        return sampled_softmax.logits(
-            self.transform(states), self.encoder.words.weight, self.word_bias, candidates or {}
-        )
+        return sampled_softmax.logits(self.transform(states), self.encoder.words, self.word_bias, candidates or {})
 
     def lm_losses(self, states: Tensor, targets: Tensor, candidates: Mapping[str, Tensor]) -> Tensor:
         """Return each target's cross-entropy [B, Q]. It is one method so that it can be compiled as one."""

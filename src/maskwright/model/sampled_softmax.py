@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from maskwright.config.schema import ResolvedSettings
 from maskwright.data.sampling.packing import IGNORE
@@ -54,12 +54,12 @@ def draw(targets: np.ndarray, frequencies: np.ndarray, count: int, seed: int, fi
     return {"ids": ids, "correction": np.log1p(-chance_absent).astype(np.float32), "index": index}
 
 
-def logits(states: Tensor, weight: Tensor, bias: Tensor, candidates: Mapping[str, Tensor]) -> Tensor:
+def logits(states: Tensor, words: nn.Embedding, bias: Tensor, candidates: Mapping[str, Tensor]) -> Tensor:
     """Score the candidates; without any, the whole vocabulary."""
     if not candidates:
-        return F.linear(states, weight, bias)
+        return F.linear(states, words.weight, bias)
     ids = candidates["ids"]
-    return F.linear(states, weight.index_select(0, ids), bias.index_select(0, ids) - candidates["correction"])
+    return F.linear(states, words(ids), bias.index_select(0, ids) - candidates["correction"])
 
 
 def losses(scores: Tensor, targets: Tensor, candidates: Mapping[str, Tensor]) -> Tensor:

@@ -73,10 +73,9 @@ def _plan(
     task, train, valid, num_train_items, num_valid_items = examples
     for language in (settings.language, settings.valid_language):
         settings.model.language_id(language)  # refuses one that the model lacks
-    adapter = SupervisedAdapter(task, train, valid, settings, fixed_shape=context.device.kind == "xla")
+    adapter = SupervisedAdapter(task, train, valid, settings, context.device)
     audit = {"examples": num_train_items, "validation_examples": num_valid_items, "baseline": adapter.chance_loss}
-    audit |= examples.fingerprints()
-    return RunPlan(settings, adapter, task.vocabulary, audit, init)
+    return RunPlan(settings, adapter, task.vocabulary, audit | examples.fingerprints(), init)
 
 
 def _settings_for_reading(request: RunRequest, train_file: InputFile, source: Pretrained, log: Log) -> Settings:

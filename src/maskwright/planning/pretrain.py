@@ -1,5 +1,6 @@
 """Plans a pretraining run: its corpus, its settings, its task and its first weights."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -137,7 +138,7 @@ def _require_enough_text(corpus: Corpus, settings: Settings) -> None:
         raise InputError("too-small", message, "Give at least a few pages; a useful model takes megabytes.")
     if not streams.streams(corpus.valid, settings, in_pairs=False):
         message = f"{settings.valid or settings.text[0]} leaves no text to hold out: it is too short, or all the same."
-        raise InputError("too-small", message, "Give more varied text, or held-out text with --valid.")
+        raise InputError("too-small", message, "Give more varied text, or validation text with --valid.")
     unknown = {part.group.language for part in corpus.train} - {None, *settings.model.languages}
     if len(settings.model.languages) > 1 and unknown:
         message = f"The model has no embedding for the language {min(map(str, unknown))}."
@@ -151,6 +152,10 @@ def _init_weights(
     if source:
         pretrained.load_weights(source, model, context.log)
         return
+    if model.detector:
+        # Otherwise its first, heavily weighted steps would only learn how rare replacements are.
+        rate = settings.objective.mask_rate
+        model.detector.out.bias.data.fill_(math.log(rate / (1 - rate)))
     if settings.fast.cooccurrence_init:
         init_embeddings(model, adjacent_tokens(corpus), log_frequencies(corpus.counts), context.advance)
     if settings.fast.neighbour_init:

@@ -34,11 +34,13 @@ def launch(request: RunRequest, on_fatal: FatalHandler | None = None) -> Trained
         corpora.check_inputs(settings)
         from maskwright.runtime import device
 
-        kind = device.choose_kind(settings.device, session.log, insist=request.needs_gpu)
-        processes = settings.processes or (device.count(kind) if place.launcher in ("none", "srun") else 1)
+        may_spawn = place.size == 1 and (settings.processes or place.launcher in ("none", "srun"))
+        wanted = settings.processes if may_spawn else 1
+        kind = device.choose_kind(settings.device, session.log, insist=request.needs_gpu, processes=wanted)
+        processes = wanted or device.count(kind)
         session.stop.check("starting")
         with output_folder.created(request.out):
-            if place.size == 1 and processes > 1:
+            if processes > 1:
                 from maskwright.run.worker import run_workers
 
                 return run_workers(replace(request, given=request.given | {"device": kind}), processes, session)
@@ -65,6 +67,7 @@ def _run_as_one_rank(request: RunRequest, kind: str, world: ProcessGroup, sessio
     ):
         if world.size > 1 and "processes" not in request.given:
             _warn_of_idle_devices(device.count(kind), world.local_size, session.log)
+        context = replace(context, device=device.in_shared_precision(context.device, world))
         return world.broadcast_object(train(request, context, directory))
 
 

@@ -1,6 +1,5 @@
 """What surrounds every command that takes time: progress on stderr, and stopping on a signal."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from maskwright.errors import MaskwrightError
 from maskwright.reporting import terminal
-from maskwright.runtime import launchers, signals
+from maskwright.runtime import host, launchers, signals
 from maskwright.runtime.context import RunContext
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.runtime.signals import StopFlag
@@ -56,8 +55,7 @@ class Session:
 
 @contextmanager
 def open_session(on_fatal: FatalHandler | None = None) -> Iterator[Session]:
-    # torch's C++ side warns on every rank about things that are in order, such as a host name without a DNS entry.
-    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+    host.set_torch_environment()
     history = History()
     log = Log()
     log.speaks = launchers.detect().rank == 0

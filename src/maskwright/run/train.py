@@ -136,7 +136,7 @@ def _export(directory: RunDirectory, last_step: int) -> None:
     log.stage("exporting the model, and checking it in Transformers")
     checkpoint = checkpoint_format.to_export(directory.path, log)
     if checkpoint.step != last_step:
-        log.note(f"Exporting step {checkpoint.step:,}, which had the best held-out loss.")
+        log.note(f"Exporting step {checkpoint.step:,}, which had the best validation loss.")
     export_checkpoint(checkpoint, directory.path / "model", verdict_at(directory.history, checkpoint.step))
     if export_folder.has_edited_card(directory.path / "model"):
         log.note("The model card has been edited, so it is kept as it is.")

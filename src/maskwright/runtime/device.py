@@ -6,7 +6,7 @@ import os
 import re
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -56,7 +56,7 @@ class Device:
     def to_device(self, tensors: Mapping[str, Tensor], *, by_row: bool = True) -> dict[str, Tensor]:
         if self.kind == "cuda":
             return {
-                name: value.pin_memory().to(self.torch_device, non_blocking=True) for name, value in tensors.items()
+                name: self.pinned(value).to(self.torch_device, non_blocking=True) for name, value in tensors.items()
             }
         moved = {name: value.to(self.torch_device) for name, value in tensors.items()}
         if self.mesh is not None and by_row:
@@ -65,6 +65,24 @@ class Device:
             for value in moved.values():
                 torch_xla.distributed.spmd.mark_sharding(value, self.mesh, ("rows", *[None] * (value.ndim - 1)))
         return moved
+
+    def pinned(self, values: Tensor) -> Tensor:
+        """Return the tensor in memory that CUDA can copy from while the host goes on."""
+        return values.pin_memory() if self.kind == "cuda" and values.is_cpu else values
+
+    def fetch_later(self, values: Tensor) -> Callable[[], list[float]]:
+        """Queue a copy of a vector to the host, and return a function that waits for that copy alone."""
+        if self.kind != "cuda":
+            return values.clone().tolist
+        on_host = torch.empty_like(values, device="cpu", pin_memory=True).copy_(values, non_blocking=True)
+        copied = torch.cuda.Event()
+        copied.record()
+
+        def fetch() -> list[float]:
+            copied.synchronize()
+            return on_host.tolist()
+
+        return fetch
 
     def mark_step(self) -> None:
         """Compile and start the operations that XLA has only recorded so far. Other devices need nothing."""
@@ -105,13 +123,39 @@ class Device:
         return 2 * size**3 / best
 
 
-def choose_kind(requested: str, log: Log, *, insist: bool = True) -> str:
-    """Return the kind of device to use. A GPU that torch cannot use is an error, or with `insist` off a note."""
+class Stopwatch:
+    """Times the work between two points. CUDA calls return once they are queued, so there it takes events."""
+
+    def __init__(self, on_cuda: bool) -> None:
+        self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)] if on_cuda else []
+        self._began = 0.0
+        self._ended = 0.0
+
+    def start(self) -> None:
+        self._began = time.perf_counter()
+        if self._events:
+            self._events[0].record()
+
+    def stop(self) -> None:
+        self._ended = time.perf_counter()
+        if self._events:
+            self._events[1].record()
+
+    def seconds(self) -> float:
+        """Return the time up to the last `stop`, which the device must have passed."""
+        return self._events[0].elapsed_time(self._events[1]) / 1000 if self._events else self._ended - self._began
+
+
+def choose_kind(requested: str, log: Log, *, insist: bool = True, processes: int | None = 1) -> str:
+    """Return the kind of device to use. A GPU that torch cannot use is an error, or with `insist` off a note.
+
+    `processes` is how many this one will start to do its work; None for one on each device.
+    """
     if requested == "cpu":
         return "cpu"
     complaints = {}
     for kind in ("cuda", "xpu", "mps", "xla") if requested == "auto" else (requested,):
-        complaints[kind] = _complaint(kind, named=kind == requested)
+        complaints[kind] = _complaint(kind, kind == requested, processes)
         if complaints[kind] is None:
             return kind
     xpu_build = bool(getattr(torch.version, "xpu", None))
@@ -163,6 +207,13 @@ def open_device(kind: str, settings: Settings, world: ProcessGroup) -> Device:
     return _in_faster_precision(cpu) if settings.precision == "auto" and settings.time and world.size == 1 else cpu
 
 
+def in_shared_precision(device: Device, world: ProcessGroup) -> Device:
+    """Return the device in a precision that every rank has. Only fp16 scales its gradients, so they must not mix."""
+    chosen = world.all_gather_object(device.precision)
+    shared = next(precision for precision in ("fp32", "fp16", "bf16") if precision in chosen)
+    return device if shared == device.precision else replace(device, precision=shared)
+
+
 def _open_gpu(kind: str, precision: str, world: ProcessGroup) -> Device:
     module = torch.get_device_module(kind)
     # A scheduler may show each rank only its own GPU. Ranks that end up sharing one are refused, by its UUID.
@@ -202,7 +253,7 @@ def _open_xla(precision: str) -> Device:
     return Device(torch_xla.device(), f"xla ({devices} × {hardware})", precision, host.memory_limit(), mesh=mesh)
 
 
-def _complaint(kind: str, named: bool) -> str | None:
+def _complaint(kind: str, named: bool, processes: int | None) -> str | None:
     """Try a device. Returns None if it works, and otherwise what torch says about it."""
     if kind == "xla":
         if not importlib.util.find_spec("torch_xla"):
@@ -214,8 +265,10 @@ def _complaint(kind: str, named: bool) -> str | None:
         warnings.simplefilter("always")
         try:
             if torch.get_device_module(kind).is_available():
-                index = launchers.detect().local_rank % count(kind)
-                torch.ones(1, device=torch.device(kind, index)).add(1).item()
+                # A parent must not open the GPU: in exclusive mode, its worker could then not.
+                if (processes or count(kind)) == 1:
+                    index = launchers.detect().local_rank % count(kind)
+                    torch.ones(1, device=torch.device(kind, index)).add(1).item()
                 return None
         except RuntimeError as error:
             return first_line(error)

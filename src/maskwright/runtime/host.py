@@ -47,6 +47,15 @@ def cores_per_rank(local_ranks: int) -> int:
     return max(1, min(cores(), even_share))
 
 
+def spare_core_seconds() -> float:
+    """Return a clock of the time that this process's cores have spent on it or idle: what others have left it."""
+    times = psutil.cpu_times(percpu=True)
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(times))
+    idle = sum(core.idle + getattr(core, "iowait", 0) for index, core in enumerate(times) if index in allowed)
+    # Some sandboxes keep no such accounts.
+    return float(idle + time.process_time()) if idle else math.nan
+
+
 def memory_limit() -> int:
     """Return the bytes of memory that this process may use: the machine's, or a lower cgroup limit."""
     limits = [psutil.virtual_memory().total]
@@ -74,6 +83,19 @@ def swapped_bytes() -> int:
                 kilobytes = int(line.split()[1])
                 return 1024 * kilobytes
     return 0
+
+
+def set_torch_environment() -> None:
+    """Set the variables that torch reads as it loads, unless the user has."""
+    # Its C++ side warns on every rank about things that are in order, such as a host name without a DNS entry.
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+    # Between operations, its threads spin for milliseconds. Beside a busy program, that keeps the very thread that they
+    # wait for from running. This count is still enough to span the gap between two operations.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    # Tensors too large for `keep_freed_memory` are mapped anew in every step, which huge pages make cheap.
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def keep_freed_memory() -> None:

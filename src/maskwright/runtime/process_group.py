@@ -1,6 +1,7 @@
 """The ranks of one job. Apart from gradients, they say everything to each other through `all_gather_object`."""
 
 import math
+import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,6 +12,9 @@ from maskwright.errors import InputError, MaskwrightError, first_line
 from maskwright.runtime.launchers import Launch
 
 T = TypeVar("T")
+# Room for what a rank sends between two steps, with its length in the first bytes.
+_MESSAGE_BYTES = 1024
+_LENGTH_BYTES = 8
 
 
 class ConnectionLost(Exception):
@@ -54,11 +58,8 @@ class ProcessGroup:
         """Return every rank's value. If a rank sent an error instead, it is raised everywhere."""
         if self.size == 1:
             return [value]
-        import torch.distributed
-
-        values: list[Any] = [None] * self.size
         with self.collective():
-            torch.distributed.all_gather_object(values, value, self.group)
+            values = [pickle.loads(message) for message in self._all_gather_bytes(pickle.dumps(value))]
         for rank, error in enumerate(values):
             if isinstance(error, MaskwrightError):
                 self.in_lockstep = False
@@ -67,6 +68,23 @@ class ProcessGroup:
                 shared.told_elsewhere = not self.is_main
                 raise shared
         return values
+
+    def _all_gather_bytes(self, message: bytes) -> list[bytes]:
+        """Exchange short messages in one collective, where torch's own takes two. Longer ones take a second."""
+        framed = len(message).to_bytes(_LENGTH_BYTES, "little") + message
+        received = self._all_gather_padded(framed, _MESSAGE_BYTES)
+        ends = [_LENGTH_BYTES + int.from_bytes(theirs[:_LENGTH_BYTES], "little") for theirs in received]
+        if max(ends) > _MESSAGE_BYTES:
+            received = self._all_gather_padded(framed, max(ends))
+        return [theirs[_LENGTH_BYTES:end] for theirs, end in zip(received, ends, strict=True)]
+
+    def _all_gather_padded(self, content: bytes, size: int) -> list[bytes]:
+        import torch.distributed
+
+        own = torch.frombuffer(bytearray(content[:size].ljust(size)), dtype=torch.uint8)
+        everyone = [torch.empty_like(own) for _ in range(self.size)]
+        torch.distributed.all_gather(everyone, own, self.group)
+        return [theirs.numpy().tobytes() for theirs in everyone]
 
     def broadcast_object(self, value: T) -> T:
         """Return rank 0's value."""

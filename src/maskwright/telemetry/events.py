@@ -129,6 +129,8 @@ class Usage(_Timed):
     device_memory: int
     waiting_share: float
     swapped_bytes: int
+    # Of the cores that a run on the CPU has threads for, the share that went to other programs.
+    lost_core_share: float = 0.0
     rank_seconds: list[float] = field(default_factory=list)
 
 

@@ -2,6 +2,7 @@
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import lru_cache
 
 from maskwright.config.schema import ResolvedPhase
 from maskwright.runtime.context import RunContext
@@ -17,8 +18,9 @@ class DataLoader:
         # On a CPU a second thread would only take a core from the step.
         self._thread = ThreadPoolExecutor(1, "batches") if context.device.kind != "cpu" else None
         self._prefetched: dict[tuple[int, ResolvedPhase], Future[Batch]] = {}
+        self.batch_at = lru_cache(1)(self._load)
 
-    def batch_at(self, first_row: int, phase: ResolvedPhase) -> Batch:
+    def _load(self, first_row: int, phase: ResolvedPhase) -> Batch:
         prefetched = self._prefetched.get((first_row, phase))
         batch = prefetched.result() if prefetched else self._build(first_row, phase)
         if self._thread:

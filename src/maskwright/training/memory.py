@@ -62,7 +62,8 @@ def _block_activations(settings: ResolvedSettings, device: Device) -> int:
     length = settings.longest_row
     bytes_per_value = 4 if device.precision == "fp32" else 3  # mixed precision keeps some activations in fp32
     inner_values = (4 if config.traits.gated_ffn else 2) * config.inner_width
-    if config.attention_dropout and device.kind == "cpu":  # the fused kernel has no dropout there
+    # MPS and XLA have no fused kernel to train with, and the CPU's has no dropout.
+    if device.kind in ("mps", "xla") or (config.attention_dropout and device.kind == "cpu"):
         bytes_per_pair = 4 * config.heads * bytes_per_value
     elif use_math_attention(device.kind, device.dtype, length):
         bytes_per_pair = 2 * config.heads

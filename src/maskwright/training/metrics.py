@@ -1,24 +1,53 @@
 """The run's clock and speed, and the events that report them."""
 
+import math
 import statistics
 import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple, Self
 
+import torch
+
+from maskwright.config.schema import ResolvedPhase
 from maskwright.runtime import host
 from maskwright.runtime.context import RunContext
-from maskwright.telemetry.events import Plan, Step, Usage
+from maskwright.telemetry.events import Finding, Plan, Step, Usage
 from maskwright.training import flops
 from maskwright.training.parallelize import Execution
+from maskwright.training.readings import StepResult
 from maskwright.training.schedule import Schedule
 from maskwright.training.state import ScheduleSegment
-from maskwright.training.step import StepResult
 from maskwright.training.task import Batch
 
 _USAGE_SECONDS = 5.0
 # The speed is the median of this many steps.
 _SPEED_WINDOW = 50
+
+
+class StepRecord(NamedTuple):
+    """What is known of a step once it has been started."""
+
+    step: int
+    lr: float
+    tokens: int
+    total_tokens: int
+    flops: float
+    seconds_left: float
+
+    @classmethod
+    def of(cls, schedule: Schedule, batch: Batch, tokens: int, lr: float) -> Self:
+        """Describe the step that has just been counted in the state."""
+        scored_tokens = len(batch.candidates["ids"]) if batch.candidates else None
+        return cls(
+            step=schedule.state.step,
+            lr=lr,
+            tokens=tokens,
+            total_tokens=schedule.state.spent.tokens,
+            flops=tokens * flops.per_token(schedule.settings, schedule.phase.seq_len, scored_tokens),
+            seconds_left=schedule.steps_left() * schedule.step_cost.time,
+        )
 
 
 class MetricsLogger:
@@ -32,12 +61,17 @@ class MetricsLogger:
         self._planned_segment: ScheduleSegment | None = None
         self._lap_began = time.monotonic()
         self._step_began = time.monotonic()
+        self._step_seconds = math.nan
+        # The phase of the step that is being timed, if one is.
+        self._timed_phase: ResolvedPhase | None = None
+        self._micro_tokens = 0
         self._begin_usage_period()
 
-    def start(self, began: float, seconds_per_token: float) -> None:
+    def start(self, began: float, seconds_per_token: float, execution: Execution) -> None:
         """Run the clock from the monotonic time `began`, with a first estimate of the speed."""
         self._lap_began = began
         self._seconds_per_token.append(seconds_per_token)
+        self._micro_tokens = execution.micro_tokens
         self._begin_usage_period()
 
     def lap(self) -> float:
@@ -52,10 +86,29 @@ class MetricsLogger:
 
     @contextmanager
     def waiting_for_data(self) -> Iterator[None]:
-        """Begin a step, and time the loading of its batch."""
-        self._step_began = time.monotonic()
+        began = time.monotonic()
         yield
-        self._waited += time.monotonic() - self._step_began
+        self._waited += time.monotonic() - began
+
+    def begin_step(self, phase: ResolvedPhase) -> None:
+        self._step_began = time.monotonic()
+        self._timed_phase = phase
+
+    def end_step(self) -> None:
+        """Time the step that was begun, if any. Its time includes loading the next batch, and the ranks' exchange."""
+        if phase := self._timed_phase:
+            self._step_seconds = max(time.monotonic() - self._step_began, 1e-9)
+            self._seconds_per_token.append(self._step_seconds / (phase.batch_size * phase.seq_len))
+            self._timed_phase = None
+
+    def log_smaller_micro_batch(self, execution: Execution, step: int) -> None:
+        """Report that memory ran out, if the micro-batch has shrunk since the last call."""
+        if self.plan and execution.micro_tokens < self._micro_tokens:
+            rows = execution.micro_batch(self.plan.seq_len)
+            message = f"Memory ran out in step {step}; redid it with {rows} rows at a time."
+            fix = f"Nothing is lost. To start that way, pass --set micro_batch={rows}."
+            self.context.log.emit(Finding("out-of-memory", "warning", message, fix, step))
+        self._micro_tokens = execution.micro_tokens
 
     def log_plan(self, schedule: Schedule, execution: Execution) -> None:
         """Log the plan for a new segment, and again whenever the speed has moved its end by a tenth."""
@@ -83,33 +136,27 @@ class MetricsLogger:
         self._planned_segment = state.segment
         self.context.log.emit(self.plan)
 
-    def log_step(self, result: StepResult, lr: float, schedule: Schedule, batch: Batch) -> None:
-        """Log the step that has just been counted in the state, and every few seconds the use of resources."""
-        state = schedule.state
-        phase = schedule.phase
-        seconds = max(time.monotonic() - self._step_began, 1e-9)
-        self._seconds_per_token.append(seconds / (phase.batch_size * phase.seq_len))
-        scored_tokens = len(batch.candidates["ids"]) if batch.candidates else None
-        work = result.tokens * flops.per_token(schedule.settings, phase.seq_len, scored_tokens)
-        self.context.log.step = state.step
+    def log_step(self, record: StepRecord, result: StepResult) -> None:
+        """Log a step, at the speed that was timed last; and every few seconds the use of resources."""
+        self.context.log.step = record.step
         self.context.log.emit(
             Step(
-                step=state.step,
+                step=record.step,
                 loss=result.loss,
                 losses=result.losses,
                 auxiliary_losses=result.auxiliary_losses,
-                lr=lr,
+                lr=record.lr,
                 grad_norm=result.grad_norm,
-                tokens=state.spent.tokens,
-                tokens_per_second=round(result.tokens / seconds, 1),
-                seconds_left=round(schedule.steps_left() * schedule.step_cost.time, 1),
-                utilisation=round(work / seconds / self._peak_flops, 3),
+                tokens=record.total_tokens,
+                tokens_per_second=round(record.tokens / self._step_seconds, 1),
+                seconds_left=round(record.seconds_left, 1),
+                utilisation=round(record.flops / self._step_seconds / self._peak_flops, 3),
             )
         )
         for rank, rank_seconds in enumerate(result.rank_seconds):
             self._rank_seconds[rank] += rank_seconds
-        if time.monotonic() - self._usage_began >= _USAGE_SECONDS or state.step == 1:
-            self._log_usage(state.step)
+        if time.monotonic() - self._usage_began >= _USAGE_SECONDS or record.step == 1:
+            self._log_usage(record.step)
 
     def _log_usage(self, step: int) -> None:
         period = time.monotonic() - self._usage_began
@@ -122,12 +169,21 @@ class MetricsLogger:
                 device_memory=self.context.device.peak_memory(),
                 waiting_share=self._waited / period,
                 swapped_bytes=host.swapped_bytes(),
+                lost_core_share=round(self._lost_core_share(period), 2),
                 rank_seconds=[round(seconds, 3) for seconds in self._rank_seconds],
             )
         )
         self._begin_usage_period()
 
+    def _lost_core_share(self, period: float) -> float:
+        if self.context.device.kind != "cpu" or self.context.world.local_size > 1:
+            return 0.0
+        spare_cores = (host.spare_core_seconds() - self._spare_core_seconds) / period
+        lost = 1 - spare_cores / torch.get_num_threads()
+        return lost if lost > 0 else 0.0
+
     def _begin_usage_period(self) -> None:
+        self._spare_core_seconds = host.spare_core_seconds()
         self._usage_began = time.monotonic()
         self._waited = 0.0
         self._rank_seconds = [0.0] * self.context.world.size

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from maskwright.config.schema import OptimizerSettings
+from maskwright.training import cpu_workers
 
 # Jordan's quintic, tuned for speed rather than for exact convergence.
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
@@ -25,7 +26,7 @@ class AdamW(torch.optim.Optimizer):
     """torch's AdamW kernels. `torch.optim.AdamW` itself opens any GPU at each step, even to train on the CPU."""
 
     def __init__(self, groups: list[dict[str, Any]], betas: tuple[float, float], eps: float, fused: bool) -> None:
-        super().__init__(groups, {"lr": 0.0, "betas": betas, "eps": eps, "fused": fused})
+        super().__init__(groups, {"lr": 0.0, "skip": None, "betas": betas, "eps": eps, "fused": fused})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -40,6 +41,7 @@ class AdamW(torch.optim.Optimizer):
                 max_exp_avg_sqs=[],
                 state_steps=[state["step"] for state in states],
                 fused=group["fused"] or None,
+                found_inf=None if group["skip"] is None else group["skip"].float(),
                 amsgrad=False,
                 maximize=False,
                 beta1=group["betas"][0],
@@ -57,25 +59,26 @@ class Lamb(torch.optim.Optimizer):
     """
 
     def __init__(self, params: Iterable[Tensor], betas: tuple[float, float], eps: float, weight_decay: float) -> None:
-        super().__init__(params, {"lr": 0.0, "betas": betas, "eps": eps, "weight_decay": weight_decay})
+        super().__init__(params, {"lr": 0.0, "skip": None, "betas": betas, "eps": eps, "weight_decay": weight_decay})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             beta1, beta2 = group["betas"]
+            taken = _taken(group)
             for weight in group["params"]:
                 if weight.grad is None:
                     continue
                 state = self.state[weight]
-                step = state["step"].add_(1)
-                mean = state["exp_avg"].lerp_(weight.grad, 1 - beta1)
-                square = state["exp_avg_sq"].mul_(beta2).addcmul_(weight.grad, weight.grad, value=1 - beta2)
+                step = state["step"].add_(taken).clamp(min=1)
+                mean = state["exp_avg"].lerp_(weight.grad, taken * (1 - beta1))
+                square = state["exp_avg_sq"].lerp_(weight.grad.square(), taken * (1 - beta2))
                 spread = (square / (1 - beta2**step)).sqrt_().add_(group["eps"])
                 update = (mean / (1 - beta1**step)).div_(spread).add_(weight, alpha=group["weight_decay"])
                 weight_norm = weight.norm()
                 update_norm = update.norm()
                 trust_ratio = torch.where((weight_norm > 0) & (update_norm > 0), weight_norm / update_norm, 1.0)
-                weight.sub_(update.mul_(trust_ratio * group["lr"]))
+                weight.sub_(update.mul_(trust_ratio * (taken * group["lr"])))
 
 
 class Muon(torch.optim.Optimizer):
@@ -86,11 +89,9 @@ class Muon(torch.optim.Optimizer):
     """
 
     def __init__(self, params: Iterable[Tensor], momentum: float, weight_decay: float, bf16: bool) -> None:
-        by_shape = defaultdict(list)
-        for weight in params:
-            by_shape[tuple(sorted(weight.shape))].append(weight)
-        groups = [{"params": weights} for weights in by_shape.values()]
-        super().__init__(groups, {"lr": 0.0, "momentum": momentum, "weight_decay": weight_decay, "bf16": bf16})
+        """All of `params` have one shape, or its transpose."""
+        defaults = {"lr": 0.0, "skip": None, "momentum": momentum, "weight_decay": weight_decay, "bf16": bf16}
+        super().__init__(params, defaults)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -98,15 +99,27 @@ class Muon(torch.optim.Optimizer):
             weights = group["params"]
             grads = [weight.grad for weight in weights]
             momenta = [self.state[weight]["exp_avg"] for weight in weights]
-            torch._foreach_lerp_(momenta, grads, 1 - group["momentum"])
+            taken = _taken(group)
+            lr = taken * group["lr"]
+            torch._foreach_lerp_(momenta, grads, [taken * (1 - group["momentum"])] * len(weights))
             nesterov = torch._foreach_lerp(grads, momenta, group["momentum"])
             wide = torch.stack([update.T if update.shape[0] > update.shape[1] else update for update in nesterov])
             updates = orthogonalise(wide.bfloat16() if group["bf16"] else wide)
             # Scaled to the size of an AdamW step, so that the two can share a learning rate.
-            step_size = group["lr"] * _ADAMW_UPDATE_RMS * math.sqrt(wide.shape[2])
-            torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+            updates = updates.float().mul_(lr * _ADAMW_UPDATE_RMS * math.sqrt(wide.shape[2]))
+            torch._foreach_mul_(weights, 1 - lr * group["weight_decay"])
             for weight, update in zip(weights, updates, strict=True):
-                weight.add_(update if update.shape == weight.shape else update.T, alpha=-step_size)
+                weight.sub_(update if update.shape == weight.shape else update.T)
+
+
+def _taken(group: dict[str, Any]) -> Any:
+    """Return 1, or 0 for a step that is skipped on the device, in which case the gradients are made finite."""
+    if group["skip"] is None:
+        return 1.0
+    for weight in group["params"]:
+        if weight.grad is not None:
+            weight.grad.masked_fill_(group["skip"], 0)
+    return (~group["skip"]).float()
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
@@ -128,12 +141,12 @@ class Optimizers:
         self._names: dict[Tensor, str] = {weight: name for name, weight in model.named_parameters()}
         vectors: list[Tensor] = []
         matrices: list[Tensor] = []
-        for_muon: list[Tensor] = []
+        for_muon: dict[frozenset[int], list[Tensor]] = defaultdict(list)
         for name, weight in model.named_parameters():
             if weight.ndim < 2:
                 vectors.append(weight)
             elif settings.name == "muon" and ".blocks." in name:
-                for_muon.append(weight)
+                for_muon[frozenset(weight.shape)].append(weight)
             else:
                 matrices.append(weight)
 
@@ -145,16 +158,21 @@ class Optimizers:
         else:
             adamw_groups.append({"params": matrices, "weight_decay": settings.weight_decay})
         self.optimizers.append(AdamW(adamw_groups, betas, settings.eps, fused))
-        if for_muon:
-            self.optimizers.append(Muon(for_muon, settings.momentum, settings.weight_decay, bf16))
+        self.optimizers += [Muon(alike, settings.momentum, settings.weight_decay, bf16) for alike in for_muon.values()]
         for optimizer in self.optimizers:
             _allocate_state(optimizer, fused)
 
-    def step(self, lr: float) -> None:
+    def step(self, lr: float | Tensor, skip: Tensor | None = None, in_threads: bool = False) -> None:
+        """Update the weights. Where the boolean `skip` is true, nothing changes; that needs the fused AdamW."""
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
+                group["skip"] = skip
                 group["lr"] = lr * self.settings.muon_lr_ratio if isinstance(optimizer, Muon) else lr
-            optimizer.step()
+        if in_threads:
+            cpu_workers.map_at_once(lambda optimizer: optimizer.step(), self.optimizers)
+        else:
+            for optimizer in self.optimizers:
+                optimizer.step()
 
     def named_state(self) -> dict[str, Tensor]:
         """Return the live state tensors, under the names that checkpoints use."""

@@ -32,8 +32,12 @@ class Execution:
     compile: bool = False
     # Needs `compile`: uncompiled, FlexAttention skips nothing.
     flex_attention: bool = False
-    # Average gradients over the ranks. Off for the trial steps, which each rank takes alone.
+    # Average gradients over the ranks. Off for the first trial steps, which each rank takes alone.
     data_parallel: bool = False
+    # On a CPU: threads that share each micro-batch's rows.
+    workers: int = 1
+    # On a CPU: each pass adds only the rows that it used to the word embeddings' gradient, and fills no table of zeros.
+    sparse_embeddings: bool = False
 
     def micro_batch(self, seq_len: int) -> int:
         return max(1, self.micro_tokens // seq_len)
@@ -76,6 +80,7 @@ def parallelize(module: nn.Module, execution: Execution, world: ProcessGroup) ->
             _override(part, "forward", block_forward)
         elif isinstance(part, Encoder):
             _override(part, "attention_mask", attention_mask)
+            part.words.sparse = execution.sparse_embeddings
         elif isinstance(part, Model):
             _override(part, "lm_losses", lm_losses)
 
@@ -83,8 +88,8 @@ def parallelize(module: nn.Module, execution: Execution, world: ProcessGroup) ->
         return module
     world.barrier()
     with world.collective():
-        # Looking for unused parameters also keeps DDP's buckets, and so its sums, the same after a resume.
-        return DistributedDataParallel(module, find_unused_parameters=True)
+        # Every parameter must get a gradient: looking for those without one would cost a collective each step.
+        return DistributedDataParallel(module, gradient_as_bucket_view=True)
 
 
 def _override(module: nn.Module, method: str, function: Function | None) -> None:

@@ -5,20 +5,28 @@ import time
 from dataclasses import replace
 
 import torch
+from torch import nn
 
 from maskwright.config.schema import ResolvedSettings
 from maskwright.errors import InputError, MaskwrightError
 from maskwright.runtime.context import RunContext
-from maskwright.training import memory, verify
+from maskwright.training import flops, memory, verify
 from maskwright.training.parallelize import Execution
 from maskwright.training.step import TrainStep, safest
 from maskwright.training.task import Batch
 
-# For two threads. Beyond this a CPU gained no speed on small models, only cache misses and memory.
+# For two threads, or one worker. Beyond this a CPU gained no speed on small models, only cache misses and memory.
 _CPU_MICRO_TOKENS = 2048
+# Measured on two cores only. The limits are guesses at where Python's lock, or the copies of the gradient, cost more
+# than workers gain.
+_WIDEST_FOR_WORKERS = 256
+_LEAST_WORKER_TOKENS = 1024
+_MOST_WORKERS = 8
 # Guesses: compiling takes about a minute, and the optimizer and the loader add to what a trial step takes.
 _SECONDS_THAT_REPAY_COMPILING = 600
 _STEP_OVERHEAD = 1.15
+# On an H100, `mini` runs at 1% of the peak and gains sevenfold from a graph; `base`, at 26%, gains nothing.
+_IDLE_UTILISATION = 0.05
 
 
 def tune_execution(train_step: TrainStep) -> float:
@@ -26,7 +34,7 @@ def tune_execution(train_step: TrainStep) -> float:
     settings = train_step.settings
     context = train_step.context
     world = context.world
-    train_step.set_execution(_estimated_execution(settings, context))
+    train_step.set_execution(_estimated_execution(settings, context, _cpu_workers(train_step)))
 
     context.stage("trying a step")
     try:
@@ -48,10 +56,47 @@ def tune_execution(train_step: TrainStep) -> float:
         verify.compile_if_correct(train_step, batch)
         context.device.forget_peak_memory()
         seconds = _time_trial(train_step, batch)
+    _suggest_graph(train_step, tokens / seconds)
+    if world.size > 1:
+        # DDP rearranges its buckets after its first pass. Taking that pass here keeps its sums the same after a resume.
+        train_step.set_execution(replace(train_step.execution, data_parallel=True))
+        train_step.trial(batch)
     return world.broadcast_object(_STEP_OVERHEAD * seconds / tokens / world.size)
 
 
-def _estimated_execution(settings: ResolvedSettings, context: RunContext) -> Execution:
+def _suggest_graph(train_step: TrainStep, tokens_per_second: float) -> None:
+    settings = train_step.settings
+    context = train_step.context
+    if context.device.kind != "cuda" or context.world.size > 1 or context.device.precision == "fp16":
+        return
+    utilisation = tokens_per_second * flops.per_token(settings, settings.longest_row) / context.device.peak_rate
+    if utilisation < _IDLE_UTILISATION and not settings.fast.cuda_graph:
+        context.log.note(
+            f"This run will use about {utilisation:.1%} of the GPU, since small steps wait for the host. "
+            "--set fast.cuda_graph=true may make it several times faster; it is checked first, and falls back."
+        )
+
+
+def _is_plain_cpu_run(settings: ResolvedSettings, context: RunContext) -> bool:
+    is_alone = context.device.kind == "cpu" and context.world.size == 1
+    return is_alone and not (settings.fast.compile or settings.fast.cuda_graph)
+
+
+def _cpu_workers(train_step: TrainStep) -> int:
+    """Return how many threads share a micro-batch. No timing decides it, so that a resumed run sums alike."""
+    settings = train_step.settings
+    # Threads would take turns at one random generator, in no fixed order.
+    drops_out = settings.model.attention_dropout or any(
+        isinstance(part, nn.Dropout) and part.p for part in train_step.model.modules()
+    )
+    if drops_out or settings.model.width > _WIDEST_FOR_WORKERS or not _is_plain_cpu_run(settings, train_step.context):
+        return 1
+    threads = torch.get_num_threads()
+    most = min(_MOST_WORKERS, settings.batch_size * settings.seq_len // _LEAST_WORKER_TOKENS)
+    return max((count for count in range(1, most + 1) if threads % count == 0), default=1)
+
+
+def _estimated_execution(settings: ResolvedSettings, context: RunContext, workers: int) -> Execution:
     device = context.device
     longest = max(settings.phase_list(), key=lambda phase: phase.seq_len)
     recompute = settings.activation_checkpointing
@@ -61,13 +106,18 @@ def _estimated_execution(settings: ResolvedSettings, context: RunContext) -> Exe
     if device.kind == "cpu":
         # A power of two, so that small changes in free memory do not change the sums from one start to the next.
         fitting = 2 ** int(math.log2(rows))
-        useful = _CPU_MICRO_TOKENS * max(1, torch.get_num_threads() // 2) // longest.seq_len
+        useful = _CPU_MICRO_TOKENS * max(workers, torch.get_num_threads() // 2) // longest.seq_len
         rows = min(fitting, max(1, useful))
     else:
         # Equal micro-batches are compiled once, so take a divisor of this rank's rows if one is near.
         rank_rows = math.ceil(longest.batch_size / context.world.size)
         rows = next((size for size in range(rows, rows // 2, -1) if rank_rows % size == 0), rows)
-    return Execution(micro_tokens=(settings.micro_batch or rows) * longest.seq_len, recompute=recompute)
+    return Execution(
+        micro_tokens=(settings.micro_batch or rows) * longest.seq_len,
+        recompute=recompute,
+        workers=workers,
+        sparse_embeddings=_is_plain_cpu_run(settings, context),
+    )
 
 
 def _largest_micro_batch(train_step: TrainStep) -> Batch:

@@ -1,6 +1,7 @@
 """The trainer: the training loop, for pretraining and fine-tuning alike."""
 
 import math
+from collections import deque
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -16,13 +17,16 @@ from maskwright.training import preflight, recovery, verify
 from maskwright.training.checkpoint_format import Checkpoint, TensorGroups
 from maskwright.training.checkpointer import Checkpointer
 from maskwright.training.divergence import Divergence
+from maskwright.training.graphed_step import GraphedStep
 from maskwright.training.loader import DataLoader
-from maskwright.training.metrics import MetricsLogger
+from maskwright.training.metrics import MetricsLogger, StepRecord
 from maskwright.training.optimizer import Optimizers
+from maskwright.training.parallelize import Execution
+from maskwright.training.readings import Fetch, Readings, StepResult, combine
 from maskwright.training.schedule import Schedule
 from maskwright.training.state import Progress, TrainState
-from maskwright.training.step import StepResult, TrainStep
-from maskwright.training.task import Task
+from maskwright.training.step import TrainStep, safest
+from maskwright.training.task import Batch, Task
 
 # From this share of training on, the loss is exact, so that the model is fitted to what it is scored on. A guess.
 _EXACT_SOFTMAX_FROM = 0.93
@@ -40,12 +44,28 @@ class TrainResult:
 
 
 class _RankStatus(NamedTuple):
-    """What differs between ranks at a step boundary, and so has to be agreed on."""
+    """All that a rank tells the others between two steps."""
 
     seconds_elapsed: float
     seconds_per_step: float
     save_is_due: bool
     stop_signal: str | None
+    execution: Execution
+    # Of the oldest step that is not yet logged, if its turn has come.
+    readings: Readings | None
+    # Of the next batch.
+    targets: list[int]
+    tokens: int
+
+
+class _StartedStep(NamedTuple):
+    """A step that the device may still be working on."""
+
+    fetch: Fetch
+    targets: list[int]
+    loss_scale: float
+    is_last: bool
+    record: StepRecord
 
 
 class Trainer:
@@ -62,10 +82,12 @@ class Trainer:
         self.state = TrainState()
         fused = verify.can_fuse_optimizer(settings, context)
         self.optimizers = Optimizers(model, settings.optimizer, fused, bf16=context.device.precision == "bf16")
-        self.update = TrainStep(model, self.optimizers, task, settings, context)
+        step_class = GraphedStep if verify.can_capture(settings, context, fused) else TrainStep
+        self.update = step_class(model, self.optimizers, task, settings, context)
         self.loader = DataLoader(task, context)
         self.metrics = MetricsLogger(context)
         self._validation: Eval | None = None
+        self._started: deque[_StartedStep] = deque()
 
     def prepare(self, checkpoint: Checkpoint | None, began: float) -> None:
         """Restore the checkpoint, if any, and tune the execution. The clock runs from the monotonic time `began`."""
@@ -74,27 +96,33 @@ class Trainer:
             checkpoint.copy_into(tensors)
             self.state = checkpoint.state.model_copy(deep=True)
         self.checkpointer.start(self.state.step, tensors)
-        self.metrics.start(began, seconds_per_token=preflight.tune_execution(self.update))
+        seconds_per_token = preflight.tune_execution(self.update)
+        self.metrics.start(began, seconds_per_token, self.update.execution)
 
     def fit(self) -> TrainResult:
         """Train until the budget is spent and the last checkpoint is written. A signal saves, and raises `Stopped`."""
-        self.update.set_execution(replace(self.update.execution, data_parallel=True))
         self.context.log.stage("training", kind=StageKind.TRAINING)
         self.context.log.step = self.state.step
         with self.context.stop.deferred(), self.checkpointer:
             while True:
-                status = self._synchronise()
-                schedule = self._advance_schedule(status)
-                divergence = self._validate_and_save(schedule, status)
+                status, divergence = self._synchronise()
+                schedule = self._schedule(status.seconds_per_step)
                 if not divergence:
-                    if self.state.finished:
-                        return TrainResult(self.state.step, self.metrics.plan, self._validation, self._samples())
-                    if status.stop_signal:
-                        message = f"Stopped by {status.stop_signal}; step {self.state.step} is saved."
-                        raise Stopped("stopped", message, "Repeat the command to resume.")
-                    divergence = self.train_step(schedule)
+                    if not schedule.steps_left_in_phase() and not schedule.is_last_phase:
+                        self._begin_next_phase()
+                        continue
+                    self._update_progress(schedule)
+                    divergence = self._validate_and_save(schedule, status)
                 if divergence:
+                    self._started.clear()
                     self.state = recovery.roll_back(self.state, divergence, self.checkpointer, self._tensors())
+                elif self.state.finished:
+                    return TrainResult(self.state.step, self.metrics.plan, self._validation, self._samples())
+                elif status.stop_signal:
+                    message = f"Stopped by {status.stop_signal}; step {self.state.step} is saved."
+                    raise Stopped("stopped", message, "Repeat the command to resume.")
+                else:
+                    self.train_step(schedule, status.targets, status.tokens)
 
     def evaluate(self) -> Eval:
         """Score the model on the validation set, and log the result."""
@@ -113,73 +141,109 @@ class Trainer:
         self.metrics.log_plan(schedule, self.update.execution)
         return self.metrics.plan
 
-    def train_step(self, schedule: Schedule) -> Divergence | None:
-        """Load a batch, train on it, and record the result. Returns the evidence if the run has diverged."""
+    def train_step(self, schedule: Schedule, targets: list[int], tokens: int) -> None:
+        """Train on the next batch, which has so many targets and tokens over all ranks. It is logged later."""
         state = self.state
         self.metrics.log_plan(schedule, self.update.execution)
-        with self.metrics.waiting_for_data():
-            self.context.log.beat("reading the corpus")
-            batch = self.loader.batch_at(state.rows, schedule.phase)
+        self.metrics.begin_step(schedule.phase)
+        batch = self._next_batch()
         if schedule.is_last_phase and schedule.progress() >= _EXACT_SOFTMAX_FROM:
             batch = replace(batch, candidates={})
         if state.segment and schedule.timed_warmup_is_ending():
             state.segment.warmup = schedule.next_step_in_segment
         lr = schedule.lr()
-        scales_loss = self.context.device.precision == "fp16"
+        loss_scale = state.loss_scale if self.context.device.precision == "fp16" else 1.0
 
-        result = self.update(batch, state.step + 1, lr, state.loss_scale if scales_loss else 1.0)
+        fetch = self.update(batch, targets, state.step + 1, lr, loss_scale)
 
-        if scales_loss and result.is_finite:
-            self._update_loss_scale(result.overflowed)
         state.rows += schedule.phase.batch_size
         state.spent.steps += 1
-        state.spent.tokens += result.tokens
+        state.spent.tokens += tokens
         state.spent.epochs += schedule.step_cost.epochs
-        self.metrics.log_step(result, lr, schedule, batch)
-        return self._check_for_divergence(result, is_last=not schedule.steps_left())
+        record = StepRecord.of(schedule, batch, tokens, lr)
+        self._started.append(_StartedStep(fetch, targets, loss_scale, not schedule.steps_left(), record))
 
-    def _synchronise(self) -> _RankStatus:
-        """Agree on rank 0's clock, and on a stop signal to any rank."""
+    def _next_batch(self) -> Batch:
+        self.context.log.beat("reading the corpus")
+        with self.metrics.waiting_for_data():
+            return self.loader.batch_at(self.state.rows, self.settings.phase_list()[self.state.phase])
+
+    def _synchronise(self) -> tuple[_RankStatus, Divergence | None]:
+        """Make the ranks' one exchange between two steps, and log the step whose readings it brings.
+
+        Returns rank 0's status, with any rank's signal and all their counts; and the evidence if the run has diverged.
+        """
+        world = self.context.world
         self.checkpointer.collect()
+        batch = self._next_batch()
+        is_due = len(self._started) > self.update.steps_ahead
+        readings = self._started[0].fetch() if is_due else None
         own = _RankStatus(
             seconds_elapsed=self.metrics.lap(),
             seconds_per_step=self._seconds_per_step(),
             save_is_due=self.checkpointer.is_due(self.state.step),
             stop_signal=self.context.stop.signal,
+            execution=self.update.execution,
+            readings=readings,
+            targets=batch.targets,
+            tokens=batch.tokens,
         )
-        everyone = self.context.world.all_gather_object(own)
-        signals = [status.stop_signal for status in everyone if status.stop_signal]
-        return everyone[0]._replace(stop_signal=signals[0] if signals else None)
+        everyone = world.all_gather_object(own)
+        self.metrics.end_step()
+        self.state.spent.time += everyone[0].seconds_elapsed
+        self.update.set_execution(safest([status.execution for status in everyone], world.rank))
+        self.metrics.log_smaller_micro_batch(self.update.execution, self.state.step)
+        agreed = everyone[0]._replace(
+            stop_signal=next((status.stop_signal for status in everyone if status.stop_signal), None),
+            targets=[sum(counts) for counts in zip(*(status.targets for status in everyone), strict=True)],
+            tokens=sum(status.tokens for status in everyone),
+        )
+        all_readings = [status.readings for status in everyone if status.readings]
+        return agreed, self._finish_step(all_readings) if is_due else None
 
-    def _advance_schedule(self, status: _RankStatus) -> Schedule:
-        """Move on to the next phase if this one is spent, and note whether the run is finished."""
+    def _finish_step(self, readings: list[Readings]) -> Divergence | None:
+        """Log the oldest started step. Returns the evidence if the run has diverged."""
+        started = self._started.popleft()
+        result = combine(readings, started.targets, self.task, started.loss_scale)
+        if self.context.device.precision == "fp16" and result.is_finite:
+            self._update_loss_scale(result.overflowed)
+        self.metrics.log_step(started.record, result)
+        return self._check_for_divergence(result, started.record.step, started.is_last)
+
+    def _finish_all_steps(self) -> Divergence | None:
+        while self._started:
+            if divergence := self._finish_step(self.context.world.all_gather_object(self._started[0].fetch())):
+                return divergence
+        return None
+
+    def _begin_next_phase(self) -> None:
+        self.state.phase += 1
+        self.state.segment = None
+
+    def _update_progress(self, schedule: Schedule) -> None:
+        """Begin a segment of the schedule if none is under way, and note whether the run is finished."""
         state = self.state
-        state.spent.time += status.seconds_elapsed
-        schedule = self._schedule(status.seconds_per_step)
-        while not schedule.steps_left_in_phase() and not schedule.is_last_phase:
-            state.phase += 1
-            state.segment = None
-            schedule = self._schedule(self.context.world.broadcast_object(self._seconds_per_step()))
         state.segment = state.segment or schedule.new_segment()
         out_of_patience = bool(self.settings.patience and state.evals_since_best >= self.settings.patience)
         state.finished = out_of_patience or not schedule.steps_left_in_phase()
-        return schedule
 
     def _validate_and_save(self, schedule: Schedule, status: _RankStatus) -> Divergence | None:
         """Validate and save a checkpoint, each if it is due. Returns the evidence if the run has diverged."""
         state = self.state
-        must_save = state.finished or bool(status.stop_signal) or not self.checkpointer.has_saved
+        decay_begins = schedule.decay_begins() and not state.finished
+        must_save = state.finished or decay_begins or bool(status.stop_signal) or not self.checkpointer.has_saved
         wants_validation = state.finished or (schedule.eval_is_due() and not status.stop_signal)
+        if (wants_validation or must_save or status.save_is_due) and (divergence := self._finish_all_steps()):
+            return divergence
         if wants_validation and state.step > state.last_eval:
             loss = self.evaluate().loss
             recovery.compare_replicas(self.model, state.step, self.context.world)
             if not math.isfinite(loss):
-                return Divergence("non-finite", f"The held-out loss was not finite at step {state.step}.")
+                return Divergence("non-finite", f"The validation loss was not finite at step {state.step}.")
             self._track_best(loss)
             must_save = must_save or state.best_step == state.step
-        if schedule.decay_begins() and not state.finished:
+        if decay_begins:
             state.decay_step = state.step
-            must_save = True
         if must_save or status.save_is_due:
             self.context.log.beat("saving a checkpoint")
             if not recovery.all_finite(self._tensors(), self.context.world):
@@ -188,8 +252,7 @@ class Trainer:
             self.checkpointer.save(state, self._tensors(), essential=must_save)
         return None
 
-    def _check_for_divergence(self, result: StepResult, is_last: bool) -> Divergence | None:
-        step = self.state.step
+    def _check_for_divergence(self, result: StepResult, step: int, is_last: bool) -> Divergence | None:
         loss = result.loss if result.is_finite else math.nan
         divergence = self.state.detector.observe(step, loss, self.task.chance_loss, is_last)
         if not divergence and not result.is_finite:

@@ -30,7 +30,23 @@ def can_fuse_optimizer(settings: ResolvedSettings, context: RunContext) -> bool:
     except RuntimeError as error:
         problem = first_line(error)
     if problem:
-        _report(context, "fused_optimizer", problem)
+        report_fallback(context, "fused_optimizer", problem)
+    return not problem
+
+
+def can_capture(settings: ResolvedSettings, context: RunContext, fused: bool) -> bool:
+    """Say whether the update is wanted as a graph, and has what that needs."""
+    if not settings.fast.cuda_graph:
+        return False
+    obstacles = {
+        f"it is not for {context.device.kind}": context.device.kind not in ("cuda", "cpu"),
+        "it takes one process": context.world.size > 1,
+        "fp16's loss scale needs each step's result at once": context.device.precision == "fp16",
+        "it needs the fused optimizer": not fused,
+    }
+    problem = next((reason for reason, holds in obstacles.items() if holds), None)
+    if problem:
+        report_fallback(context, "cuda_graph", problem)
     return not problem
 
 
@@ -55,7 +71,7 @@ def compile_if_correct(train_step: TrainStep, batch: Batch) -> None:
         problem = _difference(train_step, batch, expected)
         if not problem:
             break
-        _report(train_step.context, path, problem)
+        report_fallback(train_step.context, path, problem)
         train_step.set_execution(replace(train_step.execution, compile=False, flex_attention=False))
     model.train()
 
@@ -80,7 +96,7 @@ def _difference(train_step: TrainStep, batch: Batch, expected: list[float]) -> s
     return None if same else "its results differ from the plain path's"
 
 
-def _report(context: RunContext, setting: str, problem: str) -> None:
+def report_fallback(context: RunContext, setting: str, problem: str) -> None:
     message = f"fast.{setting} failed its check ({problem}), so the plain path is used."
     fix = f"Pass --set fast.{setting}=false to skip the attempt."
     context.log.emit(Finding("slow-path", "warning", message, fix, subject=setting))

@@ -86,7 +86,21 @@ _VALIDATION_WORDS = {"eval", "evaluation", "val", "valid", "validation", "dev"}
 _TRAINING_WORDS = {"train", "training"}
 _FILLER_WORDS = {"", "inner", "metrics", "trainer", "value"}
 # After one of these words, a name means something else: "per iteration", "best loss".
-_DISQUALIFYING_WORDS = {"per", "of", "best", "min", "minimum", "max", "num", "test", "every", "last", "optimization", "accumulation", "warmup"}
+_DISQUALIFYING_WORDS = {
+    "per",
+    "of",
+    "best",
+    "min",
+    "minimum",
+    "max",
+    "num",
+    "test",
+    "every",
+    "last",
+    "optimization",
+    "accumulation",
+    "warmup",
+}
 
 _MASKED_LM = r"(?:mlm|lm|mask(?:ed)?_lm|masked|lm_example)"
 _PAIR = r"(?:nsp|sop|next_sentence|sentence_order|sentence)"

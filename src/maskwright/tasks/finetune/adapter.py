@@ -13,6 +13,7 @@ from maskwright.data.sampling.packing import IGNORE, Rows
 from maskwright.data.sampling.rng import hashed, shuffled
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext, Tensors
+from maskwright.runtime.device import Device
 from maskwright.tasks.finetune.base import SupervisedTask
 from maskwright.tasks.finetune.dataset import Dataset, Example
 from maskwright.telemetry.events import Eval
@@ -28,14 +29,14 @@ class SupervisedAdapter:
     auxiliary_objectives = ()
 
     def __init__(
-        self, task: SupervisedTask, train: Dataset, valid: Dataset, settings: ResolvedSettings, fixed_shape: bool
+        self, task: SupervisedTask, train: Dataset, valid: Dataset, settings: ResolvedSettings, device: Device
     ) -> None:
-        """With `fixed_shape`, every batch is padded to `seq_len`, as XLA needs."""
         self.task = task
         self.train = train
         self.valid = valid
         self.settings = settings
-        self.fixed_shape = fixed_shape
+        # These two need every batch padded to `seq_len`.
+        self.fixed_shape = device.kind == "xla" or settings.fast.cuda_graph
         self.labels = task.labels
         self.loss_weights = {str(settings.task): 1.0}
         self.chance_loss = task.chance_loss(train)

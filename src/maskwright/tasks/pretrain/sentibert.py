@@ -37,7 +37,7 @@ class SentiBertTask(SupervisedAdapter):
     def __init__(self, corpus: Corpus, settings: ResolvedSettings, context: RunContext) -> None:
         task = Phrases(LABELS[settings.classes], corpus.vocabulary, settings)
         train, valid = _split_trees(settings)
-        super().__init__(task, task.encode(train), task.encode(valid), settings, context.device.kind == "xla")
+        super().__init__(task, task.encode(train), task.encode(valid), settings, context.device)
         self.corpus = corpus
         self.loss_weights = {"mlm": 1.0, "phrases": 1.0}
         self.phrase_chance_loss = self.chance_loss
