@@ -11,7 +11,12 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/maskwright demo --out runs/demo
 
-test: .venv/installed
+# Exports must load there too. It is only put on one test's path.
+.venv/transformers-4: .venv/installed
+	$(BIN)/pip install --quiet --upgrade --no-deps --target $@ transformers==4.57.6 tokenizers==0.22.2 huggingface-hub==0.36.2
+
+test: export MASKWRIGHT_TRANSFORMERS_4 = $(CURDIR)/.venv/transformers-4
+test: .venv/installed .venv/transformers-4
 	tests/private-network $(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not hub' $(ARGS)
 	$(BIN)/pytest -m hub
 

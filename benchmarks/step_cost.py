@@ -13,7 +13,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import torch
-from common import MASKWRIGHT, events, made_up_corpus, measure, table
+from common import MASKWRIGHT, data, events, made_up_corpus, measure, table
 
 from maskwright.config.schema import ResolvedSettings
 from maskwright.training import flops
@@ -67,14 +67,28 @@ def compare(out: Path, cases: list[str]) -> Iterator[list[object]]:
         we = ours(["pretrain", corpus], run, settings)
         peak = (before + _matmul_rate()) / 2
         work = we.tokens_per_second * flops.per_token(ResolvedSettings(**events(run, "start")[0]["settings"]), 128)
-        they = trainer(run, 16)
         yield [
             f"`{size}`, dropout {dropout}",
-            f"{we.tokens_per_second:,.0f} / {they.tokens_per_second:,.0f}",
-            f"{we.tokens_per_second / they.tokens_per_second:.2f}×",
-            f"{we.peak_bytes / 1e9:.2f} / {they.peak_bytes / 1e9:.2f}",
+            *_side_by_side(we, trainer(run, 16)),
             f"{work / peak:.0%} of {peak / 1e9:.0f} GFLOP/s",
         ]
+
+
+def compare_published(out: Path, names: list[str]) -> Iterator[list[object]]:
+    """Continue each model with the defaults of `--from`, which keep its dropout and score its whole vocabulary."""
+    for number, name in enumerate(names):
+        run = out / f"published-{number}"
+        settings = {"from": name, "seq_len": 128, "batch_size": 8, "steps": 6, "device": "cpu"}
+        we = ours(["pretrain", data("../race/valid.txt")], run, settings)
+        yield [f"`{name}`", *_side_by_side(we, trainer(run, 8))]
+
+
+def _side_by_side(we: Speed, they: Speed) -> list[str]:
+    return [
+        f"{we.tokens_per_second:,.0f} / {they.tokens_per_second:,.0f}",
+        f"{we.tokens_per_second / they.tokens_per_second:.2f}×",
+        f"{we.peak_bytes / 1e9:.2f} / {they.peak_bytes / 1e9:.2f}",
+    ]
 
 
 if __name__ == "__main__":
@@ -82,6 +96,11 @@ if __name__ == "__main__":
     parser.add_argument(
         "cases", nargs="*", default=["mini:0.1", "mini:0", "base:0.1", "base:0"], metavar="SIZE:DROPOUT"
     )
+    parser.add_argument("--published", nargs="+", metavar="MODEL", help="continue these, in place of the cases")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        header = ["BERT", "Tokens/s, ours / Trainer", "Ratio", "Peak GB, ours / Trainer", "Share of a matrix product"]
-        table(header, compare(Path(scratch), parser.parse_args().cases))
+        header = ["Model", "Tokens/s, ours / Trainer", "Ratio", "Peak GB, ours / Trainer"]
+        if options.published:
+            table(header, compare_published(Path(scratch), options.published))
+        else:
+            table([*header, "Share of a matrix product"], compare(Path(scratch), options.cases))

@@ -34,6 +34,15 @@ def trained(corpus):
     return run
 
 
+@pytest.fixture(scope="session")
+def table(text):
+    """Sentences, each labelled by whether it has one word."""
+    lines = [line for lines in helpers.documents(40) for line in lines]
+    path = text.with_name("table.tsv")
+    path.write_text("sentence\tlabel\n" + "".join(f"{line}\t{'old' in line}\n" for line in lines))
+    return path
+
+
 @pytest.fixture
 def run(tmp_path):
     return tmp_path / "run"

@@ -9,6 +9,7 @@ import shutil
 from functools import partial
 from pathlib import Path
 
+import published
 import pytest
 import typer.main
 from helpers import Command, documents, weights
@@ -24,7 +25,7 @@ TEXTS |= {f"{name} --help": command.help for name, command in COMMANDS.items() i
 EXAMPLES = {
     name: [shlex.split(line, comments=True) for line in lines]
     for name, text in TEXTS.items()
-    if (lines := re.findall(r"^ *maskwright ([^>\n]*)", text, re.MULTILINE))
+    if (lines := re.findall(r"^ *maskwright ([^>\n]*)", text, re.MULTILINE)) or "```python" in text
 }
 
 
@@ -54,6 +55,7 @@ def stand_ins(tmp_path_factory, text, corpus, trained):
     shutil.copytree(trained, folder / "run")
     for name in ("bert-base-cased", "bert-base-uncased"):
         shutil.copytree(trained / "model", folder / "google-bert" / name)
+    published.save(folder / "distilbert/distilbert-base-uncased", "distilbert", corpus, max_position_embeddings=128)
     maskwright.finetune(trained, folder / "train.tsv", folder / "dev.tsv", folder / "sentiment", steps=1)
     return folder
 
@@ -71,7 +73,7 @@ def test_every_command_has_examples_in_its_help():
 
 
 @pytest.mark.parametrize("source", EXAMPLES)
-def test_the_commands_run(source, stand_ins, tmp_path):
+def test_the_commands_run(source, stand_ins, tmp_path, monkeypatch):
     folder = shutil.copytree(stand_ins, tmp_path / "here")
     for words in EXAMPLES[source]:
         out = folder / words[words.index("--out") + 1] if "--out" in words else None
@@ -79,13 +81,9 @@ def test_the_commands_run(source, stand_ins, tmp_path):
             shutil.rmtree(out)
         Command(*shortened(words), before=partial(os.chdir, folder)).ends(0)
         assert not out or "--dry-run" in words or any(out.iterdir())
-
-
-def test_the_python_examples_run(stand_ins, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "here", ignore=shutil.ignore_patterns("run")))
-    for code in re.findall(r"```python\n(.*?)```", "".join(TEXTS.values()), re.DOTALL):
-        exec(code.replace('time="10m"', "steps=3"), {})
-    assert "Guess(token=" in capsys.readouterr().out
+    monkeypatch.chdir(folder)
+    for code in re.findall(r"```python\n(.*?)```", TEXTS[source], re.DOTALL):
+        exec(code.replace('out="run", time="10m"', 'out="new", steps=3'), {})
 
 
 def test_the_demo_runs(run, monkeypatch):

@@ -13,12 +13,13 @@ from helpers import FLAGS
 
 import maskwright
 
-CAMEMBERT = """
+DATA2VEC = """
 from dataclasses import replace
 
 from maskwright.families import roberta
 
-FAMILY = replace(roberta.FAMILY, class_prefix="Camembert")
+WEIGHTS = replace(roberta.FAMILY.weights, prefix="data2vec_text")
+FAMILY = replace(roberta.FAMILY, class_prefix="Data2VecText", weights=WEIGHTS)
 """
 
 RANK = """
@@ -67,16 +68,17 @@ def extended(tmp_path):
         opening = f"{list_name} = Literal["
         before, _, rest = (package / list_file).read_text().partition(opening)
         names, _, after = rest.partition("]")
-        (package / list_file).write_text(f'{before}{opening}{names}, "{Path(new_file).stem}"]{after}')
+        name = Path(new_file).stem.replace("_", "-")
+        (package / list_file).write_text(f'{before}{opening}{names.rstrip().rstrip(",")}, "{name}"]{after}')
         return command
 
     return extend
 
 
 def test_a_new_family(extended, corpus, run):
-    command = extended("families/camembert.py", CAMEMBERT, "families/__init__.py", "FamilyName")
-    command("pretrain", corpus, "--out", run, *FLAGS, "--steps", 2, "--set", "model.family=camembert")
-    assert type(transformers.AutoModelForMaskedLM.from_pretrained(run / "model")).__name__ == "CamembertForMaskedLM"
+    command = extended("families/data2vec_text.py", DATA2VEC, "families/__init__.py", "FamilyName")
+    command("pretrain", corpus, "--out", run, *FLAGS, "--steps", 2, "--set", "model.family=data2vec-text")
+    assert type(transformers.AutoModelForMaskedLM.from_pretrained(run / "model")).__name__ == "Data2VecTextForMaskedLM"
     assert command("fill", run / "model", "The old [MASK].")["masks"]
 
 

@@ -19,6 +19,7 @@ from maskwright.results import (
     Trained,
 )
 from maskwright.telemetry.events import Finding
+from maskwright.texts import Texts
 from maskwright.version import __version__
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ __all__ = [
     "Settings",
     "Status",
     "Stopped",
+    "Texts",
     "Trained",
     "__version__",
     "demo",

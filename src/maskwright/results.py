@@ -21,7 +21,10 @@ class Prepared:
 
 @dataclass(frozen=True)
 class Trained:
-    """`loss` and `baseline` are held-out. After fine-tuning, `baselines` are the `metrics` of the trivial answer."""
+    """`loss` and `baseline` are held-out. After fine-tuning, `baselines` are the `metrics` of the trivial answer.
+
+    `starting_loss` is the held-out loss of the model that pretraining continued from.
+    """
 
     state: Literal["finished", "planned"]
     out: str
@@ -36,12 +39,17 @@ class Trained:
     metrics: dict[str, float] = field(default_factory=dict)
     baselines: dict[str, float] = field(default_factory=dict)
     random_weights_metrics: dict[str, float] = field(default_factory=dict)
+    starting_loss: float | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
 class Exported:
+    """`onnx` is that model's file, and `url` the repository that was pushed to."""
+
     out: str
     step: int
+    onnx: str | None = None
+    url: str | None = None
 
 
 @dataclass(frozen=True)

@@ -221,12 +221,6 @@ def test_damage_is_read_or_refused_but_never_crashes(name, at, inserted, removed
             assert name in error.message
 
 
-def test_markup_is_not_read_in_silence(text, tmp_path, capsys):
-    (tmp_path / "page.html").write_text(f"<p>{text.read_text()}</p>")
-    maskwright.prepare(tmp_path / "page.html", tmp_path / "corpus")
-    assert "In 1 file: markup is read as text" in capsys.readouterr().err
-
-
 def test_skipped_records_are_counted_and_reported(tmp_path):
     path = put(tmp_path / "gaps.jsonl", JSONL + '{"text": ""}\n' * 2)
     findings = maskwright.prepare(path, tmp_path / "corpus").findings

@@ -12,6 +12,7 @@ from helpers import MICRO, as_text, documents
 from maskwright import recipes
 from maskwright.config.request import make_settings, resolved
 from maskwright.data.corpus.store import open_corpus
+from maskwright.health.verdict import Outcome
 from maskwright.hf import export
 from maskwright.hf import load as hf_load
 from maskwright.runtime.process_group import ProcessGroup
@@ -69,7 +70,7 @@ def test_exports_match_and_come_back(recipe, corpus, tmp_path):
         settings=settings, state=TrainState(), data_fingerprint="", special_ids=opened.vocabulary.ids, heads=model.heads
     )
     checkpoint_format.save_checkpoint(tmp_path, record, opened.vocabulary, {"model": model.state_dict()})
-    export.export_checkpoint(checkpoint_format.newest(tmp_path, Log()), folder := tmp_path / "model", "")
+    export.export_checkpoint(checkpoint_format.newest(tmp_path, Log()), folder := tmp_path / "model", Outcome())
     stock, info = getattr(transformers, CASES[recipe][0]).from_pretrained(folder, output_loading_info=True)
     assert not info["missing_keys"]
     assert not info["unexpected_keys"]

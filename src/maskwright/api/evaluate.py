@@ -4,6 +4,7 @@ import os
 import tempfile
 from pathlib import Path
 
+from maskwright.api.in_memory import InMemory, as_files
 from maskwright.api.inputs import Paths, path_list, settings_among
 from maskwright.config import consistency
 from maskwright.config.request import flatten, gather, make_settings
@@ -18,7 +19,7 @@ _TOKENS_PER_BATCH = 4096
 
 def evaluate(
     model: StrPath,
-    text: Paths,
+    text: Paths | InMemory,
     *,
     seq_len: int | None = None,
     text_column: str | None = None,
@@ -33,8 +34,12 @@ def evaluate(
 ) -> Evaluation:
     """Measure the masked-LM loss on this text (a fixed sample of 500,000 tokens, if it has more), and the baseline."""
     flags = settings_among(locals(), "model")
-    given = gather(flags | {"text": path_list(text)})
-    with open_session() as session, tempfile.TemporaryDirectory() as scratch:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        as_files(None, text, Path(scratch)) as (_, text),
+        open_session() as session,
+    ):
+        given = gather(flags | {"text": path_list(text)})
         session.announce_torch()
         import torch
 

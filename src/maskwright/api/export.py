@@ -2,30 +2,45 @@
 
 from pathlib import Path
 
+from maskwright import extras
 from maskwright.api.status import examine
 from maskwright.files import StrPath
-from maskwright.hf import export_folder
+from maskwright.health.verdict import Outcome
+from maskwright.hf import export_folder, hub
 from maskwright.results import Exported
 from maskwright.run import output_folder
-from maskwright.run.directory import verdict_at
+from maskwright.run.directory import outcome_at
 from maskwright.run.session import open_session
 from maskwright.telemetry import jsonl
 
 
-def export(run: StrPath, out: StrPath, *, step: int | None = None) -> Exported:
-    """Write a checkpoint as a stock Transformers folder: by default the newest, or with `keep_best` the best."""
+def export(
+    run: StrPath, out: StrPath, *, step: int | None = None, onnx: bool = False, push: str | None = None
+) -> Exported:
+    """Write a checkpoint as a stock Transformers folder: by default the newest, or with `keep_best` the best.
+
+    `onnx` adds `model.onnx`. `push` names a repository on the Hub to upload the folder to.
+    """
     source = Path(run).expanduser()
     folder = Path(out).expanduser()
+    if onnx:
+        extras.require("onnx", "--onnx")
+    if push:
+        hub.require_login(push)
     with open_session() as session, output_folder.created(folder.parent):
-        export_folder.require_replaceable(folder, in_run=False)
-        session.log.stage("exporting the model, and checking it in Transformers")
+        export_folder.require_replaceable(folder, in_run=False, with_onnx=onnx)
+        session.log.stage(f"exporting the model, and checking it in Transformers{' and onnxruntime' if onnx else ''}")
         from maskwright.hf.export import export_checkpoint
         from maskwright.training import checkpoint_format
 
         checkpoint = checkpoint_format.to_export(source, session.log, step)
-        verdict = ""
+        outcome = Outcome()
         if (source / jsonl.NAME).exists():
             history, _ = examine(source)
-            verdict = verdict_at(history, checkpoint.step)
-        export_checkpoint(checkpoint, folder.resolve(), verdict)
-    return Exported(str(folder), checkpoint.step)
+            outcome = outcome_at(history, checkpoint.step)
+        export_checkpoint(checkpoint, folder.resolve(), outcome, onnx)
+        url = None
+        if push:
+            session.log.stage(f"pushing to {push}")
+            url = hub.push(folder, export_folder.exported_files(folder), push)
+    return Exported(str(folder), checkpoint.step, str(folder / export_folder.ONNX) if onnx else None, url)

@@ -1,8 +1,10 @@
 """`finetune`: from a pretrained encoder and labelled examples to a task's model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from maskwright.api.in_memory import InMemory, as_files
 from maskwright.api.inputs import settings_among
 from maskwright.config.request import Overrides, gather
 from maskwright.files import StrPath
@@ -14,8 +16,8 @@ from maskwright.run.launch import launch
 
 def finetune(
     model: StrPath,
-    train: StrPath,
-    valid: StrPath,
+    train: StrPath | InMemory,
+    valid: StrPath | InMemory,
     out: StrPath,
     *,
     task: str | None = None,
@@ -44,6 +46,7 @@ def finetune(
     processes: int | None = None,
     save_every: int | str | None = None,
     stall_timeout: str | float | None = None,
+    tracker: str | Sequence[str] | None = None,
     config: StrPath | None = None,
     set: Overrides | None = None,
     dry_run: bool = False,
@@ -53,12 +56,17 @@ def finetune(
     `compare_random` also trains the same model from random weights, in `out/random-weights`.
     """
     flags = settings_among(locals(), "model", "train", "out", "compare_random", "config", "set", "dry_run")
-    given = gather(flags | {"from": model, "text": [train]}, config, set)
-    request = RunRequest("finetune", given, Path(out).expanduser(), dry_run)
-    control = replace(request, given=given | {"random_weights": True}, out=request.out / "random-weights")
+    run = Path(out).expanduser()
+    with as_files(train, valid, run, keep=not dry_run) as (train, valid):
+        given = gather(flags | {"from": model, "text": [train], "valid": valid}, config, set)
+        return _finetune(RunRequest("finetune", given, run, dry_run), compare_random)
+
+
+def _finetune(request: RunRequest, compare_random: bool) -> Trained:
+    control = replace(request, given=request.given | {"random_weights": True}, out=request.out / "random-weights")
     if compare_random:
         check_destinations(control.out)
     result = launch(request)
-    if not compare_random or dry_run:
+    if not compare_random or request.dry_run:
         return result
     return replace(result, random_weights_metrics=launch(control).metrics)

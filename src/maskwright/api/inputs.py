@@ -25,8 +25,8 @@ def path_list(paths: Paths) -> list[StrPath]:
     for path in found:
         if not isinstance(path, str | os.PathLike) or _is_prose(os.fspath(path)):
             given = reprlib.repr(path) if isinstance(path, str) else f"A {type(path).__name__}"
-            fix = "Save it, as with Path.write_text, DataFrame.to_parquet or Dataset.save_to_disk, and give that path."
-            raise InputError("bad-input", f"{given} is not a path: text is read from files.", fix)
+            fix = "Give paths, a Dataset, a pandas or Arrow table, or strings wrapped as maskwright.Texts(strings)."
+            raise InputError("bad-input", f"{given} is not a path.", fix)
     return found
 
 

@@ -1,10 +1,13 @@
 """`predict`: a fine-tuned model's answers for a file."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from maskwright.api.in_memory import InMemory, as_files
+from maskwright.api.inputs import settings_among
 from maskwright.config.request import flatten, gather, make_settings
 from maskwright.errors import InputError
 from maskwright.files import StrPath
@@ -14,7 +17,7 @@ from maskwright.run.session import open_session
 
 def predict(
     model: StrPath,
-    file: StrPath,
+    file: StrPath | InMemory,
     *,
     text_column: str | None = None,
     pair_column: str | None = None,
@@ -29,7 +32,9 @@ def predict(
     device: str | None = None,
 ) -> Predictions:
     """Return one answer for each example, in order. For trees, `phrases` adds every phrase's sentiment."""
-    return Predictions(list(stream_answers(**locals())))
+    options = settings_among(locals(), "file")
+    with tempfile.TemporaryDirectory() as scratch, as_files(None, file, Path(scratch)) as (_, path):
+        return Predictions(list(stream_answers(file=path, **options)))
 
 
 def stream_answers(model: StrPath, file: StrPath, phrases: bool, **options: Any) -> Iterator[dict[str, Any]]:

@@ -4,8 +4,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from maskwright import recipes
+from maskwright.api.in_memory import InMemory, as_files
 from maskwright.api.inputs import Paths, path_list, settings_among
-from maskwright.config.request import Overrides, gather, make_settings
+from maskwright.config.request import Overrides, Request, gather, make_settings
 from maskwright.config.schema import ReadingSettings
 from maskwright.errors import InputError
 from maskwright.files import StrPath
@@ -21,7 +22,7 @@ _OTHER_SETTINGS = ("text", "valid", "recipe", "stall_timeout")
 
 
 def prepare(
-    text: Paths,
+    text: Paths | InMemory,
     out: StrPath,
     *,
     tokenizer: StrPath | None = None,
@@ -37,23 +38,29 @@ def prepare(
     skip_rows: int | None = None,
     quotes: bool | None = None,
     language: str | None = None,
+    dedup: bool | None = None,
+    add_words: StrPath | int | None = None,
     max_unknown: float | None = None,
     workers: int | None = None,
-    valid: StrPath | None = None,
+    valid: StrPath | InMemory | None = None,
     stall_timeout: str | float | None = None,
     config: StrPath | None = None,
     set: Overrides | None = None,
 ) -> Prepared:
     """Tokenize text into a corpus, and audit it. Repeating the call reuses what is finished."""
     flags = settings_among(locals(), "out", "config", "set")
-    given = gather(flags | {"text": path_list(text)}, config, set)
     # A config file may be a whole run's, but what is typed must be meant for this command.
     if idle := [key for key in gather({}, None, set) if key not in (*ReadingSettings.model_fields, *_OTHER_SETTINGS)]:
         raise InputError("bad-setting", f"--set {idle[0]} cannot apply: it is for training.", "Drop it.")
+    folder = Path(out).expanduser()
+    with as_files(text, valid, folder) as (text, valid):
+        return _prepare(gather(flags | {"text": path_list(text), "valid": valid}, config, set), folder)
+
+
+def _prepare(given: Request, folder: Path) -> Prepared:
     recipe = recipes.load(given.get("recipe", "modern"))
     settings = make_settings({"tokenizer": recipe.defaults["tokenizer"]}, given)
     launchers.check(None)
-    folder = Path(out).expanduser()
     with open_session() as session, ExitStack() as stack:
         context = RankContext(ProcessGroup(launchers.detect()), session.log, session.stop)
         context.stage("looking for the text")

@@ -1,7 +1,9 @@
 """`pretrain`: from text to a Transformers model."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from maskwright.api.in_memory import InMemory, as_files
 from maskwright.api.inputs import Paths, path_list, settings_among
 from maskwright.config.request import Overrides, gather
 from maskwright.files import StrPath
@@ -11,7 +13,7 @@ from maskwright.run.launch import launch
 
 
 def pretrain(
-    text: Paths,
+    text: Paths | InMemory,
     out: StrPath,
     *,
     recipe: str | None = None,
@@ -21,7 +23,7 @@ def pretrain(
     tokens: int | str | None = None,
     epochs: float | None = None,
     time: str | float | None = None,
-    valid: StrPath | None = None,
+    valid: StrPath | InMemory | None = None,
     seq_len: int | None = None,
     batch_size: int | None = None,
     lr: float | None = None,
@@ -44,8 +46,11 @@ def pretrain(
     skip_rows: int | None = None,
     quotes: bool | None = None,
     language: str | None = None,
+    dedup: bool | None = None,
+    add_words: StrPath | int | None = None,
     max_unknown: float | None = None,
     workers: int | None = None,
+    tracker: str | Sequence[str] | None = None,
     config: StrPath | None = None,
     set: Overrides | None = None,
     dry_run: bool = False,
@@ -55,5 +60,7 @@ def pretrain(
     `set` takes any other setting, as `{"model.dropout": 0.1}` or `["model.dropout=0.1"]`.
     """
     flags = settings_among(locals(), "out", "config", "set", "dry_run")
-    given = gather(flags | {"text": path_list(text) or None}, config, set)
-    return launch(RunRequest("pretrain", given, Path(out).expanduser(), dry_run))
+    run = Path(out).expanduser()
+    with as_files(text, valid, run, keep=not dry_run) as (text, valid):
+        given = gather(flags | {"text": path_list(text) or None, "valid": valid}, config, set)
+        return launch(RunRequest("pretrain", given, run, dry_run))

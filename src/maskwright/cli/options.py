@@ -13,7 +13,7 @@ def argument(metavar: str, help: str) -> Any:
     return typer.Argument(metavar=metavar, help=help, show_default=False)
 
 
-Text = Annotated[list[str], argument("TEXT...", "Files, folders, globs or a YAML manifest.")]
+Text = Annotated[list[str], argument("TEXT...", "Files, folders, globs, a YAML manifest or hf://datasets/OWNER/NAME.")]
 Model = Annotated[str, argument("MODEL", "A run, a Transformers folder or a Hub name.")]
 Run = Annotated[str, argument("RUN", "A run's folder.")]
 Out = Annotated[str, option("RUN", "The run's folder.")]
@@ -31,7 +31,7 @@ TextColumn = Annotated[str | None, option("NAME", "The column or field that hold
 Documents = Annotated[str | None, option("blank-line|line|file", "What ends a document in plain text.")]
 Sentences = Annotated[str | None, option("line|split", "Whether each line is a sentence, or is split.")]
 Encoding = Annotated[str | None, option("NAME", "For files that are neither UTF-8 nor marked, such as cp1252.")]
-FileFormat = Annotated[str | None, option("NAME", "text, jsonl, csv, tsv, parquet, conll, ...; by default detected.")]
+FileFormat = Annotated[str | None, option("NAME", "text, jsonl, csv, parquet, html, ...; by default detected.")]
 Delimiter = Annotated[str | None, option("CHAR", "What separates a table's cells: a character, tab or space.")]
 Header = Annotated[
     bool | None, typer.Option("--header/--no-header", help="A table's first row names its columns.", show_default=False)
@@ -41,6 +41,10 @@ Quotes = Annotated[
     bool | None, typer.Option("--quotes/--no-quotes", help="Quote marks enclose a table's cells.", show_default=False)
 ]
 Language = Annotated[str | None, option("CODE", "The text's language, such as de.")]
+Dedup = Annotated[
+    bool | None, typer.Option("--dedup", help="Leave out exact and near duplicate documents.", show_default=False)
+]
+AddWords = Annotated[str | None, option("FILE|N", "Add these words to the tokenizer, or the N that save most tokens.")]
 MaxUnknown = Annotated[float | None, option("SHARE", "Refuse a tokenizer with more unknown tokens (0.2).")]
 Workers = Annotated[int | None, option("N", "Tokenizing processes; by default one per core.")]
 Valid = Annotated[str | None, option("TEXT", "Validation text; by default a share of the documents.")]
@@ -58,6 +62,7 @@ Device = Annotated[str | None, option("auto|cpu|cuda|xpu|mps|xla", "Where to run
 Processes = Annotated[int | None, option("N", "Processes on this machine; by default one per accelerator.")]
 SaveEvery = Annotated[str | None, option("10m|STEPS", "Time or steps between checkpoints (5m).")]
 StallTimeout = Annotated[str | None, option("10m", "Fail after this long without progress, or without a rank.")]
+Tracker = Annotated[list[str] | None, option("wandb|mlflow", "Also log to this tracker. Repeatable.")]
 Config = Annotated[str | None, option("FILE", "Settings in YAML; or a bert_config.json or ALBERT config.")]
 Set = Annotated[list[str] | None, option("KEY=VALUE", "Any setting, such as model.dropout=0.1. Repeatable.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything and print the plan, but do not train.")]

@@ -2,6 +2,8 @@
 
 from typing import Annotated
 
+import typer
+
 import maskwright
 from maskwright.api.status import examine
 from maskwright.cli import options as o
@@ -56,11 +58,14 @@ def export(
     step: Annotated[
         int | None, o.option("N", "The checkpoint's step; by default the newest, or with keep_best the best.")
     ] = None,
+    onnx: Annotated[bool, typer.Option("--onnx", help="Also write DIR/model.onnx, checked in onnxruntime.")] = False,
+    push: Annotated[str | None, o.option("REPO", "Upload it to this Hub repository, private if it is new.")] = None,
 ) -> Output:
     """Write a checkpoint as a stock Transformers folder.
 
     \b
     maskwright export run --out model-so-far
     """
-    result = maskwright.export(run, out, step=step)
-    return Output(result, [f"Step {result.step:,} is in {result.out}"])
+    result = maskwright.export(**locals())
+    also = [(name, place) for name, place in (("onnx", result.onnx), ("pushed to", result.url)) if place]
+    return Output(result, [f"Step {result.step:,} is in {result.out}", *table(also)])

@@ -41,6 +41,8 @@ def prepare(
     skip_rows: o.SkipRows = None,
     quotes: o.Quotes = None,
     language: o.Language = None,
+    dedup: o.Dedup = None,
+    add_words: o.AddWords = None,
     max_unknown: o.MaxUnknown = None,
     workers: o.Workers = None,
     valid: o.Valid = None,
@@ -86,6 +88,7 @@ def pretrain(
     processes: o.Processes = None,
     save_every: o.SaveEvery = None,
     stall_timeout: o.StallTimeout = None,
+    tracker: o.Tracker = None,
     config: o.Config = None,
     set: o.Set = None,
     dry_run: o.DryRun = False,
@@ -102,6 +105,8 @@ def pretrain(
     skip_rows: o.SkipRows = None,
     quotes: o.Quotes = None,
     language: o.Language = None,
+    dedup: o.Dedup = None,
+    add_words: o.AddWords = None,
     max_unknown: o.MaxUnknown = None,
     workers: o.Workers = None,
 ) -> Output:
@@ -152,6 +157,7 @@ def finetune(
     processes: o.Processes = None,
     save_every: o.SaveEvery = None,
     stall_timeout: o.StallTimeout = None,
+    tracker: o.Tracker = None,
     config: o.Config = None,
     set: o.Set = None,
     dry_run: o.DryRun = False,
@@ -185,6 +191,8 @@ def _trained(result: maskwright.Trained) -> Iterator[str]:
         return
     yield result.verdict
     rows = []
+    if result.starting_loss is not None and result.loss is not None:
+        rows.append(("validation loss", f"{result.starting_loss:.3f} before, {result.loss:.3f} after"))
     for name, value in result.metrics.items():
         control = (
             f", from random weights {result.random_weights_metrics[name]:.3f}" if result.random_weights_metrics else ""

@@ -1,5 +1,6 @@
 """The `model` settings: all that decides the encoder's shape."""
 
+import json
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
@@ -12,7 +13,9 @@ from maskwright.families.base import Family
 
 class Architecture(SettingsGroup):
     family: families.FamilyName = "modernbert"
-    """The Transformers architecture that the model is exported as."""
+    """The Transformers architecture that the model is exported as; `stock` for one that our encoder lacks."""
+    stock_config: str | None = None
+    """`stock`: its `config.json`, which `from` brings."""
     layers: Count = 2
     """Transformer layers."""
     width: Count = 128
@@ -63,6 +66,11 @@ class Architecture(SettingsGroup):
     @property
     def traits(self) -> Family:
         return families.get(self.family)
+
+    @property
+    def model_type(self) -> str:
+        """The architecture's name in Transformers."""
+        return str(json.loads(self.stock_config)["model_type"]) if self.stock_config else self.family
 
     def is_local(self, layer: int) -> bool:
         """Say whether this layer attends only within `local_window`."""

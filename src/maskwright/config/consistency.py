@@ -40,13 +40,18 @@ def _with_family(settings: Settings) -> Conflicts:
     config = settings.model
     family = config.traits
     objectives = set(settings.objective.names)
-    a_model = f"A {config.family} model"
+    a_model = f"A {config.model_type} model"
     wrongly_shared = (config.layer_groups or config.inner_layers > 1) and not family.shared_layers
     if wrongly_shared or (config.embedding_width and not family.factorised_embeddings):
         yield f"{a_model} has no factorised embeddings or shared layers.", "Use --recipe albert."
     if (config.layer_groups or 1) > config.layers:
         yield f"{config.layers} layers cannot fill {config.layer_groups} groups.", "Lower model.layer_groups."
-    if bool(config.segments) != family.segments:
+    if family.is_stock and (objectives - {"mlm", "contrastive"} or settings.task == "phrases" or settings.fast.compile):
+        yield (
+            f"{a_model} runs through its stock class, which takes neither other objectives, phrases nor compiling.",
+            "Drop --recipe and fast.compile, or start from a family that docs/adapting.md lists as fast.",
+        )
+    if bool(config.segments) != family.segments and not family.is_stock:
         yield f"{a_model} cannot have model.segments={config.segments}.", f"Leave it to --recipe {family.recipe}."
     if refusal := family.refusal(config.model_dump()):
         yield refusal

@@ -7,7 +7,7 @@ from maskwright import families
 
 
 def is_model_config(content: Mapping[str, Any]) -> bool:
-    return "hidden_size" in content or "emb_dim" in content
+    return any(key in content for key in ("hidden_size", "emb_dim", "dim"))
 
 
 def model_settings(content: Mapping[str, Any]) -> dict[str, Any]:

@@ -115,8 +115,20 @@ def resumed(stored: ResolvedSettings, request: Request, folder: Path) -> Resolve
 
 def flag(key: str) -> str:
     """Return a setting as it is typed, followed by its key where the two differ."""
-    flags = ("recipe", "size", "from", "seed", "seq_len", "batch_size", "lr", "warmup", "tokenizer", "vocab_size")
+    flags: tuple[str, ...] = (
+        "recipe",
+        "size",
+        "from",
+        "seed",
+        "seq_len",
+        "batch_size",
+        "lr",
+        "warmup",
+        "tokenizer",
+        "vocab_size",
+    )
     reading = ("lowercase", "documents", "sentences", "encoding", "file_format", "language", "max_unknown", "workers")
+    flags += ("dedup", "add_words", "tracker")
     tables = ("text_column", "pair_column", "label_column", "delimiter", "header", "skip_rows", "quotes")
     if key not in (*flags, *reading, *tables, *BUDGET, "device", "processes", "save_every", "stall_timeout", "task"):
         return key

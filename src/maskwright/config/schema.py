@@ -27,7 +27,7 @@ EXECUTION = (
     "device", "precision", "processes", "threads", "micro_batch", "activation_checkpointing", "save_every",
     "keep_checkpoints", "eval_every", "stall_timeout", "max_rollbacks", "patience", "keep_best", "workers",
     "fast.compile", "fast.variable_length", "fast.fused_optimizer", "fast.sparse_output", "fast.sparse_last_block",
-    "fast.cuda_graph",
+    "fast.cuda_graph", "tracker",
 )  # fmt: skip
 # Settings that a stored config may predate, and that recipes set. The schema's defaults are what such a run did.
 ADDED_LATER = ("objective.repeat_weight", "fast.matching_init")
@@ -180,6 +180,10 @@ class ReadingSettings(SettingsGroup):
     """Whether quote marks enclose a table's cells, or are part of the text."""
     language: str | None = None
     """Language code of sources that name none."""
+    dedup: bool = False
+    """Leave out documents that repeat an earlier one or a validation document, exactly or nearly."""
+    add_words: str | None = None
+    """Words to add to the tokenizer: a file with one a line, or a number of those that save most tokens."""
     max_unknown: Share = 0.2
     """Refuse a tokenizer that makes a larger share of the tokens unknown."""
     workers: Count | None = None
@@ -271,6 +275,8 @@ class Settings(ReadingSettings, FinetuneSettings):
     """Stop after this many validations without a new best loss."""
     keep_best: bool = False
     """Export the checkpoint with the best validation loss, rather than the last."""
+    tracker: Annotated[list[Literal["wandb", "mlflow"]], BeforeValidator(listed)] = []
+    """Experiment trackers that get the run's settings, losses and scores."""
 
     @property
     def longest_row(self) -> int:

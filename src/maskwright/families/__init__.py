@@ -6,8 +6,10 @@ from typing import Literal, get_args
 
 from maskwright.families.base import Family
 
-# Transformers' `model_type`. The module has the same name, with `_` for `-`.
-FamilyName = Literal["modernbert", "bert", "roberta", "albert", "xlm", "electra"]
+# Transformers' `model_type`, or `stock` for any other. The module has the same name, with `_` for `-`.
+FamilyName = Literal[
+    "stock", "modernbert", "bert", "roberta", "albert", "xlm", "electra", "distilbert", "xlm-roberta", "camembert"
+]
 NAMES: tuple[str, ...] = get_args(FamilyName)
 
 

@@ -23,6 +23,7 @@ _CLASS_SUFFIXES = {
     "pair": "ForPreTraining",
     "replaced": "ForPreTraining",
     "words": "ForMaskedLM",
+    "embedding": "Model",
 }
 
 
@@ -45,6 +46,8 @@ class Family:
 
     # The recipe that trains it unless another is named.
     recipe: str
+    # Whether Transformers' own class runs it, in place of our encoder.
+    is_stock: bool = False
 
     # Blocks.
     pre_norm: bool = False
@@ -89,12 +92,14 @@ class Family:
     # What that table cannot say: more keys from the settings and special token ids, and more settings from the keys.
     write_config: Callable[[Values, Mapping[str, int]], Values] = lambda model, special_ids: {}
     read_config: Callable[[Values], Values] = lambda config: {}
+    # Keys of `config.json` whose values must be those that we would write, since our encoder has them only one way.
+    fixed_keys: tuple[str, ...] = ()
 
     def class_name(self, heads: tuple[str, ...]) -> str:
         """Return the name of the Transformers class that holds these heads; without any that it has, the masked LM."""
         suffixes = {**_CLASS_SUFFIXES, **self.class_suffixes}
         head = next((head for head in suffixes if head in heads), "words")
-        return self.class_prefix + suffixes[head]
+        return self.class_prefix.removesuffix(suffixes[head]) + suffixes[head]
 
     def position_offset(self, pad_id: int) -> int:
         """Return the row of Transformers' position table that holds position 0."""

@@ -1,4 +1,7 @@
-"""ModernBERT (Warner et al., 2024): pre-norm, rotary positions, a gated feed-forward and mostly local attention."""
+"""ModernBERT (Warner et al., 2024): pre-norm, rotary positions, a gated feed-forward and mostly local attention.
+
+mmBERT and Ettin have this architecture too.
+"""
 
 from collections.abc import Mapping
 
@@ -13,6 +16,7 @@ def _write_config(model: Values, special_ids: Mapping[str, int]) -> Values:
         "cls_token_id": special_ids["cls"],
         "sep_token_id": special_ids["sep"],
         "embedding_dropout": model["dropout"],
+        "classifier_dropout": model["dropout"],
         "classifier_activation": model["activation"],
         "classifier_pooling": "mean" if model["mean_pooling"] else "cls",
         "global_attn_every_n_layers": model["global_every"],
@@ -21,6 +25,9 @@ def _write_config(model: Values, special_ids: Mapping[str, int]) -> Values:
             _GLOBAL: {"rope_type": "default", "rope_theta": model["global_theta"]},
             _LOCAL: {"rope_type": "default", "rope_theta": model["local_theta"]},
         },
+        # Transformers 4 reads only these.
+        "global_rope_theta": model["global_theta"],
+        "local_rope_theta": model["local_theta"],
     }
 
 
@@ -57,6 +64,7 @@ FAMILY = Family(
     },
     write_config=_write_config,
     read_config=_read_config,
+    fixed_keys=("layer_types", "rope_parameters", "classifier_activation"),
     weights=WeightNames(
         prefix="model",
         encoder={"words": "embeddings.tok_embeddings", "embedding_norm": "embeddings.norm", "final_norm": "final_norm"},

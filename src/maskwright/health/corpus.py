@@ -5,21 +5,27 @@ from typing import Any
 
 from maskwright.telemetry.events import Finding
 
-# The shares above which a corpus gets a warning. All three are guesses.
+# The shares above which a corpus gets a warning. All are guesses.
 UNKNOWN_RATE = 0.01
 LOST_RATE = 0.01
 DUPLICATE_RATE = 0.2
+# Scripts, styles and menus come with tags and are not counted, so text with this share is mostly not prose.
+_MARKUP_RATE = 0.2
 _OWN_TOKENIZER = "Train a tokenizer on this text with --tokenizer bpe, or use one made for its language."
 
 
 def audit_findings(audit: Mapping[str, Any]) -> Iterator[Finding]:
-    """Warn of unknown tokens, characters lost in tokenization, and duplicate lines."""
+    """Warn of unknown tokens, characters lost in tokenization, duplicate lines and markup."""
     if audit.get("unknown_rate", 0) > UNKNOWN_RATE:
         yield unknown_tokens(audit)
     if audit.get("lost_rate", 0) > LOST_RATE:
         yield _lost_characters(audit)
     if audit.get("duplicate_rate", 0) > DUPLICATE_RATE:
         yield _duplicates(audit)
+    if audit.get("markup_rate", 0) > _MARKUP_RATE:
+        message = f"At least {audit['markup_rate']:.0%} of the text is markup, which the model would spend itself on."
+        fix = "Save each web page as a .html file, of which only the main text is read; or remove the tags first."
+        yield Finding("markup", "warning", message, fix)
 
 
 def unknown_tokens(audit: Mapping[str, Any]) -> Finding:
@@ -40,5 +46,7 @@ def _duplicates(audit: Mapping[str, Any]) -> Finding:
     message = f"{audit['duplicate_rate']:.0%} of the text repeats earlier lines"
     if worst := audit["worst_duplicate"]:
         message += f"; the worst, {worst[:80]!r}, occurs at least {audit['worst_duplicate_count']:,} times"
-    fix = "Remove the repeats first: the model will learn them by heart."
+    fix = "The model will learn the repeats by heart. --dedup removes whole documents that repeat."
+    if "removed" in audit:
+        fix = "These lines repeat within documents that differ, so --dedup keeps them. Remove them first."
     return Finding("duplicates", "warning", f"{message}.", fix)

@@ -3,8 +3,8 @@
 import math
 import statistics
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from maskwright import units
@@ -21,7 +21,7 @@ Health = Literal["healthy", "unhealthy", "unknown"]
 _WORST_FIRST = ("error", "warning", "info")
 _NOT_LEARNING_CODES = ("plateau", "constant-predictions")
 # Warnings about the data, and forecasts from the settings, which a model that has learned has outlived.
-_DATA_CODES = ("skipped-input", "duplicates", "unknown-tokens", "lossy-tokenizer", "repeated-data")
+_DATA_CODES = ("skipped-input", "duplicates", "unknown-tokens", "lossy-tokenizer", "repeated-data", "markup")
 _FORECAST_CODES = ("no-warmup", "risky-lr", "small-batch")
 # Warnings about speed, which say nothing of a finished run's model.
 _SPEED_CODES = ("slowdown", "data-starved", "swapping", "slow-rank", "slow-path", "idle-devices")
@@ -47,6 +47,14 @@ class Status:
     loss: float | None
     baseline: float | None
     findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a model card says of the run: its verdict, and its validation scores."""
+
+    verdict: str = ""
+    scores: Mapping[str, float] = field(default_factory=dict)
 
 
 def assess(history: History, beats: Sequence[Heartbeat] | None = None) -> Status:
@@ -141,7 +149,7 @@ def _killed(history: History, beats: Sequence[Heartbeat]) -> Finding:
 def _verdict(history: History, state: RunState, findings: list[Finding]) -> tuple[Health, str]:
     """Return the run's health, and a few sentences that give the evidence for it."""
     has_learned = _beats_baseline(history)
-    beside_the_point = [*_DATA_CODES]
+    beside_the_point = [*_DATA_CODES, "tracker-failed"]
     if has_learned:
         beside_the_point += _FORECAST_CODES
     if state == "finished":

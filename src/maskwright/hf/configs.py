@@ -1,5 +1,7 @@
 """Converts between our model settings and a Transformers configuration."""
 
+import json
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,8 +13,8 @@ from maskwright.errors import InputError
 
 # Options of the Transformers classes that our encoder has only one way.
 _FIXED = {
-    "position_embedding_type": "absolute",
     "is_decoder": False,
+    "is_causal": False,
     "tie_word_embeddings": True,
     "mlp_bias": False,
     "norm_bias": False,
@@ -20,6 +22,11 @@ _FIXED = {
     "decoder_bias": True,
     "asm": False,
 }
+# What describes one saved model, rather than its architecture.
+_NOT_ARCHITECTURE = (
+    "_name_or_path", "architectures", "dtype", "id2label", "label2id", "maskwright", "problem_type",
+    "transformers_version",
+)  # fmt: skip
 
 
 def to_hf(config: ModelConfig, special_ids: Mapping[str, int]) -> dict[str, Any]:
@@ -39,20 +46,39 @@ def to_hf(config: ModelConfig, special_ids: Mapping[str, int]) -> dict[str, Any]
     }
 
 
-def from_hf(hf_config: Mapping[str, Any], name: str) -> ModelConfig:
+def from_hf(hf_config: Mapping[str, Any], name: str) -> ModelConfig | None:
+    """Return the settings of our encoder for this configuration, or None if it does not implement that."""
     model_type = hf_config["model_type"]
     if model_type not in families.NAMES:
-        raise _unsupported(name, f"{model_type} model")
-    for key, value in _FIXED.items():
-        if hf_config.get(key) not in (value, None):
-            raise _unsupported(name, f"{model_type} model with {key}={hf_config[key]}")
+        return None
     family = families.get(model_type)
+    if not family.rotary and hf_config.get("position_embedding_type") not in ("absolute", None):
+        message = f"{name} has {hf_config['position_embedding_type']} positions, which Transformers 5 no longer runs."
+        raise InputError("bad-model", message, "Start from another model.")
+    if any(hf_config.get(key) not in (value, None) for key, value in _FIXED.items()):
+        return None
     values = model_files.model_settings(hf_config) | dict(family.read_config(hf_config))
     values["max_positions"] -= family.position_offset(hf_config.get("pad_token_id") or 0)
-    # Validated as settings first, for their error messages.
-    return ModelConfig(**make_settings(flatten({"model": values})).model.model_dump())
+    try:
+        config = ModelConfig(**make_settings(flatten({"model": values})).model.model_dump())
+    except InputError:  # such as an activation that we lack
+        return None
+    written = to_hf(config, defaultdict(int))
+    return config if all(written[key] == hf_config[key] for key in family.fixed_keys) else None
 
 
-def _unsupported(name: str, kind: str) -> InputError:
-    fix = f"Use a stock model of one of these types: {', '.join(families.NAMES)}."
-    return InputError("bad-model", f"{name} is a {kind}, which Maskwright cannot run.", fix)
+def as_stock(hf_config: Any, position_offset: int) -> ModelConfig:
+    """Return the settings that run a Transformers configuration object through its own class."""
+    architecture = {key: value for key, value in hf_config.to_dict().items() if key not in _NOT_ARCHITECTURE}
+    return ModelConfig(
+        family="stock",
+        stock_config=json.dumps(architecture, sort_keys=True),
+        vocab_size=hf_config.vocab_size,
+        layers=hf_config.num_hidden_layers,
+        width=hf_config.hidden_size,
+        heads=getattr(hf_config, "num_attention_heads", 1),
+        max_positions=getattr(hf_config, "max_position_embeddings", 512) - position_offset,
+        segments=getattr(hf_config, "type_vocab_size", 0),
+        dropout=getattr(hf_config, "hidden_dropout_prob", 0.0),
+        attention_dropout=getattr(hf_config, "attention_probs_dropout_prob", 0.0),
+    )

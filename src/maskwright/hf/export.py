@@ -8,7 +8,8 @@ import torch
 
 from maskwright import files
 from maskwright.errors import MaskwrightError
-from maskwright.hf import configs, export_folder, model_card, tokenizers, verify, weights
+from maskwright.health.verdict import Outcome
+from maskwright.hf import configs, export_folder, model_card, stock, tokenizers, verify, weights
 from maskwright.hf.export_folder import PHRASE_HEAD
 from maskwright.hf.library import quiet_transformers
 from maskwright.hf.load import Pretrained, from_checkpoint
@@ -18,30 +19,40 @@ from maskwright.training import checkpoint_format
 from maskwright.training.checkpoint_format import Checkpoint, CheckpointMetadata
 
 
-def export_checkpoint(checkpoint: Checkpoint, folder: Path, verdict: str) -> None:
-    """Write the checkpoint's model to the folder, with the verdict on its run in the model card."""
+def export_checkpoint(checkpoint: Checkpoint, folder: Path, outcome: Outcome, with_onnx: bool = False) -> None:
+    """Write the checkpoint's model to the folder, with the outcome of its run in the model card."""
     metadata = checkpoint.metadata
     source = from_checkpoint(checkpoint, str(checkpoint.folder))
     vocabulary = source.vocabulary
-    with torch.device("meta"):
-        model = Model(source.config, exported_heads(metadata.heads), len(source.labels))
-    trained = source.read_weights(model)
-    model.load_state_dict({name: trained[name] for name in model.state_dict()}, assign=True)
+    model = _exported_model(source, exported_heads(metadata.heads))
     try:
         with export_folder.replacing(folder) as draft, quiet_transformers() as transformers:
-            hf_config = transformers.AutoConfig.for_model(source.config.family, **_hf_config(source, metadata))
-            hf_config.save_pretrained(draft)
+            _hf_config(transformers, model, source, metadata).save_pretrained(draft)
             _save_tensors(weights.to_hf(model, vocabulary.ids["pad"]), draft / "model.safetensors")
-            if model.phrases:
+            if "phrases" in model.heads and model.phrases:
                 _save_tensors(model.phrases.state_dict(prefix="phrases."), draft / PHRASE_HEAD)
             tokenizers.save(vocabulary, source.config, draft)
-            (draft / "README.md").write_text(model_card.text(metadata, vocabulary, verdict), encoding="utf-8")
-            if problem := verify.difference(transformers, draft, model.eval(), vocabulary):
+            (draft / "README.md").write_text(model_card.text(metadata, vocabulary, outcome), encoding="utf-8")
+            if problem := verify.difference(transformers, draft, model, vocabulary):
                 message = f"Transformers {transformers.__version__} does not reproduce the exported model: {problem}."
                 raise MaskwrightError("export-mismatch", message, "The checkpoints are intact. Please report this.")
+            if with_onnx:
+                from maskwright.hf import onnx  # needs its extra
+
+                onnx.write(transformers, draft, model, vocabulary)
     except (OSError, safetensors.SafetensorError) as error:
         needed = checkpoint_format.size_of({"model": model.state_dict()})
         raise files.write_failure(error, "the model", folder.parent, needed) from None
+
+
+def _exported_model(source: Pretrained, heads: list[str]) -> Model:
+    if source.config.traits.is_stock:
+        return source.with_heads(*heads)
+    with torch.device("meta"):  # spares a copy of the weights
+        model = Model(source.config, heads, len(source.labels))
+    trained = source.read_weights(model)
+    model.load_state_dict({name: trained[name] for name in model.state_dict()}, assign=True)
+    return model.eval()
 
 
 def _save_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:
@@ -49,21 +60,21 @@ def _save_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:
     path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors makes its files private
 
 
-def _hf_config(source: Pretrained, metadata: CheckpointMetadata) -> dict[str, Any]:
+def _hf_config(transformers: Any, model: Model, source: Pretrained, metadata: CheckpointMetadata) -> Any:
     settings = metadata.settings
-    family = source.config.traits
-    hf_config = configs.to_hf(source.config, source.vocabulary.ids)
-    # As on the Hub, a model with a pair head is listed as a masked LM, which is how pipelines use it.
-    listed_heads = tuple(head for head in exported_heads(metadata.heads) if head != "pair")
-    hf_config["architectures"] = [family.class_name(listed_heads)]
-    hf_config["dtype"] = "float32"
-    if family.languages:
-        hf_config["causal"] = settings.objective.names == ["clm"] and "words" in metadata.heads
+    config = source.config
+    values: dict[str, Any] = {"dtype": "float32"}
     if source.task_settings:
-        hf_config["maskwright"] = source.task_settings
+        values["maskwright"] = source.task_settings
     if source.labels:
-        hf_config["id2label"] = dict(enumerate(source.labels))
-        hf_config["label2id"] = {label: index for index, label in enumerate(source.labels)}
+        values["id2label"] = dict(enumerate(source.labels))
+        values["label2id"] = {label: index for index, label in enumerate(source.labels)}
     if settings.task:
-        hf_config |= task_class(settings.task).hf_config
-    return hf_config
+        values |= task_class(settings.task).hf_config
+    if isinstance(model, stock.StockModel):
+        return stock.hf_config(transformers, config, values | {"architectures": [type(model.hf_model).__name__]})
+    # As on the Hub, a model with a pair head is listed as a masked LM, which is how pipelines use it.
+    values["architectures"] = [config.traits.class_name(tuple(head for head in model.heads if head != "pair"))]
+    if config.traits.languages:
+        values["causal"] = settings.objective.names == ["clm"] and "words" in metadata.heads
+    return transformers.AutoConfig.for_model(config.family, **configs.to_hf(config, source.vocabulary.ids) | values)

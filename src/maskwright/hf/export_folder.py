@@ -15,7 +15,9 @@ from maskwright.ownership import Ledger
 CARD = "README.md"
 PHRASE_HEAD = "phrase_head.safetensors"
 _REQUIRED = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
-_MODEL_FILES = (*_REQUIRED, PHRASE_HEAD)
+ONNX = "model.onnx"
+_OPTIONAL = (PHRASE_HEAD, ONNX, f"{ONNX}.data")
+_MODEL_FILES = (*_REQUIRED, *_OPTIONAL)
 # The whole of a card that release 0.1 wrote.
 _UNMARKED_CARD = re.compile(
     r"---\nlibrary_name: transformers\n(pipeline_tag: \S+\n)?tags: \[maskwright]\n---\n\n"
@@ -25,17 +27,19 @@ _UNMARKED_CARD = re.compile(
 )
 
 
-def require_replaceable(folder: Path, *, in_run: bool) -> None:
+def require_replaceable(folder: Path, *, in_run: bool, with_onnx: bool = False) -> None:
     """Refuse a folder where an export cannot be written, or would overwrite what is not ours.
 
     In its own run's folder an edited card is no obstacle: it is kept, and still describes the same run.
     """
     files.require_writable(folder)
     ledger = _ledger(folder)
+    # People put ONNX models of their own beside ours.
+    names = [name for name in _MODEL_FILES if with_onnx or not name.startswith(ONNX)]
     if in_run:
-        ledger.require_own(_MODEL_FILES)
+        ledger.require_own(names)
     elif ledger.read() is not None or _has_our_card(folder):
-        ledger.require_own([*_MODEL_FILES, CARD])
+        ledger.require_own([*names, CARD])
     else:
         ownership.require_absent(folder, [path.name for path in files.entries(folder)])
 
@@ -43,7 +47,7 @@ def require_replaceable(folder: Path, *, in_run: bool) -> None:
 def is_complete(folder: Path) -> bool:
     """Say whether a run's export is all there. Raises an error if one of its files is damaged."""
     ledger = _ledger(folder)
-    for name in ledger.foreign(_MODEL_FILES):
+    for name in ledger.foreign(name for name in _MODEL_FILES if not name.startswith(ONNX)):
         # People edit the JSON files by hand, but not the weights.
         if name.endswith(".safetensors") or not _opens(folder / name):
             message = f"{folder / name} is not what was exported: it is damaged, or has been replaced."
@@ -68,16 +72,20 @@ def replacing(folder: Path) -> Iterator[Path]:
     with files.scratch_folder(folder / ".export.partial") as draft:
         yield draft
         ledger = _ledger(folder)
-        ledger.require_own(_MODEL_FILES)
         drafts = {path.name: path for path in sorted(draft.iterdir())}
+        ledger.require_own({*drafts} - {CARD})
         if has_edited_card(folder):
             del drafts[CARD]
         for path in drafts.values():
             files.sync(path)
         ledger.mark([*_MODEL_FILES, CARD])
         ledger.install(drafts)
-        if PHRASE_HEAD not in drafts:
-            ledger.remove(PHRASE_HEAD)
+        for name in {*_OPTIONAL} - {*drafts}:
+            ledger.remove(name)
+
+
+def exported_files(folder: Path) -> list[str]:
+    return list(_ledger(folder).read() or {})
 
 
 def _ledger(folder: Path) -> Ledger:

@@ -12,6 +12,7 @@ _FIXES = {
     "model": "Name a run, a Transformers folder, or a Hub model that this machine can reach.",
     "tokenizer": "Name a kind to train (wordpiece, bpe, unigram), a file, a folder or a Hub model.",
 }
+_LOGIN = "For a gated or private one, accept its terms on the Hub, and run `hf auth login` or set HF_TOKEN."
 
 
 @contextmanager
@@ -41,7 +42,11 @@ def locate(name: str, what: str) -> str:
     path = Path(name).expanduser()
     if path.is_dir():
         return str(path / "model" if (path / "model" / "config.json").exists() else path)
-    is_hub_name = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) and path.suffix not in (".txt", ".json", ".model")
+    is_hub_name = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@[\w./-]+)?", name) and path.suffix not in (
+        ".txt",
+        ".json",
+        ".model",
+    )
     if path.exists() or not is_hub_name:
         problem = "is a file, not a folder" if path.exists() else "does not exist"
         raise InputError("missing-input", f"The {what} {name} {problem}.", _FIXES[what])
@@ -58,4 +63,6 @@ def loading(name: str, what: str) -> Iterator[None]:
     except Exception as error:  # Transformers, the Hub and the file formats each raise their own
         where = "from that folder" if Path(name).expanduser().exists() else "as a folder or from the Hub"
         message = f"Cannot load the {what} {name} {where}: {first_line(error)}."
-        raise InputError(f"bad-{what}", message, _FIXES[what]) from None
+        is_closed = any(word in str(error) for word in ("gated", "private"))
+        fix = f"{_FIXES[what]} {_LOGIN}" if is_closed else _FIXES[what]
+        raise InputError(f"bad-{what}", message, fix) from None

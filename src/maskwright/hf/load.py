@@ -1,7 +1,7 @@
 """Opens a pretrained model by name: a run, a Transformers folder or a Hub model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,15 @@ from torch import Tensor
 from maskwright.config.architecture import ModelConfig
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
-from maskwright.hf import configs, tokenizers, weights
+from maskwright.hf import configs, hub, model_card, stock, tokenizers, verify, weights
 from maskwright.hf.export_folder import PHRASE_HEAD
-from maskwright.hf.library import loading, locate, quiet_transformers
-from maskwright.model.model import Model, generator_config, generator_weights
+from maskwright.hf.library import loading, quiet_transformers
+from maskwright.model.model import CLASSIFIER_HEADS, Model, generator_config, generator_weights
+from maskwright.runtime.process_group import ProcessGroup
+from maskwright.tasks.finetune.registry import task_class
 from maskwright.telemetry.log import Log, StageKind
 from maskwright.training import checkpoint_format
-from maskwright.training.checkpoint_format import Checkpoint
+from maskwright.training.checkpoint_format import Checkpoint, Provenance
 
 _TASK_SETTINGS = {"task", "text_column", "pair_column", "label_column", "seq_len", "stride", "classes", "language"}
 
@@ -36,27 +38,38 @@ class Pretrained:
     task_settings: dict[str, Any]
     # Returns those of a model's weights that this one has.
     read_weights: Callable[[Model], dict[str, Tensor]]
+    provenance: Provenance = field(default_factory=Provenance)
     generator: "Pretrained | None" = None
 
     @torch.no_grad()
     def load_into(self, model: Model) -> list[str]:
-        """Copy the weights into a model. Returns the modules outside the encoder that keep their initial ones."""
+        """Copy the weights into a model. Returns the modules outside the encoder that keep their initial ones.
+
+        A model with more tokens or more positions gets those tables repeated, as Longformer got RoBERTa's positions.
+        """
         given = self.read_weights(model)
         new = []
         for name, tensor in model.state_dict().items():
             if name in given and given[name].shape == tensor.shape:
                 tensor.copy_(given[name])
-            elif name.startswith("encoder."):
+            elif name in given and self._has_grown(given[name], tensor, model.config):
+                tensor.copy_(given[name][torch.arange(len(tensor)) % len(given[name])])
+            elif head := model.head_of(name):
+                new.append(head)
+            else:
                 message = f"{self.name} has no weights of the shape {list(tensor.shape)} for {name}."
                 raise InputError("bad-model", message, "Check that its config.json belongs to its weights.")
-            else:
-                new.append(name.partition(".")[0])
         return list(dict.fromkeys(new))
+
+    def _has_grown(self, before: Tensor, after: Tensor, config: ModelConfig) -> bool:
+        growths = [(self.config.vocab_size, config.vocab_size), (self.config.max_positions, config.max_positions)]
+        return (len(before), len(after)) in growths and before.shape[1:] == after.shape[1:]
 
     def with_heads(self, *heads: str) -> Model:
         """Return the model in evaluation mode, refusing if it lacks one of these heads."""
-        model = Model(self.config, heads, len(self.labels))
-        if not self.load_into(model):
+        model = stock.model_class(self.config)(self.config, heads, len(self.labels))
+        new_heads = self.load_into(model)
+        if not new_heads or (new_heads == ["pooler"] and self.config.traits.is_stock):
             return model.eval()
         if "words" in heads and self.config.traits.detection_head:
             message = f"{self.name} has no masked-LM head: an ELECTRA encoder detects replaced words, and guesses none."
@@ -64,29 +77,52 @@ class Pretrained:
                 "bad-model", message, "Fine-tune it; or name its run, whose checkpoints hold the generator."
             )
         if "words" in heads:
-            raise InputError("bad-model", f"{self.name} has no masked-LM head.", "Name a pretrained model.")
+            fix = "Name a model that has one, or train one with `maskwright pretrain --from`."
+            raise InputError("bad-model", f"{self.name} has no masked-LM head.", fix)
         raise InputError(
             "bad-model", f"{self.name} has no fine-tuned head.", "Name the output of `maskwright finetune`."
         )
 
 
-def open_model(name: str, log: Log) -> Pretrained:
-    folder = Path(name).expanduser()
-    if checkpoint_format.folders(folder):
-        return from_checkpoint(checkpoint_format.to_export(folder, log), name)
+def open_model(name: str, log: Log, world: ProcessGroup | None = None) -> Pretrained:
+    """Open a model. If `world` has several ranks, all of them must call this."""
+    if checkpoint_format.folders(run := Path(name).expanduser()):
+        return from_checkpoint(checkpoint_format.to_export(run, log), name)
     log.stage(f"loading {name}", kind=StageKind.LOADING)
-    source = locate(name, "model")
+    folder = hub.local_folder(name, log, world or ProcessGroup())
     with quiet_transformers() as transformers, loading(name, "model"):
-        hf_config = transformers.AutoConfig.from_pretrained(source).to_dict()
-    labels = [label for _, label in sorted(hf_config["id2label"].items())]
+        hf_config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        if type(hf_config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING or hf_config.is_encoder_decoder:
+            message = f"{name} is a {hf_config.model_type} model, which is no masked-LM encoder."
+            raise InputError("bad-model", message, "Name an encoder, such as BERT, RoBERTa, DeBERTa or ModernBERT.")
+        values = hf_config.to_dict()
+        labels = [label for _, label in sorted(values["id2label"].items())]
+        task_settings = values.get("maskwright") or _task_from_class(values.get("architectures") or [], labels)
+        vocabulary = tokenizers.from_hf(str(folder), name)
+        config = configs.from_hf(values, name)
+        if not (config and _agrees_with_stock(folder, config, vocabulary, task_settings.get("task"))):
+            with torch.device("meta"):
+                outline = transformers.AutoModelForMaskedLM.from_config(hf_config)
+            config = configs.as_stock(hf_config, stock.position_offset(outline))
+            log.note(
+                f"The fast encoder does not implement this {hf_config.model_type} model, so it runs through its "
+                "stock Transformers class, which is slower."
+            )
+    read_weights = partial(_read_hf_weights, folder, name)
     return Pretrained(
-        name=name,
-        config=configs.from_hf(hf_config, name),
-        vocabulary=tokenizers.from_hf(source, name),
-        labels=labels,
-        task_settings=hf_config.get("maskwright") or _task_from_class(hf_config.get("architectures") or [], labels),
-        read_weights=partial(_read_hf_weights, source, name),
+        name, config, vocabulary, labels, task_settings, read_weights, model_card.provenance(folder, name)
     )
+
+
+def _agrees_with_stock(folder: Path, config: ModelConfig, vocabulary: Vocabulary, task: str | None) -> bool:
+    """Say whether our encoder, given the folder's weights, has the outputs of Transformers' class."""
+    head = task_class(task).head if task else "words"
+    heads = (head if head in CLASSIFIER_HEADS else "words",)
+    hf_model, _ = _load_hf(folder, config.traits.class_name(heads))
+    with torch.device("meta"):
+        model = Model(config, heads, hf_model.config.num_labels)
+    model.load_state_dict(_as_ours(model, hf_model, set()), assign=True)
+    return not verify.import_difference(hf_model, model.eval(), vocabulary)
 
 
 def open_masked_lm(name: str, log: Log) -> Pretrained:
@@ -108,6 +144,7 @@ def from_checkpoint(checkpoint: Checkpoint, name: str) -> Pretrained:
         labels=metadata.labels,
         task_settings=metadata.settings.model_dump(include=_TASK_SETTINGS) | {"task": task} if task else {},
         read_weights=partial(_read_checkpoint_weights, checkpoint),
+        provenance=metadata.provenance,
     )
     if "generator" not in metadata.heads:
         return source
@@ -136,18 +173,27 @@ def _task_from_class(class_names: list[str], labels: list[str]) -> dict[str, Any
     return {}
 
 
-def _read_hf_weights(source: str, name: str, model: Model) -> dict[str, Tensor]:
-    with quiet_transformers() as transformers, loading(name, "model"):
-        hf_class = getattr(transformers, model.config.traits.class_name(model.heads))
-        loaded, info = hf_class.from_pretrained(
-            source, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True
+def _read_hf_weights(folder: Path, name: str, model: Model) -> dict[str, Tensor]:
+    with loading(name, "model"):
+        hf_model, absent = _load_hf(folder, model.config.traits.class_name(model.heads))
+    state = _as_ours(model, hf_model, absent)
+    if (folder / PHRASE_HEAD).is_file():
+        state |= safetensors.torch.load_file(folder / PHRASE_HEAD)
+    return state
+
+
+def _load_hf(folder: Path, class_name: str) -> tuple[Any, set[str]]:
+    """Load a Transformers model. Also returns the names of the weights that the folder lacks, which are random."""
+    with quiet_transformers() as transformers:
+        hf_model, info = getattr(transformers, class_name).from_pretrained(
+            folder, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True
         )
-    absent = {*info["missing_keys"], *(key for key, *_ in info["mismatched_keys"])}
-    tensors = {key: tensor for key, tensor in loaded.state_dict().items() if key not in absent}
-    state = weights.from_hf(model, tensors, loaded.config.pad_token_id or 0)
+    return hf_model, {*info["missing_keys"], *(key for key, *_ in info["mismatched_keys"])}
+
+
+def _as_ours(model: Model, hf_model: Any, absent: set[str]) -> dict[str, Tensor]:
+    tensors = {key: tensor for key, tensor in hf_model.state_dict().items() if key not in absent}
+    state = weights.from_hf(model, tensors, hf_model.config.pad_token_id or 0)
     if "word_bias" in state:  # some published models store two different copies; this is the one in use
-        state["word_bias"] = loaded.get_output_embeddings().bias.detach()
-    phrase_head = Path(source, PHRASE_HEAD)
-    if phrase_head.is_file():
-        state |= safetensors.torch.load_file(phrase_head)
+        state["word_bias"] = hf_model.get_output_embeddings().bias.detach()
     return state

@@ -1,26 +1,55 @@
 """The model card: the README of an exported model."""
 
 import json
+import math
 import re
+from pathlib import Path
+from typing import Any
+
+import yaml
 
 from maskwright import units
+from maskwright.config.yaml_files import parse_yaml
 from maskwright.data.tokenizer.vocabulary import Vocabulary
+from maskwright.errors import InputError
+from maskwright.health.verdict import Outcome
+from maskwright.hf.export_folder import CARD
 from maskwright.tasks.finetune.registry import task_class
-from maskwright.training.checkpoint_format import CheckpointMetadata
+from maskwright.training.checkpoint_format import CheckpointMetadata, Provenance
 from maskwright.version import __version__
 
+# The Hub takes no other form of language code.
+_LANGUAGE = re.compile("[a-z]{2,3}|multilingual|code")
 
-def text(metadata: CheckpointMetadata, vocabulary: Vocabulary, verdict: str) -> str:
+
+def provenance(folder: Path, name: str) -> Provenance:
+    """Read a model's licence and languages from its card. A local model passes on the base model that it names."""
+    try:
+        header = re.match(r"\s*---\s*\n(.*?)\n---", (folder / CARD).read_text(encoding="utf-8"), re.DOTALL)
+        card = dict(parse_yaml(header[1], CARD)) if header else {}
+    except (OSError, ValueError, TypeError, InputError):
+        card = {}
+    if not Path(name).expanduser().is_dir():
+        card["base_model"] = name.partition("@")[0]
+    languages = card.get("language")
+    languages = languages if isinstance(languages, list) else [languages]
+    stated: dict[str, Any] = {key: card[key] for key in Provenance.model_fields if isinstance(card.get(key), str)}
+    # YAML reads Norwegian's code as false.
+    stated["language"] = ["no" if code is False else str(code) for code in languages if code is not None]
+    return Provenance(**stated)
+
+
+def text(metadata: CheckpointMetadata, vocabulary: Vocabulary, outcome: Outcome) -> str:
     settings = metadata.settings
     config = settings.model
     pipeline = task_class(settings.task).pipeline if settings.task else "fill-mask"
     if "replaced" in metadata.heads:
         pipeline = "feature-extraction"
     parts = [
-        _front_matter(pipeline),
-        f"# {config.family}, {config.layers} layers of width {config.width}",
+        _front_matter(metadata, pipeline, outcome),
+        f"# {config.model_type}, {config.layers} layers of width {config.width}",
         _training(metadata),
-        verdict,
+        outcome.verdict,
         _usage(pipeline, vocabulary),
     ]
     if len(config.languages) > 1:
@@ -39,9 +68,28 @@ def text(metadata: CheckpointMetadata, vocabulary: Vocabulary, verdict: str) -> 
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _front_matter(pipeline: str | None) -> str:
-    pipeline_tag = f"pipeline_tag: {pipeline}\n" if pipeline else ""
-    return f"---\nlibrary_name: transformers\n{pipeline_tag}tags: [maskwright]\n---"
+def _front_matter(metadata: CheckpointMetadata, pipeline: str | None, outcome: Outcome) -> str:
+    """Return the Hub's metadata. Of the user's text it holds only language codes."""
+    settings = metadata.settings
+    inherited = metadata.provenance
+    languages = [settings.language] if settings.language else settings.model.languages or inherited.language
+    fields = {
+        "library_name": "transformers",
+        "pipeline_tag": pipeline,
+        "tags": ["maskwright"],
+        **inherited.model_dump(),
+        "language": [code for code in languages if _LANGUAGE.fullmatch(code)],
+    }
+    scores = [
+        {"type": name, "value": round(value, 4)} for name, value in outcome.scores.items() if math.isfinite(value)
+    ]
+    if scores:
+        task = {"type": pipeline or "text-classification"}
+        dataset = {"name": "the run's validation set", "type": "validation"}
+        results = [{"task": task, "dataset": dataset, "metrics": scores}]
+        fields["model-index"] = [{"name": settings.model.model_type, "results": results}]
+    stated = {key: value for key, value in fields.items() if value}
+    return f"---\n{yaml.safe_dump(stated, sort_keys=False, default_flow_style=None)}---"
 
 
 def _training(metadata: CheckpointMetadata) -> str:

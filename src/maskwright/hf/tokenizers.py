@@ -31,9 +31,11 @@ def load(name: str, lowercase: bool | None) -> Vocabulary:
 
 def from_hf(source: str, name: str, lowercase: bool | None = None) -> Vocabulary:
     with quiet_transformers() as transformers, loading(name, "tokenizer"):
-        if xlm := _original_xlm(transformers, source):
+        repo, _, revision = (source, "", "") if Path(source).is_dir() else source.partition("@")
+        if xlm := _original_xlm(transformers, repo, revision or None):
             return xlm
-        loaded = transformers.AutoTokenizer.from_pretrained(source, **_unstated_case(Path(source), lowercase))
+        case = _unstated_case(Path(source), lowercase)
+        loaded = transformers.AutoTokenizer.from_pretrained(repo, revision=revision or None, **case)
         tokenizer = Tokenizer.from_str(loaded.backend_tokenizer.to_str())
     # Given a folder without tokenizer files, Transformers builds one of special tokens alone.
     if tokenizer.get_vocab_size() <= len(loaded.all_special_tokens):
@@ -51,11 +53,13 @@ def _unstated_case(folder: Path, lowercase: bool | None) -> dict[str, Any]:
     return {"do_lower_case": uncased, "strip_accents": strip_accents}
 
 
-def _original_xlm(transformers: Any, source: str) -> Vocabulary | None:
+def _original_xlm(transformers: Any, source: str, revision: str | None) -> Vocabulary | None:
     """Read a published XLM model's vocabulary, if this is one. Its own Python tokenizer would need Moses."""
 
     def find(file: str) -> str | None:
-        found: str | None = transformers.utils.cached_file(source, file, _raise_exceptions_for_missing_entries=False)
+        found: str | None = transformers.utils.cached_file(
+            source, file, revision=revision, _raise_exceptions_for_missing_entries=False
+        )
         return found
 
     config = find("config.json")
@@ -71,7 +75,7 @@ def _original_xlm(transformers: Any, source: str) -> Vocabulary | None:
 def save(vocabulary: Vocabulary, config: ModelConfig, folder: Path) -> None:
     """Write the tokenizer as the generic class: a named one, such as BertTokenizer, would use its own normaliser."""
     tokenizer_config = {
-        "tokenizer_class": "TokenizersBackend",
+        "tokenizer_class": "PreTrainedTokenizerFast",  # its name in Transformers 4, which 5 still knows
         "model_max_length": config.max_positions,
         "model_input_names": ["input_ids", *(["token_type_ids"] if config.segments > 1 else []), "attention_mask"],
         "clean_up_tokenization_spaces": False,

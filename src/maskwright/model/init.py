@@ -12,6 +12,8 @@ from maskwright.model.model import Model
 def init_weights(model: Model) -> None:
     """Draw every weight from a normal distribution cut at two deviations, as BERT does, and zero the biases."""
     config = model.config
+    if config.traits.is_stock:  # its class has initialised it
+        return
     if config.traits.torch_init:
         for module in model.modules():
             if isinstance(module, nn.Embedding):

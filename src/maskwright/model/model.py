@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from maskwright.config.architecture import Architecture, ModelConfig
 from maskwright.model import sampled_softmax
-from maskwright.model.encoder import ACTIVATIONS, Block, Encoder, Inputs, layer_norm
+from maskwright.model.encoder import ACTIVATIONS, Block, Encoder, EncoderStates, Inputs, layer_norm
 from maskwright.model.phrase_head import PhraseHead
 
 CLASSIFIER_HEADS = ("sequence", "token", "span")
@@ -60,6 +60,7 @@ class Model(nn.Module):
     sequence   a label for each row
     token      a label for each token
     span       an answer's first and last token
+    embedding  a vector for each row, pooled from the states; it has no weights
     """
 
     def __init__(self, config: ModelConfig, heads: Collection[str], num_labels: int = 5) -> None:
@@ -88,6 +89,21 @@ class Model(nn.Module):
         """Return the final states [B, L, W], or [B, Q, W] at `positions`. The methods below turn them into scores."""
         states: Tensor = self.encoder(inputs, positions)
         return states
+
+    def encode(self, inputs: Inputs, positions: Tensor | None = None) -> EncoderStates:
+        """Return the same states, and with them those after the first layer."""
+        return self.encoder.encode(inputs, positions)
+
+    def token_tables(self) -> list[Tensor]:
+        """Return the weights that have a row for each token."""
+        return [table for table in (self.encoder.words.weight, self.word_bias) if table is not None]
+
+    def head_of(self, weight: str) -> str | None:
+        """Return the attribute of the head that a weight belongs to, or None for one of the encoder's."""
+        return None if weight.startswith("encoder.") else weight.partition(".")[0]
+
+    def set_recomputation(self, enabled: bool) -> None:
+        """Switch on activation checkpointing in a model whose blocks `parallelize` does not know."""
 
     def lm_logits(self, states: Tensor, candidates: Mapping[str, Tensor] | None = None) -> Tensor:
         """Score the whole vocabulary, or only the candidates that `sampled_softmax.draw` chose."""

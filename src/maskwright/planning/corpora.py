@@ -8,8 +8,10 @@ from maskwright.config.schema import FinetuneSettings, Settings
 from maskwright.data.corpus import store
 from maskwright.data.corpus.build import CorpusSpec, build_corpus
 from maskwright.data.corpus.store import Corpus
+from maskwright.data.readers import hub
 from maskwright.data.readers.detect import TABLE_OPTIONS
 from maskwright.data.readers.sources import find_sources
+from maskwright.data.tokenizer import added_words
 from maskwright.data.tokenizer.train import KINDS as TOKENIZER_KINDS
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError, closest
@@ -58,17 +60,23 @@ def refuse_idle_options(settings: Settings, model_vocabulary: Vocabulary | None 
         if settings.vocab_size not in (None, model_vocabulary.size):
             refuse_idle(settings, ["vocab_size"], f"{settings.from_} brings its {model_vocabulary.size:,} tokens")
     prepared = prepared_folder(settings.text)
-    if prepared and not settings.valid:
+    if prepared:
         used = store.open_corpus(prepared).index["options"]
-        reading = ("text_column", "documents", "sentences", "encoding", "file_format", *TABLE_OPTIONS)
+        reading = ["dedup", "add_words"]
+        if not settings.valid:
+            reading += ["text_column", "documents", "sentences", "encoding", "file_format", *TABLE_OPTIONS]
         changed = [name for name in reading if getattr(settings, name) != used.get(name)]
         refuse_idle(settings, changed, f"{prepared} is already prepared")
 
 
-def warn_of_short_documents(corpus: Corpus, settings: Settings, log: Log) -> None:
-    """Warn if long sequences were asked for, but the documents are far too short to fill them."""
+def warn_of_short_documents(corpus: Corpus, settings: Settings, learned_length: int | None, log: Log) -> None:
+    """Warn if long sequences were asked for, but the documents are too short to teach them.
+
+    `learned_length` is the starting model's context, if the run extends it.
+    """
     lengths = corpus.index["audit"]["document_tokens"]
-    if settings.longest_row > _USUAL_SEQ_LEN and _SHORT_DOCUMENT_RATIO * lengths["p95"] < settings.longest_row:
+    are_far_shorter = settings.longest_row > max(_USUAL_SEQ_LEN, _SHORT_DOCUMENT_RATIO * lengths["p95"])
+    if are_far_shorter or lengths["p95"] <= (learned_length or 0):
         message = (
             f"Sequences hold {settings.longest_row:,} tokens, but the median document has {lengths['median']:,} and "
             f"95% have at most {lengths['p95']:,}. Attention stays inside a document, so no long context is learned."
@@ -92,19 +100,29 @@ def check_inputs(settings: Settings) -> None:
     names = [] if prepared_folder(settings.text) else list(settings.text)
     if settings.valid:
         names.append(settings.valid)
-    find_sources(names, None, Log(), split=None)
+    find_sources([name for name in names if not name.startswith(hub.PREFIX)], None, Log(), split=None)
 
 
 def obtain(
-    settings: Settings, vocabulary: Vocabulary | None, folder: Path, context: RankContext, *, replaces: bool
+    settings: Settings,
+    vocabulary: Vocabulary | None,
+    folder: Path,
+    context: RankContext,
+    *,
+    replaces: bool,
+    resumes: bool = False,
 ) -> Corpus:
-    """Return the prepared corpus that the settings name, or else one built in `folder`."""
+    """Return the prepared corpus that the settings name, or else one built in `folder`.
+
+    If a run `resumes`, its vocabulary already has any added words.
+    """
     valid = find_sources([settings.valid], settings.language, context.log, "valid") if settings.valid else []
     prepared = prepared_folder(settings.text)
     if not prepared:
         train = find_sources(settings.text, settings.language, context.log)
-        spec = CorpusSpec(train, valid, settings, vocabulary, replaces)
-        return _made_of_every_split(spec, settings, folder) or build_corpus(spec, folder, context)
+        words = None if resumes and vocabulary else added_words.requested(settings.add_words)
+        spec = CorpusSpec(train, valid, settings, vocabulary, replaces, words)
+        return (resumes and _as_first_release_read(spec, settings, folder)) or build_corpus(spec, folder, context)
     corpus = store.open_corpus(prepared)
     _require_tokenizer(corpus, vocabulary, settings)
     if not valid:
@@ -114,19 +132,24 @@ def obtain(
     return replace(corpus, valid=only_valid.valid)
 
 
-def _made_of_every_split(spec: CorpusSpec, settings: Settings, folder: Path) -> Corpus | None:
-    """Return a started run's corpus if it has all splits of a saved data set, as release 0.1 read them."""
-    if spec.replaces or not store.is_corpus(folder) or not (folder.parent / "checkpoints").is_dir():
+def _as_first_release_read(spec: CorpusSpec, settings: Settings, folder: Path) -> Corpus | None:
+    """Return a run's corpus if it has the files that release 0.1 chose: every saved split, but no PDF or DOCX."""
+    if not store.is_corpus(folder) or any(name.startswith(hub.PREFIX) for name in settings.text):
         return None
-    train = find_sources(settings.text, settings.language, Log(), split=None)
+    everything = find_sources(settings.text, settings.language, Log(), split=None)
+    train = [source for source in everything if source.path.suffix.lower() not in (".pdf", ".docx")]
     corpus = store.open_corpus(folder)
-    return corpus if train != spec.train and corpus.index["stamp"] == replace(spec, train=train).stamp() else None
+    return corpus if corpus.index["stamp"] == replace(spec, train=train).stamp() else None
 
 
 def for_evaluation(settings: Settings, vocabulary: Vocabulary, folder: Path, context: RankContext) -> Corpus:
     """Return the prepared corpus that the settings name, or else all of their text as a validation split."""
     if prepared_folder(settings.text):
-        return obtain(settings, vocabulary, folder, context, replaces=True)
+        corpus = obtain(settings, vocabulary, folder, context, replaces=True)
+        if corpus.vocabulary.size > vocabulary.size:
+            message = f"{corpus.folder} has added words, which {settings.from_} lacks."
+            raise InputError("tokenizer-mismatch", message, "Name the text itself.")
+        return corpus
     sources = find_sources(settings.text, settings.language, context.log, "valid")
     return build_corpus(CorpusSpec([], sources, settings, vocabulary), folder, context)
 
@@ -134,7 +157,8 @@ def for_evaluation(settings: Settings, vocabulary: Vocabulary, folder: Path, con
 def _require_tokenizer(corpus: Corpus, vocabulary: Vocabulary | None, settings: Settings) -> None:
     used = corpus.index["options"]
     if vocabulary:
-        same = vocabulary.pieces == corpus.vocabulary.pieces
+        pieces = corpus.vocabulary.pieces
+        same = vocabulary.pieces == (pieces[: vocabulary.size] if used.get("add_words") else pieces)
     else:
         same = (
             settings.tokenizer in (None, used["tokenizer"])

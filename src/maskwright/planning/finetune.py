@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -45,7 +46,7 @@ _USUAL_WEIGHT = 0.08
 
 def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     log = context.log
-    source = open_model(request.given["from"], log)
+    source = open_model(request.given["from"], log, context.world)
     train_file = inspect_file(request.settings, "train", log)
     reading = _settings_for_reading(request, train_file, source, log)
     valid_file = inspect_file(reading, "valid", log)
@@ -57,7 +58,8 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
         epochs = math.ceil(_LEAST_STEPS * batch_size / len(examples.train.rows))
         choices["epochs"] = min(_MOST_EPOCHS, max(_LEAST_EPOCHS, epochs))
     settings = resolved(reading, choices)
-    return _plan(settings, examples, context, partial(_init_weights, source, settings, log))
+    plan = _plan(settings, examples, context, partial(_init_weights, source, settings, log))
+    return replace(plan, provenance=source.provenance)
 
 
 def resumed_plan(settings: ResolvedSettings, checkpoint: Checkpoint, context: RunContext) -> RunPlan:
@@ -91,7 +93,7 @@ def _settings_for_reading(request: RunRequest, train_file: InputFile, source: Pr
 
 def _default_lr(settings: Settings, source: Pretrained, task: SupervisedTask) -> float:
     lr = _BERT_BASE_LR * (768 / settings.model.width) ** _LR_WIDTH_POWER
-    if not settings.random_weights:
+    if not (settings.random_weights or source.config.traits.is_stock):
         with torch.device("meta"):
             outline = Model(source.config, [task.head], len(task.labels))
         lr *= _lr_scale_for_weights(source.read_weights(outline))

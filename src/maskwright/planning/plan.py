@@ -1,12 +1,13 @@
 """The plan of a run: everything that is decided before the model is built."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from maskwright.config.schema import ResolvedSettings
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.model.model import Model
+from maskwright.training.checkpoint_format import Provenance
 from maskwright.training.task import Task
 
 
@@ -19,3 +20,5 @@ class RunPlan:
     audit: dict[str, Any]
     # Gives a new model its first weights. None for a resumed run, which has a checkpoint's.
     init_weights: Callable[[Model], None] | None
+    # Of a new run's starting model.
+    provenance: Provenance = field(default_factory=Provenance)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from maskwright import recipes
@@ -37,7 +38,7 @@ _PLAIN_CONTINUATION = {"objective.names": ["mlm"], "optimizer.name": "adamw", "o
 
 def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     given = request.given
-    source = open_model(given["from"], context.log) if "from" in given else None
+    source = open_model(given["from"], context.log, context.world) if "from" in given else None
     architecture = source.config if source else request.settings.model
     recipe = recipes.load(given.get("recipe", architecture.traits.recipe))
     known = _known_before_reading(given, source)
@@ -48,20 +49,27 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     if vocabulary:
         _require_embedding_rows(reading, vocabulary)
     corpus = corpora.obtain(reading, vocabulary, request.out / "corpus", context, replaces=True)
-    _require_embedding_rows(reading, corpus.vocabulary)
 
-    if not source:
+    if source:
+        known["model.vocab_size"] = max(source.config.vocab_size, corpus.vocabulary.size)
+    else:
+        _require_embedding_rows(reading, corpus.vocabulary)
         known["model.vocab_size"] = corpus.vocabulary.size
         known["model.languages"] = _languages(corpus) if reading.model.traits.languages else []
     resources = auto.Resources(corpus.num_tokens, context.device, context.device.matmul_rate, context.world.size)
     settings = context.world.broadcast_object(auto.resolve(recipe, known, given, resources))
     _require_enough_text(corpus, settings)
+    learned_length = None
+    if source and settings.model.max_positions > source.config.max_positions:
+        learned_length = source.config.max_positions
+        context.log.note(f"The context grows from {learned_length:,} tokens to {settings.model.max_positions:,}.")
     if "seq_len" in given or "phases" in given:
-        corpora.warn_of_short_documents(corpus, settings, context.log)
+        corpora.warn_of_short_documents(corpus, settings, learned_length, context.log)
     streams.check_layout(corpus.train, corpus.index["audit"]["documents"], settings)
     if advice := auto.advice(settings, resources):
         context.log.note(advice)
-    return _plan(settings, corpus, context, partial(_init_weights, settings, corpus, source, context))
+    plan = _plan(settings, corpus, context, partial(_init_weights, settings, corpus, source, context))
+    return replace(plan, provenance=source.provenance) if source else plan
 
 
 def resumed_plan(
@@ -72,7 +80,7 @@ def resumed_plan(
         corpus = store.open_corpus(own)
     else:
         vocabulary = None if settings.tokenizer in TOKENIZER_KINDS else checkpoint.vocabulary()
-        corpus = corpora.obtain(settings, vocabulary, own, context, replaces=False)
+        corpus = corpora.obtain(settings, vocabulary, own, context, replaces=False, resumes=True)
     return _plan(settings, corpus, context, None)
 
 
@@ -94,6 +102,8 @@ def _known_before_reading(given: Request, source: Pretrained | None) -> Request:
     known: Request = {}
     if source:
         known = pretrained.inherited_settings(source, given)
+        if not source.config.traits.is_stock:
+            known["model.max_positions"] = max(source.config.max_positions, make_settings(given).longest_row)
         known["fast.sampled_softmax"] = False
         known["objective.repeat_weight"] = 0.0  # a new head would only disturb a trained first layer
         if "recipe" not in given:
@@ -151,6 +161,7 @@ def _init_weights(
     init_weights(model)
     if source:
         pretrained.load_weights(source, model, context.log)
+        pretrained.init_added_words(model, source.vocabulary, corpus.vocabulary)
         return
     if model.detector:
         # Otherwise its first, heavily weighted steps would only learn how rare replacements are.

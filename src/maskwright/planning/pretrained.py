@@ -1,9 +1,14 @@
 """Starting from another model: the settings that it passes on, and its weights."""
 
+import torch
+
 from maskwright.config.request import Request, flag, flatten
+from maskwright.data.tokenizer import added_words
+from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.hf.load import Pretrained
 from maskwright.model.model import Model
+from maskwright.telemetry.events import NOTHING_TO_DO, Finding
 from maskwright.telemetry.log import Log
 
 _MAY_CHANGE = (
@@ -12,21 +17,20 @@ _MAY_CHANGE = (
     "model.init_std",
     "model.mean_pooling",
     "model.generator_layers",
+    "model.global_theta",
 )
-_HEAD_NAMES = {
-    "pair": "pair head",
-    "phrases": "phrase head",
-    "classifier": "task head",
-    "word_bias": "masked-LM head",
-    "generator": "generator",
-}
+_HEAD_NAMES = {"pair": "pair head", "phrases": "phrase head", "classifier": "task head", "generator": "generator"}
 
 
 def inherited_settings(source: Pretrained, given: Request) -> Request:
     """Return the source's `model` settings, refusing any given one that would change its shape."""
     inherited = flatten({"model": source.config.model_dump()})
+    # A run's own config.yaml states the tables as that run enlarged them.
+    may_grow = ("model.vocab_size", "model.max_positions")
     for key in ("size", *inherited):
-        if key in given and key not in _MAY_CHANGE and given[key] != inherited.get(key):
+        if key not in given or key in _MAY_CHANGE or (key in may_grow and given[key] > inherited[key]):
+            continue
+        if given[key] != inherited.get(key):
             message = f"{flag(key)} cannot be {given[key]}: the model's shape comes from {source.name}."
             raise InputError("bad-setting", message, "Drop that setting.")
     return inherited
@@ -34,9 +38,24 @@ def inherited_settings(source: Pretrained, given: Request) -> Request:
 
 def load_weights(source: Pretrained, model: Model, log: Log) -> None:
     """Copy the source's weights into the model, and say which heads it lacks."""
-    new_heads = [_HEAD_NAMES[name] for name in source.load_into(model) if name in _HEAD_NAMES]
+    lacking = source.load_into(model)
+    new_heads = [_HEAD_NAMES[name] for name in lacking if name in _HEAD_NAMES]
     if new_heads:
         verb = "starts" if len(new_heads) == 1 else "start"
         log.note(f"Weights are from {source.name}; the {' and the '.join(new_heads)} {verb} new, as expected.")
     else:
         log.note(f"Weights are from {source.name}.")
+    if "words" in model.heads and {"word_bias", "transform"} & {*lacking}:
+        message = (
+            f"{source.name} has no masked-LM head, so a new one is trained. The loss starts high, and its fall "
+            "shows mostly that head learning, and not what the encoder gains."
+        )
+        log.emit(Finding("missing-head", "info", message, NOTHING_TO_DO))
+
+
+@torch.no_grad()
+def init_added_words(model: Model, before: Vocabulary, after: Vocabulary) -> None:
+    """Start each token that the source lacked from the mean of the pieces that it spelt that token with."""
+    for token, pieces in added_words.old_pieces(before, after).items():
+        for table in model.token_tables():
+            table[token] = table[pieces].mean(0)

@@ -155,7 +155,7 @@ def audit(report: Mapping[str, Any]) -> list[tuple[str, str]]:
 
     unknown_examples = [repr(example) for example in report["unknown_examples"]]
     worst = f"; worst: {report['worst_duplicate'][:60]!r}" if report["worst_duplicate"] else ""
-    return [
+    rows = [
         ("documents", f"{report['documents']:,}; stored as passages of {lengths('document_tokens')}"),
         ("sentences", f"{report['sentences']:,}; {lengths('sentence_tokens')}"),
         ("tokens", f"{report['tokens']:,}, of which {report['held_out_tokens']:,} held out"),
@@ -164,4 +164,39 @@ def audit(report: Mapping[str, Any]) -> list[tuple[str, str]]:
         ("characters lost", f"{report['lost_rate']:.3%}{such_as(report['lost_examples'])}"),
         ("duplicates", f"{report['duplicate_rate']:.1%} of the text{worst}"),
         ("entropy", f"{report['baseline']:.2f} nats a token, from the training text's word frequencies"),
+    ]
+    if "removed" in report:
+        rows.append(("removed", removed(report["removed"])))
+    if "added_words" in report:
+        rows.append(("added", added_words(report["added_words"])))
+    return rows
+
+
+def removed(report: Mapping[str, Any]) -> str:
+    """Return what `--dedup` left out."""
+    if not report["documents"]:
+        return "no document, since none is a duplicate"
+    kinds = f"{report['exact']:,} exact duplicates, {report['near']:,} near ones"
+    if report["validation"]:
+        kinds += f", {report['validation']:,} copies of validation text"
+    size = f"{units.plural(report['documents'], 'document')} of {units.count(report['characters'])} characters"
+    return f"{size} ({kinds}), such as {report['examples'][0]}"
+
+
+def added_words(report: Mapping[str, Any]) -> str:
+    """Return what `--add-words` added, and what that saves."""
+    examples = f", such as {', '.join(map(repr, report['examples']))}" if report["examples"] else ""
+    saving = f"{report['tokens_per_word_before']:.3f} tokens a word before, {report['tokens_per_word_after']:.3f} after"
+    return f"{units.plural(report['tokens'], 'token')}{examples}; {saving}"
+
+
+def adaptation(history: History) -> list[tuple[str, str]]:
+    """Return table rows of a continued model's validation scores before and after; none for a run from scratch."""
+    if history.starting_loss is None or len(history.evals) < 2:
+        return []
+    before = history.evals[0]
+    after = history.evals[-1]
+    return [
+        ("validation loss", f"{before.loss:.3f} before, {after.loss:.3f} after"),
+        ("accuracy", f"{before.accuracy:.1%} before, {after.accuracy:.1%} after"),
     ]

@@ -8,7 +8,7 @@ from maskwright.config.request import flatten
 from maskwright.config.schema import FinetuneSettings
 from maskwright.telemetry.events import Start
 
-_CORPUS = ("tokenizer", "vocab_size", "documents", "sentences", "max_unknown", "workers")
+_CORPUS = ("tokenizer", "vocab_size", "documents", "sentences", "max_unknown", "workers", "dedup")
 _MASKED_LM_SHORTCUTS = ("fast.unpadded", "fast.sparse_output", "fast.sparse_last_block", "fast.sampled_softmax")
 _INITIALISATION = ("fast.neighbour_init", "fast.matching_init", "fast.cooccurrence_init")
 
@@ -16,7 +16,7 @@ _INITIALISATION = ("fast.neighbour_init", "fast.matching_init", "fast.cooccurren
 def of_run(start: Start) -> dict[str, Any]:
     """Return the settings that have a value and an effect, by dotted name."""
     settings = {key: value for key, value in flatten(start.settings).items() if value not in (None, [])}
-    unused = {"format", *_unused(start.command, settings)}
+    unused = {"format", "model.stock_config", *_unused(start.command, settings)}
     return {key: value for key, value in settings.items() if key not in unused}
 
 

@@ -34,6 +34,7 @@ def _render(name: str, history: History, status: Status) -> str:
     return template.render(
         name=name,
         status=status,
+        adaptation=formatting.adaptation(history),
         facts=_facts(history),
         evaluation=formatting.evaluation(history.evals[-1]) if history.evals else "",
         charts=charts.draw(history, status.findings) if history.steps else "",

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 from tensorboard.compat.proto import event_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from maskwright.reporting.scalars import scalars_of
 from maskwright.telemetry.events import Eval, Event, Resume, Step, Usage
 
 
@@ -23,7 +24,7 @@ class TensorBoard:
         if isinstance(event, Resume):  # makes TensorBoard forget the later steps
             self._write(step=event.step + 1, session_log={"status": event_pb2.SessionLog.START})
         elif isinstance(event, Step | Eval | Usage):
-            values = [{"tag": tag, "simple_value": value} for tag, value in _scalars(event).items()]
+            values = [{"tag": tag, "simple_value": value} for tag, value in scalars_of(event).items()]
             self._write(step=event.step, summary={"value": values})
 
     def close(self) -> None:
@@ -39,27 +40,3 @@ class TensorBoard:
                 self._write(file_version="brain.Event:2")
             record = event_pb2.Event(wall_time=time.time(), **fields)
             RecordWriter(self._file).write(record.SerializeToString())
-
-
-def _scalars(event: Step | Eval | Usage) -> dict[str, float]:
-    """Return the event's values by TensorBoard tag."""
-    if isinstance(event, Usage):
-        return {
-            "usage/memory": event.memory,
-            "usage/device_memory": event.device_memory,
-            "usage/waiting_share": event.waiting_share,
-        }
-    if isinstance(event, Step):
-        scalars = {
-            "train/loss": event.loss,
-            "train/lr": event.lr,
-            "train/grad_norm": event.grad_norm,
-            "train/tokens_per_second": event.tokens_per_second,
-        }
-        if len(event.losses) > 1:
-            scalars |= {f"train/loss/{name}": loss for name, loss in event.losses.items()}
-        return scalars
-    scalars = {"eval/loss": event.loss, "eval/baseline": event.baseline, "eval/accuracy": event.accuracy}
-    scalars |= {f"eval/{name}": value for name, value in event.metrics.items()}
-    scalars |= {f"eval/loss/{name}": scores["loss"] for name, scores in event.objectives.items()}
-    return scalars

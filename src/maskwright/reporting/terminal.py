@@ -1,4 +1,4 @@
-"""Progress on stderr: a live display on a terminal, plain lines in a pipe, and never a long silence in either."""
+"""Progress on stderr: a live display on a terminal or in a notebook, plain lines in a pipe, and no long silence."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from maskwright.reporting import formatting
+from maskwright.reporting import formatting, notebook
 from maskwright.reporting.safe_stream import SafeStream, printable
 from maskwright.telemetry.events import Eval, Event, Finding, Note, Plan, Resume, Stage, Start, Step
 from maskwright.telemetry.history import History
@@ -31,13 +31,15 @@ class Terminal:
         self.log = log
         self.history = history
         self.stream = SafeStream(sys.stderr)
-        self.live: LiveDisplay | None = None
+        self.live: LiveDisplay | notebook.NotebookDisplay | None = None
         # Long enough ago that the first line is not held back.
         self._spoke_at = -_LONGEST_SILENCE
         self._step_line_at = -_LONGEST_SILENCE
         self._shown_plan: Plan | None = None
         self._lock = threading.Lock()
-        if self.stream.isatty() and os.environ.get("TERM") != "dumb":
+        if notebook.is_running():
+            self.live = notebook.NotebookDisplay()
+        elif self.stream.isatty() and os.environ.get("TERM") != "dumb":
             from maskwright.reporting import live
 
             self.live = live.LiveDisplay(self.stream)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,8 +14,9 @@ from maskwright import files, ownership
 from maskwright.data.corpus import folder as corpus_folder
 from maskwright.errors import InputError, MaskwrightError, Stopped, first_line
 from maskwright.health import checks
-from maskwright.health.verdict import assess
+from maskwright.health.verdict import Outcome, assess
 from maskwright.ownership import Ledger
+from maskwright.reporting.trackers import Trackers
 from maskwright.run import output_folder
 from maskwright.telemetry import jsonl
 from maskwright.telemetry.events import End, Finding, encode
@@ -45,7 +46,7 @@ class RunDirectory:
     _earlier_settings: dict[str, Any] | None = None
 
     @contextmanager
-    def owned(self, dry_run: bool) -> Iterator[None]:
+    def owned(self, dry_run: bool, tracker_names: Sequence[str]) -> Iterator[None]:
         """Lock the directory, log events to it, run the health checks on them, and record any failure."""
         from maskwright.reporting.tensorboard import TensorBoard  # slow to import
 
@@ -57,11 +58,12 @@ class RunDirectory:
             check_destinations(run)
             if not is_new:
                 self._read_earlier_events(events.path)
+            trackers = Trackers(tracker_names, run, self.log)
             if not dry_run:
                 self._remove_drafts()
                 if is_new:
                     self._ledger.mark([_CONFIG])
-                self.log.listeners += [events, board]
+                self.log.listeners += [events, board, trackers]
             self.log.listeners.append(checks.monitor(self.history, self.log))
             refused = False
             try:
@@ -73,6 +75,7 @@ class RunDirectory:
                     self._report_failure(error)
                 raise
             finally:
+                trackers.close()
                 if (refused or dry_run) and is_new and not files.entries(run / "checkpoints"):
                     self._remove_traces(had_corpus, had_marker)
 
@@ -167,7 +170,10 @@ def record_for_rank_0(run: Path, error: MaskwrightError, step: int) -> None:
     jsonl.write_to_reserve(run, "".join(f"{encode(event)}\n" for event in last_events).encode())
 
 
-def verdict_at(history: History, step: int) -> str:
-    """Return the verdict on a run up to this step, for the model card."""
+def outcome_at(history: History, step: int) -> Outcome:
+    """Return the verdict on a run up to this step and its last scores, for the model card."""
     evals = [result for result in history.evals if result.step <= step]
-    return assess(replace(history, evals=evals, end=End("finished", step))).verdict if evals else ""
+    if not evals:
+        return Outcome()
+    verdict = assess(replace(history, evals=evals, end=End("finished", step))).verdict
+    return Outcome(verdict, evals[-1].metrics or {"loss": evals[-1].loss, "accuracy": evals[-1].accuracy})

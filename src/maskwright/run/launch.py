@@ -6,7 +6,7 @@ Modules that load torch are imported late, so that bad input is refused and prog
 from contextlib import nullcontext
 from dataclasses import replace
 
-from maskwright import recipes
+from maskwright import extras, recipes
 from maskwright.errors import MaskwrightError
 from maskwright.planning.request import RunRequest
 from maskwright.results import Trained
@@ -27,6 +27,8 @@ def launch(request: RunRequest, on_fatal: FatalHandler | None = None) -> Trained
     launchers.check(settings.processes)
     if settings.recipe and settings.size:
         recipes.load(settings.recipe).sized(settings.size)  # refuses a wrong name
+    for tracker in settings.tracker:
+        extras.require(tracker, f"--tracker {tracker}")
     with open_session(on_fatal) as session:
         session.announce_torch()
         from maskwright.planning import corpora
@@ -62,7 +64,7 @@ def _run_as_one_rank(request: RunRequest, kind: str, world: ProcessGroup, sessio
 
     context = RunContext(world, session.log, session.stop, device.open_device(kind, request.settings, world))
     with (
-        directory.owned(request.dry_run) if world.is_main else nullcontext(),
+        directory.owned(request.dry_run, request.settings.tracker) if world.is_main else nullcontext(),
         as_rank(context, context.device, request.given, request.out, on_stall),
     ):
         if world.size > 1 and "processes" not in request.given:

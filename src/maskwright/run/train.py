@@ -9,14 +9,14 @@ import torch
 from maskwright import units
 from maskwright.config.request import to_yaml
 from maskwright.health.verdict import assess
-from maskwright.hf import export_folder
+from maskwright.hf import export_folder, stock
 from maskwright.hf.export import export_checkpoint
 from maskwright.planning.plan import RunPlan
 from maskwright.planning.planner import make_plan
 from maskwright.planning.request import RunRequest
 from maskwright.results import Trained
 from maskwright.run import resume
-from maskwright.run.directory import RunDirectory, verdict_at
+from maskwright.run.directory import RunDirectory, outcome_at
 from maskwright.runtime.context import RunContext
 from maskwright.telemetry.events import End, Eval, Plan, Resume, Samples, Start
 from maskwright.training import checkpoint_format, memory
@@ -66,7 +66,7 @@ def _build_trainer(request: RunRequest, plan: RunPlan, checkpoint: Checkpoint | 
     memory.require_fit(settings, context.device)
     context.stage(f"{'restoring' if checkpoint else 'initialising'} the model on {context.device.name}")
     torch.manual_seed(settings.seed)
-    model = plan.task.build_model()
+    model = plan.task.build_model(stock.model_class(settings.model))
     if plan.init_weights:
         plan.init_weights(model)
     metadata = CheckpointMetadata(
@@ -77,6 +77,7 @@ def _build_trainer(request: RunRequest, plan: RunPlan, checkpoint: Checkpoint | 
         special_ids=plan.vocabulary.ids,
         heads=list(model.heads),
         labels=plan.task.labels,
+        provenance=checkpoint.metadata.provenance if checkpoint else plan.provenance,
     )
     checkpointer = Checkpointer(request.out, metadata, plan.vocabulary, context)
     trainer = Trainer(model.to(context.device.torch_device), plan.task, settings, context, checkpointer)
@@ -104,7 +105,8 @@ def _fit(
 def _log_start(request: RunRequest, plan: RunPlan, trainer: Trainer) -> None:
     settings = plan.settings
     context = trainer.context
-    name = " ".join(filter(None, (settings.recipe or settings.model.family, settings.size)))
+    kind = settings.model.model_type if settings.from_ else settings.recipe or settings.model.family
+    name = " ".join(filter(None, (kind, settings.size)))
     context.log.emit(
         Start(
             command=request.command,
@@ -137,7 +139,7 @@ def _export(directory: RunDirectory, last_step: int) -> None:
     checkpoint = checkpoint_format.to_export(directory.path, log)
     if checkpoint.step != last_step:
         log.note(f"Exporting step {checkpoint.step:,}, which had the best validation loss.")
-    export_checkpoint(checkpoint, directory.path / "model", verdict_at(directory.history, checkpoint.step))
+    export_checkpoint(checkpoint, directory.path / "model", outcome_at(directory.history, checkpoint.step))
     if export_folder.has_edited_card(directory.path / "model"):
         log.note("The model card has been edited, so it is kept as it is.")
     log.emit(End("finished", last_step))
@@ -161,6 +163,7 @@ def _result(
         verdict=status.verdict,
         loss=status.loss,
         baseline=status.baseline,
+        starting_loss=history.starting_loss,
         findings=status.findings,
         plan={name: value for name, value in asdict(plan).items() if name != "time"} if plan else {},
         metrics=validation.metrics if validation else {},

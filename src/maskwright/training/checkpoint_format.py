@@ -36,6 +36,16 @@ _FILES = (_METADATA, "model.safetensors", "optimizer.safetensors", "tokenizer.js
 TensorGroups = Mapping[str, Mapping[str, Tensor]]
 
 
+class Provenance(BaseModel):
+    """The published model that a run descends from, as its card describes it. The names are the Hub's."""
+
+    base_model: str | None = None
+    license: str | None = None
+    license_name: str | None = None
+    license_link: str | None = None
+    language: list[str] = []
+
+
 class CheckpointMetadata(BaseModel):
     """What a checkpoint says about itself. The field names are a stored format."""
 
@@ -47,6 +57,7 @@ class CheckpointMetadata(BaseModel):
     special_ids: dict[str, int]
     heads: list[str]
     labels: list[str] = []
+    provenance: Provenance = Provenance()
     checksums: dict[str, int] = {}
 
 

@@ -13,7 +13,7 @@ def per_token(settings: ResolvedSettings, seq_len: int, scored_tokens: int | Non
     for layer in range(settings.trained_depth):
         span = min(seq_len, config.local_window) if config.is_local(layer) else seq_len
         multiplications.append(config.block_parameters + 2 * config.width * span)
-    if settings.fast.sparse_last_block:
+    if settings.fast.sparse_last_block and not config.traits.is_stock:
         keys_and_values = 2 * config.width**2
         multiplications[-1] = keys_and_values + predicted * (multiplications[-1] - keys_and_values)
     output = 0 if settings.task else (config.width + (scored_tokens or config.vocab_size)) * config.table_width

@@ -75,6 +75,7 @@ def parallelize(module: nn.Module, execution: Execution, world: ProcessGroup) ->
     if execution.recompute:
         block_forward = partial(_recomputed, block_forward or Block.forward)
 
+    is_stock = False
     for part in module.modules():
         if isinstance(part, Block):
             _override(part, "forward", block_forward)
@@ -83,13 +84,15 @@ def parallelize(module: nn.Module, execution: Execution, world: ProcessGroup) ->
             part.words.sparse = execution.sparse_embeddings
         elif isinstance(part, Model):
             _override(part, "lm_losses", lm_losses)
+            part.set_recomputation(execution.recompute)
+            is_stock = part.config.traits.is_stock
 
     if not execution.data_parallel or world.size == 1 or isinstance(module, DistributedDataParallel):
         return module
     world.barrier()
     with world.collective():
-        # Every parameter must get a gradient: looking for those without one would cost a collective each step.
-        return DistributedDataParallel(module, gradient_as_bucket_view=True)
+        # Looking for parameters without a gradient costs a collective each step. Only a stock class may have any.
+        return DistributedDataParallel(module, gradient_as_bucket_view=True, find_unused_parameters=is_stock)
 
 
 def _override(module: nn.Module, method: str, function: Function | None) -> None:

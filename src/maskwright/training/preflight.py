@@ -79,7 +79,7 @@ def _suggest_graph(train_step: TrainStep, tokens_per_second: float) -> None:
 
 def _is_plain_cpu_run(settings: ResolvedSettings, context: RunContext) -> bool:
     is_alone = context.device.kind == "cpu" and context.world.size == 1
-    return is_alone and not (settings.fast.compile or settings.fast.cuda_graph)
+    return is_alone and not (settings.fast.compile or settings.fast.cuda_graph or settings.model.traits.is_stock)
 
 
 def _cpu_workers(train_step: TrainStep) -> int:
@@ -140,7 +140,7 @@ def _should_compile(train_step: TrainStep, seconds_per_token: float) -> bool:
     context = train_step.context
     if settings.fast.compile is not None:
         return settings.fast.compile
-    if context.device.kind != "cuda" or settings.task:
+    if context.device.kind != "cuda" or settings.task or settings.model.traits.is_stock:
         return False
     unit, amount = settings.budget
     if unit == "time":

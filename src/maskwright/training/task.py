@@ -50,7 +50,7 @@ class Task(Protocol):
     def labels(self) -> list[str]:
         """The names of the classes that the model's head predicts, if any."""
 
-    def build_model(self) -> Model:
+    def build_model(self, model_class: type[Model] = Model) -> Model:
         """Return the model with this task's heads, not yet initialised."""
 
     def rows_per_epoch(self, seq_len: int) -> float: ...

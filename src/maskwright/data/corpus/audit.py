@@ -1,5 +1,6 @@
 """Measures a corpus's lengths and duplicates, and how much of its text the tokenizer loses."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
@@ -18,6 +19,7 @@ _TRACKED_LINES = 100_000
 _TRACKED_REPEATS = 1000
 # Assumed when the sample has no tokens. A guess.
 _USUAL_CHARACTERS_PER_TOKEN = 5.0
+_MARKUP = re.compile(r"<(?!unk>)[/!?]?[a-zA-Z-][^<>\n]{0,1000}>|&#?\w{2,8};")
 
 
 def tokenizer_audit(vocabulary: Vocabulary, sample: list[str]) -> dict[str, Any]:
@@ -44,6 +46,12 @@ def tokenizer_audit(vocabulary: Vocabulary, sample: list[str]) -> dict[str, Any]
         "lost_examples": [f"U+{ord(c):04X} {unicodedata.name(c, 'unnamed')}" for c, _ in lost.most_common(3)],
         "characters_per_token": sum(map(len, lines)) / tokens if tokens else _USUAL_CHARACTERS_PER_TOKEN,
     }
+
+
+def markup_rate(sample: list[str]) -> float:
+    """Return the share of the characters that are in HTML or XML tags, or are character references."""
+    text = "\n".join(sample[:_SAMPLE_LINES])[:_SAMPLE_CHARACTERS]
+    return sum(map(len, _MARKUP.findall(text))) / max(1, len(text))
 
 
 def _characters(lines: Iterable[str]) -> Counter[str]:

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import json
 import string
+import tempfile
 import zlib
 from collections import Counter
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from maskwright import files, units
 from maskwright.config.schema import ReadingSettings
 from maskwright.data.corpus import audit, merge, shards, store
 from maskwright.data.corpus import folder as corpus_folder
+from maskwright.data.corpus.extract import extract_documents
 from maskwright.data.corpus.folder import DRAFT, SHARDS
 from maskwright.data.corpus.scan import Inspected, TextStats, scan
 from maskwright.data.corpus.tokenization import token_type
@@ -25,10 +27,12 @@ from maskwright.data.readers import text
 from maskwright.data.readers.input_file import Split
 from maskwright.data.readers.sources import Source, stamps
 from maskwright.data.readers.stream import ReaderContext
+from maskwright.data.tokenizer import added_words
 from maskwright.data.tokenizer import train as tokenizer_train
 from maskwright.data.tokenizer.vocabulary import Vocabulary, complete
 from maskwright.errors import InputError
 from maskwright.health.corpus import unknown_tokens
+from maskwright.reporting import formatting
 from maskwright.runtime import host
 from maskwright.runtime.context import RankContext
 from maskwright.telemetry.events import Finding
@@ -49,6 +53,8 @@ class CorpusSpec:
     vocabulary: Vocabulary | None
     # For a run that has not started: an earlier such corpus in the folder may go, but never one from `prepare`.
     replaces: bool = False
+    # To add to the vocabulary. None if `options` ask for none, or if `vocabulary` has them already.
+    words: added_words.Words | None = None
 
     def settings(self) -> dict[str, Any]:
         """Return everything but the text that decides the result."""
@@ -58,11 +64,14 @@ class CorpusSpec:
 
     def choices(self) -> dict[str, Any]:
         """Return the settings without their defaults, so that a later release's new option changes no stamp."""
-        return {
-            name: value
-            for name, value in self.settings().items()
-            if value != ReadingSettings.model_fields[name].default
-        }
+        values = self.settings()
+        if self.options.add_words and self.vocabulary:  # a resumed run knows only the extended one
+            del values["tokenizer"]
+        return {name: value for name, value in values.items() if value != ReadingSettings.model_fields[name].default}
+
+    def additions(self) -> str | None:
+        """Return a hash of the words to add and of the tokenizer that gets them, which `choices` leaves out."""
+        return _digest([self.words, self.settings()["tokenizer"]]) if self.words else None
 
     def stamp(self) -> str:
         """Return a hash that shows, without reading the files, that nothing has changed."""
@@ -76,8 +85,7 @@ def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Cor
         corpus_folder.recover(folder)
     world.barrier()
     existing = store.open_corpus(folder) if store.is_corpus(folder) else None
-    is_up_to_date = existing is not None and existing.index["stamp"] == spec.stamp()
-    if all(world.all_gather_object(is_up_to_date)) and existing:
+    if all(world.all_gather_object(_is_same(existing, spec, "stamp", spec.stamp()))) and existing:
         return existing
 
     if world.is_main and not existing:
@@ -85,10 +93,44 @@ def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Cor
     inputs = _inspect(spec, rank)
     if not existing:
         text.refuse_idle_options([*inputs[0].values(), *inputs[1].values()], spec.options)
+    with tempfile.TemporaryDirectory() as scratch:
+        train, valid = (
+            extract_documents(sources, Path(scratch, split), spec.options.encoding, _cores(spec, rank), rank)
+            for split, sources in zip(("train", "valid"), inputs, strict=True)
+        )
+        report: dict[str, Any] = {}
+        if spec.options.dedup and train:
+            from maskwright.data.corpus.dedup import deduplicate
+
+            train, report["removed"] = deduplicate(train, valid, _reader_context(spec), rank)
+            rank.log.note(f"Removed {formatting.removed(report['removed'])}.")
+        return _build(spec, (train, valid), report, existing, folder, rank)
+
+
+def _is_same(existing: store.Corpus | None, spec: CorpusSpec, key: str, digest: str) -> bool:
+    if not existing or existing.index[key] != digest:
+        return False
+    return spec.additions() in (None, existing.index.get("additions"))
+
+
+def _cores(spec: CorpusSpec, rank: RankContext) -> int:
+    return spec.options.workers or min(32, host.cores_per_rank(rank.world.local_size))
+
+
+def _build(
+    spec: CorpusSpec,
+    inputs: tuple[Inspected, Inspected],
+    report: dict[str, Any],
+    existing: store.Corpus | None,
+    folder: Path,
+    rank: RankContext,
+) -> store.Corpus:
+    """Build the corpus from inputs that are ready to read, unless `existing` proves to be made of the same text."""
+    world = rank.world
     train, valid = _scan(spec, inputs, rank)
     origin = _digest([[train.digest, valid.digest], spec.choices()])
     world.require_same_data(origin)
-    if existing and existing.index["origin"] == origin:
+    if existing and _is_same(existing, spec, "origin", origin):
         return existing
     if existing and not (spec.replaces and existing.index.get("replaceable")):
         message = f"{folder} holds a corpus made from other text, or with other options."
@@ -99,7 +141,12 @@ def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Cor
     folder.mkdir(exist_ok=True)
 
     vocabulary = spec.vocabulary or _train_tokenizer(spec.options, train, folder, origin, rank)
-    report = _audit_tokenizer(vocabulary, train.sample or valid.sample, spec.options.max_unknown)
+    if spec.words:
+        rank.stage("adding words")
+        vocabulary, report["added_words"] = added_words.extend(vocabulary, spec.words, train.sample)
+        rank.log.note(f"Added {formatting.added_words(report['added_words'])}.")
+    report |= _audit_tokenizer(vocabulary, train.sample or valid.sample, spec.options.max_unknown)
+    report["markup_rate"] = audit.markup_rate(train.sample or valid.sample)
     train.sample.clear()
     valid.sample.clear()
     report["documents"] = train.documents + valid.documents
@@ -119,6 +166,7 @@ def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Cor
             index = {
                 "stamp": spec.stamp(),
                 "origin": origin,
+                "additions": spec.additions(),
                 "replaceable": spec.replaces,
                 "options": spec.options.model_dump(include=set(spec.settings())),
             }
@@ -230,8 +278,8 @@ def _tokenize(
     """Tokenize this rank's share of the shards. Returns all shards' files, for training and for validation."""
     characters = sum(split.characters.total() for split in stats)
     rank.stage("tokenizing", characters)
-    cores = spec.options.workers or min(32, host.cores_per_rank(rank.world.local_size))
-    workers = min(cores, characters // (4 * shards.SHARD_CHARACTERS))  # fewer shards do not repay starting one
+    # Fewer shards do not repay starting a worker.
+    workers = min(_cores(spec, rank), characters // (4 * shards.SHARD_CHARACTERS))
     by_split: list[merge.ShardFiles] = []
     for sources, split in zip(inputs, stats, strict=True):
         cut = shards.cut_shards(sources, _reader_context(spec), split, scratch, vocabulary.fingerprint)

@@ -6,13 +6,12 @@ is named after its content, so a repeated `prepare` finds the finished ones.
 
 import hashlib
 import io
-import os
-import signal
 import zipfile
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -20,13 +19,12 @@ import numpy as np
 
 from maskwright import files
 from maskwright.data.corpus import tokenization
+from maskwright.data.corpus import workers as worker_pool
 from maskwright.data.corpus.scan import Inspected, TextStats, of_group
 from maskwright.data.readers.sources import Group
 from maskwright.data.readers.stream import END, Ids, ReaderContext, cut
 from maskwright.data.readers.text import read
 from maskwright.data.tokenizer.vocabulary import Vocabulary
-from maskwright.errors import MaskwrightError
-from maskwright.runtime import host
 from maskwright.runtime.context import RankContext
 
 # The size of a shard, and what each document adds to it besides its text. Both are guesses.
@@ -109,13 +107,6 @@ def tokenize_all(
     shards: Iterable[Shard], vocabulary: Vocabulary, workers: int, rank: RankContext
 ) -> list[tuple[Group, Path]]:
     """Tokenize this rank's shards that have no file yet, and return the files of all ranks' shards."""
-    import loky
-
-    pool = None
-    if workers > 1:
-        single_threaded = {"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1"}
-        arguments = (vocabulary, os.getpid())
-        pool = loky.ProcessPoolExecutor(workers, initializer=_start_worker, initargs=arguments, env=single_threaded)
     encoder = tokenization.TextEncoder(vocabulary)
     paths: list[tuple[Group, Path]] = []
     pending: deque[tuple[Future[None], int]] = deque()
@@ -127,7 +118,7 @@ def tokenize_all(
             future.result()
             rank.advance(characters)
 
-    try:
+    with worker_pool.started(workers, rank, partial(_start_worker, vocabulary)) as pool:
         for index, shard in enumerate(shards):
             paths.append((shard.group, shard.path))
             if index % rank.world.size != rank.world.rank:
@@ -142,13 +133,6 @@ def tokenize_all(
                 tokenize(shard, encoder)
                 rank.advance(shard.characters)
         wait_until(0)
-    except loky.BrokenProcessPool:
-        rank.check_stop()  # a signal sent to the whole job ends the workers too
-        fix = "Repeat the command, perhaps with fewer --workers; finished shards are kept."
-        raise MaskwrightError("killed", "A tokenizing process was killed, probably for memory.", fix) from None
-    finally:
-        if pool:
-            pool.shutdown()
     if reused:
         rank.log.note(f"Reused {reused} of {len(paths)} shards that were already tokenized.")
     return paths
@@ -163,12 +147,7 @@ def _is_intact(path: Path) -> bool:
         return False
 
 
-def _start_worker(vocabulary: Vocabulary, parent: int) -> None:
-    """Set up a worker process, which leaves signals to its parent and ends with it."""
-    for name in ("SIGINT", "SIGHUP", "SIGUSR1"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), signal.SIG_IGN)
-    host.end_with_parent(parent)
+def _start_worker(vocabulary: Vocabulary) -> None:
     _worker_encoder.append(tokenization.TextEncoder(vocabulary))
 
 

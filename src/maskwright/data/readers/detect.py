@@ -21,6 +21,7 @@ Use = Literal["text", "examples", "table", "conll", "trees", "table inputs", "co
 TABLE_OPTIONS = ("delimiter", "header", "skip_rows", "quotes")
 _BINARY = ("parquet", "arrow", "tfrecord", "xlm")
 _FORMATS = ("text", "wikiextractor", "trees", "conll", "jsonl", "csv", "tsv", *_BINARY)
+_DOCUMENTS = ("html", "pdf", "docx")
 _EXTENSIONS = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
     **dict.fromkeys((".csv", ".psv"), "csv"),
@@ -30,6 +31,7 @@ _EXTENSIONS = {
     **dict.fromkeys((".arrow", ".feather"), "arrow"),
     ".pth": "xlm",
 }
+_DOCUMENT_EXTENSIONS = {**dict.fromkeys((".html", ".htm", ".xhtml"), "html"), ".pdf": "pdf", ".docx": "docx"}
 
 
 def inspect(
@@ -45,7 +47,7 @@ def inspect_with_evidence(
     """Inspect a file, and also return the start of its text and its first records, if it has such."""
     if options.file_format and options.file_format not in _FORMATS:
         message = f"There is no file format {options.file_format!r}."
-        raise InputError("bad-setting", message, nearest(options.file_format, _FORMATS))
+        raise InputError("bad-setting", message, nearest(options.file_format, _FORMATS + _DOCUMENTS * (use == "text")))
     head = ""
     if path.is_dir():
         file = _saved_dataset(path, split)
@@ -65,12 +67,25 @@ def inspect_with_evidence(
     return replace(file, columns=tuple(columns.columns_of(sample))), head, sample
 
 
+def document_format(path: Path, options: ReadingSettings) -> str | None:
+    """Return the format of a web page, a PDF or a Word document, and None for any other file."""
+    if options.file_format:
+        return options.file_format if options.file_format in _DOCUMENTS else None
+    if kind := _DOCUMENT_EXTENSIONS.get(_extension(path)):
+        return kind
+    start = head_bytes(path, 1024) if path.is_file() and not _by_extension(path) else b""
+    if start.startswith(b"%PDF-"):
+        return "pdf"
+    is_page = re.match(rb"\W*<(!doctype html|html)\b", start, re.IGNORECASE)
+    return "html" if is_page and _extension(path) != ".txt" else None
+
+
 def refuse_idle_options(files: Sequence[InputFile], options: ReadingSettings) -> None:
     """Refuse options about files' layout that apply to none of these."""
     which = f"{files[0].path} is not" if len(files) == 1 else "none of the files is"
     if not any(file.table for file in files):
         refuse_idle(options, TABLE_OPTIONS, f"{which} a delimited table")
-    if all(file.format in _BINARY for file in files):
+    if all(file.format in (*_BINARY, "pdf", "docx") for file in files):
         refuse_idle(options, ["encoding"], f"{which} stored as text")
 
 
@@ -85,8 +100,12 @@ def _saved_dataset(folder: Path, split: Split) -> InputFile:
 
 
 def _by_extension(path: Path) -> str | None:
+    return _EXTENSIONS.get(_extension(path))
+
+
+def _extension(path: Path) -> str:
     name = Path(path.name.lower())
-    return _EXTENSIONS.get(Path(name.stem).suffix if name.suffix in COMPRESSED else name.suffix)
+    return Path(name.stem).suffix if name.suffix in COMPRESSED else name.suffix
 
 
 def _binary_format(path: Path, start: bytes) -> str | None:

@@ -62,6 +62,10 @@ class InputFile:
     # As pretraining text: the column to read, or what ends a document in plain text.
     text_column: str = ""
     documents: str = "blank-line"
+    # Where the text of a web page, a PDF or a Word document is kept while a corpus is built.
+    extracted: Path | None = None
+    # For each document in turn, 1 if it is left out as a duplicate.
+    dropped: bytes = b""
     # What was inferred, in words for the user.
     remarks: tuple[str, ...] = ()
     # What a reader has met in the file that the user should know, by subject.

@@ -10,7 +10,7 @@ from typing import Any
 
 from maskwright import units
 from maskwright.config.yaml_files import read_yaml
-from maskwright.data.readers import splits
+from maskwright.data.readers import hub, splits
 from maskwright.data.readers.input_file import Split
 from maskwright.data.readers.open import head_bytes
 from maskwright.errors import InputError, closest, nearest
@@ -20,9 +20,11 @@ from maskwright.telemetry.log import Log
 
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "_success", "_metadata", "_common_metadata"}
 _NOT_TEXT = {
-    *(".bin", ".bmp", ".db", ".doc", ".docx", ".epub", ".exe", ".gif", ".jpeg", ".jpg", ".mp3", ".mp4", ".npy", ".odt"),
-    *(".pdf", ".pkl", ".png", ".pptx", ".pyc", ".safetensors", ".sqlite", ".tar", ".wav", ".xls", ".xlsx", ".zip"),
+    *(".bin", ".bmp", ".db", ".doc", ".epub", ".exe", ".gif", ".jpeg", ".jpg", ".mp3", ".mp4", ".npy", ".odt"),
+    *(".pkl", ".png", ".pptx", ".pyc", ".safetensors", ".sqlite", ".tar", ".wav", ".xls", ".xlsx", ".zip"),
 }
+# What is saved along with web pages.
+_PAGE_ASSETS = {".css", ".js", ".map", ".svg", ".ico", ".webp", ".woff", ".woff2", ".ttf", ".eot", ".download"}
 _MANIFEST_KEYS = ("path", "language", "weight", "aligned", "aligned_language", "text_column")
 _MANIFEST_EXAMPLE = "Write `sources:` and under it lines like `- {path: en.txt, language: en, weight: 1}`."
 
@@ -88,8 +90,10 @@ def stamps(sources: Sequence[Source]) -> list[Any]:
 
 def _expand(argument: str, base: Path, log: Log, split: Split | None = "train") -> list[Path]:
     """Return the text files that a file name, a folder or a glob stands for, relative to `base`."""
+    if argument.startswith(hub.PREFIX):
+        return hub.download(argument, split, log)
     if re.match(r"[a-zA-Z][\w+.-]+://", argument):
-        message = f"{argument} is a URL, but only local files can be read."
+        message = f"{argument} is a URL, but only local files and {hub.PREFIX} can be read."
         raise InputError("missing-input", message, "Copy it to this machine, or mount its bucket.")
     path = base / Path(argument).expanduser()
     if path.is_file():
@@ -107,6 +111,8 @@ def _expand(argument: str, base: Path, log: Log, split: Split | None = "train") 
         raise InputError("missing-input", f"{path} does not exist, and matches no file.", fix)
     files = [file for name in names for file in _walk(base / name, set(), split, log)]
     others = {file for file in files if file.suffix.lower() in _NOT_TEXT}
+    if any(file.suffix.lower() in (".html", ".htm") for file in files):
+        others |= {file for file in files if file.suffix.lower() in _PAGE_ASSETS}
     if others:
         message = f"Left out what is not text in {path}: {units.plural(len(others), 'file')}, such as {min(others)}."
         log.emit(Finding("skipped-input", "warning", message, "Convert them to text if they should be read."))

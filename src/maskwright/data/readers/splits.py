@@ -15,14 +15,20 @@ def are_splits(names: Sequence[str]) -> bool:
     return "train" in map(str.lower, names)
 
 
-def choose(names: Sequence[str], split: Split, path: Path) -> list[str]:
+def choose(names: Sequence[str], split: Split, path: Path | str) -> list[str]:
     """Return the splits to read, best first: all that are not held out; or, for validation, one that is."""
+    chosen = choose_files(names, split, path)
+    return chosen if split == "train" else chosen[:1]
+
+
+def choose_files(names: Sequence[str], split: Split, path: Path | str) -> list[str]:
+    """Choose in the same way among files, several of which may make up one split."""
     if len(names) == 1:
         return list(names)
     valid = [name for name in names if _VALID.search(name)]
     test = [name for name in names if _TEST.search(name)]
     others = sorted({*names} - {*valid, *test}, key=lambda name: (name.lower() != "train", name))
-    chosen = others if split == "train" else (valid or test)[:1]
+    chosen = others if split == "train" else valid or test
     if not chosen:
         purpose = "training" if split == "train" else "validation"
         message = f"{path} has no split for {purpose}, only {', '.join(names[:20])}."

@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
+from typing import cast
 
 from maskwright.config.schema import ReadingSettings
 
@@ -49,6 +51,13 @@ def cut(line: str, limit: int) -> Iterator[str]:
         start = end
     if piece := line[start:].strip():
         yield piece
+
+
+def by_document(items: Iterator[Item]) -> Iterator[Iterator[str]]:
+    """Yield each document's lines, which must be used before the next document is asked for."""
+    for is_end, lines in groupby(items, lambda item: item is END):
+        if not is_end:
+            yield cast(Iterator[str], lines)
 
 
 def document(text: str) -> Iterator[Item]:

@@ -43,8 +43,8 @@ class SupervisedAdapter:
         self._lengths = train.lengths
         self._pool = lru_cache(2)(self._sorted_pool)
 
-    def build_model(self) -> Model:
-        return Model(self.settings.model, [self.task.head], len(self.labels))
+    def build_model(self, model_class: type[Model] = Model) -> Model:
+        return model_class(self.settings.model, [self.task.head], len(self.labels))
 
     def rows_per_epoch(self, seq_len: int) -> float:
         return len(self.train.rows)

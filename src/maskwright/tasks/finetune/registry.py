@@ -10,7 +10,17 @@ from maskwright.data.readers import detect
 from maskwright.data.readers.input_file import InputFile, Split
 from maskwright.tasks.finetune.base import SupervisedTask
 
-_FOR_PRETRAINING = ("tokenizer", "vocab_size", "lowercase", "documents", "sentences", "max_unknown", "recipe")
+_FOR_PRETRAINING = (
+    "tokenizer",
+    "vocab_size",
+    "lowercase",
+    "documents",
+    "sentences",
+    "max_unknown",
+    "recipe",
+    "dedup",
+    "add_words",
+)
 _FOR_SOME_TASKS = ("text_column", "pair_column", "label_column", "classes", "stride")
 
 

@@ -33,8 +33,8 @@ class ElectraTask(LanguageModelTask):
         self.loss_weights = {"mlm": 1.0, "rtd": weight} | self.loss_weights
         self.chance_loss += weight * _binary_entropy(settings.objective.mask_rate)
 
-    def build_model(self) -> Model:
-        return Model(self.settings.model, [*self.heads(), "generator", "replaced"])
+    def build_model(self, model_class: type[Model] = Model) -> Model:
+        return model_class(self.settings.model, [*self.heads(), "generator", "replaced"])
 
     def add_targets(self, rows: Rows, numbers: np.ndarray) -> Rows:
         return self._with_draws(super().add_targets(rows, numbers), numbers, self.settings.seed)

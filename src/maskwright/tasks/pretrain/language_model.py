@@ -62,8 +62,8 @@ class LanguageModelTask:
             self.loss_weights["repeats"] = settings.objective.repeat_weight
         self.validation_tokens = max(_LEAST_VALIDATION_TOKENS, 4 * settings.batch_size * settings.seq_len)
 
-    def build_model(self) -> Model:
-        return Model(self.settings.model, self.heads())
+    def build_model(self, model_class: type[Model] = Model) -> Model:
+        return model_class(self.settings.model, self.heads())
 
     def heads(self) -> list[str]:
         heads = ["words"]
@@ -145,7 +145,7 @@ class LanguageModelTask:
         # The pair head reads position 0, which is appended to the targets' positions.
         wanted = F.pad(positions, (0, 1)) if self.pair_objective else positions
         is_sparse = fast.sparse_output and fast.sparse_last_block
-        encoded = model.encoder.encode(rows, wanted if is_sparse else None)
+        encoded = model.encode(rows, wanted if is_sparse else None)
         states = encoded.final if is_sparse else gather_positions(encoded.final, wanted)
         if fast.sparse_output:
             lm_losses = model.lm_losses(states[:, : positions.shape[1]], rows["targets"], candidates)

@@ -55,8 +55,8 @@ class SentiBertTask(SupervisedAdapter):
             share = np.concatenate([row["opinion"][1:-1] for row in self.train.rows]).mean()
             context.log.note(f"The lexicon has {len(opinions):,} opinion words, which make {share:.0%} of the tokens.")
 
-    def build_model(self) -> Model:
-        return Model(self.settings.model, ["words", "phrases"], len(self.labels))
+    def build_model(self, model_class: type[Model] = Model) -> Model:
+        return model_class(self.settings.model, ["words", "phrases"], len(self.labels))
 
     def batch(self, rows: range, mine: slice, seq_len: int) -> Batch:
         own = self.rows(rows, mine)

@@ -1,0 +1,117 @@
+"""Runs an architecture that our encoder lacks through its own Transformers class, in the same trainer."""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from maskwright.config.architecture import ModelConfig
+from maskwright.errors import InputError
+from maskwright.hf.library import quiet_transformers
+from maskwright.model.attention import gather_positions
+from maskwright.model.encoder import EncoderStates, Inputs
+from maskwright.model.model import Model
+
+
+class StockModel(Model):
+    """A Transformers model with one head. That head cannot be run apart, so `forward` already returns its scores."""
+
+    def __init__(self, config: ModelConfig, heads: Collection[str], num_labels: int = 5) -> None:
+        nn.Module.__init__(self)
+        self.config = config
+        self.heads = tuple(heads)
+        with quiet_transformers() as transformers:
+            settings = hf_config(transformers, config, {"num_labels": 2 if "span" in heads else max(1, num_labels)})
+            try:
+                built = getattr(transformers, config.traits.class_name(self.heads)).from_config(settings)
+            except ValueError:
+                message = f"Transformers has no {config.traits.class_name(self.heads)} for a {config.model_type} model."
+                raise InputError("bad-model", message, "Start from another model.") from None
+        # The encoder's weights have the same names with any head, and without one.
+        self.encoder_prefix = f"stock.{built.base_model_prefix}."
+        self.hf_prefix = self.encoder_prefix if built.base_model is built else "stock."
+        self.stock = nn.ModuleDict({built.base_model_prefix: built}) if built.base_model is built else built
+        # The positions that the output layer has yet to select, during a forward pass.
+        self._wanted: Tensor | None = None
+        if "words" in heads and (output_layer := built.get_output_embeddings()):
+            output_layer.register_forward_pre_hook(self._select_positions)
+        self.register_state_dict_post_hook(_drop_tied_copies)  # type: ignore[no-untyped-call]
+
+    @property
+    def hf_model(self) -> Any:
+        return self.get_submodule(self.hf_prefix.rstrip("."))
+
+    def forward(self, inputs: Inputs, positions: Tensor | None = None) -> Tensor:
+        """Return the head's scores, or without a head the states. The documents in a row can see each other."""
+        ids = inputs["ids"]
+        is_token = inputs["documents"] > 0 if "documents" in inputs else torch.ones_like(ids)
+        arguments = {"input_ids": ids, "attention_mask": is_token.long()}
+        if self.config.segments > 1 and "segments" in inputs:
+            arguments["token_type_ids"] = inputs["segments"]
+        self._wanted = positions
+        output = self.hf_model(**arguments, return_dict=True)
+        if "sequence" in self.heads:
+            return torch.unsqueeze(output.logits, 1)
+        if "span" in self.heads:
+            return torch.stack([output.start_logits, output.end_logits], -1)
+        return gather_positions(output[0], self._wanted)
+
+    def _select_positions(self, _layer: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor]:
+        states = gather_positions(arguments[0], self._wanted)
+        self._wanted = None
+        return (states,)
+
+    def encode(self, inputs: Inputs, positions: Tensor | None = None) -> EncoderStates:
+        scores = self(inputs, positions)
+        return EncoderStates(scores, scores)
+
+    def lm_logits(self, states: Tensor, candidates: Mapping[str, Tensor] | None = None) -> Tensor:
+        return states
+
+    def label_logits(self, states: Tensor) -> Tensor:
+        return states
+
+    def token_tables(self) -> list[Tensor]:
+        return [weight for weight in self.parameters() if weight.shape[:1] == (self.config.vocab_size,)]
+
+    def set_recomputation(self, enabled: bool) -> None:
+        if enabled and self.hf_model.supports_gradient_checkpointing:
+            self.hf_model.gradient_checkpointing_enable({"use_reentrant": False})
+
+    def head_of(self, weight: str) -> str | None:
+        if weight.startswith(self.encoder_prefix):
+            return "pooler" if ".pooler." in weight else None
+        return "word_bias" if "words" in self.heads else "classifier"
+
+
+def model_class(config: ModelConfig) -> type[Model]:
+    return StockModel if config.traits.is_stock else Model
+
+
+def position_offset(hf_model: Any) -> int:
+    """Return how many rows of a model's position table are not positions, as in RoBERTa and MPNet."""
+    table = getattr(getattr(hf_model.base_model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    return 0 if padding is None else int(padding) + 1
+
+
+def hf_config(transformers: Any, config: ModelConfig, extra: Mapping[str, Any]) -> Any:
+    """Return a stock model's Transformers configuration, with those of our settings that may have changed."""
+    assert config.stock_config
+    values = json.loads(config.stock_config)
+    ours = {
+        "vocab_size": config.vocab_size,
+        "hidden_dropout_prob": config.dropout,
+        "attention_probs_dropout_prob": config.attention_dropout,
+    }
+    values |= {key: value for key, value in ours.items() if key in values}
+    return transformers.AutoConfig.for_model(**values | dict(extra))
+
+
+def _drop_tied_copies(model: nn.Module, state: dict[str, Tensor], prefix: str, _metadata: Any) -> None:
+    """Leave each tensor under its first name alone, as safetensors requires."""
+    every_name = {name for name, _ in model.named_parameters(remove_duplicate=False)}
+    for name in every_name - {name for name, _ in model.named_parameters()}:
+        del state[prefix + name]

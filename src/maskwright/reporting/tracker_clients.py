@@ -1,0 +1,115 @@
+"""Sends a run's events to one tracker: `python -m maskwright.reporting.tracker_clients NAME RUN OFFSET`.
+
+Each client takes its project, address and login from its own environment variables.
+"""
+
+import hashlib
+import itertools
+import math
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from maskwright.errors import first_line
+from maskwright.reporting import relevant_settings
+from maskwright.reporting.scalars import scalars_of
+from maskwright.telemetry import jsonl
+from maskwright.telemetry.events import End, Eval, Event, Start, Step, Usage, decode
+
+_POLL_SECONDS = 1.0
+_BLOCK_BYTES = 1 << 20
+Blocks = Iterator[list[Event]]
+
+
+def to_wandb(run: Path, settings: dict[str, Any], blocks: Blocks) -> None:
+    import wandb
+
+    os.environ.setdefault("WANDB_PROJECT", "maskwright")
+    os.environ.setdefault("WANDB_DIR", str(run))
+    os.environ.setdefault("WANDB_NAME", run.name)
+    client = wandb.init(id=_identity(run), resume="allow", config=settings, allow_val_change=True)
+    # Its own steps cannot go back, as ours do on resuming.
+    client.define_metric("*", step_metric="train/step")
+    failed = True
+    for event in itertools.chain.from_iterable(blocks):
+        if isinstance(event, Step | Eval | Usage):
+            client.log({"train/step": event.step, **scalars_of(event)})
+        elif isinstance(event, End):
+            failed = event.state == "failed"
+    client.finish(exit_code=int(failed))
+
+
+def to_mlflow(run: Path, settings: dict[str, Any], blocks: Blocks) -> None:
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # by default it would retry for minutes
+    import mlflow
+    from mlflow.entities import Metric
+
+    if "MLFLOW_EXPERIMENT_ID" not in os.environ:
+        mlflow.set_experiment(os.environ.get("MLFLOW_EXPERIMENT_NAME", "maskwright"))
+    identity = _identity(run)
+    earlier = mlflow.search_runs(filter_string=f"tags.maskwright_run = '{identity}'", output_format="list")
+    if earlier:
+        run_id = mlflow.start_run(earlier[0].info.run_id).info.run_id
+    else:
+        run_id = mlflow.start_run(run_name=run.name, tags={"maskwright_run": identity}).info.run_id
+        mlflow.log_params(settings)
+    status = "KILLED"
+    for events in blocks:
+        metrics = []
+        for event in events:
+            if isinstance(event, Step | Eval | Usage):
+                finite = {tag: value for tag, value in scalars_of(event).items() if math.isfinite(value)}
+                metrics += [Metric(tag, value, int(1000 * event.time), event.step) for tag, value in finite.items()]
+            elif isinstance(event, End):
+                status = {"finished": "FINISHED", "failed": "FAILED", "stopped": "KILLED"}[event.state]
+        mlflow.MlflowClient().log_batch(run_id, metrics)
+    mlflow.end_run(status)
+
+
+def _identity(run: Path) -> str:
+    """Return a name that a run keeps when it is resumed or moved: a hash of its first event, which has a time."""
+    with (run / jsonl.NAME).open("rb") as file:
+        return hashlib.sha256(file.readline()).hexdigest()[:16]
+
+
+def _follow(path: Path, offset: int) -> Blocks:
+    """Yield the events from an offset on as they are written, until standard input closes."""
+    closed = threading.Event()
+
+    def wait_for_the_end() -> None:
+        os.read(0, 1)
+        closed.set()
+
+    threading.Thread(target=wait_for_the_end, daemon=True).start()
+    with path.open("rb") as file:
+        while True:
+            was_closed = closed.is_set()
+            file.seek(offset)
+            whole_lines = [line for line in file.readlines(_BLOCK_BYTES) if line.endswith(b"\n")]
+            offset += sum(map(len, whole_lines))
+            if whole_lines:
+                yield [event for line in whole_lines if (event := decode(line))]
+            elif was_closed:
+                return
+            closed.wait(_POLL_SECONDS)
+
+
+def main(name: str, run: Path, offset: int) -> None:
+    blocks = _follow(run / jsonl.NAME, offset)
+    read = []
+    for events in blocks:
+        read.append(events)
+        if start := next((event for event in events if isinstance(event, Start)), None):
+            send = to_wandb if name == "wandb" else to_mlflow
+            send(run, relevant_settings.of_run(start), itertools.chain(read, blocks))
+
+
+if __name__ == "__main__":
+    try:
+        main(sys.argv[1], Path(sys.argv[2]).resolve(), int(sys.argv[3]))
+    except Exception as error:  # the last line of output is quoted in the finding
+        print(first_line(error), file=sys.stderr, flush=True)
+        os._exit(1)

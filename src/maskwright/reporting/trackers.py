@@ -1,0 +1,70 @@
+"""Starts a process for each experiment tracker, which follows `events.jsonl`. Training never waits for it."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+from maskwright.telemetry import jsonl
+from maskwright.telemetry.events import Eval, Event, Finding, Start
+from maskwright.telemetry.log import Log
+
+# How long a finished run waits for its trackers to catch up. A guess.
+_LAST_WAIT_SECONDS = 30
+_CLIENTS = "maskwright.reporting.tracker_clients"
+
+
+class Trackers:
+    """A listener that starts the trackers when training starts, and reports any that fails."""
+
+    def __init__(self, names: Sequence[str], run: Path, log: Log) -> None:
+        self._waiting = list(dict.fromkeys(names))
+        self._run = run
+        self._log = log
+        # Earlier commands have sent their own events.
+        self._offset = (run / jsonl.NAME).stat().st_size if (run / jsonl.NAME).exists() else 0
+        self._running: dict[str, tuple[subprocess.Popen[bytes], IO[bytes]]] = {}
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Start):
+            while self._waiting:
+                self._start(self._waiting.pop())
+        elif isinstance(event, Eval):
+            for name, (process, _) in list(self._running.items()):
+                if process.poll() is not None:
+                    self._collect(name, 0)
+
+    def close(self) -> None:
+        """Tell the trackers that no more events will come, and give them a little time."""
+        if self._running:
+            self._log.note(f"Waiting for {' and '.join(self._running)} to catch up.")
+        deadline = time.monotonic() + _LAST_WAIT_SECONDS
+        for name in list(self._running):
+            self._collect(name, deadline - time.monotonic())
+
+    def _start(self, name: str) -> None:
+        output = tempfile.TemporaryFile()  # noqa: SIM115
+        command = [sys.executable, "-m", _CLIENTS, name, str(self._run), str(self._offset)]
+        # In a session of its own, Ctrl-C does not reach it. It ends when its input closes, also if we are killed.
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True)
+        self._running[name] = (process, output)
+
+    def _collect(self, name: str, seconds: float) -> None:
+        process, output = self._running.pop(name)
+        with output:
+            try:
+                process.communicate(timeout=max(0.1, seconds))
+                output.seek(0)
+                last_line = output.read().decode(errors="replace").strip().rpartition("\n")[2]
+                problem = last_line[:300].rstrip(".") if process.returncode else None
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+                problem = f"it had not caught up {_LAST_WAIT_SECONDS} seconds after the run"
+        if problem is not None:
+            message = f"The tracker {name} failed: {problem}."
+            fix = f"Check its login and address. Training is not affected, and {jsonl.NAME} has every event."
+            self._log.emit(Finding("tracker-failed", "warning", message, fix, subject=name))
