@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from common import MASKWRIGHT, data, events, measure, spread, table
-from downstream import TASKS, finetune
+from downstream import TASKS, score_with_defaults
 
 VARIANTS = {
     "defaults": [],
@@ -36,7 +36,7 @@ def rows(options: argparse.Namespace, out: Path) -> Iterator[list[object]]:
         speed = statistics.median(step["tokens_per_second"] for of_run in steps for step in of_run)
         losses = [events(run, "eval")[-1]["loss"] for run in runs]
         scores = [
-            spread([finetune(str(run), task, run, 0, precision=options.precision).value for run in runs])
+            spread([score_with_defaults(str(run), task, run, precision=options.precision) for run in runs])
             for task in options.tasks
         ]
         yield [name, f"{speed:,.0f}", spread(losses), *scores]

@@ -2,13 +2,10 @@
 
 import contextlib
 import io
-import json
-import shutil
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from common import data
+from common import data, events
 
 import maskwright
 
@@ -20,24 +17,25 @@ TASKS = {
     "CoLA": ("glue/CoLA/{}.tsv", "matthews"),
     "WNUT-17": ("ner/wnut17/{}.conll", "f1"),
 }
+_ONLY_THE_LAST_VALIDATION = {"eval_every": 10**9}
 
 
-@dataclass(frozen=True)
-class Score:
-    value: float
-    lr: float
+def score_with_defaults(model: str, task: str, folder: Path, seed: int = 0, **settings: Any) -> float:
+    """Fine-tune once. The run is kept in `folder`, and not trained twice."""
+    with contextlib.redirect_stderr(io.StringIO()):
+        run = folder / f"{task}-seed-{seed}"
+        result = maskwright.finetune(model, *_files(task), run, seed=seed, set=settings | _ONLY_THE_LAST_VALIDATION)
+    return result.metrics[TASKS[task][1]]
 
 
-def finetune(model: str, task: str, folder: Path, seed: int, lr: float | None = None, **settings: Any) -> Score:
-    """Fine-tune with the defaults, or at this learning rate. The score is kept in `folder`, and not measured twice."""
-    record = folder / f"{task}-seed{seed}-lr{lr or 'default'}.json"
-    if not record.exists():
-        pattern, metric = TASKS[task]
-        files = [data(pattern.format(split)) for split in ("train", "dev")]
-        run = record.with_suffix(".run")
-        settings["eval_every"] = 10**9  # only the last validation is wanted
-        with contextlib.redirect_stderr(io.StringIO()):
-            result = maskwright.finetune(model, *files, run, seed=seed, lr=lr, set=settings)
-        record.write_text(json.dumps({"value": result.metrics[metric], "lr": result.plan["lr"]}))
-        shutil.rmtree(run)
-    return Score(**json.loads(record.read_text()))
+def scores_when_tuned(model: str, task: str, folder: Path, seeds: int, **settings: Any) -> list[float]:
+    """Return each seed's score from `compare`, which searches the learning rate."""
+    metric = TASKS[task][1]
+    with contextlib.redirect_stderr(io.StringIO()):
+        options = {"out": folder / task, "seeds": seeds, "metric": metric, "set": settings | _ONLY_THE_LAST_VALIDATION}
+        (candidate,) = maskwright.compare(model, *_files(task), **options).models
+    return [events(Path(run), "eval")[-1]["metrics"][metric] for run in candidate.runs]
+
+
+def _files(task: str) -> list[Path]:
+    return [data(TASKS[task][0].format(split)) for split in ("train", "dev")]

@@ -10,13 +10,13 @@ from typing import Any
 
 from common import MASKWRIGHT, data, events, measure, spread, table
 from contest import Peer
-from downstream import TASKS, finetune
+from downstream import TASKS, score_with_defaults, scores_when_tuned
 
 from maskwright import units
 
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
 MODELS = ("Maskwright", "BERT-tiny", "Random weights", "Trainer")
-SHORT = {"time": "2m", "tasks": ["STS-B", "WNUT-17"], "seeds": 1, "lr_factors": [], "models": ["Maskwright"]}
+SHORT = {"time": "2m", "tasks": ["STS-B", "WNUT-17"], "seeds": 1, "no_search": True, "models": ["Maskwright"]}
 
 
 def pretrain_ours(options: argparse.Namespace, out: Path) -> tuple[str, str]:
@@ -51,26 +51,17 @@ def starting_point(name: str, options: argparse.Namespace, out: Path) -> tuple[s
     return (model, "0", {"random_weights": True}) if name == "Random weights" else (model, tokens, {})
 
 
-def best_lr(model: str, task: str, folder: Path, factors: list[float], settings: dict[str, Any]) -> float | None:
-    """Return the learning rate that is best with seed 0, or None if that is the default."""
-    default = finetune(model, task, folder, 0, **settings)
-    scores: dict[float | None, float] = {None: default.value}
-    for factor in factors:
-        lr = float(f"{factor * default.lr:.1g}")
-        scores[lr] = finetune(model, task, folder, 0, lr, **settings).value
-    return max(scores, key=lambda lr: scores[lr])
-
-
 def rows(options: argparse.Namespace, out: Path) -> Iterator[list[object]]:
     for name in options.models:
         model, tokens, settings = starting_point(name, options, out)
         settings["precision"] = options.precision
-        folder = out / name
-        folder.mkdir(exist_ok=True)
-        by_task = []
-        for task in options.tasks:
-            lr = best_lr(model, task, folder, options.lr_factors, settings)
-            by_task.append([finetune(model, task, folder, seed, lr, **settings).value for seed in range(options.seeds)])
+        if options.no_search:
+            by_task = [
+                [score_with_defaults(model, task, out / name, seed, **settings) for seed in range(options.seeds)]
+                for task in options.tasks
+            ]
+        else:
+            by_task = [scores_when_tuned(model, task, out / name, options.seeds, **settings) for task in options.tasks]
         means = [statistics.fmean(of_seed) for of_seed in zip(*by_task, strict=True)]
         yield [name, tokens, *map(spread, by_task), spread(means)]
 
@@ -84,7 +75,7 @@ if __name__ == "__main__":
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--seeds", type=int, default=3, help="of fine-tuning")
-    parser.add_argument("--lr-factors", type=float, nargs="*", default=[0.33, 3], help="tried beside the default")
+    parser.add_argument("--no-search", action="store_true", help="fine-tune at the default learning rate alone")
     parser.add_argument("--precision", default="auto", help="of fine-tuning")
     parser.add_argument("--out", type=Path, help="keep the results here, for one text and time; none is done twice")
     if parser.parse_args().short:

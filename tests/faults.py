@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import os
+import sys
 import resource
 import signal
 import threading
@@ -194,3 +195,7 @@ def small_shards(size, kill_after=None):
             os.kill(os.getpid(), signal.SIGKILL)
 
     shards.tokenize = counted
+
+
+def without_extras():
+    sys.modules.update(onnxruntime=None, wandb=None)

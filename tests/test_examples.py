@@ -42,6 +42,11 @@ def stand_ins(tmp_path_factory, text, corpus, trained):
         **dict.fromkeys(["corpus.txt", "test.txt", "books/one.txt", "my-documents/one.md"], text.read_text()),
         **dict.fromkeys(["train.tsv", "dev.tsv", "test.tsv"], table),
         **dict.fromkeys(["train.conll", "dev.conll"], tagged),
+        "pairs.tsv": "query\tpositive\n" + "".join(f"{line[4:30]}\t{line}\n" for line in lines),
+        "passages.txt": "\n".join(lines),
+        "my-test/corpus.jsonl": "".join(json.dumps({"_id": at, "text": line}) + "\n" for at, line in enumerate(lines)),
+        "my-test/queries.jsonl": json.dumps({"_id": "q", "text": lines[0][4:30]}),
+        "my-test/qrels/test.tsv": "query-id\tcorpus-id\tscore\nq\t0\t1\n",
         "reviews.csv": "id,body\n" + "".join(f"{number},{line}\n" for number, line in enumerate(lines)),
         "trees.txt": "".join(f"(3 (2 {line.split()[1]}) (3 {line.split()[2]}))\n" for line in lines),
         "output/trainer_state.json": json.dumps({"log_history": [{"step": 500, "loss": 4.2}]}),
@@ -55,13 +60,14 @@ def stand_ins(tmp_path_factory, text, corpus, trained):
     shutil.copytree(trained, folder / "run")
     for name in ("bert-base-cased", "bert-base-uncased"):
         shutil.copytree(trained / "model", folder / "google-bert" / name)
+    shutil.copytree(trained / "model", folder / "sentence-transformers/all-MiniLM-L6-v2")
     published.save(folder / "distilbert/distilbert-base-uncased", "distilbert", corpus, max_position_embeddings=128)
     maskwright.finetune(trained, folder / "train.tsv", folder / "dev.tsv", folder / "sentiment", steps=1)
     return folder
 
 
 def shortened(words):
-    if words[0] not in ("pretrain", "finetune"):
+    if words[0] not in ("pretrain", "finetune", "compare"):
         return words
     budget = next((at for at, word in enumerate(words) if word in ("--time", "--steps", "--tokens", "--epochs")), None)
     words = words if budget is None else words[:budget] + words[budget + 2 :]

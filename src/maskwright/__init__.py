@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 from maskwright.errors import InputError, MaskwrightError, Stopped
 from maskwright.health.verdict import Status
 from maskwright.results import (
+    Candidate,
     Checkup,
+    Comparison,
     Demo,
     Evaluation,
     Exported,
@@ -16,6 +18,7 @@ from maskwright.results import (
     Predictions,
     Prepared,
     Report,
+    Scored,
     Trained,
 )
 from maskwright.telemetry.events import Finding
@@ -23,6 +26,7 @@ from maskwright.texts import Texts
 from maskwright.version import __version__
 
 if TYPE_CHECKING:
+    from maskwright.api.compare import compare
     from maskwright.api.demo import demo
     from maskwright.api.doctor import doctor
     from maskwright.api.evaluate import evaluate
@@ -38,7 +42,9 @@ if TYPE_CHECKING:
     from maskwright.config.schema import Settings
 
 __all__ = [
+    "Candidate",
     "Checkup",
+    "Comparison",
     "Demo",
     "Evaluation",
     "Exported",
@@ -51,12 +57,14 @@ __all__ = [
     "Predictions",
     "Prepared",
     "Report",
+    "Scored",
     "Settings",
     "Status",
     "Stopped",
     "Texts",
     "Trained",
     "__version__",
+    "compare",
     "demo",
     "doctor",
     "evaluate",

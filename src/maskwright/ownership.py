@@ -69,6 +69,7 @@ class Ledger:
         new = {name: [files.checksum(draft)] for name, draft in drafts.items()}
         self._save(earlier | {name: earlier.get(name, []) + new[name] for name in new})
         for name, draft in drafts.items():
+            (self.folder / name).parent.mkdir(exist_ok=True)
             draft.replace(self.folder / name)
         self._save(earlier | new)
 

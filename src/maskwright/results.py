@@ -64,6 +64,47 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
+class Scored:
+    """A model's `metrics` on labelled data or in retrieval, with their 95% `intervals`.
+
+    `baselines` are those of the trivial answer, or of BM25. `classes` has each one's precision, recall, F1 and support.
+    """
+
+    task: str
+    examples: int
+    metrics: dict[str, float]
+    baselines: dict[str, float]
+    intervals: dict[str, list[float]]
+    classes: dict[str, dict[str, float]]
+    mistakes: list[dict[str, Any]]
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One model of a comparison. Each of its `metrics` has a `mean` and a `std` over the `runs`, one for each seed."""
+
+    model: str
+    metrics: dict[str, dict[str, float]]
+    lr: float
+    tokens_per_second: float
+    runs: list[str]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`models` are in the order given. `verdict` says whether the best one's lead on `metric` is more than noise."""
+
+    models: list[Candidate]
+    metric: str
+    baselines: dict[str, float]
+    best: str
+    significant: bool
+    verdict: str
+    report: str
+
+
+@dataclass(frozen=True)
 class Guess:
     token: str
     probability: float

@@ -26,7 +26,7 @@ def test_listed_words_become_tokens_that_start_from_their_pieces(kind, text, jar
     corpus = tmp_path / "corpus"
     maskwright.prepare(text, corpus, tokenizer=kind)
     source = published.save(tmp_path / "source", "mpnet" if kind == "unigram" else "bert", corpus)
-    (tmp_path / "words.txt").write_text("\ufeffthermodynamicist\r\n\r\n hamstrings \r\nold\r\nanti-hero\r\n")
+    (tmp_path / "words.txt").write_text("\ufeffthermodynamicist\r\n\r\n hamstrings \r\nThe\r\nanti-hero\r\n")
     maskwright.pretrain(jargon, run, from_=source, add_words=tmp_path / "words.txt", steps=1, lr=1e-9, **SHAPE)
 
     before, after = (transformers.AutoTokenizer.from_pretrained(folder) for folder in (source, run / "model"))

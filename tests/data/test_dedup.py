@@ -34,7 +34,10 @@ def test_near_copies_go_and_related_documents_stay(tmp_path):
 def test_text_without_spaces(tmp_path):
     draw = random.Random(0)
     docs = [["".join(chr(0x4E00 + draw.randrange(500)) for _ in range(200))] for _ in range(20)]
-    assert prepare(tmp_path, {"a.txt": docs, "b.txt": [[text[:90] + "字" + text[91:]] for (text,) in docs]}).documents == 20
+    assert (
+        prepare(tmp_path, {"a.txt": docs, "b.txt": [[text[:90] + "字" + text[91:]] for (text,) in docs]}).documents
+        == 20
+    )
 
 
 def test_copies_of_validation_text_are_not_trained_on(tmp_path):

@@ -15,7 +15,8 @@ import maskwright
 PAGE = """<!DOCTYPE html><html><head><meta charset="{charset}"><title>Trades</title>
 <style>.menu {{ color: red; margin: 0 auto }}</style><script>window.track = function () {{ return 1; }};</script></head>
 <body><nav class="menu"><ul><li><a href="/">Home</a></li><li><a href="/about">About us</a></li></ul></nav>
-<main><article>{body}</article></main><footer><p>Copyright Acme. <a href="/privacy">Privacy</a></p></footer></body></html>"""
+<main><article>{body}</article></main>
+<footer><p>Copyright Acme. <a href="/privacy">Privacy</a></p></footer></body></html>"""
 DOCUMENTS = [[" ".join(lines) + " Café & crème." for lines in documents(3, seed)] for seed in range(6)]
 
 
@@ -57,7 +58,8 @@ def folder_of(folder, suffix, save):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "save"), [(".html", save_html), ("", save_html), (".HTM", save_old_html), (".pdf", save_pdf), (".docx", save_docx)]
+    ("suffix", "save"),
+    [(".html", save_html), ("", save_html), (".HTM", save_old_html), (".pdf", save_pdf), (".docx", save_docx)],
 )
 def test_a_document_gives_the_tokens_of_its_plain_text(suffix, save, tmp_path):
     plain = folder_of(tmp_path / "plain", ".txt", lambda path, paragraphs: path.write_text("\n".join(paragraphs)))

@@ -115,8 +115,6 @@ def test_decimal_commas_and_a_row_of_totals(scores, tmp_path):
     [
         ("a.tsv", lines(zip(TEXTS, ["1,250", "3,400"] * 20, strict=True)), "decimals or thousands"),
         ("a.tsv", lines(zip(TEXTS, ["4", "17", "4,17", "7", "4,7"] * 8, strict=True)), "several labels"),
-        ("a.tsv", lines(zip(TEXTS, ["joy", "fear", "joy|fear", "joy"] * 10, strict=True)), "several labels"),
-        ("a.jsonl", json_lines({"text": text, "labels": ["a", label]} for text, label in ROWS), "several labels"),
         ("a.txt", lines((row[::-1] for row in ROWS), " "), "tab between.*--delimiter space"),
         ("a.jsonl", json_lines([{"tokens": ["a", "b"], "ner_tags": ["O"]}]), "2 words.*1 tags"),
         ("a.txt", "(1 " * 2000 + "(2 deep)" + ")" * 2000, "deeper than 1,000"),

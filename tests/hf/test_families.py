@@ -42,7 +42,10 @@ def test_a_family_adapts_fine_tunes_and_exports_as_itself(kind, corpus, text, ta
 
     adapted = maskwright.pretrain(corpus, tmp_path / "adapted", from_=source, steps=12, lr=0.01, **SHAPE)
     assert adapted.loss < adapted.starting_loss - 0.3
-    assert f"{adapted.starting_loss:.3f} before, {adapted.loss:.3f} after" in (tmp_path / "adapted/report.html").read_text()
+    assert (
+        f"{adapted.starting_loss:.3f} before, {adapted.loss:.3f} after"
+        in (tmp_path / "adapted/report.html").read_text()
+    )
     assert maskwright.evaluate(adapted.model, text, seq_len=32).loss == pytest.approx(adapted.loss, abs=0.3)
     tuned = maskwright.finetune(adapted.out, table, table, tmp_path / "tuned", steps=2)
     ours = maskwright.predict(tuned.model, maskwright.Texts(["The old baker."])).predictions[0]

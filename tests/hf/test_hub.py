@@ -68,4 +68,6 @@ def test_a_data_set_is_read_without_its_test_split(hub, tmp_path):
     assert "data/test-0.txt" in done.stderr
     done = hub.command("prepare", "hf://datasets/acme/notes/data/test-*", "--out", tmp_path / "named", "--json")
     assert json.loads(done.stdout)["documents"] == 7
-    assert "holds no data files" in hub.command("prepare", "hf://datasets/a/b", "--out", tmp_path / "x", status=2).stderr
+    assert (
+        "holds no data files" in hub.command("prepare", "hf://datasets/a/b", "--out", tmp_path / "x", status=2).stderr
+    )

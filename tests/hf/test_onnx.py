@@ -1,11 +1,10 @@
 """ONNX exports, run in onnxruntime from raw text."""
 
-import sys
-
 import onnxruntime
 import pytest
 import torch
 import transformers
+from faults import without_extras
 from helpers import Command
 
 import maskwright
@@ -29,12 +28,10 @@ def test_a_classifier_answers_alike_at_any_length(trained, table, run, tmp_path)
     assert (tmp_path / "shipped/model.onnx").read_text() == "mine"
 
 
-def without_extras():
-    sys.modules.update(onnxruntime=None, wandb=None)
-
-
 def test_a_missing_extra_gives_its_install_command(trained, start, run):
     export = Command("export", trained, "--out", run, "--onnx", before=without_extras)
     assert 'pip install ".[onnx]"' in export.fails(2, "missing-extra").stderr
-    assert 'pip install ".[wandb]"' in start("--tracker", "wandb", before=without_extras).fails(2, "missing-extra").stderr
+    assert (
+        'pip install ".[wandb]"' in start("--tracker", "wandb", before=without_extras).fails(2, "missing-extra").stderr
+    )
     assert not run.exists()

@@ -46,7 +46,9 @@ def test_both_trackers_get_every_loss_and_one_run_across_a_resume(train, run, tm
 
     files = list(run.glob("wandb/offline-run-*/*.wandb"))
     assert len({file.name for file in files}) == 1
-    sent = {row["train/step"]: row["train/loss"] for file in files for row in wandb_history(file) if "train/loss" in row}
+    sent = {
+        row["train/step"]: row["train/loss"] for file in files for row in wandb_history(file) if "train/loss" in row
+    }
     assert sent == pytest.approx(dict(enumerate(losses(run), 1)))
 
 

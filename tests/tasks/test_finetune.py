@@ -310,7 +310,7 @@ def test_larger_weights_get_a_higher_rate(trained, tmp_path):
         safetensors.torch.save_file(weights, path, {"format": "pt"})
         files = [tmp_path / "a.tsv"] * 2
         rates.append(maskwright.finetune(path.parent, *files, tmp_path / "run", dry_run=True).plan["lr"])
-    assert rates == [2e-3, 2e-3, 6e-3]
+    assert rates == [2e-3, 2e-3, 3e-3]
 
 
 def test_predict_numbers_its_lines_and_works_in_chunks(trained, sentences, run, tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""`evaluate`: a pretrained model's masked-LM loss on text."""
+"""`evaluate`: a masked LM's loss on text, a fine-tuned model's scores on labelled data, or retrieval."""
 
 import os
 import tempfile
@@ -6,15 +6,11 @@ from pathlib import Path
 
 from maskwright.api.in_memory import InMemory, as_files
 from maskwright.api.inputs import Paths, path_list, settings_among
-from maskwright.config import consistency
-from maskwright.config.request import flatten, gather, make_settings
+from maskwright.config.request import gather, make_settings
+from maskwright.errors import InputError
 from maskwright.files import StrPath
-from maskwright.health.corpus import UNKNOWN_RATE, unknown_tokens
-from maskwright.results import Evaluation
+from maskwright.results import Evaluation, Scored
 from maskwright.run.session import open_session
-
-_MOST_TOKENS = 500_000
-_TOKENS_PER_BATCH = 4096
 
 
 def evaluate(
@@ -23,6 +19,8 @@ def evaluate(
     *,
     seq_len: int | None = None,
     text_column: str | None = None,
+    pair_column: str | None = None,
+    label_column: str | None = None,
     encoding: str | None = None,
     file_format: str | None = None,
     delimiter: str | None = None,
@@ -31,8 +29,12 @@ def evaluate(
     quotes: bool | None = None,
     language: str | None = None,
     device: str | None = None,
-) -> Evaluation:
-    """Measure the masked-LM loss on this text (a fixed sample of 500,000 tokens, if it has more), and the baseline."""
+) -> Evaluation | Scored:
+    """Score a model beside a baseline.
+
+    A BEIR folder measures retrieval. Otherwise a fine-tuned model is scored on a labelled file, and a masked LM by
+    its loss on the text: on a fixed sample of 500,000 tokens, if it has more.
+    """
     flags = settings_among(locals(), "model")
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -41,26 +43,18 @@ def evaluate(
     ):
         given = gather(flags | {"text": path_list(text)})
         session.announce_torch()
-        import torch
-
-        from maskwright.hf.load import open_masked_lm
+        from maskwright.data.readers import beir
+        from maskwright.hf.load import open_model
         from maskwright.planning import corpora
-        from maskwright.tasks.pretrain import evaluation
+        from maskwright.run import evaluation
 
+        if "text" not in given:
+            raise InputError("missing-input", "No text was named.", "Name a file or a folder.")
         corpora.check_inputs(make_settings(given))
-        corpora.refuse_idle_options(make_settings(given))
-        source = open_masked_lm(os.fspath(model), session.log)
-        inherited = flatten({"model": source.config.model_dump(), "from": source.name})
-        settings = make_settings(inherited, {"max_unknown": 1}, given)
-        consistency.check(settings)
-        context = session.inference_context(settings)
-        corpus = corpora.for_evaluation(settings, source.vocabulary, Path(scratch), context)
-        if corpus.index["audit"]["unknown_rate"] > UNKNOWN_RATE:
-            session.log.emit(unknown_tokens(corpus.index["audit"]))
-        loaded = source.with_heads("words").to(context.device.torch_device)
-        context.stage("evaluating")
-        batch_size = max(1, _TOKENS_PER_BATCH // settings.seq_len)
-        with torch.no_grad():
-            result = evaluation.evaluate(loaded, corpus, settings, context, batch_size, step=0, tokens=_MOST_TOKENS)
-    scores = result.objectives["mlm"]
-    return Evaluation(result.loss, result.baseline, result.accuracy, scores["perplexity"], int(scores["targets"]))
+        source = open_model(os.fspath(model), session.log)
+        first, *others = (Path(name).expanduser() for name in given["text"])
+        if beir.recognises(first) and not others:
+            return evaluation.retrieval(source, first, given, session)
+        if source.is_masked_lm:
+            return evaluation.masked_lm(source, given, Path(scratch), session)
+        return evaluation.labelled(source, given, session)

@@ -15,10 +15,10 @@ def fill(model: StrPath, text: str, *, top: int = 5, language: str | None = None
 def fill_each(model: StrPath, texts: list[str], top: int, language: str | None = None) -> list[Filled]:
     with open_session() as session:
         session.announce_torch()
-        from maskwright.hf.load import open_masked_lm
+        from maskwright.hf.load import as_masked_lm, open_model
         from maskwright.tasks.pretrain.fill_mask import guesses
 
-        source = open_masked_lm(os.fspath(model), session.log)
+        source = as_masked_lm(open_model(os.fspath(model), session.log), session.log)
         loaded = source.with_heads("words")
         results = []
         for text in texts:

@@ -7,6 +7,7 @@ from pathlib import Path
 from maskwright.api.in_memory import InMemory, as_files
 from maskwright.api.inputs import settings_among
 from maskwright.config.request import Overrides, gather
+from maskwright.errors import InputError
 from maskwright.files import StrPath
 from maskwright.planning.request import RunRequest
 from maskwright.results import Trained
@@ -17,8 +18,8 @@ from maskwright.run.launch import launch
 def finetune(
     model: StrPath,
     train: StrPath | InMemory,
-    valid: StrPath | InMemory,
-    out: StrPath,
+    valid: StrPath | InMemory | None = None,
+    out: StrPath | None = None,
     *,
     task: str | None = None,
     text_column: str | None = None,
@@ -53,9 +54,12 @@ def finetune(
 ) -> Trained:
     """Fine-tune a model and score it beside the trivial baseline. Repeating the call resumes it.
 
+    Without `valid`, a share of `train` is held out. `out` is required.
     `compare_random` also trains the same model from random weights, in `out/random-weights`.
     """
     flags = settings_among(locals(), "model", "train", "out", "compare_random", "config", "set", "dry_run")
+    if out is None:
+        raise InputError("bad-usage", "The run has no folder.", "Name one, as out=.")
     run = Path(out).expanduser()
     with as_files(train, valid, run, keep=not dry_run) as (train, valid):
         given = gather(flags | {"from": model, "text": [train], "valid": valid}, config, set)

@@ -8,8 +8,8 @@ from typing import Any
 
 from maskwright.api.in_memory import InMemory, as_files
 from maskwright.api.inputs import settings_among
-from maskwright.config.request import flatten, gather, make_settings
-from maskwright.errors import InputError
+from maskwright.config.request import gather, make_settings
+from maskwright.errors import InputError, nearest
 from maskwright.files import StrPath
 from maskwright.results import Predictions
 from maskwright.run.session import open_session
@@ -22,6 +22,7 @@ def predict(
     text_column: str | None = None,
     pair_column: str | None = None,
     phrases: bool = False,
+    prompt: str | None = None,
     language: str | None = None,
     encoding: str | None = None,
     file_format: str | None = None,
@@ -31,13 +32,18 @@ def predict(
     quotes: bool | None = None,
     device: str | None = None,
 ) -> Predictions:
-    """Return one answer for each example, in order. For trees, `phrases` adds every phrase's sentiment."""
+    """Return one answer for each example, in order. For trees, `phrases` adds every phrase's sentiment.
+
+    An embedding model answers with vectors. `prompt` says whether the texts are each a `query` or a `document`.
+    """
     options = settings_among(locals(), "file")
     with tempfile.TemporaryDirectory() as scratch, as_files(None, file, Path(scratch)) as (_, path):
         return Predictions(list(stream_answers(file=path, **options)))
 
 
-def stream_answers(model: StrPath, file: StrPath, phrases: bool, **options: Any) -> Iterator[dict[str, Any]]:
+def stream_answers(
+    model: StrPath, file: StrPath, phrases: bool, prompt: str | None, **options: Any
+) -> Iterator[dict[str, Any]]:
     """Yield the answers as they are computed, holding only a chunk of the file at a time."""
     given = gather(options)
     with open_session() as session:
@@ -45,22 +51,30 @@ def stream_answers(model: StrPath, file: StrPath, phrases: bool, **options: Any)
         session.announce_torch()
         from maskwright.data.readers import detect
         from maskwright.hf.load import open_model
+        from maskwright.planning import inference
         from maskwright.tasks.finetune import registry
         from maskwright.tasks.finetune.adapter import predict_logits
         from maskwright.tasks.finetune.base import no_examples
         from maskwright.tasks.finetune.dataset import chunks
+        from maskwright.tasks.finetune.embed import Embed
         from maskwright.tasks.finetune.examples import note_remarks
 
         source = open_model(os.fspath(model), log)
         if not source.task_settings:
             fix = "Run `maskwright finetune` on it first; or, for masks, use `maskwright fill`."
             raise InputError("bad-model", f"{model} has not been fine-tuned, so it has no answers to give.", fix)
-        inherited = flatten({"model": source.config.model_dump(), "seq_len": min(512, source.config.max_positions)})
-        settings = make_settings(inherited, source.task_settings, given)
+        settings = inference.settings_for(source, given)
         task = registry.task_class(settings.task)(source.labels, source.vocabulary, settings)
         registry.refuse_idle_settings(str(settings.task), make_settings(given))
         if phrases and task.head != "phrases":
             raise InputError("bad-setting", f"--phrases cannot apply: the task is {settings.task}.", "Drop it.")
+        if isinstance(task, Embed):
+            prompts = ["query", "document", *settings.embedding.prompts_by_name]
+            if prompt and prompt not in prompts:
+                raise InputError("bad-setting", f"{model} has no prompt {prompt!r}.", nearest(prompt, prompts))
+            task.prompt_name = prompt
+        elif prompt:
+            raise InputError("bad-setting", f"--prompt cannot apply: the task is {settings.task}.", "Drop it.")
 
         path = Path(file).expanduser()
         inspected = detect.inspect(path, settings, task.unlabelled_use, "valid", registry.named_columns(settings))

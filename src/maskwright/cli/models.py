@@ -9,15 +9,22 @@ import typer
 
 import maskwright
 from maskwright.cli import options as o
-from maskwright.cli.output import Output, table
+from maskwright.cli.output import Output, columns, table
+from maskwright.reporting import formatting
 from maskwright.telemetry.events import without_nan
+
+_MOST_CLASSES = 30
+_MOST_MISTAKES = 5
+_LONGEST_TEXT = 100
 
 
 def evaluate(
     model: o.Model,
-    text: o.Text,
+    text: Annotated[list[str], o.argument("TEXT...|FILE|FOLDER", "Text, a labelled file, or a BEIR folder.")],
     seq_len: o.SeqLen = None,
     text_column: o.TextColumn = None,
+    pair_column: o.PairColumn = None,
+    label_column: o.LabelColumn = None,
     encoding: o.Encoding = None,
     file_format: o.FileFormat = None,
     delimiter: o.Delimiter = None,
@@ -27,18 +34,51 @@ def evaluate(
     language: o.Language = None,
     device: o.Device = None,
 ) -> Output:
-    """Measure a model's masked-LM loss on text.
+    """Score a model: on text, on labelled data, or in search.
 
     \b
     maskwright evaluate run test.txt
+    maskwright evaluate sentiment test.tsv
     """
     result = maskwright.evaluate(**locals())
+    if isinstance(result, maskwright.Scored):
+        return Output(result, _scored_lines(result))
     rows = [
         ("loss", f"{result.loss:.3f} nats (perplexity {result.perplexity:.1f})"),
         ("baseline", f"{result.baseline:.3f} from word frequencies alone"),
         ("accuracy", f"{result.accuracy:.1%} of {result.targets:,} masked tokens"),
     ]
     return Output(result, table(rows))
+
+
+def _scored_lines(result: maskwright.Scored) -> Iterator[str]:
+    searches = result.task == "retrieval"
+    heading = f"{result.examples:,} {'queries' if searches else 'examples'}"
+    rows = [[heading, "model", "95% interval", "BM25" if searches else "trivial answer"]]
+    for name, value in result.metrics.items():
+        low, high = result.intervals[name]
+        rows.append([name, f"{value:.3f}", f"{low:.3f} to {high:.3f}", f"{result.baselines[name]:.3f}"])
+    yield from columns(rows)
+    if result.classes:
+        rows = [["class", "precision", "recall", "f1", "support"]]
+        for name, scores in list(result.classes.items())[:_MOST_CLASSES]:
+            rows.append([_short(name), *(f"{scores[key]:.3f}" for key in rows[0][1:4]), f"{scores['support']:,}"])
+        yield from ("", *columns(rows))
+        if len(result.classes) > _MOST_CLASSES:
+            yield f"--json has all {len(result.classes):,} classes."
+    if result.mistakes:
+        yield from ("", "Where it trails BM25 most, in nDCG@10:" if searches else "Its worst mistakes:")
+    link = "against" if searches else "in place of"
+    for mistake in result.mistakes[:_MOST_MISTAKES]:
+        place = f"line {mistake['line']}: " if mistake.get("line") else ""
+        yield f"  {place}{_short(mistake['text'])}"
+        yield f"    {_short(mistake['predicted'])}, {link} {_short(mistake['expected'])}"
+    yield from (formatting.finding(finding) for finding in result.findings if finding.code == "below-baseline")
+
+
+def _short(value: object) -> str:
+    text = " ".join((", ".join(value) if isinstance(value, list) else str(value)).split()) or "nothing"
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
 
 
 def fill(
@@ -68,8 +108,9 @@ def predict(
     model: o.Model,
     file: Annotated[str, o.argument("FILE", "Examples laid out as in fine-tuning, or one text a line.")],
     text_column: o.TextColumn = None,
-    pair_column: Annotated[str | None, o.option("NAME", "The column with each pair's second text.")] = None,
+    pair_column: o.PairColumn = None,
     phrases: Annotated[bool, typer.Option("--phrases", help="For trees: also each phrase's sentiment.")] = False,
+    prompt: Annotated[str | None, o.option("query|document", "For an embedding model: what the texts are.")] = None,
     language: o.Language = None,
     encoding: o.Encoding = None,
     file_format: o.FileFormat = None,
@@ -79,7 +120,7 @@ def predict(
     quotes: o.Quotes = None,
     device: o.Device = None,
 ) -> Output:
-    """Print a fine-tuned model's answers as JSON Lines.
+    """Print a fine-tuned model's answers, or vectors, as JSON Lines.
 
     \b
     maskwright predict sentiment test.tsv > answers.jsonl

@@ -30,13 +30,18 @@ def status(run: Annotated[str, o.argument("RUN|LOG", "A run, or another trainer'
     return Output(result, [result.verdict, state, *plot, *map(formatting.finding, result.findings)])
 
 
-def report(run: o.Run) -> Output:
-    """Write RUN/report.html, one file that opens offline.
+def report(
+    run: Annotated[list[str], o.argument("RUN...", "One run, or several to draw together.")],
+    out: Annotated[
+        str | None, o.option("FILE", "By default report.html, or comparison.html, in the first run.")
+    ] = None,
+) -> Output:
+    """Write a page on one run or several, that opens offline.
 
     \b
     maskwright report run
     """
-    result = maskwright.report(run)
+    result = maskwright.report(run, out=out)
     return Output(result, [result.path])
 
 

@@ -1,10 +1,8 @@
-"""Commands that make a corpus or a run."""
+"""Commands that make a corpus or a pretraining run."""
 
 import shlex
 from collections.abc import Iterator
 from typing import Annotated
-
-import typer
 
 import maskwright
 from maskwright.cli import options as o
@@ -22,7 +20,9 @@ def demo(out: o.Out = "maskwright-demo") -> Output:
     maskwright demo --out my-demo
     """
     result = maskwright.demo(out)
-    return Output(result, [*_trained(result), "", *(line for filled in result.fills for line in fill_lines(filled))])
+    return Output(
+        result, [*trained_lines(result), "", *(line for filled in result.fills for line in fill_lines(filled))]
+    )
 
 
 def prepare(
@@ -66,7 +66,7 @@ def pretrain(
         list[str] | None, o.argument("TEXT...|CORPUS", "Files, folders, globs, a manifest or a corpus.")
     ] = None,
     recipe: Annotated[
-        str | None, o.option("NAME", "modern (default), bert, roberta, albert, xlm, sentibert or electra.")
+        str | None, o.option("NAME", "modern (default), bert, roberta, albert, xlm, sentibert, electra or embed.")
     ] = None,
     size: Annotated[
         str | None, o.option("NAME", "tiny, mini, small, medium, base or large; by default chosen.")
@@ -121,55 +121,7 @@ def pretrain(
     """
     text = text or []
     result = maskwright.pretrain(**locals())
-    return Output(result, _trained(result))
-
-
-def finetune(
-    model: o.Model,
-    train: Annotated[str, o.option("FILE", "Labelled examples: a table, CoNLL, SQuAD or trees.")],
-    valid: Annotated[str, o.option("FILE", "Examples to score on, in the same layout.")],
-    out: o.Out,
-    task: Annotated[
-        str | None, o.option("NAME", "classify, regress, tag, answer or phrases; by default inferred.")
-    ] = None,
-    text_column: o.TextColumn = None,
-    pair_column: Annotated[str | None, o.option("NAME", "The column with each pair's second text.")] = None,
-    label_column: Annotated[str | None, o.option("NAME", "The column to predict.")] = None,
-    language: o.Language = None,
-    valid_language: Annotated[str | None, o.option("CODE", "XLM: the validation file's language.")] = None,
-    encoding: o.Encoding = None,
-    file_format: o.FileFormat = None,
-    delimiter: o.Delimiter = None,
-    header: o.Header = None,
-    skip_rows: o.SkipRows = None,
-    quotes: o.Quotes = None,
-    compare_random: Annotated[bool, typer.Option("--compare-random", help="Also train from random weights.")] = False,
-    steps: o.Steps = None,
-    tokens: o.Tokens = None,
-    epochs: o.Epochs = None,
-    time: o.Time = None,
-    seq_len: o.SeqLen = None,
-    batch_size: o.BatchSize = None,
-    lr: o.Lr = None,
-    warmup: o.Warmup = None,
-    seed: o.Seed = None,
-    device: o.Device = None,
-    processes: o.Processes = None,
-    save_every: o.SaveEvery = None,
-    stall_timeout: o.StallTimeout = None,
-    tracker: o.Tracker = None,
-    config: o.Config = None,
-    set: o.Set = None,
-    dry_run: o.DryRun = False,
-) -> Output:
-    """Fine-tune a model on labelled examples, and score it.
-
-    \b
-    maskwright finetune run --train train.tsv --valid dev.tsv --out sentiment --compare-random
-    maskwright finetune google-bert/bert-base-cased --train train.conll --valid dev.conll --out names
-    """
-    result = maskwright.finetune(**locals())
-    return Output(result, _trained(result))
+    return Output(result, trained_lines(result))
 
 
 def migrate(
@@ -184,7 +136,7 @@ def migrate(
     return Output(result, [*map(shlex.join, result.commands), *(f"# {note}" for note in result.notes)])
 
 
-def _trained(result: maskwright.Trained) -> Iterator[str]:
+def trained_lines(result: maskwright.Trained) -> Iterator[str]:
     if result.state == "planned":
         warnings = [finding.code for finding in result.findings if finding.severity != "info"]
         yield f"Dry run: ready to train{', despite ' + ', '.join(warnings) if warnings else ''}. Nothing was trained."

@@ -65,6 +65,8 @@ def _with_family(settings: Settings) -> Conflicts:
         )
     if not family.pair_head and objectives & {"nsp", "sop"}:
         yield f"{a_model} has no head for sentence pairs.", "Use --recipe bert or albert, or --set objective.names=mlm."
+    if "contrastive" in objectives and (len(objectives) > 1 or not settings.from_):
+        yield "The embed recipe has one objective, and starts from a pretrained model.", "Name one with --from."
     if "rtd" in objectives and not family.detection_head:
         yield f"{a_model} has no head for replaced-token detection.", "Use --recipe electra."
     if "rtd" in objectives and objectives != {"mlm", "rtd"}:

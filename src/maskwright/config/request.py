@@ -1,6 +1,7 @@
 """A request is what the user asked for: a flat dictionary of dotted keys, holding nothing that was left out."""
 
 import os
+import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -133,6 +134,13 @@ def flag(key: str) -> str:
     if key not in (*flags, *reading, *tables, *BUDGET, "device", "processes", "save_every", "stall_timeout", "task"):
         return key
     return f"--{key.replace('_', '-')} ({key})" if "_" in key else f"--{key}"
+
+
+def as_typed(key: str, value: Any) -> str:
+    """Return the words that give a setting this value on the command line."""
+    text = ",".join(value) if isinstance(value, list) else str(value)
+    name = flag(key).partition(" ")[0]
+    return f"{name} {shlex.quote(text)}" if name.startswith("--") else f"--set {shlex.quote(f'{key}={text}')}"
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Request:

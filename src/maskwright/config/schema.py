@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from maskwright import units
 from maskwright.config.architecture import Architecture, ModelConfig
+from maskwright.config.embedding import Embedding
 from maskwright.config.fields import (
     Count,
     Dropout,
@@ -31,15 +32,15 @@ EXECUTION = (
 )  # fmt: skip
 # Settings that a stored config may predate, and that recipes set. The schema's defaults are what such a run did.
 ADDED_LATER = ("objective.repeat_weight", "fast.matching_init")
-ObjectiveName = Literal["mlm", "nsp", "sop", "clm", "tlm", "phrases", "rtd"]
+ObjectiveName = Literal["mlm", "nsp", "sop", "clm", "tlm", "phrases", "rtd", "contrastive"]
 # Each names a module in tasks/finetune. When the task is inferred from a file, later ones are asked first.
-TaskName = Literal["classify", "regress", "tag", "answer", "phrases"]
+TaskName = Literal["classify", "regress", "tag", "answer", "phrases", "multilabel", "embed"]
 
 
 class Objective(SettingsGroup):
     names: Annotated[list[ObjectiveName], BeforeValidator(listed), Field(min_length=1)] = ["mlm"]
     """Masked, causal and translation LM (`mlm`, `clm`, `tlm`); next sentence and sentence order (`nsp`, `sop`);
-    phrase sentiment (`phrases`); replaced-token detection (`rtd`)."""
+    phrase sentiment (`phrases`); replaced-token detection (`rtd`); matching two crops (`contrastive`)."""
     mask_rate: Annotated[float, Field(gt=0, lt=1)] = 0.15
     """Share of each sequence that is predicted."""
     max_predictions: Count | None = None
@@ -199,6 +200,10 @@ class FinetuneSettings(SettingsGroup):
     """The column with each pair's second text."""
     label_column: str | None = None
     """The column to predict."""
+    negative_columns: Annotated[list[str], BeforeValidator(listed)] = []
+    """`embed`: the columns with texts that do not match the first."""
+    label_separator: str | None = None
+    """`multilabel`: what separates the labels in a cell that is no list."""
     valid_language: str | None = None
     """XLM: language of the validation file, if it is not `language`."""
     classes: Literal[2, 3, 5] = 5
@@ -215,7 +220,7 @@ class Settings(ReadingSettings, FinetuneSettings):
     text: list[str] = []
     """The training files, or a prepared corpus."""
     valid: str | None = None
-    """Validation text; by default a share of the documents."""
+    """Validation text or examples; by default a share of the training ones."""
     recipe: str | None = None
     """`modern` unless `from` names another architecture."""
     size: str | None = None
@@ -234,6 +239,7 @@ class Settings(ReadingSettings, FinetuneSettings):
     """Steps of linear warm-up."""
     model: Architecture = Field(default_factory=Architecture)
     objective: Objective = Field(default_factory=Objective)
+    embedding: Embedding = Field(default_factory=Embedding)
     optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings)
     schedule: ScheduleSettings = Field(default_factory=ScheduleSettings)
     fast: Fast = Field(default_factory=Fast)
@@ -286,6 +292,11 @@ class Settings(ReadingSettings, FinetuneSettings):
     def trained_depth(self) -> int:
         """The blocks that a training step runs, a generator's included."""
         return self.model.depth + (self.model.generator_depth if "rtd" in self.objective.names else 0)
+
+    @property
+    def embeds(self) -> bool:
+        """Whether the run trains an embedding model."""
+        return self.task == "embed" or "contrastive" in self.objective.names
 
     @property
     def has_budget(self) -> bool:

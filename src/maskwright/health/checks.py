@@ -19,6 +19,7 @@ CHECKS: list[Callable[[History], Iterator[Finding]]] = [
     learning.overfitting,
     learning.worse_than_start,
     scores.constant_predictions,
+    scores.collapsed_embeddings,
     scores.below_baseline,
     resources.data_starved,
     resources.swapping,

@@ -67,7 +67,7 @@ def is_stuck(name: str, scores: Scores) -> bool:
 def plateau(history: History) -> Iterator[Finding]:
     """Warn of each pretraining objective that is stuck at its baseline, and withdraw the warning once it learns."""
     run = choices(history)
-    if not (run and history.plan and history.evals and history.pretrains):
+    if not (run and history.plan and history.evals and history.guesses_words):
         return
     step = history.evals[-1].step
     finished = history.has_finished
@@ -222,7 +222,7 @@ def _only_memorises(history: History, last: Eval) -> bool:
     With very little text the validation loss never falls, and so cannot be seen to rise.
     """
     audit = history.start.corpus if history.start else {}
-    if not history.steps or "tokens" not in audit:
+    if not (history.steps and history.guesses_words) or "tokens" not in audit:
         return False
     return bool(
         history.steps[-1].tokens >= _MEMORISING_EPOCHS * audit["tokens"]

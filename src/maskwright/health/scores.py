@@ -17,6 +17,8 @@ SHORTEST_JUDGED_RUN = 100
 # is below this share of chance, the score must be this high.
 _LEARNED_SHARE = 0.95
 _RANDOM_SCORE = 0.1
+# A guess. Trained embedding models have a spread of 0.2 or more.
+_LEAST_SPREAD = 0.002
 
 
 class Score(NamedTuple):
@@ -78,6 +80,22 @@ def below_baseline(history: History) -> Iterator[Finding]:
         message = f"After {step:,} steps the model is no better than its baseline: {score.describe()}."
         fix = "Check a sample of the labels. Then try more --epochs, another --lr, or a model pretrained for longer."
         yield Finding("below-baseline", "warning", message, fix, step)
+
+
+def collapsed_embeddings(history: History) -> Iterator[Finding]:
+    """Warn when an embedding model gives all validation texts nearly the same vector."""
+    if not (history.evals and history.plan) or history.evals[-1].vector_spread is None:
+        return
+    last = history.evals[-1]
+    assert last.vector_spread is not None
+    if last.step and last.vector_spread < _LEAST_SPREAD:
+        message = f"The embeddings have collapsed: any two texts have a cosine of about {1 - last.vector_spread:.4f}."
+        fix = f"Start a new run with --lr {history.plan.lr / 10:.1g}, and check that the pairs belong together."
+        yield Finding("collapse", "warning", message, fix, last.step, "embeddings")
+    elif ("collapse", "embeddings") in history.findings:
+        yield Finding(
+            "collapse", "info", "The embeddings have spread out again.", NOTHING_TO_DO, last.step, "embeddings"
+        )
 
 
 def constant_predictions(history: History) -> Iterator[Finding]:

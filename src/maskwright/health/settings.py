@@ -83,7 +83,7 @@ def risky_settings(history: History) -> Iterator[Finding]:
 
 def repeated_data(history: History) -> Iterator[Finding]:
     """Warn when the budget would repeat a small corpus dozens of times."""
-    if not (history.start and history.plan and history.pretrains):
+    if not (history.start and history.plan and history.guesses_words):
         return
     epochs = history.plan.passes
     tokens = history.start.corpus.get("tokens", math.inf)

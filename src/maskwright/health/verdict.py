@@ -201,7 +201,7 @@ def _evidence(history: History) -> str:
     score = scores.main_score(history)
     parts = [score.describe()] if score else []
     if history.pretrains or not score:
-        guess = "word frequencies alone" if history.pretrains else "guessing"
+        guess = "word frequencies alone" if history.guesses_words else "guessing"
         at_start = f" (at the start {history.starting_loss:.2f})" if history.starting_loss and last.step else ""
         parts.insert(0, f"loss {last.loss:.2f}{at_start}, against {last.baseline:.2f} for {guess}")
     text = f"Validation {'; '.join(parts)}"

@@ -9,7 +9,7 @@ import torch
 from maskwright import files
 from maskwright.errors import MaskwrightError
 from maskwright.health.verdict import Outcome
-from maskwright.hf import configs, export_folder, model_card, stock, tokenizers, verify, weights
+from maskwright.hf import configs, export_folder, model_card, sentence, stock, tokenizers, verify, weights
 from maskwright.hf.export_folder import PHRASE_HEAD
 from maskwright.hf.library import quiet_transformers
 from maskwright.hf.load import Pretrained, from_checkpoint
@@ -31,6 +31,8 @@ def export_checkpoint(checkpoint: Checkpoint, folder: Path, outcome: Outcome, wi
             _save_tensors(weights.to_hf(model, vocabulary.ids["pad"]), draft / "model.safetensors")
             if "phrases" in model.heads and model.phrases:
                 _save_tensors(model.phrases.state_dict(prefix="phrases."), draft / PHRASE_HEAD)
+            if metadata.settings.embedding.pooling:
+                sentence.write(draft, metadata.settings)
             tokenizers.save(vocabulary, source.config, draft)
             (draft / "README.md").write_text(model_card.text(metadata, vocabulary, outcome), encoding="utf-8")
             if problem := verify.difference(transformers, draft, model, vocabulary):
@@ -77,4 +79,8 @@ def _hf_config(transformers: Any, model: Model, source: Pretrained, metadata: Ch
     values["architectures"] = [config.traits.class_name(tuple(head for head in model.heads if head != "pair"))]
     if config.traits.languages:
         values["causal"] = settings.objective.names == ["clm"] and "words" in metadata.heads
-    return transformers.AutoConfig.for_model(config.family, **configs.to_hf(config, source.vocabulary.ids) | values)
+    values = configs.to_hf(config, source.vocabulary.ids) | values
+    hf_config = transformers.AutoConfig.for_model(config.family, **values)
+    # The class drops the keys that only Transformers 4 reads.
+    hf_config.update({key: value for key, value in values.items() if not hasattr(hf_config, key)})
+    return hf_config

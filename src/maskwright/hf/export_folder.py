@@ -16,8 +16,14 @@ CARD = "README.md"
 PHRASE_HEAD = "phrase_head.safetensors"
 _REQUIRED = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
 ONNX = "model.onnx"
-_OPTIONAL = (PHRASE_HEAD, ONNX, f"{ONNX}.data")
-_MODEL_FILES = (*_REQUIRED, *_OPTIONAL)
+MODULES = "modules.json"
+POOLING = "1_Pooling/config.json"
+TRANSFORMER_CONFIG = "sentence_bert_config.json"
+SENTENCE_CONFIG = "config_sentence_transformers.json"
+_MODEL_FILES = (*_REQUIRED, PHRASE_HEAD)
+# People put such files of their own beside ours, which are in the way only of an export that has them too.
+_ONNX_FILES = (ONNX, f"{ONNX}.data")
+_SENTENCE_FILES = (MODULES, POOLING, TRANSFORMER_CONFIG, SENTENCE_CONFIG)
 # The whole of a card that release 0.1 wrote.
 _UNMARKED_CARD = re.compile(
     r"---\nlibrary_name: transformers\n(pipeline_tag: \S+\n)?tags: \[maskwright]\n---\n\n"
@@ -34,8 +40,7 @@ def require_replaceable(folder: Path, *, in_run: bool, with_onnx: bool = False) 
     """
     files.require_writable(folder)
     ledger = _ledger(folder)
-    # People put ONNX models of their own beside ours.
-    names = [name for name in _MODEL_FILES if with_onnx or not name.startswith(ONNX)]
+    names = [*_MODEL_FILES, *(_ONNX_FILES if with_onnx else ())]
     if in_run:
         ledger.require_own(names)
     elif ledger.read() is not None or _has_our_card(folder):
@@ -47,7 +52,7 @@ def require_replaceable(folder: Path, *, in_run: bool, with_onnx: bool = False) 
 def is_complete(folder: Path) -> bool:
     """Say whether a run's export is all there. Raises an error if one of its files is damaged."""
     ledger = _ledger(folder)
-    for name in ledger.foreign(name for name in _MODEL_FILES if not name.startswith(ONNX)):
+    for name in ledger.foreign(_MODEL_FILES):
         # People edit the JSON files by hand, but not the weights.
         if name.endswith(".safetensors") or not _opens(folder / name):
             message = f"{folder / name} is not what was exported: it is damaged, or has been replaced."
@@ -72,7 +77,7 @@ def replacing(folder: Path) -> Iterator[Path]:
     with files.scratch_folder(folder / ".export.partial") as draft:
         yield draft
         ledger = _ledger(folder)
-        drafts = {path.name: path for path in sorted(draft.iterdir())}
+        drafts = {path.relative_to(draft).as_posix(): path for path in sorted(draft.rglob("*")) if path.is_file()}
         ledger.require_own({*drafts} - {CARD})
         if has_edited_card(folder):
             del drafts[CARD]
@@ -80,7 +85,7 @@ def replacing(folder: Path) -> Iterator[Path]:
             files.sync(path)
         ledger.mark([*_MODEL_FILES, CARD])
         ledger.install(drafts)
-        for name in {*_OPTIONAL} - {*drafts}:
+        for name in {PHRASE_HEAD, *_ONNX_FILES, *_SENTENCE_FILES} - {*drafts}:
             ledger.remove(name)
 
 

@@ -10,14 +10,13 @@ from typing import Any
 
 from maskwright import units
 from maskwright.errors import InputError, MaskwrightError, first_line
+from maskwright.hf.export_folder import CARD, MODULES, PHRASE_HEAD, SENTENCE_CONFIG, TRANSFORMER_CONFIG
 from maskwright.hf.library import loading, locate, quiet_transformers
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry.log import Log, StageKind
 
 # In Transformers' order of preference. An index lists the files of a model that has several.
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
-_OPTIONAL = ("README.md", "phrase_head.safetensors")
-_SENTENCE_TRANSFORMERS = ("sentence_bert_config.json", "config_sentence_transformers.json")
 
 
 def local_folder(name: str, log: Log, world: ProcessGroup) -> Path:
@@ -45,11 +44,11 @@ def _download(name: str, repo: str, revision: str | None, log: Log) -> Path:
         weights = next(filter(None, (_fetch(repo, file, commit, log) for file in _WEIGHTS)), None)
         if not weights:
             raise InputError("bad-model", f"{name} has no weights for PyTorch.", "Name a model that has.")
-        files = list(_OPTIONAL)
+        files = [CARD, PHRASE_HEAD]
         if weights.suffix == ".json":
             files += sorted(set(json.loads(weights.read_bytes())["weight_map"].values()))
-        if modules := _fetch(repo, "modules.json", commit, log):
-            files += _SENTENCE_TRANSFORMERS
+        if modules := _fetch(repo, MODULES, commit, log):
+            files += [TRANSFORMER_CONFIG, SENTENCE_CONFIG]
             files += [f"{module['path']}/config.json" for module in json.loads(modules.read_bytes()) if module["path"]]
         for file in files:
             _fetch(repo, file, commit, log)

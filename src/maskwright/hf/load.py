@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from maskwright.config.architecture import ModelConfig
+from maskwright.config.request import Request, flatten
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
-from maskwright.hf import configs, hub, model_card, stock, tokenizers, verify, weights
+from maskwright.hf import configs, hub, model_card, sentence, stock, tokenizers, verify, weights
 from maskwright.hf.export_folder import PHRASE_HEAD
 from maskwright.hf.library import loading, quiet_transformers
 from maskwright.model.model import CLASSIFIER_HEADS, Model, generator_config, generator_weights
@@ -23,7 +24,10 @@ from maskwright.telemetry.log import Log, StageKind
 from maskwright.training import checkpoint_format
 from maskwright.training.checkpoint_format import Checkpoint, Provenance
 
-_TASK_SETTINGS = {"task", "text_column", "pair_column", "label_column", "seq_len", "stride", "classes", "language"}
+_TASK_SETTINGS = {
+    "task", "text_column", "pair_column", "label_column", "label_separator", "seq_len", "stride", "classes", "language"
+}  # fmt: skip
+_MASKED_LM_CLASSES = ("ForMaskedLM", "ForPreTraining", "WithLMHeadModel")
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,11 @@ class Pretrained:
     # Returns those of a model's weights that this one has.
     read_weights: Callable[[Model], dict[str, Tensor]]
     provenance: Provenance = field(default_factory=Provenance)
+    # Whether it was last trained to guess words.
+    is_masked_lm: bool = False
+    # Of an embedding model: the settings that describe it, or else in words the part of it that we cannot run.
+    embedding: Request = field(default_factory=dict)
+    unsupported_module: str | None = None
     generator: "Pretrained | None" = None
 
     @torch.no_grad()
@@ -97,7 +106,7 @@ def open_model(name: str, log: Log, world: ProcessGroup | None = None) -> Pretra
             raise InputError("bad-model", message, "Name an encoder, such as BERT, RoBERTa, DeBERTa or ModernBERT.")
         values = hf_config.to_dict()
         labels = [label for _, label in sorted(values["id2label"].items())]
-        task_settings = values.get("maskwright") or _task_from_class(values.get("architectures") or [], labels)
+        task_settings = values.get("maskwright") or _task_from_class(values, labels)
         vocabulary = tokenizers.from_hf(str(folder), name)
         config = configs.from_hf(values, name)
         if not (config and _agrees_with_stock(folder, config, vocabulary, task_settings.get("task"))):
@@ -108,9 +117,22 @@ def open_model(name: str, log: Log, world: ProcessGroup | None = None) -> Pretra
                 f"The fast encoder does not implement this {hf_config.model_type} model, so it runs through its "
                 "stock Transformers class, which is slower."
             )
-    read_weights = partial(_read_hf_weights, folder, name)
+        described = sentence.read(folder)
+    is_masked_lm = any(name.endswith(_MASKED_LM_CLASSES) for name in values.get("architectures") or [])
+    if described:
+        seq_len = min(described.seq_len or config.max_positions, config.max_positions)
+        task_settings = task_settings | {"task": "embed", "seq_len": seq_len}
     return Pretrained(
-        name, config, vocabulary, labels, task_settings, read_weights, model_card.provenance(folder, name)
+        name=name,
+        config=config,
+        vocabulary=vocabulary,
+        labels=labels,
+        task_settings=task_settings,
+        read_weights=partial(_read_hf_weights, folder, name),
+        provenance=model_card.provenance(folder, name),
+        is_masked_lm=is_masked_lm or not task_settings,
+        embedding=described.settings if described else {},
+        unsupported_module=described.unsupported if described else None,
     )
 
 
@@ -125,9 +147,8 @@ def _agrees_with_stock(folder: Path, config: ModelConfig, vocabulary: Vocabulary
     return not verify.import_difference(hf_model, model.eval(), vocabulary)
 
 
-def open_masked_lm(name: str, log: Log) -> Pretrained:
-    """Open a model for guessing words. Of an ELECTRA run that is the generator, which only its checkpoints hold."""
-    source = open_model(name, log)
+def as_masked_lm(source: Pretrained, log: Log) -> Pretrained:
+    """Return the model that guesses words. Of an ELECTRA run that is the generator, which only checkpoints hold."""
     if not source.generator:
         return source
     log.note("An ELECTRA encoder does not guess words, so this uses the run's generator.")
@@ -136,7 +157,8 @@ def open_masked_lm(name: str, log: Log) -> Pretrained:
 
 def from_checkpoint(checkpoint: Checkpoint, name: str) -> Pretrained:
     metadata = checkpoint.metadata
-    task = "phrases" if "phrases" in metadata.heads else metadata.settings.task
+    embedding = metadata.settings.embedding
+    task = "phrases" if "phrases" in metadata.heads else "embed" if embedding.pooling else metadata.settings.task
     source = Pretrained(
         name=name,
         config=metadata.settings.model,
@@ -145,6 +167,10 @@ def from_checkpoint(checkpoint: Checkpoint, name: str) -> Pretrained:
         task_settings=metadata.settings.model_dump(include=_TASK_SETTINGS) | {"task": task} if task else {},
         read_weights=partial(_read_checkpoint_weights, checkpoint),
         provenance=metadata.provenance,
+        is_masked_lm="words" in metadata.heads,
+        embedding=flatten(embedding.model_dump(include=sentence.KEPT_SETTINGS), "embedding.")
+        if task == "embed"
+        else {},
     )
     if "generator" not in metadata.heads:
         return source
@@ -164,11 +190,14 @@ def _read_checkpoint_weights(checkpoint: Checkpoint, model: Model) -> dict[str, 
     return weights
 
 
-def _task_from_class(class_names: list[str], labels: list[str]) -> dict[str, Any]:
+def _task_from_class(hf_config: dict[str, Any], labels: list[str]) -> dict[str, Any]:
     """Return the task settings of a model that was fine-tuned elsewhere."""
-    tasks = {"ForSequence": "classify" if len(labels) > 1 else "regress", "ForToken": "tag", "ForQuestion": "answer"}
+    of_sequences = "classify" if len(labels) > 1 else "regress"
+    if hf_config.get("problem_type") == "multi_label_classification":
+        of_sequences = "multilabel"
+    tasks = {"ForSequence": of_sequences, "ForToken": "tag", "ForQuestion": "answer"}
     for marker, task in tasks.items():
-        if any(marker in name for name in class_names):
+        if any(marker in name for name in hf_config.get("architectures") or []):
             return {"task": task}
     return {}
 

@@ -45,6 +45,8 @@ def text(metadata: CheckpointMetadata, vocabulary: Vocabulary, outcome: Outcome)
     pipeline = task_class(settings.task).pipeline if settings.task else "fill-mask"
     if "replaced" in metadata.heads:
         pipeline = "feature-extraction"
+    if settings.embeds:
+        pipeline = "sentence-similarity"
     parts = [
         _front_matter(metadata, pipeline, outcome),
         f"# {config.model_type}, {config.layers} layers of width {config.width}",
@@ -74,7 +76,7 @@ def _front_matter(metadata: CheckpointMetadata, pipeline: str | None, outcome: O
     inherited = metadata.provenance
     languages = [settings.language] if settings.language else settings.model.languages or inherited.language
     fields = {
-        "library_name": "transformers",
+        "library_name": "sentence-transformers" if settings.embeds else "transformers",
         "pipeline_tag": pipeline,
         "tags": ["maskwright"],
         **inherited.model_dump(),
@@ -106,6 +108,9 @@ def _training(metadata: CheckpointMetadata) -> str:
 def _usage(pipeline: str | None, vocabulary: Vocabulary) -> str:
     if not pipeline:
         return "Use it with `maskwright predict FOLDER FILE`, or load it in Transformers."
+    if pipeline == "sentence-similarity":
+        usage = 'SentenceTransformer(FOLDER).encode(["Some text."])'
+        return _code("from sentence_transformers import SentenceTransformer", "", usage)
     sample = f"The capital of France is {vocabulary.token('mask')}." if pipeline == "fill-mask" else "Some text."
     return _code("from transformers import pipeline", "", f'pipeline("{pipeline}", model=FOLDER)({sample!r})')
 

@@ -8,9 +8,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from maskwright.config.request import Request, make_settings, resolved
+from maskwright.config.request import Request, as_typed, make_settings, resolved
 from maskwright.config.schema import ResolvedSettings, Settings
-from maskwright.data.readers import detect
 from maskwright.data.readers.input_file import InputFile
 from maskwright.hf.load import Pretrained, open_model
 from maskwright.model.init import init_weights
@@ -23,8 +22,10 @@ from maskwright.tasks.finetune import registry
 from maskwright.tasks.finetune.adapter import SupervisedAdapter
 from maskwright.tasks.finetune.base import SupervisedTask
 from maskwright.tasks.finetune.examples import Examples, inspect_file, read_examples
+from maskwright.tasks.finetune.pair_adapter import PairAdapter
 from maskwright.telemetry.log import Log
 from maskwright.training.checkpoint_format import Checkpoint
+from maskwright.training.task import Task
 
 # BERT's fine-tuning settings (Devlin et al., 2019), with Transformers' epsilon.
 _DEFAULTS: Request = {
@@ -49,13 +50,12 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     source = open_model(request.given["from"], log, context.world)
     train_file = inspect_file(request.settings, "train", log)
     reading = _settings_for_reading(request, train_file, source, log)
-    valid_file = inspect_file(reading, "valid", log)
-    detect.refuse_idle_options([train_file, valid_file], reading)
-    examples = read_examples(train_file, valid_file, reading, source.vocabulary, context)
+    examples = read_examples(train_file, reading, source.vocabulary, context)
     batch_size = reading.batch_size or _BATCH_SIZE
     choices: Request = {"batch_size": batch_size, "lr": reading.lr or _default_lr(reading, source, examples.task)}
     if not reading.has_budget:
-        epochs = math.ceil(_LEAST_STEPS * batch_size / len(examples.train.rows))
+        per_epoch = len(examples.train.row_counts if reading.embeds else examples.train.rows)
+        epochs = math.ceil(_LEAST_STEPS * batch_size / per_epoch)
         choices["epochs"] = min(_MOST_EPOCHS, max(_LEAST_EPOCHS, epochs))
     settings = resolved(reading, choices)
     plan = _plan(settings, examples, context, partial(_init_weights, source, settings, log))
@@ -64,19 +64,26 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
 
 def resumed_plan(settings: ResolvedSettings, checkpoint: Checkpoint, context: RunContext) -> RunPlan:
     train_file = inspect_file(settings, "train", context.log)
-    valid_file = inspect_file(settings, "valid", context.log)
-    examples = read_examples(train_file, valid_file, settings, checkpoint.vocabulary(), context)
+    examples = read_examples(train_file, settings, checkpoint.vocabulary(), context)
     return _plan(settings, examples, context, None)
 
 
 def _plan(
     settings: ResolvedSettings, examples: Examples, context: RunContext, init: Callable[[Model], None] | None
 ) -> RunPlan:
-    task, train, valid, num_train_items, num_valid_items = examples
+    task, train, valid = examples
     for language in (settings.language, settings.valid_language):
         settings.model.language_id(language)  # refuses one that the model lacks
-    adapter = SupervisedAdapter(task, train, valid, settings, context.device)
-    audit = {"examples": num_train_items, "validation_examples": num_valid_items, "baseline": adapter.chance_loss}
+    adapter: Task
+    if settings.embeds:
+        adapter = PairAdapter(task, train, valid, settings)
+    else:
+        adapter = SupervisedAdapter(task, train, valid, settings, context.device)
+    audit = {
+        "examples": len(train.row_counts),
+        "validation_examples": len(valid.row_counts),
+        "baseline": adapter.chance_loss,
+    }
     return RunPlan(settings, adapter, task.vocabulary, audit | examples.fingerprints(), init)
 
 
@@ -84,11 +91,14 @@ def _settings_for_reading(request: RunRequest, train_file: InputFile, source: Pr
     """Return the settings with the task, the columns and the length decided, and say what was inferred."""
     given = request.given
     inferred = registry.infer_settings(train_file, request.settings)
-    flags = [f"--{key.replace('_', '-')} {value}" for key, value in inferred.items() if value and key not in given]
+    flags = [as_typed(key, value) for key, value in inferred.items() if value and key not in given]
     if flags:
         log.note(f"Inferred from the training file: {' '.join(flags)}")
     seq_len = min(registry.task_class(inferred["task"]).default_seq_len, source.config.max_positions)
-    return make_settings(pretrained.inherited_settings(source, given), _DEFAULTS, {"seq_len": seq_len}, inferred, given)
+    defaults = _DEFAULTS | {"seq_len": seq_len}
+    if inferred["task"] == "embed":
+        defaults |= pretrained.embedding_settings(source)
+    return make_settings(pretrained.inherited_settings(source, given), defaults, inferred, given)
 
 
 def _default_lr(settings: Settings, source: Pretrained, task: SupervisedTask) -> float:
@@ -104,10 +114,10 @@ def _lr_scale_for_weights(weights: dict[str, Tensor]) -> float:
     """Return a factor from 1 to 10 that grows with the size of the weights.
 
     Adam's steps do not grow with the weights, so large ones, as fast pretraining leaves, need a higher learning rate.
-    The rule was fitted to one such model on SST-2 and STS-B.
+    The rule was checked with one such model, on STS-B, WNUT-17, CoLA and RTE.
     """
     sizes = _root_mean_square(weights, "encoder.words") * _root_mean_square(weights, "encoder.blocks")
-    return min(10.0, max(1.0, sizes / _USUAL_WEIGHT**2))
+    return min(10.0, max(1.0, math.sqrt(sizes) / _USUAL_WEIGHT))
 
 
 def _root_mean_square(weights: dict[str, Tensor], prefix: str) -> float:

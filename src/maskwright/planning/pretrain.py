@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from maskwright import recipes
+from maskwright.config import consistency
 from maskwright.config.request import Request, make_settings
 from maskwright.config.schema import ResolvedSettings, Settings
 from maskwright.data.corpus import store
@@ -25,6 +26,7 @@ from maskwright.planning import auto, corpora, pretrained
 from maskwright.planning.plan import RunPlan
 from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext
+from maskwright.tasks.pretrain.crops import CropTask
 from maskwright.tasks.pretrain.electra import ElectraTask
 from maskwright.tasks.pretrain.language_model import LanguageModelTask
 from maskwright.tasks.pretrain.sentibert import SentiBertTask
@@ -42,8 +44,17 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     architecture = source.config if source else request.settings.model
     recipe = recipes.load(given.get("recipe", architecture.traits.recipe))
     known = _known_before_reading(given, source)
+    if source and make_settings(recipe.defaults, given).embeds:
+        known["seq_len"] = min(recipe.defaults.get("seq_len", 128), source.config.max_positions)
+        known |= pretrained.embedding_settings(source)
+    elif source and source.unsupported_module:
+        context.log.note(f"{source.name} has {source.unsupported_module}, which is not kept: only its encoder is.")
+    elif source:
+        known |= source.embedding
 
     reading = make_settings(recipe.defaults, known, given)
+    if reading.embeds:
+        consistency.check(reading)
     corpora.refuse_idle_options(reading, source.vocabulary if source else None)
     vocabulary = _existing_vocabulary(reading, source, context.log)
     if vocabulary:
@@ -65,7 +76,8 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
         context.log.note(f"The context grows from {learned_length:,} tokens to {settings.model.max_positions:,}.")
     if "seq_len" in given or "phases" in given:
         corpora.warn_of_short_documents(corpus, settings, learned_length, context.log)
-    streams.check_layout(corpus.train, corpus.index["audit"]["documents"], settings)
+    if not settings.embeds:
+        streams.check_layout(corpus.train, corpus.index["audit"]["documents"], settings)
     if advice := auto.advice(settings, resources):
         context.log.note(advice)
     plan = _plan(settings, corpus, context, partial(_init_weights, settings, corpus, source, context))
@@ -90,6 +102,8 @@ def _plan(
     task: Task
     if "phrases" in settings.objective.names:
         task = SentiBertTask(corpus, settings, context)
+    elif settings.embeds:
+        task = CropTask(corpus, settings)
     elif "rtd" in settings.objective.names:
         task = ElectraTask(corpus, settings)
     else:
@@ -146,7 +160,7 @@ def _require_enough_text(corpus: Corpus, settings: Settings) -> None:
     if corpus.num_tokens < 2 * settings.longest_row:
         message = f"{settings.text[0]} gives {corpus.num_tokens} tokens, not even two rows of {settings.longest_row}."
         raise InputError("too-small", message, "Give at least a few pages; a useful model takes megabytes.")
-    if not streams.streams(corpus.valid, settings, in_pairs=False):
+    if not (corpus.valid if settings.embeds else streams.streams(corpus.valid, settings, in_pairs=False)):
         message = f"{settings.valid or settings.text[0]} leaves no text to hold out: it is too short, or all the same."
         raise InputError("too-small", message, "Give more varied text, or validation text with --valid.")
     unknown = {part.group.language for part in corpus.train} - {None, *settings.model.languages}

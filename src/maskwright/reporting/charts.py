@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -52,9 +52,44 @@ def draw(history: History, findings: Sequence[Finding]) -> str:
         _plot_step_field(throughput, history, "tokens_per_second")
         throughput.yaxis.set_major_formatter(EngFormatter())
         _plot_memory(figure.add_subplot(grid[2, 1], title="Memory", sharex=throughput), history)
-        svg = io.StringIO()
-        no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        figure.savefig(svg, format="svg", metadata=no_metadata)
+        return _as_svg(figure)
+
+
+def draw_several(histories: Mapping[str, History]) -> str:
+    """Return one SVG element with every run's losses, score and speed."""
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure((9, 6 + 0.1 * len(histories)), layout="constrained")
+        (training, validation), (score, speed) = figure.subplots(2, 2, sharex=True)
+        metrics = set()
+        for number, (name, history) in enumerate(histories.items()):
+            style: dict[str, Any] = {"color": f"C{number % 10}", "linestyle": ("-", "--", ":")[number // 10 % 3]}
+            steps = _smoothed([event.step for event in history.steps])
+            losses = _smoothed([formatting.first_objective_loss(event) for event in history.steps])
+            training.plot(steps, losses, label=f"{number + 1}. {name[-70:]}", **style)
+            speed.plot(steps, _smoothed([event.tokens_per_second for event in history.steps]), **style)
+            eval_steps = [event.step for event in history.evals]
+            validation.plot(eval_steps, [event.loss for event in history.evals], marker=".", **style)
+            values = [next(iter(event.metrics.values()), event.accuracy) for event in history.evals]
+            score.plot(eval_steps, values, marker=".", **style)
+            metrics |= {next(iter(event.metrics), "accuracy") for event in history.evals}
+        training.set(title="Training loss, smoothed")
+        validation.set(title="Validation loss")
+        score.set(title=f"Validation {' or '.join(sorted(metrics))}", xlabel="step")
+        speed.set(title="Tokens a second", xlabel="step", ylim=(0, None))
+        speed.yaxis.set_major_formatter(EngFormatter())
+        figure.legend(loc="outside lower left", frameon=False, ncols=2)
+        return _as_svg(figure)
+
+
+def _smoothed(values: Sequence[float]) -> list[float]:
+    """Return the means of at most a hundred equal stretches."""
+    return [float(part.mean()) for part in np.array_split(np.array(values), min(100, len(values)))] if values else []
+
+
+def _as_svg(figure: Figure) -> str:
+    svg = io.StringIO()
+    no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    figure.savefig(svg, format="svg", metadata=no_metadata)
     # The XML declaration before the element has no place inside HTML.
     document = svg.getvalue()
     return document[document.index("<svg") :]

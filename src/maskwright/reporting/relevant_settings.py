@@ -32,6 +32,10 @@ def _unused(command: str, settings: Mapping[str, Any]) -> Iterator[str]:
     objectives = settings["objective.names"]
     family = families.get(settings["model.family"])
     serves = {
+        tuple(key for key in settings if key.startswith("embedding.")): "embedding.pooling" in settings,
+        ("embedding.query_tokens", "embedding.passage_tokens"): "contrastive" in objectives,
+        (*_MASKED_LM_SHORTCUTS, *(key for key in settings if key.startswith("objective."))): "contrastive"
+        not in objectives,
         ("classes",): settings.get("task") == "phrases",
         ("stride",): settings.get("task") == "answer",
         ("optimizer.muon_lr_ratio", "optimizer.momentum"): settings["optimizer.name"] == "muon",

@@ -1,25 +1,56 @@
 """Writes `report.html`: one file that needs no network and runs no script."""
 
+import os
+from collections.abc import Mapping
 from pathlib import Path
 
 import jinja2
 
-from maskwright import files
+from maskwright import files, units
+from maskwright.errors import InputError
 from maskwright.health.verdict import Status
 from maskwright.ownership import Ledger
 from maskwright.reporting import charts, formatting, relevant_settings
 from maskwright.telemetry.history import History
 
 
-def write(run: Path, history: History, status: Status) -> Path:
-    """Write the report in the run's folder, and return its path."""
-    page = _render(run.resolve().name, history, status)
-    path = run / "report.html"
+def write(run: Path, history: History, status: Status, path: Path | None = None) -> Path:
+    """Write a run's report, by default in its folder, and return its path."""
+    return _save(path or run / "report.html", _render(run.resolve().name, history, status))
+
+
+def write_several(runs: Mapping[Path, tuple[History, Status]], path: Path) -> Path:
+    """Write one page with a table of the runs, and their curves in the same charts."""
+    shared = os.path.commonpath([run.absolute() for run in runs])
+    named = {os.path.relpath(run.absolute(), shared): examined for run, examined in runs.items()}
+    histories = {name: history for name, (history, _) in named.items()}
+    settings = [relevant_settings.of_run(history.start) if history.start else {} for history in histories.values()]
+    by_key = {key: [each.get(key, "") for each in settings] for of_run in settings for key in of_run}
+    page = _template("comparison.html").render(
+        name=units.plural(len(runs), "run"),
+        runs=[(name, status, _last_scores(history)) for name, (history, status) in named.items()],
+        charts=charts.draw_several(histories),
+        differences={key: values for key, values in by_key.items() if any(each != values[0] for each in values)},
+    )
+    return _save(path, page)
+
+
+def _last_scores(history: History) -> str:
+    return formatting.evaluation(history.evals[-1]) if history.evals else ""
+
+
+def _save(path: Path, page: str) -> Path:
+    if not path.parent.is_dir():
+        raise InputError("bad-output", f"{path.parent} is no folder.", "Create it, or give another --out.")
     try:
-        Ledger(run, "report", _looks_like_a_report).write(path.name, page)
+        Ledger(path.parent, "report", _looks_like_a_report).write(path.name, page)
     except OSError as error:
-        raise files.write_failure(error, "the report", run, len(page)) from None
+        raise files.write_failure(error, "the report", path.parent, len(page)) from None
     return path
+
+
+def _template(name: str) -> jinja2.Template:
+    return jinja2.Environment(loader=jinja2.PackageLoader("maskwright.reporting"), autoescape=True).get_template(name)
 
 
 def _looks_like_a_report(path: Path) -> bool:
@@ -28,15 +59,13 @@ def _looks_like_a_report(path: Path) -> bool:
 
 
 def _render(name: str, history: History, status: Status) -> str:
-    source = Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
-    template: jinja2.Template = jinja2.Template(source, autoescape=True)
     corpus = history.start.corpus if history.start else {}
-    return template.render(
+    return _template("run.html").render(
         name=name,
         status=status,
         adaptation=formatting.adaptation(history),
         facts=_facts(history),
-        evaluation=formatting.evaluation(history.evals[-1]) if history.evals else "",
+        evaluation=_last_scores(history),
         charts=charts.draw(history, status.findings) if history.steps else "",
         samples=history.samples,
         audit=formatting.audit(corpus) if "sentences" in corpus else [],

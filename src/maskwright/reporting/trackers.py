@@ -33,17 +33,26 @@ class Trackers:
             while self._waiting:
                 self._start(self._waiting.pop())
         elif isinstance(event, Eval):
-            for name, (process, _) in list(self._running.items()):
-                if process.poll() is not None:
-                    self._collect(name, 0)
+            self._collect_ended()
 
     def close(self) -> None:
         """Tell the trackers that no more events will come, and give them a little time."""
         if self._running:
             self._log.note(f"Waiting for {' and '.join(self._running)} to catch up.")
+        for process, _ in self._running.values():
+            assert process.stdin
+            process.stdin.close()
         deadline = time.monotonic() + _LAST_WAIT_SECONDS
-        for name in list(self._running):
-            self._collect(name, deadline - time.monotonic())
+        while self._running and time.monotonic() < deadline:
+            time.sleep(0.1)
+            self._log.beat()
+            self._collect_ended()
+        while self._running:
+            name, (process, output) = self._running.popitem()
+            process.kill()
+            process.wait()
+            output.close()
+            self._report(name, f"it had not caught up {_LAST_WAIT_SECONDS} seconds after the run")
 
     def _start(self, name: str) -> None:
         output = tempfile.TemporaryFile()  # noqa: SIM115
@@ -52,19 +61,17 @@ class Trackers:
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True)
         self._running[name] = (process, output)
 
-    def _collect(self, name: str, seconds: float) -> None:
-        process, output = self._running.pop(name)
-        with output:
-            try:
-                process.communicate(timeout=max(0.1, seconds))
+    def _collect_ended(self) -> None:
+        for name in [name for name, (process, _) in self._running.items() if process.poll() is not None]:
+            process, output = self._running.pop(name)
+            with process, output:
                 output.seek(0)
                 last_line = output.read().decode(errors="replace").strip().rpartition("\n")[2]
-                problem = last_line[:300].rstrip(".") if process.returncode else None
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
-                problem = f"it had not caught up {_LAST_WAIT_SECONDS} seconds after the run"
-        if problem is not None:
-            message = f"The tracker {name} failed: {problem}."
-            fix = f"Check its login and address. Training is not affected, and {jsonl.NAME} has every event."
-            self._log.emit(Finding("tracker-failed", "warning", message, fix, subject=name))
+            if process.returncode:
+                self._report(name, last_line[:300].rstrip("."))
+
+    def _report(self, name: str, problem: str) -> None:
+        fix = f"Check its login and address. Training is not affected, and {jsonl.NAME} has every event."
+        self._log.emit(
+            Finding("tracker-failed", "warning", f"The tracker {name} failed: {problem}.", fix, subject=name)
+        )

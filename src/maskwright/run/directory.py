@@ -44,6 +44,7 @@ class RunDirectory:
     # Until training starts, a refused command leaves no trace.
     has_started: bool = False
     _earlier_settings: dict[str, Any] | None = None
+    _trackers: Trackers | None = None
 
     @contextmanager
     def owned(self, dry_run: bool, tracker_names: Sequence[str]) -> Iterator[None]:
@@ -58,12 +59,12 @@ class RunDirectory:
             check_destinations(run)
             if not is_new:
                 self._read_earlier_events(events.path)
-            trackers = Trackers(tracker_names, run, self.log)
+            self._trackers = Trackers(tracker_names, run, self.log)
             if not dry_run:
                 self._remove_drafts()
                 if is_new:
                     self._ledger.mark([_CONFIG])
-                self.log.listeners += [events, board, trackers]
+                self.log.listeners += [events, board, self._trackers]
             self.log.listeners.append(checks.monitor(self.history, self.log))
             refused = False
             try:
@@ -75,9 +76,13 @@ class RunDirectory:
                     self._report_failure(error)
                 raise
             finally:
-                trackers.close()
+                self.close_trackers()
                 if (refused or dry_run) and is_new and not files.entries(run / "checkpoints"):
                     self._remove_traces(had_corpus, had_marker)
+
+    def close_trackers(self) -> None:
+        if self._trackers:
+            self._trackers.close()
 
     def record_failure(self, error: Exception) -> None:
         step = self.history.step

@@ -143,6 +143,7 @@ def _export(directory: RunDirectory, last_step: int) -> None:
     if export_folder.has_edited_card(directory.path / "model"):
         log.note("The model card has been edited, so it is kept as it is.")
     log.emit(End("finished", last_step))
+    directory.close_trackers()
     directory.write_report()
 
 

@@ -114,6 +114,8 @@ class Eval(_Timed):
     metrics: dict[str, float] = field(default_factory=dict)
     trivial_metrics: dict[str, float] = field(default_factory=dict)
     distinct_predictions: int | None = None
+    # Of an embedding model: one less the mean cosine between the validation texts' vectors.
+    vector_spread: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -102,6 +102,11 @@ class History:
         """Whether this is known to be a pretraining run."""
         return bool(self.start and self.start.command == "pretrain")
 
+    @property
+    def guesses_words(self) -> bool:
+        """Whether this is known to be the pretraining of a language model, and not of an embedding model."""
+        return bool(self.start and self.pretrains and "contrastive" not in self.start.settings["objective"]["names"])
+
     def training_loss(self, step: int, objective: str = "") -> float:
         """Return the mean training loss over the last steps up to this one: one objective's, or else the total."""
         losses = [event.losses.get(objective, event.loss) for event in self.steps if event.step <= step]

@@ -6,7 +6,7 @@ from maskwright.config.schema import ResolvedSettings
 def per_token(settings: ResolvedSettings, seq_len: int, scored_tokens: int | None = None) -> float:
     """Return the operations in matrix products, forward and backward, without those that the exact shortcuts skip."""
     config = settings.model
-    predicts_everywhere = settings.task or {"clm", "phrases"} & set(settings.objective.names)
+    predicts_everywhere = settings.task or {"clm", "phrases", "contrastive"} & set(settings.objective.names)
     predicted = settings.objective.mask_rate if settings.fast.sparse_output and not predicts_everywhere else 1.0
 
     multiplications: list[float] = []
@@ -16,6 +16,8 @@ def per_token(settings: ResolvedSettings, seq_len: int, scored_tokens: int | Non
     if settings.fast.sparse_last_block and not config.traits.is_stock:
         keys_and_values = 2 * config.width**2
         multiplications[-1] = keys_and_values + predicted * (multiplications[-1] - keys_and_values)
-    output = 0 if settings.task else (config.width + (scored_tokens or config.vocab_size)) * config.table_width
+    output = (config.width + (scored_tokens or config.vocab_size)) * config.table_width
+    if settings.task or settings.embeds:
+        output = 0
     # A multiplication and an addition, once forward and twice backward.
     return 6 * (sum(multiplications) + predicted * output)

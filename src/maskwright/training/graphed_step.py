@@ -103,6 +103,7 @@ class GraphedStep(TrainStep):
             rows={name: values.to(device.torch_device, copy=True) for name, values in inputs.rows.items()},
             candidates={name: values.to(device.torch_device, copy=True) for name, values in inputs.candidates.items()},
             factors=torch.zeros_like(inputs.factors, device=device.torch_device),
+            shared={},
         )
         lr = torch.zeros((), device=device.torch_device)
         self.model.zero_grad()

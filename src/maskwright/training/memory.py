@@ -38,7 +38,7 @@ def estimate(settings: ResolvedSettings, device: Device, recompute: bool) -> Mem
     length = settings.longest_row
     block = _block_activations(settings, device)
     block_input = 4 * length * config.width
-    if settings.task:
+    if settings.task or settings.embeds:
         predictions = 0.0
     elif settings.fast.sparse_output and "clm" not in settings.objective.names:
         predictions = length * settings.objective.mask_rate

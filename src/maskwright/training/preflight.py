@@ -49,7 +49,7 @@ def tune_execution(train_step: TrainStep) -> float:
         context.log.note("Activation checkpointing is on: one row would not fit without it.")
 
     batch = _largest_micro_batch(train_step)
-    tokens = len(batch.rows["ids"]) * settings.longest_row
+    tokens = _micro_batch_rows(train_step) * settings.longest_row
     if seconds < 1 or context.device.kind != "cpu":  # the first trial also paid for loading kernels
         seconds = _time_trial(train_step, batch)
     if world.broadcast_object(_should_compile(train_step, seconds / tokens)):
@@ -70,7 +70,7 @@ def _suggest_graph(train_step: TrainStep, tokens_per_second: float) -> None:
     if context.device.kind != "cuda" or context.world.size > 1 or context.device.precision == "fp16":
         return
     utilisation = tokens_per_second * flops.per_token(settings, settings.longest_row) / context.device.peak_rate
-    if utilisation < _IDLE_UTILISATION and not settings.fast.cuda_graph:
+    if utilisation < _IDLE_UTILISATION and not (settings.fast.cuda_graph or settings.embeds):
         context.log.note(
             f"This run will use about {utilisation:.1%} of the GPU, since small steps wait for the host. "
             "--set fast.cuda_graph=true may make it several times faster; it is checked first, and falls back."
@@ -121,12 +121,15 @@ def _estimated_execution(settings: ResolvedSettings, context: RunContext, worker
 
 
 def _largest_micro_batch(train_step: TrainStep) -> Batch:
+    return train_step.task.batch(range(_micro_batch_rows(train_step)), slice(None), train_step.settings.longest_row)
+
+
+def _micro_batch_rows(train_step: TrainStep) -> int:
     settings = train_step.settings
     seq_len = settings.longest_row
     most_rows = max(phase.batch_size * phase.seq_len for phase in settings.phase_list()) // seq_len
     rank_rows = math.ceil(most_rows / train_step.context.world.size)
-    rows = min(train_step.execution.micro_batch(seq_len), rank_rows)
-    return train_step.task.batch(range(rows), slice(None), seq_len)
+    return min(train_step.execution.micro_batch(seq_len), rank_rows)
 
 
 def _time_trial(train_step: TrainStep, batch: Batch) -> float:
@@ -140,7 +143,7 @@ def _should_compile(train_step: TrainStep, seconds_per_token: float) -> bool:
     context = train_step.context
     if settings.fast.compile is not None:
         return settings.fast.compile
-    if context.device.kind != "cuda" or settings.task or settings.model.traits.is_stock:
+    if context.device.kind != "cuda" or settings.task or settings.embeds or settings.model.traits.is_stock:
         return False
     unit, amount = settings.budget
     if unit == "time":

@@ -28,6 +28,7 @@ class StepInputs(NamedTuple):
     candidates: Tensors
     # What turns each objective's summed loss into its weighted mean over the whole update.
     factors: Tensor
+    shared: Tensors
 
 
 class TrainStep:
@@ -89,7 +90,7 @@ class TrainStep:
     def inputs(self, batch: Batch, targets: Sequence[int], scale: float) -> StepInputs:
         weights = self.task.loss_weights.values()
         factors = [scale * weight / max(1, count) for weight, count in zip(weights, targets, strict=True)]
-        return StepInputs(batch.rows, batch.candidates, torch.tensor(factors))
+        return StepInputs(batch.rows, batch.candidates, torch.tensor(factors), batch.shared)
 
     def seed_dropout(self, step: int) -> None:
         """Set a seed that a resumed run can compute again. Changing it would change stored runs."""
@@ -99,14 +100,13 @@ class TrainStep:
         """Leave the batch's gradients in the parameters, and return each objective's summed loss."""
         device = self.context.device
         factors = device.to_device({"factors": inputs.factors}, by_row=False)["factors"]
-        inputs = StepInputs(inputs.rows, device.to_device(inputs.candidates, by_row=False), factors)
+        inputs = inputs._replace(candidates=device.to_device(inputs.candidates, by_row=False), factors=factors)
         num_rows, seq_len = inputs.rows["ids"].shape
         world = self.context.world
         # An error cannot be told to ranks that are waiting in their backward pass.
         world.in_lockstep = not self.execution.data_parallel
         while True:
-            passes = math.ceil(num_rows / self.execution.micro_batch(seq_len))
-            micro_batch = math.ceil(num_rows / passes)
+            micro_batch = self.even_micro_batch(num_rows, seq_len)
             try:
                 loss_sums = self._accumulate(inputs, micro_batch, step)
                 world.in_lockstep = True
@@ -115,8 +115,28 @@ class TrainStep:
                 if not is_out_of_memory(error):
                     raise
             # Outside the handler, since the error's traceback holds the activations.
-            self._use_less_memory(micro_batch, seq_len)
+            self.use_less_memory(micro_batch, seq_len)
             self.seed_dropout(step)
+
+    def even_micro_batch(self, num_rows: int, seq_len: int) -> int:
+        """Return the rows in each of as few passes as the execution allows."""
+        passes = math.ceil(num_rows / self.execution.micro_batch(seq_len))
+        return math.ceil(num_rows / passes)
+
+    def worker_shares(self, rows: range) -> list[slice]:
+        size = math.ceil(len(rows) / self.execution.workers)
+        return [slice(start, min(start + size, rows.stop)) for start in rows[::size]]
+
+    def zero_grad(self) -> None:
+        self.model.zero_grad()
+        if self.execution.sparse_embeddings:
+            table = self.model.encoder.words.weight
+            table.grad = torch.zeros_like(table)
+
+    def add_gradients(self, grads: Sequence[Tensor | None]) -> None:
+        for weight, grad in zip(self.model.parameters(), grads, strict=True):
+            if grad is not None:
+                weight.grad = grad.clone() if weight.grad is None else weight.grad.add_(grad)
 
     def unscale_and_clip(self, loss_scale: float) -> Tensor:
         """Undo the loss scale and clip the gradients. Returns their norm before clipping."""
@@ -132,10 +152,7 @@ class TrainStep:
         """Accumulate the gradients of all micro-batches. The last backward pass also sums them over the ranks."""
         context = self.context
         ddp = self._module if isinstance(self._module, DistributedDataParallel) else None
-        self.model.zero_grad()
-        if self.execution.sparse_embeddings:
-            table = self.model.encoder.words.weight
-            table.grad = torch.zeros_like(table)
+        self.zero_grad()
         num_rows = len(inputs.rows["ids"])
         loss_sums = torch.zeros_like(inputs.factors)
         for start in range(0, num_rows, micro_batch):
@@ -158,13 +175,10 @@ class TrainStep:
 
     def _share_among_workers(self, inputs: StepInputs, rows: range) -> Tensor:
         """Add these rows' gradients to the parameters', always in the same order. Returns their summed losses."""
-        size = math.ceil(len(rows) / self.execution.workers)
-        shares = [slice(start, min(start + size, rows.stop)) for start in rows[::size]]
-        results = cpu_workers.map_at_once(partial(self._gradients, inputs), shares)
+        results = cpu_workers.map_at_once(partial(self._gradients, inputs), self.worker_shares(rows))
         self._stopwatch.stop()
         for _, grads in results:
-            for weight, grad in zip(self.model.parameters(), grads, strict=True):
-                weight.grad = grad.clone() if weight.grad is None else weight.grad.add_(grad)
+            self.add_gradients(grads)
         return torch.stack([losses for losses, _ in results]).sum(0)
 
     def _gradients(self, inputs: StepInputs, rows: slice) -> tuple[Tensor, Sequence[Tensor]]:
@@ -194,7 +208,7 @@ class TrainStep:
             fix = f"Repeat the command with --set micro_batch={max(1, micro_batch // 2)} to resume."
             raise MaskwrightError("out-of-memory", message, fix) from None
 
-    def _use_less_memory(self, failed_micro_batch: int, seq_len: int) -> None:
+    def use_less_memory(self, failed_micro_batch: int, seq_len: int) -> None:
         """Halve the micro-batch; at one row, switch activation checkpointing on; after that, give up."""
         self.model.zero_grad()
         self.context.device.release_cache()

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -29,6 +29,8 @@ class Batch:
     tokens: int
     # For sampled softmax, and the same on every rank. Empty for the exact loss.
     candidates: Tensors = field(default_factory=dict)
+    # A `CoupledTask`'s facts about the examples of all ranks, with `identities` [examples, texts of each] among them.
+    shared: Tensors = field(default_factory=dict)
 
 
 class Task(Protocol):
@@ -66,3 +68,18 @@ class Task(Protocol):
 
     def samples(self, model: Model, context: RunContext) -> list[dict[str, Any]]:
         """Return a few predictions to show in the report."""
+
+
+@runtime_checkable
+class CoupledTask(Task, Protocol):
+    """A task whose loss compares all the examples of an update, and so is no sum over rows.
+
+    Its rows have `texts` [rows, slots]: the number of each slot's text in the update, or -1. Its `losses` returns the
+    product of the vectors with `rows["gradients"]`, which passes those gradients on to the weights.
+    """
+
+    def vectors(self, model: Model, rows: Tensors) -> Tensor:
+        """Return the vector in each slot, [rows, slots, width]."""
+
+    def example_losses(self, vectors: Tensor, shared: Tensors) -> Tensor:
+        """Return each example's loss, given all vectors as [examples, texts of each, width]."""

@@ -16,6 +16,7 @@ from maskwright.telemetry.log import StageKind
 from maskwright.training import preflight, recovery, verify
 from maskwright.training.checkpoint_format import Checkpoint, TensorGroups
 from maskwright.training.checkpointer import Checkpointer
+from maskwright.training.coupled_step import CoupledStep
 from maskwright.training.divergence import Divergence
 from maskwright.training.graphed_step import GraphedStep
 from maskwright.training.loader import DataLoader
@@ -26,7 +27,7 @@ from maskwright.training.readings import Fetch, Readings, StepResult, combine
 from maskwright.training.schedule import Schedule
 from maskwright.training.state import Progress, TrainState
 from maskwright.training.step import TrainStep, safest
-from maskwright.training.task import Batch, Task
+from maskwright.training.task import Batch, CoupledTask, Task
 
 # From this share of training on, the loss is exact, so that the model is fitted to what it is scored on. A guess.
 _EXACT_SOFTMAX_FROM = 0.93
@@ -82,7 +83,9 @@ class Trainer:
         self.state = TrainState()
         fused = verify.can_fuse_optimizer(settings, context)
         self.optimizers = Optimizers(model, settings.optimizer, fused, bf16=context.device.precision == "bf16")
-        step_class = GraphedStep if verify.can_capture(settings, context, fused) else TrainStep
+        step_class = CoupledStep if isinstance(task, CoupledTask) else TrainStep
+        if verify.can_capture(settings, context, fused):
+            step_class = GraphedStep
         self.update = step_class(model, self.optimizers, task, settings, context)
         self.loader = DataLoader(task, context)
         self.metrics = MetricsLogger(context)

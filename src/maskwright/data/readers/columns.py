@@ -37,6 +37,7 @@ USUAL_NAMES = frozenset(
         *_LABEL_NAMES,
         *chain(*_PAIR_NAMES),
         *("id", "idx", "index", "title", "review", "comment", "message", "tweet", "description", "rating", "intent"),
+        "anchor",
     ]
 )
 

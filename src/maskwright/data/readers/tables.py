@@ -25,6 +25,13 @@ class Labelled:
     label: str | None
     place: str
     line: int | None = None
+    # In place of `label`, where a row can have several.
+    labels: tuple[str, ...] = ()
+
+    @property
+    def shown(self) -> str:
+        """The text, or both texts."""
+        return self.text if self.pair is None else f"{self.text} | {self.pair}"
 
     @property
     def number(self) -> float | None:

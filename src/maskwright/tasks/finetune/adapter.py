@@ -1,5 +1,6 @@
 """Runs a `SupervisedTask` in the trainer: batching of examples held in memory, and evaluation."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -14,6 +15,7 @@ from maskwright.data.sampling.rng import hashed, shuffled
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.runtime.device import Device
+from maskwright.tasks.embedding import texts
 from maskwright.tasks.finetune.base import SupervisedTask
 from maskwright.tasks.finetune.dataset import Dataset, Example
 from maskwright.telemetry.events import Eval
@@ -114,6 +116,9 @@ def predict_logits(
     """Return each row's logits, and the mean loss. The ranks share the work, and all get the whole result."""
     device = context.device
     world = context.world
+    if task.head == "embedding":
+        encoded = [texts.Text.of(row) for row in data.rows]
+        return list(texts.embed(model, encoded, task.vocabulary.ids["pad"], task.settings, context)), math.nan
     by_length = np.argsort(data.lengths, kind="stable").tolist()
     own_logits: dict[int, np.ndarray] = {}
     own_loss = 0.0

@@ -56,6 +56,19 @@ class Answer(SupervisedTask):
     def labels_in(cls, items: list[Question], settings: Settings) -> list[str]:
         return _LABELS if all(item.answers for item in items) else _LABELS_WITH_NO_ANSWER
 
+    @classmethod
+    def keys(cls, item: Question) -> list[str]:
+        return [item.context]
+
+    @classmethod
+    def stratum(cls, item: Question) -> bool:
+        return bool(item.answers)
+
+    def mistakes(self, data: Dataset, logits: list[np.ndarray]) -> Iterator[tuple[float, dict[str, Any]]]:
+        for item, found in zip(data.items, self.answers(data, logits), strict=True):
+            error = 1 - metrics.answering([item.answers], [found["answer"]])["f1"]
+            yield error, {"text": item.question, "expected": item.answers, "predicted": found["answer"]}
+
     def encode(self, items: list[Question]) -> Dataset:
         data = Dataset(items)
         longest_question = min(_LONGEST_QUESTION, self.settings.seq_len // 3)
@@ -66,7 +79,7 @@ class Answer(SupervisedTask):
             if len(dropped):
                 data.truncated += 1
             frame = np.setdiff1d(np.flatnonzero(sides != 1), dropped)
-            data.rows.extend(self._windows(item, encoding, frame, np.flatnonzero(sides == 1)))
+            data.add(self._windows(item, encoding, frame, np.flatnonzero(sides == 1)))
         return data
 
     def _windows(self, item: Question, encoding: Encoding, frame: np.ndarray, passage: np.ndarray) -> Iterator[Example]:

@@ -27,7 +27,7 @@ class Scores:
 
     metrics: dict[str, float]
     trivial: dict[str, float]
-    distinct_predictions: int
+    distinct_predictions: int | None
 
 
 class SupervisedTask(ABC):
@@ -41,6 +41,8 @@ class SupervisedTask(ABC):
     unlabelled_use: ClassVar[Use] = "table inputs"
     # Which of the settings that only some tasks have are this one's.
     own_settings: ClassVar[tuple[str, ...]] = ()
+    # Column names that, for this task alone, show a table's first row to be its header.
+    header_names: ClassVar[tuple[str, ...]] = ()
     # Whether `score` reads the datasets' items, and not only their rows.
     scores_items: ClassVar[bool] = False
     # The Transformers pipeline that runs the exported model, and further keys for its `config.json`.
@@ -77,6 +79,16 @@ class SupervisedTask(ABC):
     @abstractmethod
     def labels_in(cls, items: list[Any], settings: Settings) -> list[str]:
         """Return the names of the head's outputs, given the training items."""
+
+    @classmethod
+    @abstractmethod
+    def keys(cls, item: Any) -> list[str]:
+        """Return the texts by which items are duplicates: those that share one stay on one side of a split."""
+
+    @classmethod
+    @abstractmethod
+    def stratum(cls, item: Any) -> Any:
+        """Return what a held-out share should be balanced by, as a value that can be sorted."""
 
     def describe(self, items: list[Any]) -> str | None:
         """Return a note about the training items that the user should see, if there is one."""
@@ -117,6 +129,18 @@ class SupervisedTask(ABC):
     @abstractmethod
     def answers(self, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
         """Return what `predict` prints for each item, apart from its line."""
+
+    @abstractmethod
+    def mistakes(self, data: Dataset, logits: list[np.ndarray]) -> Iterable[tuple[float, dict[str, Any]]]:
+        """Return for each item how wrong the model is, 0 if not at all, and its `text`, `expected` and `predicted`."""
+
+    def per_class(self, data: Dataset, logits: list[np.ndarray]) -> dict[str, dict[str, float]]:
+        """Return the scores of each class, if the task has classes."""
+        return {}
+
+    def baseline_without_training(self, data: Dataset, logits: list[np.ndarray]) -> dict[str, float]:
+        """Return the scores of the trivial answer where only a test set is at hand to choose it by."""
+        return self.score(data, data, logits).trivial
 
 
 def own_tokenizer(vocabulary: Vocabulary) -> Tokenizer:

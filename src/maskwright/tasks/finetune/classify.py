@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -35,7 +35,7 @@ _MOST_CHARACTERS_PER_TOKEN = 200
 class Classify(SupervisedTask):
     head = "sequence"
     pipeline = "text-classification"
-    own_settings = ("text_column", "pair_column", "label_column")
+    own_settings: ClassVar[tuple[str, ...]] = ("text_column", "pair_column", "label_column")
 
     @classmethod
     def recognises(cls, file: InputFile, settings: Settings) -> bool:
@@ -44,9 +44,12 @@ class Classify(SupervisedTask):
 
     @classmethod
     def infer_settings(cls, file: InputFile, settings: Settings) -> dict[str, Any]:
-        """Find the columns. Unless a task was named, labels with fractions make it a regression."""
-        _require_table(file)
-        columns = find_columns(tables.spread_sample(file), _columns(settings), file.path)
+        """Find the columns. Unless a task was named, the labels can make it `regress` or `multilabel`."""
+        require_table(file)
+        sample = tables.spread_sample(file)
+        columns = find_columns(sample, _columns(settings), file.path)
+        if not settings.task and _has_several_labels(sample, str(columns.label_column)):
+            return {"task": "multilabel"}
         counts = Counter(str(item.label) for item in tables.examples(file, columns))
         column = f"{file.path}: the column {columns.label_column!r}"
         is_regression = settings.task not in (None, "classify")
@@ -67,14 +70,14 @@ class Classify(SupervisedTask):
 
     @classmethod
     def read(cls, file: InputFile, settings: Settings) -> Iterator[Labelled]:
-        _require_table(file)
+        require_table(file)
         return tables.examples(file, _columns(settings))
 
     @classmethod
     def read_unlabelled(cls, file: InputFile, settings: Settings, columns_named: bool) -> Iterator[Labelled]:
         if file.format == "text" and not settings.pair_column and not columns_named:
             return (Labelled(text, None, None, "", line) for line, text in numbered_lines(file))
-        _require_table(file)
+        require_table(file)
         columns = _columns(settings)._replace(label_column=None)
         if not columns_named:
             columns = input_columns(records.first_records(file), columns, file.path)
@@ -91,6 +94,14 @@ class Classify(SupervisedTask):
             )
         return labels
 
+    @classmethod
+    def keys(cls, item: Labelled) -> list[str]:
+        return [item.shown]
+
+    @classmethod
+    def stratum(cls, item: Labelled) -> Any:
+        return item.label
+
     def describe(self, items: list[Labelled]) -> str | None:
         counts = Counter(item.label for item in items).most_common()
         shown = counts if len(counts) <= 10 else counts[:5] + counts[-5:]
@@ -105,9 +116,8 @@ class Classify(SupervisedTask):
         texts = [item.text[:most] if item.pair is None else (item.text[:most], item.pair[:most]) for item in items]
         data = Dataset(items)
         for item, encoding in zip(items, tokenizer.encode_batch(texts), strict=True):
-            data.rows.append(
-                {"ids": np.array(encoding.ids), "segments": np.array(encoding.type_ids), "labels": self.target(item)}
-            )
+            row = {"ids": np.array(encoding.ids), "segments": np.array(encoding.type_ids), "labels": self.target(item)}
+            data.add([row])
             if encoding.overflowing:
                 data.truncated += 1
         return data
@@ -137,8 +147,19 @@ class Classify(SupervisedTask):
         probabilities = softmax(np.concatenate(logits))
         return [{"label": self.labels[row.argmax()], "score": float(row.max())} for row in probabilities]
 
+    def per_class(self, data: Dataset, logits: list[np.ndarray]) -> dict[str, dict[str, float]]:
+        expected = [(str(item.label), row) for row, item in enumerate(data.items)]
+        return metrics.per_class(
+            expected, [(each["label"], row) for row, each in enumerate(self.answers(data, logits))]
+        )
 
-def _require_table(file: InputFile) -> None:
+    def mistakes(self, data: Dataset, logits: list[np.ndarray]) -> Iterator[tuple[float, dict[str, Any]]]:
+        for item, answer in zip(data.items, self.answers(data, logits), strict=True):
+            error = answer["score"] * (answer["label"] != item.label)
+            yield error, {"text": item.shown, "expected": item.label, "predicted": answer["label"], "score": error}
+
+
+def require_table(file: InputFile) -> None:
     if file.format not in TABLES and next(numbered_lines(file), None):
         fix = "Put a tab between the cells; or, if each line's first word is its label, pass --delimiter space."
         raise InputError("label-column", f"{file.path} has no columns: it is read as {file.format}.", fix)
@@ -146,10 +167,17 @@ def _require_table(file: InputFile) -> None:
         raise no_examples(file)
 
 
+def _has_several_labels(sample: list[dict[str, Any]], column: str) -> bool:
+    """Say whether rows have lists of labels. Two numbers with a comma between them could also be a score."""
+    counts = Counter(str(label_kinds.as_label(row[column])) for row in sample if row.get(column) not in (None, ""))
+    several = label_kinds.example_of_several(counts)
+    return several is not None and any(label_kinds.as_number(label) is None for label in counts)
+
+
 def _refuse_several_labels(example: str, column: str, file: InputFile, settings: Settings) -> None:
     """Refuse rows with several labels. A user who asks for classes is only warned, unless they are true lists."""
-    message = f"{column} has rows with several labels, such as {example[:80]}, but a row can have only one."
-    fix = "Keep one label a row, or train a model for each label."
+    message = f"{column} has rows with several labels, such as {example[:80]}, but a class is only one."
+    fix = "Pass --task multilabel, or keep one label a row."
     if settings.task and not example.startswith("["):
         tables.note_oddity(file, "several", f"{message} Each combination becomes a class.", fix)
         return

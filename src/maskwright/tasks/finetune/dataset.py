@@ -73,6 +73,14 @@ class Dataset:
     items: list[Any]
     rows: PackedRows = field(default_factory=PackedRows)
     truncated: int = 0
+    # How many rows each item has.
+    row_counts: "array[int]" = field(default_factory=lambda: array("i"))
+
+    def add(self, rows: Iterable[Example]) -> None:
+        """Append the next item's rows."""
+        before = len(self.rows)
+        self.rows.extend(rows)
+        self.row_counts.append(len(self.rows) - before)
 
     @property
     def targets(self) -> np.ndarray:
@@ -96,6 +104,7 @@ def encode_in_chunks(encode: Callable[[list[Any]], Dataset], items: list[Any], b
     for chunk in chunks(items):
         encoded = encode(chunk)
         data.rows.extend(encoded.rows)
+        data.row_counts.extend(encoded.row_counts)
         data.truncated += encoded.truncated
         beat()
     return data

@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from maskwright.config.schema import Settings
+from maskwright.data.readers import detect
 from maskwright.data.readers.input_file import InputFile, Split
 from maskwright.data.tokenizer.vocabulary import Vocabulary
+from maskwright.errors import InputError
 from maskwright.runtime.context import RankContext
-from maskwright.tasks.finetune import registry
+from maskwright.tasks.finetune import holdout, registry
 from maskwright.tasks.finetune.base import SupervisedTask, no_examples
 from maskwright.tasks.finetune.dataset import Dataset, encode_in_chunks
 from maskwright.telemetry.log import Log
@@ -18,8 +20,6 @@ class Examples(NamedTuple):
     task: SupervisedTask
     train: Dataset
     valid: Dataset
-    num_train_items: int
-    num_valid_items: int
 
     def fingerprints(self) -> dict[str, str]:
         """Return hashes of the training rows, and of all rows. Checkpoints store them."""
@@ -45,24 +45,29 @@ def note_remarks(file: InputFile, log: Log) -> None:
         log.note(f"In {file.path}: {'; '.join(file.remarks)}.")
 
 
-def read_examples(
-    train_file: InputFile, valid_file: InputFile, settings: Settings, vocabulary: Vocabulary, context: RankContext
-) -> Examples:
+def read_examples(train_file: InputFile, settings: Settings, vocabulary: Vocabulary, context: RankContext) -> Examples:
+    """Read the training file and the validation file; without the second, hold out a share of the first."""
+    log = context.log
+    valid_file = inspect_file(settings, "valid", log) if settings.valid else train_file
+    detect.refuse_idle_options([train_file, valid_file], settings)
     context.stage("reading the examples")
     task_class = registry.task_class(settings.task)
-    items = _read(task_class, train_file, settings, context.log)
-    num_train_items = len(items)
+    items = read_items(task_class, train_file, settings, log)
     task = task_class(task_class.labels_in(items, settings), vocabulary, settings)
     if description := task.describe(items):
-        context.log.note(description)
-    train = _encode(task, items, train_file, context)
-    valid_items = _read(task_class, valid_file, settings, context.log)
-    num_valid_items = len(valid_items)
-    valid = _encode(task, valid_items, valid_file, context)
-    return Examples(task, train, valid, num_train_items, num_valid_items)
+        log.note(description)
+    if settings.valid:
+        valid_items = read_items(task_class, valid_file, settings, log)
+    else:
+        items, valid_items = holdout.split(items, task_class)
+        if len(valid_items) < 2:
+            message = f"{train_file.path} has too few different examples to hold any out."
+            raise InputError("too-small", message, "Give more, or validation examples with --valid.")
+        log.note(f"Holding out {len(valid_items):,} examples for validation, none of which is also trained on.")
+    return Examples(task, _encode(task, items, train_file, context), _encode(task, valid_items, valid_file, context))
 
 
-def _read(task_class: type[SupervisedTask], file: InputFile, settings: Settings, log: Log) -> list[Any]:
+def read_items(task_class: type[SupervisedTask], file: InputFile, settings: Settings, log: Log) -> list[Any]:
     items = list(task_class.read(file, settings))
     for finding in file.findings.values():
         log.emit(finding)

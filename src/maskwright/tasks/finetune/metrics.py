@@ -1,9 +1,9 @@
-"""Scores for fine-tuning. A few lines each, which spares every user the install of scikit-learn and SciPy."""
+"""Scores for fine-tuning. A few lines each, which spares every user the install of scikit-learn."""
 
 import re
 import string
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
@@ -24,10 +24,39 @@ def classification(truth: np.ndarray, predicted: np.ndarray, classes: int) -> di
     }
 
 
+def several_labels(truth: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    """Score booleans [examples, labels]: F1 over all, its mean over the labels that occur, and wholly right rows."""
+    right = (truth & predicted).sum(0)
+    both = truth.sum(0) + predicted.sum(0)
+    return {
+        "f1": float(2 * right.sum() / max(1, both.sum())),
+        "f1_macro": float((2 * right / np.maximum(1, both)).sum() / max(1, (both > 0).sum())),
+        "accuracy": float((truth == predicted).all(1).mean()),
+    }
+
+
+def per_class(
+    expected: Iterable[tuple[str, Hashable]], predicted: Iterable[tuple[str, Hashable]]
+) -> dict[str, dict[str, float]]:
+    """Return each class's precision, recall, F1 and support. Both arguments list a class and where it is."""
+    actual = set(expected)
+    given = set(predicted)
+    right, support, guesses = (Counter(name for name, _ in found) for found in (actual & given, actual, given))
+    return {
+        name: {
+            "precision": right[name] / max(1, guesses[name]),
+            "recall": right[name] / max(1, support[name]),
+            "f1": 2 * right[name] / (guesses[name] + support[name]),
+            "support": support[name],
+        }
+        for name in sorted(support | guesses, key=lambda name: (-support[name], name))
+    }
+
+
 def regression(truth: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     return {
         "pearson": _pearson(truth, predicted),
-        "spearman": _pearson(_ranks(truth), _ranks(predicted)),
+        "spearman": _pearson(ranks(truth), ranks(predicted)),
         "mse": float(np.mean((truth - predicted) ** 2)),
     }
 
@@ -36,7 +65,7 @@ def _pearson(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else 0.0
 
 
-def _ranks(values: np.ndarray) -> np.ndarray:
+def ranks(values: np.ndarray) -> np.ndarray:
     _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
     return np.asarray((counts.cumsum() - (counts - 1) / 2)[which])
 

@@ -57,10 +57,25 @@ class Phrases(SupervisedTask):
             raise InputError("bad-input", message, "Label the roots at least.")
         return LABELS[settings.classes]
 
+    @classmethod
+    def keys(cls, item: Tree) -> list[str]:
+        return [" ".join(item.words)]
+
+    @classmethod
+    def stratum(cls, item: Tree) -> int:
+        return item.phrases[0].label
+
+    def mistakes(self, data: Dataset, logits: list[np.ndarray]) -> Iterator[tuple[float, dict[str, Any]]]:
+        """Judge each tree by its root."""
+        for row, root in zip(data.rows, self.answers(data, logits), strict=True):
+            expected = root["label"] if row["labels"][0] == IGNORE else self.labels[row["labels"][0]]
+            error = root["score"] * (root["label"] != expected)
+            yield error, {"text": root["text"], "expected": expected, "predicted": root["label"]}
+
     def encode(self, items: list[Tree]) -> Dataset:
         data = Dataset(items)
         for tree, words in zip(items, tokenize_words(self.vocabulary, [tree.words for tree in items]), strict=True):
-            data.rows.append(self._row(tree, words))
+            data.add([self._row(tree, words)])
             if sum(map(len, words)) > self.settings.seq_len - 2:
                 data.truncated += 1
         return data

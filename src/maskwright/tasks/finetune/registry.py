@@ -21,7 +21,15 @@ _FOR_PRETRAINING = (
     "dedup",
     "add_words",
 )
-_FOR_SOME_TASKS = ("text_column", "pair_column", "label_column", "classes", "stride")
+_FOR_SOME_TASKS = (
+    "text_column",
+    "pair_column",
+    "label_column",
+    "classes",
+    "stride",
+    "negative_columns",
+    "label_separator",
+)
 
 
 def task_class(name: str | None) -> type[SupervisedTask]:
@@ -32,7 +40,8 @@ def task_class(name: str | None) -> type[SupervisedTask]:
 def inspect(path: Path, settings: Settings, split: Split) -> InputFile:
     """Inspect a file of labelled examples, as the kind that the task reads if the settings name one."""
     use = task_class(settings.task).labelled_use if settings.task else "examples"
-    return detect.inspect(path, settings, use, split, named_columns(settings))
+    header_names = task_class(settings.task).header_names if settings.task else ()
+    return detect.inspect(path, settings, use, split, [*named_columns(settings), *header_names])
 
 
 def named_columns(settings: Settings) -> list[str]:
@@ -43,8 +52,11 @@ def infer_settings(file: InputFile, settings: Settings) -> dict[str, Any]:
     """Return the task and the columns of a training file, as far as the settings leave them open."""
     most_specific_first = reversed(get_args(TaskName))
     name = settings.task or next(name for name in most_specific_first if task_class(name).recognises(file, settings))
-    refuse_idle_settings(name, settings)
-    return {"task": name, **task_class(name).infer_settings(file, settings)}
+    inferred = {"task": name, **task_class(name).infer_settings(file, settings)}
+    if inferred["task"] == "multilabel":  # which finds more than `classify` does
+        inferred |= task_class("multilabel").infer_settings(file, settings)
+    refuse_idle_settings(inferred["task"], settings)
+    return inferred
 
 
 def refuse_idle_settings(name: str, settings: Settings) -> None:

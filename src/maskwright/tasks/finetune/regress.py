@@ -1,6 +1,6 @@
 """Regression: one number for each text, or pair of texts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -29,6 +29,10 @@ class Regress(Classify):
     @classmethod
     def labels_in(cls, items: list[Labelled], settings: Settings) -> list[str]:
         return ["score"]
+
+    @classmethod
+    def stratum(cls, item: Labelled) -> float:
+        return item.number or 0.0
 
     def describe(self, items: list[Labelled]) -> str | None:
         return None
@@ -62,6 +66,14 @@ class Regress(Classify):
 
     def answers(self, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
         return [{"score": float(row[0, 0])} for row in logits]
+
+    def per_class(self, data: Dataset, logits: list[np.ndarray]) -> dict[str, dict[str, float]]:
+        return {}
+
+    def mistakes(self, data: Dataset, logits: list[np.ndarray]) -> Iterator[tuple[float, dict[str, Any]]]:
+        for item, answer in zip(data.items, self.answers(data, logits), strict=True):
+            shown = {"text": item.shown, "expected": item.number, "predicted": round(answer["score"], 3)}
+            yield abs(answer["score"] - item.number), shown
 
 
 TASK = Regress

@@ -61,6 +61,14 @@ class Tag(SupervisedTask):
         """Return `O` first, and then the tags by their entity type."""
         return sorted({tag for item in items for tag in item.tags}, key=lambda tag: (tag != "O", tag[2:], tag))
 
+    @classmethod
+    def keys(cls, item: Tagged) -> list[str]:
+        return [" ".join(item.words)]
+
+    @classmethod
+    def stratum(cls, item: Tagged) -> tuple[str, ...]:
+        return tuple(sorted({kind for _, _, kind in metrics.entities(item.tags)}))
+
     def describe(self, items: list[Tagged]) -> str | None:
         note = f"{len(self.labels)} tags: {', '.join(self.labels[:20])}"
         if all(label.isdigit() for label in self.labels):
@@ -71,7 +79,7 @@ class Tag(SupervisedTask):
         data = Dataset(items)
         for item, words in zip(items, tokenize_words(self.vocabulary, [item.words for item in items]), strict=True):
             labels = [self.label_id(tag, f"The sentence at {item.place}") for tag in item.tags]
-            data.rows.extend(self._rows(words, labels or [IGNORE] * len(words)))
+            data.add(self._rows(words, labels or [IGNORE] * len(words)))
         return data
 
     def _rows(self, words: list[list[int]], labels: list[int]) -> Iterator[Example]:
@@ -105,6 +113,25 @@ class Tag(SupervisedTask):
             entities = [{"label": kind, "text": " ".join(item.words[start:end])} for start, end, kind in spans]
             answers.append({"tokens": item.words, "tags": tags, "entities": entities})
         return answers
+
+    def baseline_without_training(self, data: Dataset, logits: list[np.ndarray]) -> dict[str, float]:
+        """Give every word the commonest tag. Each word's own would be read off the answers."""
+        truth = [item.tags for item in data.items]
+        commonest, _ = Counter(chain(*truth)).most_common(1)[0]
+        return metrics.tagging(truth, [[commonest] * len(tags) for tags in truth])
+
+    def per_class(self, data: Dataset, logits: list[np.ndarray]) -> dict[str, dict[str, float]]:
+        def spans(sentences: list[list[str]]) -> list[tuple[str, Any]]:
+            return [(span[2], (row, span)) for row, tags in enumerate(sentences) for span in metrics.entities(tags)]
+
+        return metrics.per_class(spans([item.tags for item in data.items]), spans(self._tags(data, logits)))
+
+    def mistakes(self, data: Dataset, logits: list[np.ndarray]) -> Iterator[tuple[float, dict[str, Any]]]:
+        for item, tags in zip(data.items, self._tags(data, logits), strict=True):
+            expected, predicted = (set(metrics.entities(each)) for each in (item.tags, tags))
+            missed = [f"{' '.join(item.words[start:end])}: {kind}" for start, end, kind in sorted(expected - predicted)]
+            wrong = [f"{' '.join(item.words[start:end])}: {kind}" for start, end, kind in sorted(predicted - expected)]
+            yield len(missed) + len(wrong), {"text": " ".join(item.words), "expected": missed, "predicted": wrong}
 
     def _tags(self, data: Dataset, logits: list[np.ndarray]) -> list[list[str]]:
         by_row = (scores[row["firsts"]].argmax(-1) for row, scores in zip(data.rows, logits, strict=True))

@@ -1,0 +1,82 @@
+"""The files that make a Transformers folder a sentence-transformers one."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from maskwright.config.request import Request, flatten
+from maskwright.config.schema import Settings
+from maskwright.hf.export_folder import MODULES, POOLING, SENTENCE_CONFIG, TRANSFORMER_CONFIG
+
+_POOLING_FLAGS = {"cls": "pooling_mode_cls_token", "mean": "pooling_mode_mean_tokens", "max": "pooling_mode_max_tokens"}
+# What describes a model, of the `embedding` settings. The others describe a run.
+KEPT_SETTINGS = {"pooling", "normalize", "similarity", "prompts", "default_prompt", "pool_prompt", "lowercase"}
+
+
+class Description(NamedTuple):
+    settings: Request
+    seq_len: int | None = None
+    # In words, a part of the model that we cannot run.
+    unsupported: str | None = None
+
+
+def read(folder: Path) -> Description | None:
+    """Return how the folder's model embeds a text, or None if it is no sentence-transformers model."""
+    if not (folder / MODULES).is_file():
+        return None
+    modules = [(module["type"].rpartition(".")[2], module["path"]) for module in _json(folder / MODULES)]
+    kinds = [kind for kind, _ in modules]
+    if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
+        return Description({}, unsupported=f"the modules {', '.join(kinds)}")
+    pooling = _json(folder / modules[1][1] / "config.json")
+    names = {flag: mode for mode, flag in _POOLING_FLAGS.items()}
+    # Recent versions name the mode, where earlier ones had a flag for each.
+    modes = pooling.get("pooling_mode") or [names.get(key, key) for key in pooling if "_mode_" in key and pooling[key]]
+    mode = modes if isinstance(modes, str) else " and ".join(modes) or "mean"
+    if mode not in _POOLING_FLAGS:
+        return Description({}, unsupported=f"{mode} pooling")
+    transformer = _json(folder / TRANSFORMER_CONFIG)
+    model = _json(folder / SENTENCE_CONFIG)
+    embedding = {
+        "pooling": mode,
+        "normalize": "Normalize" in kinds,
+        "similarity": "dot" if model.get("similarity_fn_name") == "dot" else "cosine",
+        "prompts": [[name, text] for name, text in (model.get("prompts") or {}).items() if text is not None],
+        "default_prompt": model.get("default_prompt_name"),
+        "pool_prompt": pooling.get("include_prompt", True),
+        "lowercase": transformer.get("do_lower_case", False),
+    }
+    seq_len = transformer.get("max_seq_length") or _json(folder / "tokenizer_config.json").get("model_max_length")
+    return Description(flatten({"embedding": embedding}), seq_len)
+
+
+def write(folder: Path, settings: Settings) -> None:
+    """Write the files in the layout of sentence-transformers 2, which every later version reads."""
+    embedding = settings.embedding
+    modules = {"": "Transformer", str(Path(POOLING).parent): "Pooling"}
+    if embedding.normalize:
+        modules["2_Normalize"] = "Normalize"
+    contents = {
+        MODULES: [
+            {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"}
+            for index, (path, kind) in enumerate(modules.items())
+        ],
+        POOLING: {
+            "word_embedding_dimension": settings.model.width,
+            **{flag: mode == embedding.pooling for mode, flag in _POOLING_FLAGS.items()},
+            "include_prompt": embedding.pool_prompt,
+        },
+        TRANSFORMER_CONFIG: {"max_seq_length": settings.longest_row, "do_lower_case": embedding.lowercase},
+        SENTENCE_CONFIG: {
+            "prompts": embedding.prompts_by_name,
+            "default_prompt_name": embedding.default_prompt,
+            "similarity_fn_name": embedding.similarity,
+        },
+    }
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(json.dumps(content, indent=2), encoding="utf-8")
+
+
+def _json(path: Path) -> Any:
+    return json.loads(path.read_bytes()) if path.is_file() else {}

@@ -1,0 +1,1 @@
+"""Embedding models: what pretraining, fine-tuning and search share."""

@@ -1,0 +1,120 @@
+"""Multi-label classification: any number of labels for each text, or pair of texts."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from maskwright.config.schema import Settings
+from maskwright.data.readers import label_lists, tables
+from maskwright.data.readers import labels as label_kinds
+from maskwright.data.readers.columns import Columns, find_columns
+from maskwright.data.readers.input_file import InputFile
+from maskwright.data.readers.tables import Labelled
+from maskwright.errors import InputError
+from maskwright.runtime.context import Tensors
+from maskwright.tasks.finetune import metrics
+from maskwright.tasks.finetune.base import Scores
+from maskwright.tasks.finetune.classify import Classify, require_table
+from maskwright.tasks.finetune.dataset import Dataset
+
+
+class Multilabel(Classify):
+    own_settings = (*Classify.own_settings, "label_separator")
+    hf_config: ClassVar[Mapping[str, Any]] = {"problem_type": "multi_label_classification"}
+
+    @classmethod
+    def recognises(cls, file: InputFile, settings: Settings) -> bool:
+        """Leave the table to `Classify`, which reads its labels anyway."""
+        return False
+
+    @classmethod
+    def infer_settings(cls, file: InputFile, settings: Settings) -> dict[str, Any]:
+        require_table(file)
+        sample = tables.spread_sample(file)
+        given = Columns(settings.text_column, settings.pair_column, settings.label_column)
+        columns = find_columns(sample, given, file.path)
+        cells = [row.get(str(columns.label_column)) for row in sample]
+        return {**columns._asdict(), "label_separator": settings.label_separator or label_lists.separator(cells)}
+
+    @classmethod
+    def read(cls, file: InputFile, settings: Settings) -> Iterator[Labelled]:
+        require_table(file)
+        columns = Columns(settings.text_column, settings.pair_column, settings.label_column)
+        return label_lists.examples(file, columns, settings.label_separator)
+
+    @classmethod
+    def labels_in(cls, items: list[Labelled], settings: Settings) -> list[str]:
+        labels = label_kinds.in_order({label for item in items for label in item.labels})
+        if not 1 < len(labels) <= max(20, len(items)):
+            message = (
+                f"{settings.text[0]}: {settings.label_column!r} has {len(labels):,} labels in {len(items):,} rows."
+            )
+            raise InputError("label-column", message, "Name the right column with --label-column.")
+        return labels
+
+    @classmethod
+    def stratum(cls, item: Labelled) -> tuple[str, ...]:
+        return tuple(sorted(item.labels))
+
+    def describe(self, items: list[Labelled]) -> str | None:
+        counts = Counter(label for item in items for label in {*item.labels})
+        commonest = ", ".join(f"{label!r} {count:,}" for label, count in counts.most_common(10))
+        return f"{len(counts)} labels, {counts.total() / len(items):.1f} a row. The commonest: {commonest}"
+
+    def target(self, item: Labelled) -> np.ndarray:
+        flags = np.zeros((1, len(self.labels)), np.int8)
+        flags[0, [self.label_id(label, item.place) for label in item.labels]] = 1
+        return flags
+
+    def loss(self, logits: Tensor, rows: Tensors) -> Tensor:
+        return F.binary_cross_entropy_with_logits(logits, rows["labels"][:, :1].float(), reduction="sum")
+
+    def chance_loss(self, train: Dataset) -> float:
+        shares = torch.from_numpy(train.targets.mean(0))
+        return float(F.binary_cross_entropy(shares, shares))
+
+    def score(self, train: Dataset, valid: Dataset, logits: list[np.ndarray]) -> Scores:
+        truth = valid.targets > 0
+        predicted = np.concatenate(logits) > 0
+        constant = np.broadcast_to(_best_constant_answer(train.targets), truth.shape)
+        return Scores(
+            metrics=metrics.several_labels(truth, predicted),
+            trivial=metrics.several_labels(truth, constant),
+            distinct_predictions=len(np.unique(predicted, axis=0)),
+        )
+
+    def answers(self, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
+        answers = []
+        for row in torch.from_numpy(np.concatenate(logits)).sigmoid().tolist():
+            scores = dict(zip(self.labels, row, strict=True))
+            answers.append({"labels": [label for label, score in scores.items() if score > 0.5], "scores": scores})
+        return answers
+
+    def per_class(self, data: Dataset, logits: list[np.ndarray]) -> dict[str, dict[str, float]]:
+        expected = [(str(label), row) for row, item in enumerate(data.items) for label in item.labels]
+        answers = self.answers(data, logits)
+        return metrics.per_class(
+            expected, [(label, row) for row, each in enumerate(answers) for label in each["labels"]]
+        )
+
+    def mistakes(self, data: Dataset, logits: list[np.ndarray]) -> Iterator[tuple[float, dict[str, Any]]]:
+        for item, answer in zip(data.items, self.answers(data, logits), strict=True):
+            wrong = {*item.labels} ^ {*answer["labels"]}
+            error = sum(abs(answer["scores"][label] - (label in item.labels)) for label in wrong)
+            yield error, {"text": item.shown, "expected": list(item.labels), "predicted": answer["labels"]}
+
+
+def _best_constant_answer(targets: np.ndarray) -> np.ndarray:
+    """Return, as booleans, so many of the commonest labels as give the highest F1."""
+    counts = targets.sum(0)
+    descending = np.sort(counts)[::-1]
+    f1 = descending.cumsum() / (counts.sum() + len(targets) * np.arange(1, len(counts) + 1))
+    return np.asarray(counts >= descending[f1.argmax()])
+
+
+TASK = Multilabel

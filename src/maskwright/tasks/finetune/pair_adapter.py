@@ -1,0 +1,55 @@
+"""Runs the `embed` task in the trainer."""
+
+import numpy as np
+
+from maskwright.config.schema import ResolvedSettings
+from maskwright.data.sampling.rng import shuffled
+from maskwright.errors import InputError
+from maskwright.model.model import Model
+from maskwright.runtime.context import RunContext
+from maskwright.tasks.embedding.contrastive import ContrastiveTask, Example, spread
+from maskwright.tasks.embedding.texts import Text
+from maskwright.tasks.finetune.base import SupervisedTask
+from maskwright.tasks.finetune.dataset import Dataset
+from maskwright.telemetry.events import Eval
+
+
+class PairAdapter(ContrastiveTask):
+    def __init__(self, task: SupervisedTask, train: Dataset, valid: Dataset, settings: ResolvedSettings) -> None:
+        super().__init__(settings, task.vocabulary.ids["pad"], "embed")
+        self.task = task
+        self.train = train
+        self.valid = valid
+        self._valid_examples = [_example(valid, index) for index in range(len(valid.row_counts))]
+        self.chance_loss = self.loss_of_guessing(self.examples(range(8 * settings.batch_size)))
+        if not self.chance_loss:
+            message = f"A batch of {settings.batch_size} from {settings.text[0]} has nothing to contrast a pair with."
+            raise InputError("too-small", message, "Give more different pairs, and a --batch-size of 16 or more.")
+
+    def rows_per_epoch(self, seq_len: int) -> float:
+        return len(self.train.row_counts)
+
+    def examples(self, numbers: range) -> list[Example]:
+        indices = shuffled(np.array(numbers), len(self.train.row_counts), self.settings.seed, "order")
+        return [_example(self.train, index) for index in indices.tolist()]
+
+    def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
+        vectors = self.embed(model, self._valid_examples, context)
+        scores = self.task.score(self.train, self.valid, list(vectors.reshape(-1, vectors.shape[2])))
+        return Eval(
+            step=step,
+            loss=self.mean_loss(vectors, self._valid_examples),
+            baseline=self.loss_of_guessing(self._valid_examples),
+            accuracy=next(iter(scores.metrics.values())),
+            metrics=scores.metrics,
+            trivial_metrics=scores.trivial,
+            vector_spread=spread(vectors),
+        )
+
+
+def _example(data: Dataset, index: int) -> Example:
+    columns = data.row_counts[0]
+    rows = data.rows[index * columns : (index + 1) * columns]
+    score = float(rows[0]["labels"][0])
+    identities = [int(row["identity"].view(np.int64)[0]) for row in rows]
+    return Example([Text.of(row) for row in rows], identities, None if np.isnan(score) else score)
