@@ -44,4 +44,4 @@ gpu-check:
 	touch $@
 
 test-xla: .venv-xla/installed
-	PJRT_DEVICE=CPU TPU_SKIP_MDS_QUERY=1 CPU_NUM_DEVICES=2 .venv-xla/bin/pytest tests/runtime/test_xla.py
+	PJRT_DEVICE=CPU TPU_SKIP_MDS_QUERY=1 CPU_NUM_DEVICES=2 tests/private-network .venv-xla/bin/pytest tests/runtime/test_xla.py

@@ -1,4 +1,4 @@
-"""How fast one core builds batches. An H100 needs a million tokens a second for masked LM."""
+"""How fast one core builds batches. To keep an H100 busy, a small model needs 5 million tokens a second."""
 
 import tempfile
 import time

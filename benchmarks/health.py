@@ -55,9 +55,14 @@ def pretraining_cases(folder: Path) -> Iterator[Case]:
     phases = [{"share": 3}, {"share": 2, "lr": 0.2, "warmup": 5}]
     wreck = {"steps": 260, "set": {"phases": phases, "max_rollbacks": 0}}
     for recipe in recipes.names():
+        if recipe == "embed":  # its crops overlap, so it learns even from shuffled words
+            options: dict[str, Any] = {"recipe": recipe, "batch_size": 16, "steps": 150}
+            yield Case("embed, English", english, (), options)
+            yield Case("embed, learning rate raised at step 156", english, DIVERGED, options | wreck)
+            continue
         reads_trees = recipe == "sentibert"
         text = data("sst/dev.txt") if reads_trees else english
-        options: dict[str, Any] = {"recipe": recipe}
+        options = {"recipe": recipe}
         if reads_trees:
             options |= {"vocab_size": 1000, "batch_size": 16}
         if recipe == "albert":  # with 512 tokens a step, LAMB truly is still on the plateau at step 300
@@ -121,9 +126,17 @@ def labelled_data(folder: Path) -> dict[str, tuple[Path, Path]]:
     articles = json.loads(data("squad/xquad.en.json").read_text(encoding="utf-8"))["data"]
     trees = [tree(caption.split()) for caption in lines("parallel/val.en")]
     captions = [tagged(caption) for caption in lines("parallel/val.en")]
+    words = ("man", "woman", "dog", "shirt")
+    topics = [f"{line}\t{[word for word in words if word in line.split()]}" for line in lines("parallel/val.en")]
+    similar = written(folder / "pairs.tsv", lines("glue/STS-B/train.tsv")[:2000])
     return {
+        "multilabel": (
+            written(folder / "topics.tsv", ["text\tlabels", *topics[:700]]),
+            written(folder / "more-topics.tsv", ["text\tlabels", *topics[700:]]),
+        ),
+        "embed": (similar, data("glue/STS-B/dev.tsv")),
         "classify": (written(folder / "reviews.tsv", lines("glue/SST-2/train.tsv")[:4000]), data("glue/SST-2/dev.tsv")),
-        "regress": (written(folder / "pairs.tsv", lines("glue/STS-B/train.tsv")[:2000]), data("glue/STS-B/dev.tsv")),
+        "regress": (similar, data("glue/STS-B/dev.tsv")),
         "tag": (written(folder / "train.conll", captions[:700]), written(folder / "valid.conll", captions[700:])),
         "answer": (
             written(folder / "train.json", [json.dumps({"data": articles[:32]})]),
@@ -139,6 +152,10 @@ def finetuning_cases(folder: Path) -> Iterator[Case]:
         train_file, valid_file = files[task]
         options = {"task": task, "valid": valid_file} | ({"seq_len": 192} if task == "answer" else {})
         yield Case(f"{task}, fine-tuned", train_file, (), options)
+        if task == "embed":  # even untrained, its vectors are alike for texts that share words
+            wrecked = options | {"lr": 10, "epochs": None, "steps": 100}
+            yield Case("embed, fine-tuned at a learning rate of 10", train_file, (*DIVERGED, *NOT_LEARNED), wrecked)
+            continue
         frozen = options | {"lr": 1e-9, "epochs": None, "steps": 100, "batch_size": 2}
         yield Case(f"{task}, fine-tuned at a learning rate of 1e-9", train_file, NOT_LEARNED, frozen)
 
@@ -147,10 +164,13 @@ def train(case: Case, run: Path) -> dict[str, int]:
     """Return the step at which each warning or error was first given."""
     with contextlib.redirect_stderr(io.StringIO()):
         try:
-            if "task" in case.options:
-                model = run.with_name("pretrained")
+            model = run.with_name("pretrained")
+            if "task" in case.options or case.options.get("recipe") == "embed":
                 maskwright.pretrain(run.with_name("english"), model, **SMALL)
+            if "task" in case.options:
                 maskwright.finetune(model, train=case.text, out=run, **FINETUNING | case.options)
+            elif case.options.get("recipe") == "embed":
+                maskwright.pretrain(case.text, run, from_=model, **case.options)
             else:
                 maskwright.pretrain(case.text, run, **SMALL | case.options)
         except maskwright.InputError:

@@ -71,3 +71,11 @@ def no_process_is_left():
     yield
     while helpers.STARTED:
         helpers.STARTED.pop().kill()
+
+
+@pytest.fixture
+def job(start):
+    """Several ranks of `start`. `before` maps ranks to their faults."""
+    return lambda size, *flags, before=None: [
+        start(*flags, env=helpers.horovod(rank, size), before=(before or {}).get(rank)) for rank in range(size)
+    ]

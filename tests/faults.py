@@ -1,11 +1,14 @@
 """Faults to plant in a training process, as `Command(..., before=partial(fault, ...))`."""
 
 import ctypes
+import faulthandler
+import fcntl
 import itertools
 import os
-import sys
 import resource
 import signal
+import socket
+import sys
 import threading
 import time
 from contextlib import ExitStack
@@ -17,9 +20,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from maskwright.data.corpus import shards
+from maskwright.data.corpus import parts, shards
 from maskwright.runtime import device
 from maskwright.tasks.pretrain.language_model import LanguageModelTask
+from maskwright.telemetry import heartbeats
 from maskwright.training import metrics
 from maskwright.training.trainer import Trainer
 
@@ -199,3 +203,53 @@ def small_shards(size, kill_after=None):
 
 def without_extras():
     sys.modules.update(onnxruntime=None, wandb=None)
+
+
+def all_of(*faults):
+    for fault in faults:
+        fault()
+
+
+def small_parts(size, noted=None):
+    """Also writes the name of each file that is tokenized on a line of `noted`."""
+    parts.PART_BYTES, shards.SHARD_CHARACTERS, read = size, 3000, shards.read
+
+    def noting(source, *rest):
+        with noted.open("a") as file:
+            print(source.path.name, file=file)
+        return read(source, *rest)
+
+    if noted:
+        shards.read = noting
+
+
+def on_host(name, clock_offset=0):
+    socket.gethostname, now = (lambda: name), time.time
+    time.time = lambda: now() + clock_offset
+
+
+def without_flock(number):
+    def refuse(*_):
+        raise OSError(number, os.strerror(number))
+
+    fcntl.flock = refuse
+
+
+def hung_mount_at(step):
+    """From this step on, whatever touches the run's folder waits for ever."""
+
+    def hang(trainer, state):
+        if state.step + 1 == step:
+            heartbeats.write = heartbeats.read = faulthandler.dump_traceback = lambda *_: time.sleep(3600)
+            trainer.context.log.listeners.insert(0, lambda _: time.sleep(3600))
+
+    before_each_step(hang)
+
+
+def device_memory(size):
+    opened = device.open_device
+    device.open_device = lambda *arguments: replace(opened(*arguments), memory=size)
+
+
+def other_torch_version():
+    torch.__version__ = "2.9.1"

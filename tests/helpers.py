@@ -154,6 +154,17 @@ class Command:
         return self
 
 
+def horovod(rank, size):
+    return {"HOROVOD_RANK": rank, "HOROVOD_SIZE": size, "HOROVOD_LOCAL_RANK": rank, "HOROVOD_LOCAL_SIZE": size}
+
+
+def all_end(ranks, status):
+    """Returns the first."""
+    for rank in ranks:
+        rank.ends(status)
+    return ranks[0]
+
+
 private_network = pytest.mark.skipif(
     "MASKWRIGHT_PRIVATE_NETWORK" not in os.environ, reason="multi-process jobs run only under tests/private-network"
 )

@@ -16,7 +16,16 @@ PAGES = [ROOT / "README.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("d
 def test_troubleshooting_lists_every_code():
     source = "".join(path.read_text() for path in ROOT.glob("src/**/*.py"))
     used = set(re.findall(r'\b(?:Finding|Divergence|InputError|MaskwrightError|Stopped)\(\s*"([a-z-]+)"', source))
-    used |= {"write-failed", "bad-model", "bad-tokenizer", "text-column", "label-column"}  # these are computed
+    used |= {
+        "write-failed",
+        "bad-model",
+        "bad-tokenizer",
+        "text-column",
+        "label-column",
+        "bucket",
+        "clock",
+        "unshared-folder",
+    }  # these are computed
     first_cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
     assert set(re.findall("`(.*?)`", "".join(first_cells))) == used
 

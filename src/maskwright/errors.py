@@ -3,6 +3,11 @@
 import difflib
 from collections.abc import Iterable
 
+_OUT_OF_MEMORY_PHRASES = (
+    "out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "RESOURCE_EXHAUSTED",
+    "OUT_OF_DEVICE_MEMORY", "OUT_OF_HOST_MEMORY", "OUT_OF_RESOURCES",
+)  # fmt: skip
+
 
 class MaskwrightError(Exception):
     """A run failed."""
@@ -58,6 +63,5 @@ def first_line(error: BaseException) -> str:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Say whether an allocation failed. Only CUDA's allocator has an error class; the others differ by message."""
-    phrases = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "RESOURCE_EXHAUSTED")
     has_own_class = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
-    return has_own_class or any(phrase in str(error) for phrase in phrases)
+    return has_own_class or any(phrase in str(error) for phrase in _OUT_OF_MEMORY_PHRASES)

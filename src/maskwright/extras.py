@@ -9,6 +9,8 @@ _MODULES = {
     "onnx": ("onnx", "onnxscript", "onnxruntime"),
     "wandb": ("wandb",),
     "mlflow": ("mlflow",),
+    "s3": ("s3fs",),
+    "gs": ("gcsfs",),
 }
 
 

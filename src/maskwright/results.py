@@ -129,9 +129,24 @@ class Report:
 
 
 @dataclass(frozen=True)
+class RankCheckup:
+    rank: int
+    host: str
+    device: str
+    precision: str
+    software: str
+    gflops: int
+    # Seconds ahead of most ranks' clocks.
+    clock_offset: float
+    sees_folder: bool
+
+
+@dataclass(frozen=True)
 class Checkup:
     machine: dict[str, str]
     findings: list[Finding]
+    # Under a launcher, once all its ranks have met.
+    ranks: list[RankCheckup] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -148,8 +148,8 @@ def test_what_does_not_fit_the_starting_model_is_refused(trained, text, run, opt
 
 
 @pytest.mark.parametrize("given", [["A first document.", "A second."], "Many words " * 99, [{"text": "a"}], iter("a")])
-def test_text_in_memory_gets_told_to_be_saved(given, run):
-    with pytest.raises(InputError, match=r"not a path.*Save it") as caught:
+def test_text_in_memory_gets_told_to_be_wrapped(given, run):
+    with pytest.raises(InputError, match=r"not a path.*Texts") as caught:
         maskwright.pretrain(given, run)
     assert len(str(caught.value)) < 250
 

@@ -11,7 +11,7 @@ from helpers import SHAPE, as_text, documents, losses
 import maskwright
 from maskwright import InputError
 
-OLD_TEXT = "The old baker kneads 12 dough, [MASK] at night."
+OLD_TEXT = "An old baker kneads 12 dough, [MASK] at night."
 
 
 @pytest.fixture
@@ -33,8 +33,8 @@ def test_listed_words_become_tokens_that_start_from_their_pieces(kind, text, jar
     assert after(OLD_TEXT).input_ids == before(OLD_TEXT).input_ids
     table = transformers.AutoModelForMaskedLM.from_pretrained(run / "model").get_input_embeddings().weight
     for word in ("thermodynamicist", "hamstrings", "anti-hero"):
-        _, _, token, _, _ = after(f"The {word} today").input_ids
-        pieces = before(f"The {word} today").input_ids[2:-2]
+        (token,) = after(f"An {word}").input_ids[len(after("An").input_ids) - 1 : -1]
+        pieces = before(f"An {word}").input_ids[len(before("An").input_ids) - 1 : -1]
         assert len(pieces) > 1
         torch.testing.assert_close(table[token], table[pieces].mean(0))
     assert after.decode(after("The hamstrings today", add_special_tokens=False).input_ids) == "The hamstrings today"

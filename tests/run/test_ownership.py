@@ -89,12 +89,30 @@ def test_a_longer_run_keeps_what_the_user_added_or_edited(train, run):
     assert weights(run) != before
 
 
+FIRST_RELEASES_CARD = """---
+library_name: transformers
+pipeline_tag: fill-mask
+tags: [maskwright]
+---
+
+# modernbert, 1 layers of width 32
+
+Trained with Maskwright 0.1.0 (mlm) for 2 steps and 512 tokens, in rows of up to 32.
+
+```python
+from transformers import pipeline
+
+pipeline("fill-mask", model=FOLDER)('The capital of France is [MASK].')
+```
+"""
+
+
 def test_a_run_without_markers_is_still_ours(train, run):
     train(steps=2)
     for marker in run.rglob(".maskwright-*"):
         marker.unlink()
     card = run / "model" / "README.md"
-    card.write_text(card.read_text().replace("Validation loss", "Held-out loss"))  # as release 0.1 put it
+    card.write_text(FIRST_RELEASES_CARD)
     before = {name: (run / name).read_bytes() for name in ("config.yaml", "report.html", "model/README.md")}
     train(steps=6)
     assert all((run / name).read_bytes() != content for name, content in before.items())
@@ -110,7 +128,7 @@ def test_an_input_is_never_overwritten(text, tmp_path):
 def test_destinations_are_checked_before_the_work(train, text, run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match="only local folders"):
-        maskwright.prepare(text, "gs://bucket/corpus")
+        maskwright.prepare(text, "ftp://server/corpus")
     run.mkdir()
     (run / "checkpoints").symlink_to(tmp_path / "unmounted")
     with pytest.raises(InputError, match="leads nowhere"):

@@ -14,6 +14,7 @@ import pytest
 from helpers import FLAGS, events, losses, private_network, wait_for_step, wait_until, weights
 
 import maskwright
+from maskwright.telemetry import heartbeats
 
 pytestmark = private_network
 BIN = Path(sys.executable).parent
@@ -78,14 +79,17 @@ def pretrain(corpus, run, *flags):
 
 
 @pytest.mark.parametrize("name", ["--processes", *LAUNCHERS])
-def test_a_job_matches_one_process(name, spawn, corpus, run, trained, request):
+def test_a_job_matches_one_process(name, spawn, corpus, run, train, tmp_path, request):
     launcher = LAUNCHERS.get(name, [])
     need(*launcher[:1])
     env = request.getfixturevalue("slurm") if "srun" in name else {}
-    printed = output(spawn(*launcher, *pretrain(corpus, run), *([] if launcher else [name, 2]), env=env), 0)
+    printed = output(
+        spawn(*launcher, *pretrain(corpus, run, "--steps", 10), *([] if launcher else [name, 2]), env=env), 0
+    )
+    train(out=tmp_path / "alone", steps=10)
     assert events(run, "start")[0]["processes"] == 2
-    assert losses(run)[:10] == pytest.approx(losses(trained)[:10], abs=1e-4)
-    assert [printed.count(line) for line in ("rank  host", "Device: ", "Healthy.")] == [1, 1, 1], printed
+    assert losses(run) == pytest.approx(losses(tmp_path / "alone"), abs=1e-4)
+    assert [printed.count(line) for line in ("rank  host", "Device: ", "report.html")] == [1, 1, 1], printed
     assert "warning" not in printed.lower()
 
 
@@ -103,29 +107,35 @@ def test_several_tasks_that_each_start_a_job_are_refused(spawn, corpus, run, slu
     assert not run.exists()
 
 
-def test_the_sbatch_example_saves_on_the_warning_signal_and_continues_when_requeued(
-    spawn, corpus, run, slurm, tmp_path
-):
+def test_the_sbatch_example_continues_after_the_warning_signal_and_after_a_lost_rank(spawn, corpus, run, slurm):
     script = Path(__file__).parents[2] / "examples" / "pretrain.sbatch"
-    submitted = spawn(
-        "sbatch", "--parsable", "--ntasks=2", script, *pretrain(corpus, run)[2:], "--steps", 250, env=slurm
-    )
-    job = output(submitted, 0).strip()
+    flags = [*pretrain(corpus, run)[2:], "--steps", 250, "--save-every", 10]
+    job = output(spawn("sbatch", "--parsable", "--ntasks=2", script, *flags, env=slurm), 0).strip()
     wait_for_step(run, 5)
     output(spawn("scancel", "--signal=USR1", job, env=slurm), 0)
+    wait_until(lambda: events(run, "resume"))
+    os.kill(heartbeats.read(run)[1].pid, signal.SIGKILL)
     wait_until((run / "report.html").exists, 240)
-    assert [event["state"] for event in events(run, "end")] == ["stopped", "finished"]
-    assert [event["step"] for event in events(run, "step")] == list(range(1, 251))
+    assert events(run, "end")[0]["state"] == "stopped"
+    assert [event["processes"] for event in events(run, "start")] == [2, 2, 2]
+    assert len(losses(run)) == 250
 
 
-def test_a_torchrun_restart_continues(spawn, corpus, run):
-    job = spawn(*TORCHRUN[:-1], "--max-restarts=1", "-m", *pretrain(corpus, run, "--save-every", 3))
+def test_torchrun_restarts_after_a_lost_rank_and_goes_on_without_a_lost_node(spawn, corpus, run, trained):
+    elastic = [BIN / "torchrun", "--nnodes=1:2", "--max-restarts=3", "--local-addr=127.0.0.1"]
+    elastic += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:29512", "--rdzv-id=test"]
+    quick = "last_call_timeout=5,keep_alive_interval=1"
+    command = pretrain(corpus, run, "--save-every", 3)
+    first, second = (spawn(*elastic, f"--rdzv-conf=is_host={host},{quick}", "-m", *command) for host in (1, 0))
     wait_for_step(run, 10)
-    ranks = {child.environ()["RANK"]: child for child in psutil.Process(job.pid).children()}
-    ranks["1"].send_signal(signal.SIGKILL)
-    assert "The job lost rank 1" in output(job, 0)
+    psutil.Process(second.pid).children()[0].kill()
+    wait_until(lambda: events(run, "resume"))
+    for process in (*psutil.Process(second.pid).children(), second):
+        process.kill()
+    output(first, 0)
+    assert [event["processes"] for event in events(run, "start")] == [2, 2, 1]
     assert events(run, "resume")[0]["step"] >= 6
-    assert weights(run)
+    assert losses(run)[:20] == pytest.approx(losses(trained)[:20], abs=1e-4)
 
 
 def test_a_signal_to_the_parent_saves_every_local_process(spawn, corpus, run):
@@ -161,26 +171,16 @@ def two_nodes():
 
 
 def test_two_nodes_train_together_and_a_cut_link_is_named(spawn, two_nodes, corpus, run, trained):
+    """Each host's name resolves to loopback, and no interface is named."""
     names, set_link = two_nodes
 
-    def start_nodes(*flags):
-        torchrun = [BIN / "torchrun", "--nnodes=2", "--master-addr=10.77.0.1", "--master-port=29511"]
-        return [
-            spawn(
-                "ip",
-                "netns",
-                "exec",
-                name,
-                *torchrun,
-                f"--node-rank={node}",
-                "-m",
-                *pretrain(corpus, run, *flags),
-                env={"GLOO_SOCKET_IFNAME": "wire"},
-            )
-            for node, name in enumerate(names)
-        ]
+    def start_node(node, *command, **variables):
+        inside = ["ip", "netns", "exec", names[node], "env", "-u", "GLOO_SOCKET_IFNAME"]
+        return spawn(*inside, *command, env={name: str(value) for name, value in variables.items()})
 
-    first, second = start_nodes("--save-every", 3, "--stall-timeout", "12s")
+    torchrun = [BIN / "torchrun", "--nnodes=2", "--master-addr=10.77.0.1", "--master-port=29511"]
+    command = pretrain(corpus, run, "--save-every", 3, "--stall-timeout", "10s")
+    first, second = (start_node(node, *torchrun, f"--node-rank={node}", "-m", *command) for node in (0, 1))
     wait_for_step(run, 10)
     set_link("down")
     assert "the network" in output(first, 1)
@@ -188,7 +188,11 @@ def test_two_nodes_train_together_and_a_cut_link_is_named(spawn, two_nodes, corp
     second.kill()
     assert maskwright.status(run).state == "failed"
     set_link("up")
-    for node in start_nodes():
+    # As srun starts them: with no address for rank 0.
+    step = {"SLURM_STEP_NUM_TASKS": 2, "SLURM_LOCALID": 0, "SLURM_STEP_TASKS_PER_NODE": "1(x2)"}
+    for node in [
+        start_node(node, *pretrain(corpus, run), SLURM_PROCID=node, SLURM_NODEID=node, **step) for node in (0, 1)
+    ]:
         output(node, 0)
     assert losses(run)[:15] == pytest.approx(losses(trained)[:15], abs=1e-4)
     assert maskwright.status(run).health == "healthy"

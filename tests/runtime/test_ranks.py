@@ -6,29 +6,26 @@ from functools import partial
 
 import faults
 import pytest
-from helpers import Command, as_text, codes, documents, events, losses, private_network, wait_for_step, weights
+from helpers import (
+    Command,
+    all_end,
+    as_text,
+    codes,
+    documents,
+    events,
+    horovod,
+    losses,
+    private_network,
+    wait_for_step,
+    weights,
+)
 
 import maskwright
 from maskwright import InputError
+from maskwright.data.corpus import parts, scan, store
 from maskwright.runtime import launchers
 
 pytestmark = private_network
-
-
-def horovod(rank, size):
-    return {"HOROVOD_RANK": rank, "HOROVOD_SIZE": size, "HOROVOD_LOCAL_RANK": rank, "HOROVOD_LOCAL_SIZE": size}
-
-
-@pytest.fixture
-def job(start):
-    """`before` maps ranks to their faults."""
-    return lambda size, *flags, before=None: [
-        start(*flags, env=horovod(rank, size), before=(before or {}).get(rank)) for rank in range(size)
-    ]
-
-
-def all_end(ranks, status):
-    return [rank.ends(status) for rank in ranks][0]  # noqa: RUF015
 
 
 @pytest.mark.parametrize(("recipe", "batch"), [("modern", 8), ("albert", 2)])
@@ -132,8 +129,9 @@ def test_mpi_ranks_that_each_think_they_are_alone(start, run):
     ]
 
 
-def test_a_dead_rank_is_named(job, run):
-    first, second = job(2, "--steps", 10_000)
+@pytest.mark.parametrize("offset", [0, 60])
+def test_a_dead_rank_is_named_whatever_its_clock(job, run, offset):
+    first, second = job(2, "--steps", 10_000, before={1: partial(faults.on_host, "other", offset)})
     wait_for_step(run, 30)
     second.signal(signal.SIGKILL)
     assert f"lost rank 1 (process {second.process.pid}" in first.fails(1, "missing-rank").stderr
@@ -164,23 +162,61 @@ def test_a_slow_rank_is_named(job, run):
     assert "warning [slow-rank]: Rank 1" in first.stderr
 
 
-def test_ranks_share_out_the_shards_of_prepare(text, tmp_path):
-    def prepare(name, env):
-        return Command(
-            "prepare",
-            text,
-            "--out",
-            tmp_path / name,
-            "--workers",
-            1,
-            "--json",
-            env=env,
-            before=partial(faults.small_shards, 5000),
-        )
+@pytest.mark.parametrize(("part_bytes", "times_read"), [(6000, 1), (10**9, 3)])
+def test_ranks_share_prepare_and_give_one_processs_bytes(tmp_path, part_bytes, times_read):
+    (tmp_path / "text").mkdir()
+    for number in range(12):
+        (tmp_path / "text" / f"{number:02}.txt").write_text(as_text(documents(15, seed=number % 10)))
 
-    together = all_end([prepare("together", horovod(rank, 3)) for rank in range(3)], 0)
-    assert together.json["audit"] == prepare("alone", {}).ends(0).json["audit"]
-    assert maskwright.prepare(text, tmp_path / "together").tokens == together.json["tokens"]
+    def prepare(name, env):
+        small = partial(faults.small_parts, part_bytes, tmp_path / f"{name}.read")
+        before = partial(faults.all_of, small, partial(setattr, scan, "SAMPLE_CHARACTERS", 20_000))
+        return Command("prepare", tmp_path / "text", "--out", tmp_path / name, "--workers", 1, env=env, before=before)
+
+    all_end([*(prepare("together", horovod(rank, 3)) for rank in range(3)), prepare("alone", {})], 0)
+    for name in store.FILES:
+        assert (tmp_path / "together" / name).read_bytes() == (tmp_path / "alone" / name).read_bytes()
+    assert len((tmp_path / "together.read").read_text().split()) == 12 * times_read
+
+
+def test_a_corpus_that_was_read_in_one_part_is_still_recognised(tmp_path, monkeypatch):
+    paths = [tmp_path / f"{number}.txt" for number in range(3)]
+    for number, path in enumerate(paths):
+        path.write_text(as_text(documents(15, seed=number)))
+    first = maskwright.prepare(paths, tmp_path / "corpus")
+    os.utime(paths[0], (0, 0))
+    monkeypatch.setattr(parts, "PART_BYTES", 1)
+    assert maskwright.prepare(paths, tmp_path / "corpus").audit == first.audit
+
+
+def test_hosts_without_a_shared_disk_train_and_resume(start, text, tmp_path):
+    def on_two_hosts(steps):
+        ranks = []
+        for rank in (0, 1):
+            (tmp_path / str(rank)).mkdir(exist_ok=True)
+            env = horovod(rank, 2) | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29533}
+            flags = ["--out", "run", "--steps", steps, "--tokenizer", "wordpiece"]
+            ranks.append(start(*flags, text=text, env=env, before=partial(os.chdir, tmp_path / str(rank))))
+        return all_end(ranks, 0)
+
+    assert "run is another folder for rank 1" in on_two_hosts(4).stderr
+    on_two_hosts(8)
+    assert events(tmp_path / "0" / "run", "resume")
+    assert not (tmp_path / "1" / "run" / "checkpoints").exists()
+
+
+def test_doctor_names_the_odd_one_out(tmp_path):
+    odd = partial(faults.all_of, partial(faults.on_host, "odd", 30), faults.other_torch_version)
+    ranks = []
+    for rank in range(3):
+        env = horovod(rank, 3) | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29534}
+        folder = tmp_path / ("local" if rank == 1 else "shared")
+        ranks.append(Command("doctor", "--out", folder, "--json", env=env, before=odd if rank == 1 else None))
+    result = all_end(ranks, 0).json
+    assert [rank["sees_folder"] for rank in result["ranks"]] == [True, False, True]
+    assert "gradients a second" in result["machine"]["all-reduce"]
+    assert [finding["code"] for finding in result["findings"]] == ["rank-mismatch", "clock", "unshared-folder"]
+    assert all(finding["message"].startswith("On odd (rank 1)") for finding in result["findings"])
 
 
 def test_what_the_launchers_variables_mean():

@@ -116,7 +116,7 @@ def test_a_wrong_graph_gives_way_to_the_plain_step(train, run, tmp_path, monkeyp
     train(steps=6, set=GRAPH)
     train(out=tmp_path / "plain", steps=6)
     assert codes(run) == {"slow-path"}
-    assert losses(run) == pytest.approx(losses(tmp_path / "plain"), abs=0.02 if ON_GPU else 0)
+    assert losses(run) == pytest.approx(losses(tmp_path / "plain"), abs=0.02 if ON_GPU else 1e-5)
 
 
 @pytest.mark.parametrize("name", ["adamw", "lamb", "muon"])

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from maskwright.api.in_memory import InMemory, as_files
 from maskwright.api.inputs import Paths, path_list, settings_among
+from maskwright.buckets import inputs
 from maskwright.config.request import gather, make_settings
 from maskwright.errors import InputError
 from maskwright.files import StrPath
@@ -50,7 +51,8 @@ def evaluate(
 
         if "text" not in given:
             raise InputError("missing-input", "No text was named.", "Name a file or a folder.")
-        corpora.check_inputs(make_settings(given))
+        corpora.check_inputs(make_settings(given), session.log, session.stop)
+        given["text"] = list(map(inputs.cached, given["text"]))
         source = open_model(os.fspath(model), session.log)
         first, *others = (Path(name).expanduser() for name in given["text"])
         if beir.recognises(first) and not others:

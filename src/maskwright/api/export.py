@@ -1,9 +1,11 @@
 """`export`: a run's checkpoint as a Transformers folder."""
 
+import os
 from pathlib import Path
 
 from maskwright import extras
 from maskwright.api.status import examine
+from maskwright.buckets import inputs, remote
 from maskwright.files import StrPath
 from maskwright.health.verdict import Outcome
 from maskwright.hf import export_folder, hub
@@ -21,7 +23,7 @@ def export(
 
     `onnx` adds `model.onnx`. `push` names a repository on the Hub to upload the folder to.
     """
-    source = Path(run).expanduser()
+    source = Path(inputs.cached(os.fspath(run))).expanduser()
     folder = Path(out).expanduser()
     if onnx:
         extras.require("onnx", "--onnx")
@@ -29,6 +31,9 @@ def export(
         hub.require_login(push)
     with open_session() as session, output_folder.created(folder.parent):
         export_folder.require_replaceable(folder, in_run=False, with_onnx=onnx)
+        if remote.is_address(run):
+            for name in ("checkpoints", jsonl.NAME):
+                inputs.fetch(f"{str(run).rstrip('/')}/{name}", session.log, session.stop)
         session.log.stage(f"exporting the model, and checking it in Transformers{' and onnxruntime' if onnx else ''}")
         from maskwright.hf.export import export_checkpoint
         from maskwright.training import checkpoint_format

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from maskwright.api.in_memory import InMemory, as_files
 from maskwright.api.inputs import settings_among
+from maskwright.buckets.outputs import destination
 from maskwright.config.request import Overrides, gather
 from maskwright.errors import InputError
 from maskwright.files import StrPath
@@ -60,14 +60,15 @@ def finetune(
     flags = settings_among(locals(), "model", "train", "out", "compare_random", "config", "set", "dry_run")
     if out is None:
         raise InputError("bad-usage", "The run has no folder.", "Name one, as out=.")
-    run = Path(out).expanduser()
+    run, address = destination(out)
     with as_files(train, valid, run, keep=not dry_run) as (train, valid):
         given = gather(flags | {"from": model, "text": [train], "valid": valid}, config, set)
-        return _finetune(RunRequest("finetune", given, run, dry_run), compare_random)
+        return _finetune(RunRequest("finetune", given, run, dry_run, address=address), compare_random)
 
 
 def _finetune(request: RunRequest, compare_random: bool) -> Trained:
-    control = replace(request, given=request.given | {"random_weights": True}, out=request.out / "random-weights")
+    folder, address = destination(request.destination.name_of("random-weights"))
+    control = replace(request, given=request.given | {"random_weights": True}, out=folder, address=address)
     if compare_random:
         check_destinations(control.out)
     result = launch(request)

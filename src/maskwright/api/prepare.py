@@ -1,11 +1,11 @@
 """`prepare`: text to a corpus that any recipe can train on."""
 
 from contextlib import ExitStack
-from pathlib import Path
 
 from maskwright import recipes
 from maskwright.api.in_memory import InMemory, as_files
 from maskwright.api.inputs import Paths, path_list, settings_among
+from maskwright.buckets import outputs
 from maskwright.config.request import Overrides, Request, gather, make_settings
 from maskwright.config.schema import ReadingSettings
 from maskwright.errors import InputError
@@ -52,12 +52,13 @@ def prepare(
     # A config file may be a whole run's, but what is typed must be meant for this command.
     if idle := [key for key in gather({}, None, set) if key not in (*ReadingSettings.model_fields, *_OTHER_SETTINGS)]:
         raise InputError("bad-setting", f"--set {idle[0]} cannot apply: it is for training.", "Drop it.")
-    folder = Path(out).expanduser()
-    with as_files(text, valid, folder) as (text, valid):
-        return _prepare(gather(flags | {"text": path_list(text), "valid": valid}, config, set), folder)
+    destination = outputs.destination(out)
+    with as_files(text, valid, destination.folder) as (text, valid):
+        return _prepare(gather(flags | {"text": path_list(text), "valid": valid}, config, set), destination)
 
 
-def _prepare(given: Request, folder: Path) -> Prepared:
+def _prepare(given: Request, destination: outputs.Destination) -> Prepared:
+    folder = destination.folder
     recipe = recipes.load(given.get("recipe", "modern"))
     settings = make_settings({"tokenizer": recipe.defaults["tokenizer"]}, given)
     launchers.check(None)
@@ -67,12 +68,13 @@ def _prepare(given: Request, folder: Path) -> Prepared:
         from maskwright.data.corpus import store
         from maskwright.planning import corpora
 
+        corpora.check_inputs(settings, session.log, session.stop)
         if not settings.text or corpora.prepared_folder(settings.text):
             raise InputError("bad-input", "`prepare` needs text, and not a prepared corpus.", "Name the text files.")
-        corpora.check_inputs(settings)
         stack.enter_context(output_folder.created(folder))
         if context.world.is_main:
             stack.enter_context(output_folder.locked(folder))
+            stack.enter_context(outputs.mirrored(destination, store.FILES, context))
         stack.enter_context(ranks.as_rank(context, None, given, folder, session.on_fatal))
         vocabulary = corpora.given_vocabulary(settings, session.log)
         audit = corpora.obtain(settings, vocabulary, folder, context, replaces=False).index["audit"]
@@ -81,4 +83,4 @@ def _prepare(given: Request, folder: Path) -> Prepared:
         for finding in audit_findings(audit):
             session.log.emit(finding)
     findings = list(session.history.findings.values())
-    return Prepared(str(folder), audit["documents"], audit["tokens"], audit["unknown_rate"], audit, findings)
+    return Prepared(str(destination), audit["documents"], audit["tokens"], audit["unknown_rate"], audit, findings)

@@ -1,10 +1,10 @@
 """`pretrain`: from text to a Transformers model."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from maskwright.api.in_memory import InMemory, as_files
 from maskwright.api.inputs import Paths, path_list, settings_among
+from maskwright.buckets.outputs import destination
 from maskwright.config.request import Overrides, gather
 from maskwright.files import StrPath
 from maskwright.planning.request import RunRequest
@@ -60,7 +60,7 @@ def pretrain(
     `set` takes any other setting, as `{"model.dropout": 0.1}` or `["model.dropout=0.1"]`.
     """
     flags = settings_among(locals(), "out", "config", "set", "dry_run")
-    run = Path(out).expanduser()
+    run, address = destination(out)
     with as_files(text, valid, run, keep=not dry_run) as (text, valid):
         given = gather(flags | {"text": path_list(text) or None, "valid": valid}, config, set)
-        return launch(RunRequest("pretrain", given, run, dry_run))
+        return launch(RunRequest("pretrain", given, run, dry_run, address=address))

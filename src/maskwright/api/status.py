@@ -1,19 +1,24 @@
 """`status`: whether a run is healthy, and if not, why."""
 
+import time
 from pathlib import Path
 
 import charset_normalizer
 
 from maskwright import units
+from maskwright.buckets import inputs, remote
 from maskwright.errors import InputError
 from maskwright.files import StrPath
 from maskwright.health.other_logs import verdict as other_logs
 from maskwright.health.verdict import Status, assess
 from maskwright.telemetry import events, heartbeats, jsonl
 from maskwright.telemetry.history import History
+from maskwright.telemetry.log import Log
 
 # Another trainer's log is read whole, at a few megabytes a second.
 _LARGEST_OTHER_LOG = 200e6
+# A bucket has no heartbeats, so a run there counts as running while its log is this fresh. A guess.
+_UPLOAD_SECONDS = 300
 # Only the ASCII in a log matters, so Latin-1 serves for every encoding of single bytes, and for damaged UTF-8.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "latin_1"]
 # Where trainers leave their logs, the most telling first.
@@ -46,11 +51,15 @@ def examine(run: StrPath) -> tuple[History, Status]:
         history = jsonl.read_history(path, History())
     except OSError as error:
         raise InputError("bad-input", f"Cannot read {path}: {error.strerror}.", "Check its permissions.") from None
+    if remote.is_address(run) and history.steps and time.time() - history.steps[-1].time < _UPLOAD_SECONDS:
+        return history, assess(history)
     return history, assess(history, heartbeats.read(path.parent))
 
 
 def find_log(run: StrPath) -> Path:
     """Return the file that was named, or else the newest log in the folder."""
+    if remote.is_address(run):
+        return Path(inputs.fetch(f"{str(run).rstrip('/')}/{jsonl.NAME}", Log()))
     path = Path(run).expanduser()
     if path.is_file():
         return path

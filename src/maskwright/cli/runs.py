@@ -7,7 +7,7 @@ import typer
 import maskwright
 from maskwright.api.status import examine
 from maskwright.cli import options as o
-from maskwright.cli.output import Output, table
+from maskwright.cli.output import Output, columns, table
 from maskwright.reporting import formatting
 from maskwright.reporting.text_plot import loss_plot
 from maskwright.telemetry.history import History
@@ -45,16 +45,28 @@ def report(
     return Output(result, [result.path])
 
 
-def doctor() -> Output:
-    """Check this machine, its devices and the launcher.
+def doctor(
+    out: Annotated[str | None, o.option("DIR", "The folder that the ranks should share; by default this one.")] = None,
+) -> Output:
+    """Check this machine and its devices; under a launcher, every rank and the network.
 
     \b
     maskwright doctor
     srun --ntasks=2 maskwright doctor
     """
-    result = maskwright.doctor()
-    problems = [formatting.finding(finding) for finding in result.findings if finding.severity == "error"]
-    return Output(result, [*table(result.machine.items()), *(problems or ["Ready to train."])])
+    result = maskwright.doctor(out)
+    lines = table(result.machine.items())
+    if result.ranks:
+        header = ["rank", "host", "device", "GFLOP/s", "clock", "folder", "software"]
+        lines += ["", *columns([header, *map(_rank_row, result.ranks)]), ""]
+    problems = [formatting.finding(finding) for finding in result.findings if finding.severity != "info"]
+    return Output(result, [*lines, *(problems or ["Ready to train."])])
+
+
+def _rank_row(rank: maskwright.RankCheckup) -> list[str]:
+    folder = "shared" if rank.sees_folder else "its own"
+    speed = f"{rank.gflops:,}"
+    return [str(rank.rank), rank.host, rank.device, speed, f"{rank.clock_offset:+.2f} s", folder, rank.software]
 
 
 def export(

@@ -92,7 +92,7 @@ def as_request(settings: Settings) -> Request:
     return flatten(settings.model_dump())
 
 
-def resumed(stored: ResolvedSettings, request: Request, folder: Path) -> ResolvedSettings:
+def resumed(stored: ResolvedSettings, request: Request, folder: str) -> ResolvedSettings:
     """Return a stored run's identity and budget, under this request's budget and execution settings.
 
     The data's names may differ: it is compared by content, later.

@@ -28,7 +28,7 @@ EXECUTION = (
     "device", "precision", "processes", "threads", "micro_batch", "activation_checkpointing", "save_every",
     "keep_checkpoints", "eval_every", "stall_timeout", "max_rollbacks", "patience", "keep_best", "workers",
     "fast.compile", "fast.variable_length", "fast.fused_optimizer", "fast.sparse_output", "fast.sparse_last_block",
-    "fast.cuda_graph", "tracker",
+    "fast.cuda_graph", "tracker", "shard",
 )  # fmt: skip
 # Settings that a stored config may predate, and that recipes set. The schema's defaults are what such a run did.
 ADDED_LATER = ("objective.repeat_weight", "fast.matching_init")
@@ -267,6 +267,8 @@ class Settings(ReadingSettings, FinetuneSettings):
     """Sequences per forward pass; by default as many as fit."""
     activation_checkpointing: bool | None = None
     """Recompute activations to save memory; by default only if one sequence would not fit."""
+    shard: bool | None = None
+    """Divide the weights and the optimizer's state over the ranks (FSDP2); by default if a replica would not fit."""
     save_every: Annotated[int | str, BeforeValidator(interval)] = "5m"
     """A duration, or a number of steps."""
     keep_checkpoints: Count = 2

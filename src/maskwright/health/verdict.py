@@ -23,8 +23,8 @@ _NOT_LEARNING_CODES = ("plateau", "constant-predictions")
 # Warnings about the data, and forecasts from the settings, which a model that has learned has outlived.
 _DATA_CODES = ("skipped-input", "duplicates", "unknown-tokens", "lossy-tokenizer", "repeated-data", "markup")
 _FORECAST_CODES = ("no-warmup", "risky-lr", "small-batch")
-# Warnings about speed, which say nothing of a finished run's model.
-_SPEED_CODES = ("slowdown", "data-starved", "swapping", "slow-rank", "slow-path", "idle-devices")
+# Warnings about speed and the machine, which say nothing of a finished run's model.
+_SPEED_CODES = ("slowdown", "data-starved", "swapping", "slow-rank", "slow-path", "idle-devices", "upload-failed")
 # These two are guesses. A heartbeat this soon after the end is from the process that was ending.
 _SHUTDOWN_SECONDS = 2
 # Above this share of its limit, memory is blamed for a kill.

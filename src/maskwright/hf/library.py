@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from maskwright.buckets import inputs, remote
 from maskwright.errors import InputError, MaskwrightError, first_line
+from maskwright.telemetry.log import Log
 
 _FIXES = {
     "model": "Name a run, a Transformers folder, or a Hub model that this machine can reach.",
@@ -39,7 +41,8 @@ def quiet_transformers() -> Iterator[Any]:
 
 def locate(name: str, what: str) -> str:
     """Return what to give `from_pretrained`. Something that is plainly a path is never looked up on the Hub."""
-    path = Path(name).expanduser()
+    is_run_in_bucket = remote.is_address(name) and inputs.exists(f"{name.rstrip('/')}/model/config.json")
+    path = Path(inputs.fetch(f"{name.rstrip('/')}/model" if is_run_in_bucket else name, Log())).expanduser()
     if path.is_dir():
         return str(path / "model" if (path / "model" / "config.json").exists() else path)
     is_hub_name = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@[\w./-]+)?", name) and path.suffix not in (

@@ -119,6 +119,9 @@ def open_model(name: str, log: Log, world: ProcessGroup | None = None) -> Pretra
             )
         described = sentence.read(folder)
     is_masked_lm = any(name.endswith(_MASKED_LM_CLASSES) for name in values.get("architectures") or [])
+    if task_settings.get("task") == "phrases":  # saved as a masked LM's class, even without that head
+        with loading(name, "model"):
+            is_masked_lm = not _load_hf(folder, config.traits.class_name(("words",)))[1]
     if described:
         seq_len = min(described.seq_len or config.max_positions, config.max_positions)
         task_settings = task_settings | {"task": "embed", "seq_len": seq_len}

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from maskwright import units
+from maskwright.buckets import remote
 from maskwright.config.yaml_files import parse_yaml
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
@@ -29,7 +30,7 @@ def provenance(folder: Path, name: str) -> Provenance:
         card = dict(parse_yaml(header[1], CARD)) if header else {}
     except (OSError, ValueError, TypeError, InputError):
         card = {}
-    if not Path(name).expanduser().is_dir():
+    if not (Path(name).expanduser().is_dir() or remote.is_address(name)):
         card["base_model"] = name.partition("@")[0]
     languages = card.get("language")
     languages = languages if isinstance(languages, list) else [languages]

@@ -63,8 +63,8 @@ def _translate(invocation: Invocation, tool: Tool, batch_options: Sequence[str])
         result.notes.append(f"By its flags, this is {tool.name}'s {tool.example}.")
     if in_buckets := [value for value in arguments.values.values() if _BUCKET.search(value)]:
         result.notes.append(
-            f"Bucket paths cannot be used ({', '.join(in_buckets)}). They are local paths here: copy the inputs "
-            "there, or mount the bucket."
+            f"Without an extra, and for vocabularies, bucket paths cannot be used ({', '.join(in_buckets)}). They are "
+            'local paths here: copy the inputs there; or install ".[gs]" or ".[s3]", and restore the others.'
         )
     result.options |= {key: str(value) for key, value in tool.always.items()}
     result.options |= {key: result.old[flag] for flag, key in tool.flags.items() if result.old.get(flag)}

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from maskwright.buckets import inputs
 from maskwright.config.consistency import refuse_idle
 from maskwright.config.schema import FinetuneSettings, Settings
 from maskwright.data.corpus import store
@@ -16,6 +17,7 @@ from maskwright.data.tokenizer.train import KINDS as TOKENIZER_KINDS
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError, closest
 from maskwright.runtime.context import RankContext
+from maskwright.runtime.signals import StopFlag
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log, StageKind
 
@@ -87,7 +89,7 @@ def warn_of_short_documents(corpus: Corpus, settings: Settings, learned_length: 
 
 def prepared_folder(text: list[str]) -> Path | None:
     """Return the prepared corpus that the TEXT arguments name, if they name one."""
-    paths = [Path(name).expanduser() for name in text]
+    paths = [Path(inputs.cached(name)).expanduser() for name in text]
     corpora = [path for path in paths if store.is_corpus(path)]
     if corpora and len(text) > 1:
         message = f"{corpora[0]} is a prepared corpus, which cannot be mixed with other input."
@@ -95,8 +97,10 @@ def prepared_folder(text: list[str]) -> Path | None:
     return corpora[0] if corpora else None
 
 
-def check_inputs(settings: Settings) -> None:
-    """Refuse a wrong path at once, before anything is loaded or created."""
+def check_inputs(settings: Settings, log: Log, stop: StopFlag) -> None:
+    """Fetch the inputs that are in buckets, and refuse a wrong path, before anything is loaded or created."""
+    for name in filter(None, [*settings.text, settings.valid]):
+        inputs.fetch(name, log, stop)
     names = [] if prepared_folder(settings.text) else list(settings.text)
     if settings.valid:
         names.append(settings.valid)
@@ -116,6 +120,9 @@ def obtain(
 
     If a run `resumes`, its vocabulary already has any added words.
     """
+    if resumes:  # the stored names may not have been given again
+        for name in settings.text:
+            inputs.fetch(name, context.log, context.stop)
     valid = find_sources([settings.valid], settings.language, context.log, "valid") if settings.valid else []
     prepared = prepared_folder(settings.text)
     if not prepared:

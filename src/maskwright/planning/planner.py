@@ -19,16 +19,15 @@ def make_plan(request: RunRequest, checkpoint: Checkpoint | None, context: RunCo
         stored = checkpoint.metadata
         names = ", ".join(stored.settings.text)
         if stored.train_fingerprint and stored.train_fingerprint == plan.audit["train_fingerprint"]:
-            message = (
-                f"{request.out} was scored on other validation examples ({stored.settings.valid}, as it was then)."
-            )
+            valid = stored.settings.valid
+            message = f"{request.destination} was scored on other validation examples ({valid}, as it was then)."
             raise InputError("changed-corpus", message, "Restore that --valid file, or give another --out.")
         if stored.settings.task and not stored.train_fingerprint:
             names += f" or {stored.settings.valid}"
         raise InputError(
             "changed-corpus",
-            f"{request.out} was trained on other data ({names}, as it was then).",
-            f"Restore it; or, to go on with new text, use --from {request.out} and another --out.",
+            f"{request.destination} was trained on other data ({names}, as it was then).",
+            f"Restore it; or, to go on with new text, use --from {request.destination} and another --out.",
         )
     return plan
 
@@ -44,9 +43,9 @@ def _new_plan(request: RunRequest, context: RunContext) -> RunPlan:
 def _resumed_plan(request: RunRequest, checkpoint: Checkpoint, context: RunContext) -> RunPlan:
     stored = checkpoint.metadata.settings
     if request.command != ("finetune" if stored.task else "pretrain"):
-        message = f"{request.out} holds a run that `{request.command}` did not start."
+        message = f"{request.destination} holds a run that `{request.command}` did not start."
         raise InputError("output-exists", message, "Give another --out.")
-    settings = resumed(stored, request.given, request.out)
+    settings = resumed(stored, request.given, str(request.destination))
     if request.command == "finetune":
         return finetune.resumed_plan(settings, checkpoint, context)
     return pretrain.resumed_plan(request, settings, checkpoint, context)

@@ -67,7 +67,7 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
         _require_embedding_rows(reading, corpus.vocabulary)
         known["model.vocab_size"] = corpus.vocabulary.size
         known["model.languages"] = _languages(corpus) if reading.model.traits.languages else []
-    resources = auto.Resources(corpus.num_tokens, context.device, context.device.matmul_rate, context.world.size)
+    resources = auto.Resources(corpus.num_tokens, context.device, context.device.matmul_rate, context.replicas.size)
     settings = context.world.broadcast_object(auto.resolve(recipe, known, given, resources))
     _require_enough_text(corpus, settings)
     learned_length = None
@@ -88,7 +88,8 @@ def resumed_plan(
     request: RunRequest, settings: ResolvedSettings, checkpoint: Checkpoint, context: RunContext
 ) -> RunPlan:
     own = request.out / "corpus"
-    if "text" not in request.given and store.is_corpus(own) and not corpora.prepared_folder(settings.text):
+    has_own = all(context.world.all_gather_object(store.is_corpus(own)))
+    if "text" not in request.given and has_own and not corpora.prepared_folder(settings.text):
         corpus = store.open_corpus(own)
     else:
         vocabulary = None if settings.tokenizer in TOKENIZER_KINDS else checkpoint.vocabulary()

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from maskwright.buckets.outputs import Destination
 from maskwright.config.request import Request, make_settings
 from maskwright.config.schema import Settings
 
@@ -18,6 +19,12 @@ class RunRequest:
     dry_run: bool = False
     # Whether a GPU that torch cannot use is an error, rather than a note.
     needs_gpu: bool = True
+    # The place in a bucket that `out` is uploaded to.
+    address: str | None = None
+
+    @property
+    def destination(self) -> Destination:
+        return Destination(self.out, self.address)
 
     @cached_property
     def settings(self) -> Settings:

@@ -26,6 +26,8 @@ from maskwright.telemetry.log import Log
 # A smaller corpus is prepared again in seconds, so a refused command does not leave it behind.
 _CORPUS_WORTH_KEEPING = 50e6
 _CONFIG = "config.yaml"
+# What a run's directory holds.
+ENTRIES = (_CONFIG, jsonl.NAME, "report.html", "checkpoints", "corpus", "model", "tensorboard")
 _DRAFT = re.compile(
     r"\.step-\d{8}\.(old|partial)|\.(model|export)\.partial|\.(config\.yaml|report\.html|\.maskwright-\w+)\.\d+\.partial"
 )
@@ -48,17 +50,18 @@ class RunDirectory:
 
     @contextmanager
     def owned(self, dry_run: bool, tracker_names: Sequence[str]) -> Iterator[None]:
-        """Lock the directory, log events to it, run the health checks on them, and record any failure."""
+        """Log events to the locked directory, run the health checks on them, and record any failure."""
         from maskwright.reporting.tensorboard import TensorBoard  # slow to import
 
         run = self.path
-        with output_folder.locked(run), closing(jsonl.EventFile(run)) as events, closing(TensorBoard(run)) as board:
+        with closing(jsonl.EventFile(run)) as events, closing(TensorBoard(run)) as board:
             is_new = not events.path.exists()
             had_corpus = (run / "corpus").exists()
             had_marker = self._ledger.marker.exists()
             check_destinations(run)
             if not is_new:
                 self._read_earlier_events(events.path)
+            earlier_listeners = list(self.log.listeners)
             self._trackers = Trackers(tracker_names, run, self.log)
             if not dry_run:
                 self._remove_drafts()
@@ -77,6 +80,7 @@ class RunDirectory:
                 raise
             finally:
                 self.close_trackers()
+                self.log.listeners[:] = earlier_listeners
                 if (refused or dry_run) and is_new and not files.entries(run / "checkpoints"):
                     self._remove_traces(had_corpus, had_marker)
 

@@ -3,18 +3,21 @@
 Modules that load torch are imported late, so that bad input is refused and progress shows before that wait.
 """
 
-from contextlib import nullcontext
+import sys
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 
 from maskwright import extras, recipes
-from maskwright.errors import MaskwrightError
+from maskwright.buckets import outputs
+from maskwright.errors import InputError, MaskwrightError
 from maskwright.planning.request import RunRequest
 from maskwright.results import Trained
 from maskwright.run import output_folder
-from maskwright.run.directory import RunDirectory, record_for_rank_0
+from maskwright.run.directory import ENTRIES, RunDirectory, record_for_rank_0
 from maskwright.run.ranks import as_rank
 from maskwright.run.session import FatalHandler, Session, open_session
-from maskwright.runtime import launchers
+from maskwright.runtime import launchers, watchdog
 from maskwright.runtime.context import RunContext
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry.events import Finding
@@ -33,13 +36,14 @@ def launch(request: RunRequest, on_fatal: FatalHandler | None = None) -> Trained
         session.announce_torch()
         from maskwright.planning import corpora
 
-        corpora.check_inputs(settings)
-        from maskwright.runtime import device
+        corpora.check_inputs(settings, session.log, session.stop)
+        from maskwright.runtime import device, xla
 
-        may_spawn = place.size == 1 and (settings.processes or place.launcher in ("none", "srun"))
-        wanted = settings.processes if may_spawn else 1
+        wanted = _wanted_processes(settings.processes, place)
         kind = device.choose_kind(settings.device, session.log, insist=request.needs_gpu, processes=wanted)
         processes = wanted or device.count(kind)
+        if kind == "xla":
+            place = xla.place(place, processes)
         session.stop.check("starting")
         with output_folder.created(request.out):
             if processes > 1:
@@ -49,25 +53,43 @@ def launch(request: RunRequest, on_fatal: FatalHandler | None = None) -> Trained
             return _run_as_one_rank(request, kind, ProcessGroup(place), session)
 
 
+def _wanted_processes(requested: int | None, place: launchers.Launch) -> int | None:
+    """Return how many processes this one is to start; None for one on each device."""
+    if place.size > 1 or not (requested or place.launcher in ("none", "srun")):
+        return 1
+    if sys.platform == "win32":
+        if (requested or 1) > 1:
+            message = f"--processes {requested} cannot apply: on Windows, torch has no NCCL."
+            raise InputError("bad-setting", message, "Drop it, or train under WSL.")
+        return 1
+    return requested
+
+
 def _run_as_one_rank(request: RunRequest, kind: str, world: ProcessGroup, session: Session) -> Trained:
     from maskwright.run.train import train
     from maskwright.runtime import device
 
     directory = RunDirectory(request.out, session.history, session.log)
 
-    def on_stall(error: MaskwrightError) -> None:
+    def record(error: MaskwrightError) -> None:
         if world.is_main:
             directory.record_failure(error)
         else:
             record_for_rank_0(request.out, error, session.log.step)
+
+    def on_stall(error: MaskwrightError) -> None:
+        with suppress(TimeoutError):
+            watchdog.unless_hung(partial(record, error))
         session.on_fatal(error)
 
     context = RunContext(world, session.log, session.stop, device.open_device(kind, request.settings, world))
-    with (
-        directory.owned(request.dry_run, request.settings.tracker) if world.is_main else nullcontext(),
-        as_rank(context, context.device, request.given, request.out, on_stall),
-    ):
-        if world.size > 1 and "processes" not in request.given:
+    with ExitStack() as stack:
+        if world.is_main:
+            stack.enter_context(output_folder.locked(request.out))
+            stack.enter_context(outputs.mirrored(request.destination, ENTRIES, context, uploads=not request.dry_run))
+            stack.enter_context(directory.owned(request.dry_run, request.settings.tracker))
+        stack.enter_context(as_rank(context, context.device, request.given, request.out, on_stall))
+        if (world.size > 1 or sys.platform == "win32") and "processes" not in request.given:
             _warn_of_idle_devices(device.count(kind), world.local_size, session.log)
         context = replace(context, device=device.in_shared_precision(context.device, world))
         return world.broadcast_object(train(request, context, directory))
@@ -77,4 +99,6 @@ def _warn_of_idle_devices(devices: int, ranks: int, log: Log) -> None:
     if devices > ranks:
         message = f"{devices - ranks} of this node's {devices} GPUs stay idle: each rank uses one."
         fix = f"Start {devices} ranks on each node; or, if that is meant, pass --processes {ranks}."
+        if sys.platform == "win32":
+            fix = "On Windows, torch has no NCCL: train under WSL; or, if that is meant, pass --processes 1."
         log.emit(Finding("idle-devices", "warning", message, fix))

@@ -1,8 +1,11 @@
 """Output folders: one owner at a time, nobody's files overwritten, and nothing left by a refused command."""
 
 import contextlib
+import errno
+import os
 import re
 import shutil
+import socket
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,14 +19,19 @@ from maskwright.runtime import launchers
 from maskwright.telemetry import heartbeats
 
 _LOCK = ".lock"
+# What flock gives on a file system without it, such as Lustre mounted with `noflock`.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+_CAN_DELETE_OPEN_FILES = os.name != "nt"
+# Ten heartbeats.
+_WATCH_SECONDS = 5
 
 
 @contextmanager
 def created(folder: Path) -> Iterator[None]:
     """Create the folder and its parents, and afterwards remove those of them that are new and still empty."""
     if folder.parts and re.fullmatch(r"[a-zA-Z][\w+.-]+:", folder.parts[0]):
-        message = f"--out starts with {folder.parts[0]}//, but only local folders can be written."
-        raise InputError("bad-output", message, "Write to a local folder or a mounted bucket, and copy it afterwards.")
+        message = f"--out starts with {folder.parts[0]}//, but this command writes only local folders."
+        raise InputError("bad-output", message, "Name one. `prepare`, `pretrain` and `finetune` also take buckets.")
     missing = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -43,26 +51,41 @@ def locked(folder: Path) -> Iterator[None]:
     is_new = not (folder / _LOCK).exists()
     if _is_foreign_lock(folder / _LOCK):
         raise ownership.would_overwrite(folder / _LOCK)
-    lock = filelock.FileLock(folder / _LOCK)
+    # The fallback is a marker file, which would outlast a killed job on another host.
+    lock = filelock.FileLock(folder / _LOCK, fallback_to_soft=False)
     try:
         lock.acquire(timeout=1)
     except filelock.Timeout:
         raise _taken(folder) from None
-    except OSError as error:
-        raise files.unwritable(folder, error) from None
-    except NotImplementedError:  # some cluster file systems have no locks
-        if any(beat.rank == 0 and beat.is_alive() for beat in heartbeats.read(folder)):
+    except (OSError, NotImplementedError) as error:
+        if isinstance(error, OSError) and error.errno not in _NO_LOCKS:
+            raise files.unwritable(folder, error) from None
+        if _has_live_owner(folder):
             raise _taken(folder) from None
+    is_refused = False
     try:
         yield
     except InputError:
-        if is_new:
-            (folder / _LOCK).unlink(missing_ok=True)
+        is_refused = True
         raise
     finally:
-        if files.entries(folder) == [folder / _LOCK]:
-            (folder / _LOCK).unlink()
+        is_unwanted = (is_refused and is_new) or files.entries(folder) == [folder / _LOCK]
+        # Where possible it is deleted while held, so that nobody else locks it meanwhile.
+        if is_unwanted and _CAN_DELETE_OPEN_FILES:
+            (folder / _LOCK).unlink(missing_ok=True)
         lock.release()
+        if is_unwanted and not _CAN_DELETE_OPEN_FILES:
+            with contextlib.suppress(OSError):
+                (folder / _LOCK).unlink()
+
+
+def _has_live_owner(folder: Path) -> bool:
+    """Say whether a rank 0 is at work in the folder: on another host, by whether its heartbeat still changes."""
+    owner = next((beat for beat in heartbeats.read(folder) if beat.rank == 0), None)
+    if not owner or owner.host == socket.gethostname():
+        return bool(owner and owner.is_alive())
+    time.sleep(_WATCH_SECONDS)
+    return any(beat.rank == 0 and beat != owner for beat in heartbeats.read(folder))
 
 
 def remove(folder: Path, names: Iterable[str]) -> None:

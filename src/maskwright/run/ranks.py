@@ -32,20 +32,37 @@ def as_rank(
         try:
             with ExitStack() as stack:
                 if world.size > 1:
-                    from maskwright.runtime import rendezvous  # loads torch
-
-                    shared = {key: value for key, value in given.items() if key not in _MAY_DIFFER}
-                    me = rendezvous.Member(
-                        host=socket.gethostname(),
-                        device=device.name if device else "cpu",
-                        uuid=device.uuid if device else None,
-                        request=shared | {"version": __version__},
-                    )
-                    stack.enter_context(
-                        rendezvous.joined(context, me, device.kind if device else "cpu", folder, timeout)
-                    )
+                    stack.enter_context(_joined(context, device, given, folder, timeout))
                 with world.sharing_errors():
                     yield
         except ConnectionLost as lost:
             context.log.beats += 1  # finding the cause is progress, not a stall of this rank
             raise watchdog.lost_rank(folder, world, timeout, str(lost)) from None
+
+
+@contextmanager
+def _joined(
+    context: RankContext, device: "Device | None", given: Request, folder: Path, timeout: float
+) -> Iterator[None]:
+    """Form the job, refuse ranks that do not belong together, and find out whether they share the folder."""
+    from maskwright.runtime import rendezvous  # loads torch
+
+    shared = {key: value for key, value in given.items() if key not in _MAY_DIFFER}
+    me = rendezvous.Member(
+        host=socket.gethostname(),
+        device=device.name if device else "cpu",
+        uuid=device.uuid if device else None,
+        request=shared | {"version": __version__},
+    )
+    with rendezvous.joined(context, me, device.kind if device else "cpu", folder, timeout) as members:
+        with context.world.sharing_errors():
+            context.log.note(rendezvous.table(members))
+            rendezvous.check_members(members)
+            apart = rendezvous.ranks_without_folder(context, folder)
+        context.world.shares_folder = not apart
+        if apart:
+            context.log.note(
+                f"{folder} is another folder for {units.ranks(apart)}. Rank 0's holds the results, so a later job "
+                "resumes only if its rank 0 has that folder, or if --out is a bucket."
+            )
+        yield

@@ -63,7 +63,10 @@ def train(request: RunRequest, context: RunContext, directory: RunDirectory) -> 
 def _build_trainer(request: RunRequest, plan: RunPlan, checkpoint: Checkpoint | None, context: RunContext) -> Trainer:
     began = time.monotonic()
     settings = plan.settings
-    memory.require_fit(settings, context.device)
+    sharded = memory.should_shard(settings, context)
+    memory.require_fit(settings, context.device, shards=context.world.size if sharded else 1)
+    if sharded:
+        context.log.note(f"The weights and the optimizer's state are sharded over {context.world.size} ranks.")
     context.stage(f"{'restoring' if checkpoint else 'initialising'} the model on {context.device.name}")
     torch.manual_seed(settings.seed)
     model = plan.task.build_model(stock.model_class(settings.model))
@@ -80,7 +83,7 @@ def _build_trainer(request: RunRequest, plan: RunPlan, checkpoint: Checkpoint | 
         provenance=checkpoint.metadata.provenance if checkpoint else plan.provenance,
     )
     checkpointer = Checkpointer(request.out, metadata, plan.vocabulary, context)
-    trainer = Trainer(model.to(context.device.torch_device), plan.task, settings, context, checkpointer)
+    trainer = Trainer(model, plan.task, checkpointer, context, sharded)
     trainer.prepare(checkpoint, began)
     return trainer
 
@@ -157,8 +160,8 @@ def _result(
     validation = validation or (history.evals[-1] if history.evals else None)
     return Trained(
         state="planned" if request.dry_run else "finished",
-        out=str(request.out),
-        model=None if request.dry_run else str(request.out / "model"),
+        out=str(request.destination),
+        model=None if request.dry_run else request.destination.name_of("model"),
         step=status.step,
         health=status.health,
         verdict=status.verdict,

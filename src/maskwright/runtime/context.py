@@ -45,9 +45,14 @@ class RunContext(RankContext):
 
     device: "Device"
 
+    @property
+    def replicas(self) -> ProcessGroup:
+        """The ranks that divide a batch. XLA's hosts do not: each runs one program on all rows, which XLA divides."""
+        return ProcessGroup() if self.device.kind == "xla" else self.world
+
     def sum_over_rows(self, rows: Tensors, micro_batch: int, measure: "Callable[[Tensors], Tensor]") -> list[float]:
         """Sum a vector of measures over all rows. The ranks share the work, and each gets the whole sum."""
-        mine = self.world.share(len(rows["ids"]))
+        mine = self.replicas.share(len(rows["ids"]))
         own_sums = []
         for start in range(mine.start, mine.stop, micro_batch):
             end = min(start + micro_batch, mine.stop)
@@ -57,5 +62,5 @@ class RunContext(RankContext):
             own_sums.append(result.tolist())
             self.log.beat("evaluating")
             self.check_stop()
-        all_sums = [sums for theirs in self.world.all_gather_object(own_sums) for sums in theirs]
+        all_sums = [sums for theirs in self.replicas.all_gather_object(own_sums) for sums in theirs]
         return [sum(column) for column in zip(*all_sums, strict=True)]

@@ -18,7 +18,7 @@ from torch import Tensor
 from maskwright import units
 from maskwright.config.schema import Settings
 from maskwright.errors import InputError, first_line
-from maskwright.runtime import gpus, host, launchers
+from maskwright.runtime import gpus, host, launchers, xla
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry.events import NOTHING_TO_DO, Finding
 from maskwright.telemetry.log import Log
@@ -91,6 +91,13 @@ class Device:
 
             torch_xla.sync()
 
+    def seed(self, seed: int) -> None:
+        torch.manual_seed(seed)
+        if self.kind == "xla":
+            import torch_xla
+
+            torch_xla.manual_seed(seed % 2**63)
+
     def peak_memory(self) -> int:
         return int(torch.get_device_module(self.kind).max_memory_allocated()) if self.kind in _VENDORS else 0
 
@@ -113,7 +120,9 @@ class Device:
     @cached_property
     def matmul_rate(self) -> float:
         """Floating-point operations a second in a large matrix product."""
-        size = 512 if self.kind in ("cpu", "xla") else 4096
+        if self.kind == "xla":
+            return xla.matmul_rate(self.dtype) * int(self.mesh.size())
+        size = 512 if self.kind == "cpu" else 4096
         matrix = torch.ones(size, size, dtype=self.dtype, device=self.torch_device)
         best = math.inf
         for _ in range(8):
@@ -239,18 +248,11 @@ def _in_faster_precision(cpu: Device) -> Device:
 
 
 def _open_xla(precision: str) -> Device:
-    import torch_xla
-    import torch_xla.distributed.spmd
-    import torch_xla.runtime
-
-    torch_xla.runtime.use_spmd()
-    devices = torch_xla.runtime.global_runtime_device_count()
-    hardware = torch_xla.runtime.device_type()
-    mesh = torch_xla.distributed.spmd.Mesh(list(range(devices)), (devices,), ("rows",))
+    torch_device, hardware, mesh = xla.open_mesh()
     if precision == "auto":
         precision = "bf16" if hardware == "TPU" else "fp32"
     # SPMD hides the chips' memory, so the probe step is what finds the limit.
-    return Device(torch_xla.device(), f"xla ({devices} × {hardware})", precision, host.memory_limit(), mesh=mesh)
+    return Device(torch_device, f"xla ({mesh.size()} × {hardware})", precision, host.memory_limit(), mesh=mesh)
 
 
 def _complaint(kind: str, named: bool, processes: int | None) -> str | None:

@@ -28,6 +28,7 @@ class Gpu:
     vendor: str
     name: str
     integrated: bool = False
+    # NVIDIA's version, if nvidia-smi lists the GPU.
     driver: str = ""
 
 
@@ -53,6 +54,9 @@ def installed() -> list[Gpu]:
 def hidden_by(gpu: Gpu) -> str | None:
     """Return the deliberate setting that hides this GPU, if any."""
     for variable in _VISIBILITY[gpu.vendor]:
+        # The container toolkit also sets this to `void` once it has passed GPUs in through CDI.
+        if variable == "NVIDIA_VISIBLE_DEVICES" and gpu.driver:
+            continue
         if os.environ.get(variable) in _HIDING_VALUES:
             return f"{variable}={os.environ[variable]!r}"
     if "SLURM_JOB_ID" in os.environ and not any(name in os.environ for name in _SLURM_GPU_VARIABLES):

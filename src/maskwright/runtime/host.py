@@ -12,6 +12,8 @@ from pathlib import Path
 
 import psutil
 
+from maskwright.runtime import launchers
+
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
 # Parameters of mallopt, from glibc's malloc.h.
@@ -24,12 +26,16 @@ def cores() -> int:
 
     `loky.cpu_count` reads only the root cgroup, and so misses the quota of a nested one.
     """
-    limits: list[float] = [_affinity_cores()]
-    for words in _cgroup_values("cpu", "cpu.max"):
-        if words[0].isdigit():  # otherwise "max", for no quota
-            quota, period = words
-            limits.append(int(quota) / int(period))
-    return math.ceil(min(limits))
+    return math.ceil(min(_affinity_cores(), _quota_cores()))
+
+
+def _quota_cores() -> float:
+    """Return the cores' worth of time that this process's cgroup may use in all."""
+    version_2 = _cgroup_values("cpu", "cpu.max")
+    version_1 = zip(_cgroup_values("cpu", "cpu.cfs_quota_us"), _cgroup_values("cpu", "cpu.cfs_period_us"), strict=False)
+    limits = [*version_2, *(quota + period for quota, period in version_1)]
+    # No quota reads as "max" or -1.
+    return min((int(words[0]) / int(words[1]) for words in limits if words[0].isdigit()), default=math.inf)
 
 
 def _affinity_cores() -> int:
@@ -39,12 +45,14 @@ def _affinity_cores() -> int:
 
 
 def cores_per_rank(local_ranks: int) -> int:
-    """Return one rank's share of this machine's cores.
-
-    It divides all of them, not `cores()`, because a scheduler may have bound each rank to its own share already.
-    """
-    even_share = (os.cpu_count() or 1) // local_ranks
-    return max(1, min(cores(), even_share))
+    """Return one rank's share of the cores that its job has on this machine."""
+    shared = [os.cpu_count() or 1, _quota_cores()]
+    if (allocated := os.environ.get("SLURM_CPUS_ON_NODE", "")).isdigit():
+        shared.append(int(allocated))
+    # Other launchers may have bound each rank to its own share already.
+    if launchers.detect().launcher == "torchrun":
+        shared.append(_affinity_cores())
+    return max(1, min(cores(), int(min(shared) // local_ranks)))
 
 
 def spare_core_seconds() -> float:
@@ -112,8 +120,11 @@ def end_with_parent(parent: int) -> None:
     """Exit this process when its parent does, so that killing a command leaves none of its workers running."""
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(parent)
+            # On Windows, an orphan keeps its parent's id.
+            while os.getppid() == parent and process.is_running():
+                time.sleep(0.2)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -18,6 +18,8 @@ class Launch:
     size: int = 1
     local_rank: int = 0
     local_size: int = 1
+    # The host and port of rank 0, where no variable gives them.
+    address: tuple[str, int] | None = None
 
 
 class _Variables(NamedTuple):
@@ -58,7 +60,7 @@ def check(processes: int | None, environment: Mapping[str, str] = os.environ) ->
     # Each of the outer launcher's tasks may start one torchrun, if those join each other as nodes.
     joined = inner.size
     if inner.launcher == "torchrun":
-        joined = int(environment.get("GROUP_WORLD_SIZE", inner.size))
+        joined = int(environment.get("GROUP_WORLD_SIZE") or inner.size)
     for launch in outer:
         if launch.size > joined:
             belief = "alone" if inner.size == 1 else f"in a job of {inner.size}"
@@ -100,5 +102,5 @@ def _tasks_on_this_node(environment: Mapping[str, str]) -> int:
     per_node = []
     for tasks, repeats in entries:
         per_node += [int(tasks)] * int(repeats or 1)
-    node = int(environment.get("SLURM_NODEID", 0))
+    node = int(environment.get("SLURM_NODEID") or 0)
     return per_node[node] if node < len(per_node) else 1

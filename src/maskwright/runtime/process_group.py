@@ -1,20 +1,26 @@
-"""The ranks of one job. Apart from gradients, they say everything to each other through `all_gather_object`."""
+"""The ranks of one job. Apart from gradients, everything between them goes through this module."""
 
 import math
 import pickle
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from maskwright import units
 from maskwright.errors import InputError, MaskwrightError, first_line
 from maskwright.runtime.launchers import Launch
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 T = TypeVar("T")
 # Room for what a rank sends between two steps, with its length in the first bytes.
 _MESSAGE_BYTES = 1024
 _LENGTH_BYTES = 8
+# NCCL's results for a fault on this rank. A peer that is gone gives ncclRemoteError.
+_NCCL_FAULT = re.compile(r"nccl(SystemError|InvalidUsage|InvalidArgument|UnhandledCudaError|InternalError)")
 
 
 class ConnectionLost(Exception):
@@ -29,6 +35,8 @@ class ProcessGroup:
     waiting: bool = False
     # Whether the others will come to an exchange next, and so can be told of an error.
     in_lockstep: bool = True
+    # Whether every rank sees the files that the others write in the output folder.
+    shares_folder: bool = True
 
     @property
     def rank(self) -> int:
@@ -87,8 +95,24 @@ class ProcessGroup:
         return [theirs.numpy().tobytes() for theirs in everyone]
 
     def broadcast_object(self, value: T) -> T:
-        """Return rank 0's value."""
-        return self.all_gather_object(value)[0]
+        """Return rank 0's value, which may be large."""
+        if self.size == 1:
+            return value
+        import torch
+
+        message = pickle.dumps(value) if self.is_main else b""
+        length = self.all_gather_object(len(message))[0]
+        content = torch.frombuffer(bytearray(message.ljust(length)), dtype=torch.uint8)
+        self.broadcast_tensor(content)
+        return value if self.is_main else pickle.loads(content.numpy().tobytes())
+
+    def broadcast_tensor(self, tensor: "Tensor") -> None:
+        """Overwrite a tensor in the host's memory with rank 0's."""
+        if self.size > 1:
+            import torch.distributed
+
+            with self.collective():
+                torch.distributed.broadcast(tensor, 0, self.group)
 
     def barrier(self) -> None:
         self.all_gather_object(None)
@@ -108,6 +132,8 @@ class ProcessGroup:
         except RuntimeError as error:
             if self.size > 1 and any(word in str(error).lower() for word in ("gloo", "nccl", "xccl", "connection")):
                 self.in_lockstep = False
+                if _NCCL_FAULT.search(str(error)) and "remote p" not in str(error).lower():
+                    raise _nccl_failure(error, self.rank) from error
                 raise ConnectionLost(first_line(error)) from error
             raise
         finally:
@@ -123,3 +149,14 @@ class ProcessGroup:
             if self.size > 1 and self.in_lockstep:
                 self.all_gather_object(error)
             raise
+
+
+def _nccl_failure(error: RuntimeError, rank: int) -> MaskwrightError:
+    """Return the error for a fault in NCCL's setup, whose cause follows the first line of torch's message."""
+    first, *cause = str(error).strip().splitlines()
+    quoted = " ".join(line.strip() for line in cause or [first])[:600].rstrip(".")
+    fix = (
+        "Repeat the command with NCCL_DEBUG=INFO for more. In Docker, raise --shm-size; "
+        "under SLURM, let each task see all of its node's GPUs (--gpus-per-node, not --gpus-per-task)."
+    )
+    return MaskwrightError("nccl-failed", f"NCCL failed on rank {rank}: {quoted}.", fix)

@@ -6,9 +6,10 @@ import json
 import os
 import socket
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -16,13 +17,14 @@ from typing import Any
 import torch.distributed as dist
 
 from maskwright import files, units
-from maskwright.errors import InputError, MaskwrightError
+from maskwright.errors import InputError, MaskwrightError, first_line
+from maskwright.runtime import network
 from maskwright.runtime.context import RankContext
 
 ADDRESS_FILE = ".rendezvous"
 # The watchdog, which can name the culprit, ends a stalled job long before this.
 _NEVER = timedelta(days=7)
-# torchrun's store outlives a job, and one process may join several in turn.
+# One process may join several jobs in turn, on one port.
 _JOINS = itertools.count()
 
 
@@ -32,44 +34,87 @@ class Member:
     device: str
     uuid: str | None
     request: dict[str, Any]
+    # Its own, on the way to rank 0.
+    address: str = ""
+
+
+@dataclass(frozen=True)
+class _Deadline:
+    timeout: float
+    began: float = field(default_factory=time.monotonic)
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self.began
+
+    @property
+    def has_passed(self) -> bool:
+        return self.elapsed > self.timeout
 
 
 @contextmanager
-def joined(context: RankContext, me: Member, device: str, folder: Path, timeout: float) -> Iterator[None]:
-    """Form the process group for the duration of the block, and refuse ranks that do not belong together."""
+def joined(context: RankContext, me: Member, device: str, folder: Path, timeout: float) -> Iterator[list[Member]]:
+    """Form the process group for the duration of the block, and yield every rank's description."""
     world = context.world
-    log = context.log
-    deadline = time.monotonic() + timeout
-    log.stage(f"waiting for the {world.size} ranks that {world.launch.launcher} started")
-    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    store = dist.PrefixStore(f"maskwright/{attempt}/{next(_JOINS)}", _store(context, folder, deadline, timeout))
-    if store.add(f"claimed/{world.rank}", 1) > 1:
-        message = f"Two processes claim to be rank {world.rank} of the job in {folder}."
-        raise InputError("launcher-conflict", message, "Start each rank once, and give each job its own --out.")
-    store.set(f"member/{world.rank}", json.dumps(asdict(me)))
+    deadline = _Deadline(timeout)
+    context.log.stage(f"waiting for the {world.size} ranks that {world.launch.launcher} started")
     try:
-        members = _roll_call(store, context, deadline, timeout)
-        # torch hands gradients to the device's own library (NCCL, XCCL) and everything else to gloo.
-        backend = dist.get_default_backend_for_device(device)
-        dist.init_process_group(backend, store=store, rank=world.rank, world_size=world.size, timeout=_NEVER)
-        world.group = dist.new_group(backend="gloo", timeout=_NEVER)
+        store, own_address = _connect(context, folder, deadline)
+        store, members = _roll_call(store, replace(me, address=own_address), context, folder, deadline)
+        _form_groups(store, members, device, context)
     except dist.DistError:
         message = f"Rank {world.rank} lost its connection to rank 0 before the job had formed."
         raise MaskwrightError("missing-rank", message, "Rank 0's output gives the cause.") from None
     finally:
         if world.is_main:
             (folder / ADDRESS_FILE).unlink(missing_ok=True)
-    with world.sharing_errors():
-        log.note("\n".join(_table(members)))
-        check_members(members)
     try:
-        yield
+        yield members
     finally:
         if world.in_lockstep:
             dist.destroy_process_group()
 
 
+def _form_groups(store: dist.Store, members: list[Member], device: str, context: RankContext) -> None:
+    world = context.world
+    interface = network.interface_for_job(members[world.rank].address, [member.address for member in members])
+    # Gradients go through the device's own library (NCCL, XCCL), and all else through gloo. XLA exchanges its own.
+    backend = "gloo" if device == "xla" else dist.get_default_backend_for_device(device)
+    with network.gloo_on(interface):
+        context.log.beat(f"connecting to the others on {os.environ.get(network.GLOO_INTERFACE)}")
+        try:
+            dist.init_process_group(backend, store=store, rank=world.rank, world_size=world.size, timeout=_NEVER)
+            world.group = dist.new_group(backend="gloo", timeout=_NEVER)
+        except dist.DistError:
+            raise
+        except RuntimeError as error:
+            message = (
+                f"Rank {world.rank} cannot connect to the other ranks on the interface "
+                f"{os.environ.get(network.GLOO_INTERFACE)}: {first_line(error)}."
+            )
+            fix = f"Set {network.GLOO_INTERFACE} to an interface on which the hosts can reach each other's ports."
+            raise MaskwrightError("network", message, fix) from None
+
+
+def ranks_without_folder(context: RankContext, folder: Path) -> list[int]:
+    """Return the ranks that do not see a file which rank 0 writes in the folder."""
+    world = context.world
+    # A name that nobody has looked for before, since NFS remembers failed look-ups.
+    probe = folder / world.broadcast_object(f".{uuid.uuid4().hex}.partial")
+    try:
+        if world.is_main:
+            probe.touch()
+        world.barrier()
+        return [rank for rank, sees in enumerate(world.all_gather_object(probe.exists())) if not sees]
+    except OSError as error:
+        raise files.unwritable(folder, error) from None
+    finally:
+        if world.is_main:
+            probe.unlink(missing_ok=True)
+
+
 def check_members(members: list[Member]) -> None:
+    """Refuse ranks that share a GPU, or were given different settings."""
     owners: dict[tuple[str, str], int] = {}
     for rank, member in enumerate(members):
         if member.uuid and (first := owners.setdefault((member.host, member.uuid), rank)) != rank:
@@ -88,60 +133,116 @@ def check_members(members: list[Member]) -> None:
             )
 
 
-def _table(members: list[Member]) -> list[str]:
+def table(members: list[Member]) -> str:
     width = max(4, *(len(member.host) for member in members))
     rows = [f"{rank:>4}  {member.host:{width}}  {member.device}" for rank, member in enumerate(members)]
-    return [f"rank  {'host':{width}}  device", *rows]
+    return "\n".join([f"rank  {'host':{width}}  device", *rows])
 
 
-def _store(context: RankContext, folder: Path, deadline: float, timeout: float) -> dist.Store:
-    """Connect to rank 0's store: at MASTER_ADDR and MASTER_PORT, or at the address that it leaves in the folder."""
+def _uses_agent_store() -> bool:
+    return os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+
+
+def _connect(context: RankContext, folder: Path, deadline: _Deadline) -> tuple[dist.Store, str]:
+    """Return rank 0's store, and this rank's address on the way there.
+
+    The store is at MASTER_ADDR and MASTER_PORT, or at one of the addresses that rank 0 leaves in the folder.
+    """
     world = context.world
     log = context.log
-    host = os.environ.get("MASTER_ADDR")
-    port = int(os.environ.get("MASTER_PORT", 0))
-    if world.is_main and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
-        try:
-            server = dist.TCPStore(host or "localhost", port, is_master=True, wait_for_workers=False, timeout=_NEVER)
-        except dist.DistError:
-            message = f"Rank 0 cannot listen on port {port}: another job, or another rank 0, has it."
-            raise InputError("launcher-conflict", message, "Unset MASTER_PORT, or choose another.") from None
-        alone_on_host = world.local_size == world.size
-        address = [host or ("127.0.0.1" if alone_on_host else socket.gethostname()), server.port]
-        files.write_atomically(folder / ADDRESS_FILE, json.dumps(address))
-        return server
-    started = time.monotonic()
-    while time.monotonic() < deadline:
+    host, port = world.launch.address or (os.environ.get("MASTER_ADDR"), int(os.environ.get("MASTER_PORT") or 0))
+    if world.is_main:
+        server = None if _uses_agent_store() else _serve(port)
+        port = server.port if server else port
+        hosts = ["127.0.0.1"] if world.local_size == world.size else network.own_addresses()
+        files.write_atomically(folder / ADDRESS_FILE, json.dumps([(name, port) for name in hosts]))
+        if server:
+            return server, "127.0.0.1"
+    given = [(host, port)] if host and port else []
+    while not deadline.has_passed:
         # A file left by an earlier job names a closed port, so it is read again until rank 0 has replaced it.
-        with contextlib.suppress(OSError, ValueError, dist.DistError):
-            target = (host, port) if host and port else tuple(json.loads((folder / ADDRESS_FILE).read_bytes()))
-            socket.create_connection(target, timeout=2).close()
-            log.speaks = world.is_main
-            return dist.TCPStore(target[0], target[1], timeout=timedelta(seconds=max(10, timeout)))
-        log.speaks = world.is_main or (world.rank == 1 and time.monotonic() - started > 5)
-        log.beat("no word from rank 0 yet")
-        context.check_stop()
-        time.sleep(0.1)
-    raise MaskwrightError(
+        written = [(name, number) for name, number in _written_addresses(folder) if port in (0, number)]
+        for target in given + written:
+            with contextlib.suppress(OSError, dist.DistError):
+                with socket.create_connection(target, timeout=2) as connection:
+                    own_address = connection.getsockname()[0]
+                log.speaks = world.is_main
+                return dist.TCPStore(*target, timeout=timedelta(seconds=max(10, deadline.timeout))), own_address
+        log.speaks = world.is_main or (world.rank == 1 and deadline.elapsed > 5)
+        _wait("no word from rank 0 yet", context)
+    raise _no_rank_0(context, folder, deadline)
+
+
+def _serve(port: int) -> dist.TCPStore:
+    try:
+        return dist.TCPStore("localhost", port, is_master=True, wait_for_workers=False, timeout=_NEVER)
+    except dist.DistError:
+        message = f"Rank 0 cannot listen on port {port}: another job, or another rank 0, has it."
+        raise InputError("launcher-conflict", message, "Unset MASTER_PORT, or choose another.") from None
+
+
+def _written_addresses(folder: Path) -> list[tuple[str, int]]:
+    try:
+        return [(host, port) for host, port in json.loads((folder / ADDRESS_FILE).read_bytes())]
+    except (OSError, ValueError, TypeError):
+        return []
+
+
+def _no_rank_0(context: RankContext, folder: Path, deadline: _Deadline) -> MaskwrightError:
+    return MaskwrightError(
         "missing-rank",
-        f"Rank {world.rank} found no rank 0 within {units.duration(timeout)}.",
-        f"See whether rank 0 started. All ranks must see the same {folder}, and reach rank 0's host (or MASTER_ADDR).",
+        f"Rank {context.world.rank} found no rank 0 within {units.duration(deadline.timeout)}.",
+        f"See whether rank 0 started. Each rank must reach its host, and see its {folder} or be given MASTER_ADDR "
+        "and MASTER_PORT.",
     )
 
 
-def _roll_call(store: dist.Store, context: RankContext, deadline: float, timeout: float) -> list[Member]:
-    """Wait until every rank has described itself, and return the descriptions."""
+def _wait(detail: str, context: RankContext) -> None:
+    context.log.beat(detail)
+    context.check_stop()
+    time.sleep(0.1)
+
+
+def _roll_call(
+    shared: dist.Store, me: Member, context: RankContext, folder: Path, deadline: _Deadline
+) -> tuple[dist.Store, list[Member]]:
+    """Wait until every rank has described itself. Returns this attempt's part of the store, and the descriptions."""
     world = context.world
+    attempt = _attempt(shared, context, folder, deadline) if _uses_agent_store() else str(next(_JOINS))
+    store = dist.PrefixStore(f"maskwright/{attempt}", shared)
+    if store.add(f"claimed/{world.rank}", 1) > 1:
+        message = f"Two processes claim to be rank {world.rank} of the job in {folder}."
+        raise InputError("launcher-conflict", message, "Start each rank once, and give each job its own --out.")
+    store.set(f"member/{world.rank}", json.dumps(asdict(me)))
     absent = list(range(world.size))
     while absent := [rank for rank in absent if not store.check([f"member/{rank}"])]:
+        if world.is_main:
+            for question in (f"maskwright/question/{rank}" for rank in absent):
+                if shared.check([question]):
+                    shared.set(f"maskwright/answer/{shared.get(question).decode()}", attempt)
         present = [rank for rank in range(world.size) if rank not in absent]
-        if time.monotonic() > deadline:
+        if deadline.has_passed:
+            waited = units.duration(deadline.timeout)
             raise MaskwrightError(
                 "missing-rank",
-                f"After {units.duration(timeout)}, {units.ranks(absent)} had not joined; {units.ranks(present)} had.",
+                f"After {waited}, {units.ranks(absent)} had not joined; {units.ranks(present)} had.",
                 "Look at the absent ranks' output, and check that they can reach rank 0's host.",
             )
-        context.log.beat(f"joined: {units.ranks(present)}; missing: {units.ranks(absent)}")
-        context.check_stop()
-        time.sleep(0.1)
-    return [Member(**json.loads(store.get(f"member/{rank}"))) for rank in range(world.size)]
+        _wait(f"joined: {units.ranks(present)}; missing: {units.ranks(absent)}", context)
+    return store, [Member(**json.loads(store.get(f"member/{rank}"))) for rank in range(world.size)]
+
+
+def _attempt(store: dist.Store, context: RankContext, folder: Path, deadline: _Deadline) -> str:
+    """Return a name for this start of the job, which rank 0 makes up and the others ask it for.
+
+    torchrun's store keeps what earlier starts wrote, and its nodes do not count restarts alike.
+    """
+    own = uuid.uuid4().hex
+    if context.world.is_main:
+        return own
+    store.set(f"maskwright/question/{context.world.rank}", own)
+    while not store.check([f"maskwright/answer/{own}"]):
+        if deadline.has_passed:
+            raise _no_rank_0(context, folder, deadline)
+        _wait("no word from rank 0 yet", context)
+    return store.get(f"maskwright/answer/{own}").decode()

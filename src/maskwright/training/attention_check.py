@@ -4,6 +4,8 @@ A real model's loss hardly moves under a wrong mask, least of all at its initial
 states, and tests exactly which positions a change at one position reaches.
 """
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -30,7 +32,7 @@ def attention_problem(config: ModelConfig, execution: Execution, rows: Tensors, 
     with device.autocast():
         with torch.no_grad():
             expected = encoder(inputs)
-        parallelize(encoder, execution, context.world)
+        parallelize(encoder, replace(execution, sharded_on=None), context.world)
         errors = (encoder(inputs).detach() - expected).norm(dim=-1) / expected.norm(dim=-1)
         if not errors.max() < (1e-3 if device.precision == "fp32" else 0.1):
             return "its hidden states differ from the plain path's"

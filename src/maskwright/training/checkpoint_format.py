@@ -11,7 +11,8 @@ import os
 import re
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,10 @@ from maskwright import files
 from maskwright.config.schema import ResolvedSettings
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
+from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log
+from maskwright.training import sharding
 from maskwright.training.state import TrainState
 
 FORMAT = 1
@@ -65,6 +68,8 @@ class CheckpointMetadata(BaseModel):
 class Checkpoint:
     folder: Path
     metadata: CheckpointMetadata
+    # The content of tokenizer.json, once the checkpoint has been verified.
+    tokenizer: str = ""
 
     @property
     def state(self) -> TrainState:
@@ -75,21 +80,28 @@ class Checkpoint:
         return self.state.step
 
     def with_state(self, state: TrainState) -> "Checkpoint":
-        return Checkpoint(self.folder, self.metadata.model_copy(update={"state": state}))
+        return replace(self, metadata=self.metadata.model_copy(update={"state": state}))
 
     def model_weights(self) -> dict[str, Tensor]:
         return safetensors.torch.load_file(self.folder / "model.safetensors")
 
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(Tokenizer.from_file(str(self.folder / "tokenizer.json")), self.metadata.special_ids)
+        return Vocabulary(Tokenizer.from_str(self.tokenizer), self.metadata.special_ids)
 
     @torch.no_grad()
-    def copy_into(self, tensors: TensorGroups) -> None:
-        """Overwrite live tensors with the saved ones, one at a time, so that no second copy is held."""
+    def copy_into(self, tensors: TensorGroups, world: ProcessGroup) -> None:
+        """Overwrite live tensors with the saved ones, one at a time, so that no second copy is held.
+
+        Rank 0 reads them for all, so the others need not see its disk.
+        """
+        world.barrier()
         for group, members in tensors.items():
-            with safetensors.safe_open(self.folder / f"{group}.safetensors", "pt") as file:
+            path = self.folder / f"{group}.safetensors"
+            with safetensors.safe_open(path, "pt") if world.is_main else nullcontext() as file:
                 for name, tensor in members.items():
-                    tensor.copy_(file.get_tensor(name))
+                    saved = file.get_tensor(name) if file else torch.empty(tensor.shape, dtype=tensor.dtype)
+                    world.broadcast_tensor(saved)
+                    sharding.local(tensor).copy_(sharding.own_rows(saved, tensor))
 
 
 def save_checkpoint(run: Path, metadata: CheckpointMetadata, vocabulary: Vocabulary, tensors: TensorGroups) -> None:
@@ -129,9 +141,9 @@ def load_verified(folder: Path, log: Log) -> Checkpoint | None:
     """Open a checkpoint and verify every file. If one is damaged, log that and return None."""
     checkpoint = load_checkpoint(folder)
     damaged = _first_damaged_file(checkpoint) if checkpoint else _METADATA
-    if not damaged:
-        return checkpoint
-    message = f"{folder / damaged} is missing or fails its checksum, so that checkpoint is passed over."
+    if checkpoint and not damaged:
+        return replace(checkpoint, tokenizer=(folder / "tokenizer.json").read_text(encoding="utf-8"))
+    message = f"{folder / str(damaged)} is missing or fails its checksum, so that checkpoint is passed over."
     log.emit(Finding("damaged-checkpoint", "warning", message, "Check the disk, or the copy that brought it here."))
     return None
 

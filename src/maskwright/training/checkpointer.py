@@ -5,13 +5,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
+from torch import Tensor
+
 from maskwright import files, units
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import MaskwrightError
 from maskwright.runtime import host
 from maskwright.runtime.context import RunContext
 from maskwright.telemetry.events import CheckpointSaved, Finding
-from maskwright.training import checkpoint_format
+from maskwright.training import checkpoint_format, sharding
 from maskwright.training.checkpoint_format import CheckpointMetadata, TensorGroups
 from maskwright.training.state import TrainState
 
@@ -66,12 +68,18 @@ class Checkpointer:
 
     def save(self, state: TrainState, tensors: TensorGroups, *, essential: bool) -> None:
         """Save a checkpoint. Unless it is essential, training goes on while a copy of the tensors is written."""
+        world = self.context.world
+        # These devices can only be read by all ranks together.
+        is_gathered = self.context.device.kind == "xla" or any(map(sharding.is_sharded, tensors["model"].values()))
+        if is_gathered:
+            with world.collective():
+                tensors = _copy_to_host(tensors, keep=world.is_main)
         self.collect(wait=True)
-        if self.context.world.is_main:
-            has_room = host.memory_free() > 2 * checkpoint_format.size_of(tensors)
+        if world.is_main:
+            has_room = is_gathered or host.memory_free() > 2 * checkpoint_format.size_of(tensors)
             in_background = has_room and not essential
-            if in_background:
-                tensors = _copy_to_host(tensors)
+            if in_background and not is_gathered:
+                tensors = _copy_to_host(tensors, keep=True)
             self._writing = self._thread.submit(self._write, state.model_copy(deep=True), tensors)
             self.collect(wait=not in_background, essential=essential)
         self.has_saved = True
@@ -101,8 +109,12 @@ class Checkpointer:
         return state.step
 
 
-def _copy_to_host(tensors: TensorGroups) -> TensorGroups:
-    return {
-        group: {name: tensor.to("cpu", copy=True) for name, tensor in members.items()}
-        for group, members in tensors.items()
-    }
+def _copy_to_host(tensors: TensorGroups, keep: bool) -> TensorGroups:
+    """Return whole copies. A rank that does not `keep` them only takes part."""
+    copies: dict[str, dict[str, Tensor]] = {group: {} for group in tensors}
+    for group, members in tensors.items():
+        for name, tensor in members.items():
+            copy = sharding.whole(tensor).to("cpu", copy=True)
+            if keep:
+                copies[group][name] = copy
+    return copies

@@ -96,7 +96,7 @@ class CoupledStep(TrainStep):
         vectors = slots.new_zeros(examples * columns, slots.shape[2])
         vectors[numbers] = slots[is_text]
         if len(numbers) < len(vectors):
-            everyone = self.context.world.all_gather_object((numbers.numpy(), slots[is_text].cpu().numpy()))
+            everyone = self.context.replicas.all_gather_object((numbers.numpy(), slots[is_text].cpu().numpy()))
             for their_numbers, their_vectors in everyone:
                 vectors[their_numbers] = torch.from_numpy(their_vectors).to(vectors.device)
         shared = device.to_device(inputs.shared, by_row=False)

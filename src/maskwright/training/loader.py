@@ -14,7 +14,7 @@ class DataLoader:
 
     def __init__(self, task: Task, context: RunContext) -> None:
         self.task = task
-        self.world = context.world
+        self.world = context.replicas
         # On a CPU a second thread would only take a core from the step.
         self._thread = ThreadPoolExecutor(1, "batches") if context.device.kind != "cpu" else None
         self._prefetched: dict[tuple[int, ResolvedPhase], Future[Batch]] = {}

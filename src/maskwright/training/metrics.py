@@ -55,7 +55,7 @@ class MetricsLogger:
 
     def __init__(self, context: RunContext) -> None:
         self.context = context
-        self._peak_flops = context.device.peak_rate * context.world.size
+        self._peak_flops = context.device.peak_rate * context.replicas.size
         self._seconds_per_token: deque[float] = deque(maxlen=_SPEED_WINDOW)
         self.plan: Plan | None = None
         self._planned_segment: ScheduleSegment | None = None
@@ -186,4 +186,4 @@ class MetricsLogger:
         self._spare_core_seconds = host.spare_core_seconds()
         self._usage_began = time.monotonic()
         self._waited = 0.0
-        self._rank_seconds = [0.0] * self.context.world.size
+        self._rank_seconds = [0.0] * self.context.replicas.size

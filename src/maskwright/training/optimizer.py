@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from maskwright.config.schema import OptimizerSettings
-from maskwright.training import cpu_workers
+from maskwright.training import cpu_workers, sharding
 
 # Jordan's quintic, tuned for speed rather than for exact convergence.
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
@@ -34,10 +34,10 @@ class AdamW(torch.optim.Optimizer):
             weights = [weight for weight in group["params"] if weight.grad is not None]
             states = [self.state[weight] for weight in weights]
             adamw(
-                weights,
-                grads=[weight.grad for weight in weights],
-                exp_avgs=[state["exp_avg"] for state in states],
-                exp_avg_sqs=[state["exp_avg_sq"] for state in states],
+                [sharding.local(weight) for weight in weights],
+                grads=[sharding.local(weight.grad) for weight in weights],
+                exp_avgs=[sharding.local(state["exp_avg"]) for state in states],
+                exp_avg_sqs=[sharding.local(state["exp_avg_sq"]) for state in states],
                 max_exp_avg_sqs=[],
                 state_steps=[state["step"] for state in states],
                 fused=group["fused"] or None,
@@ -71,14 +71,16 @@ class Lamb(torch.optim.Optimizer):
                     continue
                 state = self.state[weight]
                 step = state["step"].add_(taken).clamp(min=1)
-                mean = state["exp_avg"].lerp_(weight.grad, taken * (1 - beta1))
-                square = state["exp_avg_sq"].lerp_(weight.grad.square(), taken * (1 - beta2))
+                values = sharding.local(weight)
+                grad = sharding.local(weight.grad)
+                mean = sharding.local(state["exp_avg"]).lerp_(grad, taken * (1 - beta1))
+                square = sharding.local(state["exp_avg_sq"]).lerp_(grad.square(), taken * (1 - beta2))
                 spread = (square / (1 - beta2**step)).sqrt_().add_(group["eps"])
-                update = (mean / (1 - beta1**step)).div_(spread).add_(weight, alpha=group["weight_decay"])
-                weight_norm = weight.norm()
-                update_norm = update.norm()
+                update = (mean / (1 - beta1**step)).div_(spread).add_(values, alpha=group["weight_decay"])
+                weight_norm = sharding.norm(values, weight)
+                update_norm = sharding.norm(update, weight)
                 trust_ratio = torch.where((weight_norm > 0) & (update_norm > 0), weight_norm / update_norm, 1.0)
-                weight.sub_(update.mul_(trust_ratio * (taken * group["lr"])))
+                values.sub_(update.mul_(trust_ratio * (taken * group["lr"])))
 
 
 class Muon(torch.optim.Optimizer):
@@ -96,20 +98,30 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            weights = group["params"]
-            grads = [weight.grad for weight in weights]
-            momenta = [self.state[weight]["exp_avg"] for weight in weights]
             taken = _taken(group)
-            lr = taken * group["lr"]
-            torch._foreach_lerp_(momenta, grads, [taken * (1 - group["momentum"])] * len(weights))
-            nesterov = torch._foreach_lerp(grads, momenta, group["momentum"])
-            wide = torch.stack([update.T if update.shape[0] > update.shape[1] else update for update in nesterov])
-            updates = orthogonalise(wide.bfloat16() if group["bf16"] else wide)
-            # Scaled to the size of an AdamW step, so that the two can share a learning rate.
-            updates = updates.float().mul_(lr * _ADAMW_UPDATE_RMS * math.sqrt(wide.shape[2]))
-            torch._foreach_mul_(weights, 1 - lr * group["weight_decay"])
-            for weight, update in zip(weights, updates, strict=True):
-                weight.sub_(update if update.shape == weight.shape else update.T)
+            weights = group["params"]
+            # Each matrix is needed whole, and a sharded model has no room for all of them at once.
+            for together in [[weight] for weight in weights] if sharding.is_sharded(weights[0]) else [weights]:
+                self._update(together, group, taken)
+
+    def _update(self, weights: list[Any], group: dict[str, Any], taken: Any) -> None:
+        grads = [weight.grad for weight in weights]
+        momenta = [self.state[weight]["exp_avg"] for weight in weights]
+        lr = taken * group["lr"]
+        torch._foreach_lerp_(
+            list(map(sharding.local, momenta)),
+            list(map(sharding.local, grads)),
+            [taken * (1 - group["momentum"])] * len(weights),
+        )
+        nesterov = map(sharding.whole, torch._foreach_lerp(grads, momenta, group["momentum"]))
+        wide = torch.stack([update.T if update.shape[0] > update.shape[1] else update for update in nesterov])
+        updates = orthogonalise(wide.bfloat16() if group["bf16"] else wide)
+        # Scaled to the size of an AdamW step, so that the two can share a learning rate.
+        updates = updates.float().mul_(lr * _ADAMW_UPDATE_RMS * math.sqrt(wide.shape[2]))
+        torch._foreach_mul_(list(map(sharding.local, weights)), 1 - lr * group["weight_decay"])
+        for weight, update in zip(weights, updates, strict=True):
+            upright = update if update.shape == weight.shape else update.T
+            sharding.local(weight).sub_(sharding.own_rows(upright, weight))
 
 
 def _taken(group: dict[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""The one place that compiles a model, recomputes its activations, or wraps it for several ranks."""
+"""The one place that compiles a model, recomputes its activations, or wraps or shards it for several ranks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -34,6 +34,8 @@ class Execution:
     flex_attention: bool = False
     # Average gradients over the ranks. Off for the first trial steps, which each rank takes alone.
     data_parallel: bool = False
+    # FSDP2: the kind of device over whose ranks the weights and their gradients are divided. It cannot be undone.
+    sharded_on: str | None = None
     # On a CPU: threads that share each micro-batch's rows.
     workers: int = 1
     # On a CPU: each pass adds only the rows that it used to the word embeddings' gradient, and fills no table of zeros.
@@ -58,7 +60,8 @@ class ModelWithLoss(nn.Module):
 def parallelize(module: nn.Module, execution: Execution, world: ProcessGroup) -> nn.Module:
     """Set a module that holds a `Model` up for this execution, and return the module to call.
 
-    It may be called again with its own result, to change the execution. Parameters keep their names.
+    It may be called again with its own result, to change the execution. Parameters keep their names, but sharding
+    replaces them, so an optimizer is made after that.
     """
     block_forward: Function | None = None
     lm_losses: Function | None = None
@@ -87,12 +90,29 @@ def parallelize(module: nn.Module, execution: Execution, world: ProcessGroup) ->
             part.set_recomputation(execution.recompute)
             is_stock = part.config.traits.is_stock
 
+    if execution.sharded_on:
+        return _sharded(module, execution.sharded_on, world)
     if not execution.data_parallel or world.size == 1 or isinstance(module, DistributedDataParallel):
         return module
     world.barrier()
     with world.collective():
         # Looking for parameters without a gradient costs a collective each step. Only a stock class may have any.
         return DistributedDataParallel(module, gradient_as_bucket_view=True, find_unused_parameters=is_stock)
+
+
+def _sharded(module: nn.Module, device: str, world: ProcessGroup) -> nn.Module:
+    """Move a model from the host to the devices, block by block, leaving each rank its rows of rank 0's weights."""
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import FSDPModule, fully_shard
+
+    if not isinstance(module, FSDPModule):
+        world.barrier()
+        for weight in module.parameters():
+            world.broadcast_tensor(weight.detach())
+        mesh = init_device_mesh(device, (world.size,))
+        for part in [*(part for part in module.modules() if isinstance(part, Block)), module]:
+            fully_shard(part, mesh=mesh)
+    return module
 
 
 def _override(module: nn.Module, method: str, function: Function | None) -> None:
@@ -111,6 +131,12 @@ def _compiled_for_training(function: Function) -> Function:
 def _recomputed(forward: Function, block: Block, *arguments: Any) -> Any:
     if not block.training:
         return forward(block, *arguments)
+    states, *others = arguments
+    if states.device.type == "xla":
+        # Its own version keeps the compiler from merging the two passes again.
+        from torch_xla.utils.checkpoint import checkpoint as xla_checkpoint
+
+        return xla_checkpoint(lambda states: forward(block, states, *others), states, use_reentrant=True)
     return checkpoint(forward, block, *arguments, use_reentrant=False)
 
 

@@ -34,7 +34,7 @@ def tune_execution(train_step: TrainStep) -> float:
     settings = train_step.settings
     context = train_step.context
     world = context.world
-    train_step.set_execution(_estimated_execution(settings, context, _cpu_workers(train_step)))
+    train_step.set_execution(safest(world.all_gather_object(_estimated_execution(train_step)), world.rank))
 
     context.stage("trying a step")
     try:
@@ -50,18 +50,19 @@ def tune_execution(train_step: TrainStep) -> float:
 
     batch = _largest_micro_batch(train_step)
     tokens = _micro_batch_rows(train_step) * settings.longest_row
-    if seconds < 1 or context.device.kind != "cpu":  # the first trial also paid for loading kernels
+    # The first trial also paid for loading kernels.
+    if world.broadcast_object(seconds < 1 or context.device.kind != "cpu"):
         seconds = _time_trial(train_step, batch)
     if world.broadcast_object(_should_compile(train_step, seconds / tokens)):
         verify.compile_if_correct(train_step, batch)
         context.device.forget_peak_memory()
         seconds = _time_trial(train_step, batch)
     _suggest_graph(train_step, tokens / seconds)
-    if world.size > 1:
+    if context.replicas.size > 1 and not train_step.execution.sharded_on:
         # DDP rearranges its buckets after its first pass. Taking that pass here keeps its sums the same after a resume.
         train_step.set_execution(replace(train_step.execution, data_parallel=True))
         train_step.trial(batch)
-    return world.broadcast_object(_STEP_OVERHEAD * seconds / tokens / world.size)
+    return world.broadcast_object(_STEP_OVERHEAD * seconds / tokens / context.replicas.size)
 
 
 def _suggest_graph(train_step: TrainStep, tokens_per_second: float) -> None:
@@ -96,13 +97,17 @@ def _cpu_workers(train_step: TrainStep) -> int:
     return max((count for count in range(1, most + 1) if threads % count == 0), default=1)
 
 
-def _estimated_execution(settings: ResolvedSettings, context: RunContext, workers: int) -> Execution:
+def _estimated_execution(train_step: TrainStep) -> Execution:
+    settings = train_step.settings
+    context = train_step.context
     device = context.device
+    workers = _cpu_workers(train_step)
+    shards = context.world.size if train_step.execution.sharded_on else 1
     longest = max(settings.phase_list(), key=lambda phase: phase.seq_len)
     recompute = settings.activation_checkpointing
     if recompute is None:
-        recompute = memory.estimate(settings, device, recompute=False).rows_within(device.memory) < 1
-    rows = max(1, memory.estimate(settings, device, recompute).rows_within(device.memory))
+        recompute = memory.estimate(settings, device, False, shards).rows_within(device.memory) < 1
+    rows = max(1, memory.estimate(settings, device, recompute, shards).rows_within(device.memory))
     if device.kind == "cpu":
         # A power of two, so that small changes in free memory do not change the sums from one start to the next.
         fitting = 2 ** int(math.log2(rows))
@@ -110,9 +115,10 @@ def _estimated_execution(settings: ResolvedSettings, context: RunContext, worker
         rows = min(fitting, max(1, useful))
     else:
         # Equal micro-batches are compiled once, so take a divisor of this rank's rows if one is near.
-        rank_rows = math.ceil(longest.batch_size / context.world.size)
+        rank_rows = math.ceil(longest.batch_size / context.replicas.size)
         rows = next((size for size in range(rows, rows // 2, -1) if rank_rows % size == 0), rows)
-    return Execution(
+    return replace(
+        train_step.execution,
         micro_tokens=(settings.micro_batch or rows) * longest.seq_len,
         recompute=recompute,
         workers=workers,
@@ -128,7 +134,7 @@ def _micro_batch_rows(train_step: TrainStep) -> int:
     settings = train_step.settings
     seq_len = settings.longest_row
     most_rows = max(phase.batch_size * phase.seq_len for phase in settings.phase_list()) // seq_len
-    rank_rows = math.ceil(most_rows / train_step.context.world.size)
+    rank_rows = math.ceil(most_rows / train_step.context.replicas.size)
     return min(train_step.execution.micro_batch(seq_len), rank_rows)
 
 
@@ -144,6 +150,8 @@ def _should_compile(train_step: TrainStep, seconds_per_token: float) -> bool:
     if settings.fast.compile is not None:
         return settings.fast.compile
     if context.device.kind != "cuda" or settings.task or settings.embeds or settings.model.traits.is_stock:
+        return False
+    if train_step.execution.sharded_on:  # where a failed compilation cannot fall back
         return False
     unit, amount = settings.budget
     if unit == "time":

@@ -7,7 +7,7 @@ from maskwright import units
 from maskwright.errors import MaskwrightError
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry.events import Finding, Resume
-from maskwright.training import checkpoint_format
+from maskwright.training import checkpoint_format, sharding
 from maskwright.training.checkpoint_format import Checkpoint, TensorGroups
 from maskwright.training.checkpointer import Checkpointer
 from maskwright.training.divergence import Divergence
@@ -20,13 +20,15 @@ _LR_CUT = 0.3
 def all_finite(tensors: TensorGroups, world: ProcessGroup) -> bool:
     """Say whether every tensor is finite, on every rank."""
     # A sum is non-finite if any term is, and needs no mask of the tensor's size.
-    finite = all(bool(tensor.sum().isfinite()) for group in tensors.values() for tensor in group.values())
+    finite = all(
+        bool(sharding.local(tensor).sum().isfinite()) for group in tensors.values() for tensor in group.values()
+    )
     return all(world.all_gather_object(finite))
 
 
 def compare_replicas(model: nn.Module, step: int, world: ProcessGroup) -> None:
     """Raise an error if any rank's weights have drifted from rank 0's."""
-    if world.size == 1:
+    if world.size == 1 or sharding.is_sharded(next(model.parameters())):
         return
     sums = torch.stack([weight.detach().abs().sum() for weight in model.parameters()])
     everyone = torch.tensor(world.all_gather_object(sums.tolist()))
@@ -49,7 +51,7 @@ def roll_back(
     if checkpoint is None or state.rollbacks >= settings.max_rollbacks:
         raise _giving_up(divergence, lr, state.rollbacks, checkpoint, context.device.precision)
 
-    checkpoint.copy_into(tensors)
+    checkpoint.copy_into(tensors, context.world)
     restored = checkpoint.state.model_copy(deep=True)
     restored.spent.time = state.spent.time
     restored.finished = False

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from maskwright.errors import MaskwrightError, first_line, is_out_of_memory
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.runtime.device import Stopwatch
-from maskwright.training import cpu_workers
+from maskwright.training import cpu_workers, sharding
 from maskwright.training.optimizer import Optimizers
 from maskwright.training.parallelize import Execution, ModelWithLoss, parallelize
 from maskwright.training.readings import Fetch, Readings
@@ -38,16 +38,28 @@ class TrainStep:
     steps_ahead = 0
 
     def __init__(
-        self, model: Model, optimizers: Optimizers, task: Task, settings: ResolvedSettings, context: RunContext
+        self, model: Model, task: Task, settings: ResolvedSettings, context: RunContext, *, fused: bool, sharded: bool
     ) -> None:
+        """Move the model to the device, or shard it over all ranks' devices, and make its optimizers."""
+        device = context.device
         self.model = model
-        self.optimizers = optimizers
         self.task = task
         self.settings = settings
         self.context = context
         self.execution = Execution(micro_tokens=settings.longest_row)
         self._module: nn.Module = ModelWithLoss(model, task)
-        self._stopwatch = Stopwatch(on_cuda=context.device.kind == "cuda" and context.world.size > 1)
+        if sharded:
+            self.set_execution(replace(self.execution, sharded_on=device.kind))
+        else:
+            model.to(device.torch_device)
+        self.optimizers = Optimizers(model, settings.optimizer, fused, bf16=device.precision == "bf16")
+        self._stopwatch = Stopwatch(on_cuda=device.kind == "cuda" and context.world.size > 1)
+        self._least_passes = 0
+
+    def expect(self, shapes: Sequence[Sequence[int]]) -> None:
+        """Take note of the rows and length of each rank's next batch. Sharded ranks must make equally many passes."""
+        if self.execution.sharded_on:
+            self._least_passes = max(math.ceil(rows / self.execution.micro_batch(length)) for rows, length in shapes)
 
     def set_execution(self, execution: Execution) -> None:
         if execution != self.execution:
@@ -59,20 +71,20 @@ class TrainStep:
 
         `targets` counts each objective's targets over all ranks.
         """
-        world = self.context.world
-        # DDP averages over ranks, where the sum is wanted. A rank without rows runs one at no weight.
-        inputs = self.inputs(batch, targets, loss_scale * world.size if batch.tokens else 0.0)
+        # Gradients are averaged over ranks, where the sum is wanted. A rank without rows runs one at no weight.
+        inputs = self.inputs(batch, targets, loss_scale * self.context.replicas.size if batch.tokens else 0.0)
         self.seed_dropout(step)
         self._stopwatch.start()
         with cpu_workers.sharing_cores(self.execution.workers):
             loss_sums = self.forward_backward(inputs, step)
             measured = torch.cat([loss_sums, self.unscale_and_clip(loss_scale)[None]])
             self.context.device.mark_step()
-            with world.collective():
+            with self.context.world.collective():
                 *sums, grad_norm = measured.tolist()  # the step's only wait for the device
             # Every rank has the same gradient, so they agree on this without an exchange.
             if math.isfinite(grad_norm):
-                self.optimizers.step(lr, in_threads=self.execution.workers > 1)
+                with self._gathering():
+                    self.optimizers.step(lr, in_threads=self.execution.workers > 1)
                 self.context.device.mark_step()
         readings = Readings(sums if batch.tokens else [0.0] * len(sums), grad_norm, self._stopwatch.seconds())
         return lambda: readings
@@ -83,7 +95,8 @@ class TrainStep:
         self.seed_dropout(1)
         with cpu_workers.sharing_cores(self.execution.workers):
             loss_sums = self.forward_backward(inputs, step=1)
-        grad_norm = nn.utils.get_total_norm(self._grads())
+        with self._gathering():
+            grad_norm = sharding.total_norm(self._grads())
         self.model.zero_grad()
         return [*(loss_sums.cpu() * inputs.factors).tolist(), float(grad_norm)]
 
@@ -94,7 +107,9 @@ class TrainStep:
 
     def seed_dropout(self, step: int) -> None:
         """Set a seed that a resumed run can compute again. Changing it would change stored runs."""
-        torch.manual_seed((self.settings.seed * 1_000_003 + step - 1) % 2**48 * 4096 + self.context.world.rank)
+        self.context.device.seed(
+            (self.settings.seed * 1_000_003 + step - 1) % 2**48 * 4096 + self.context.replicas.rank
+        )
 
     def forward_backward(self, inputs: StepInputs, step: int) -> Tensor:
         """Leave the batch's gradients in the parameters, and return each objective's summed loss."""
@@ -104,16 +119,19 @@ class TrainStep:
         num_rows, seq_len = inputs.rows["ids"].shape
         world = self.context.world
         # An error cannot be told to ranks that are waiting in their backward pass.
-        world.in_lockstep = not self.execution.data_parallel
+        world.in_lockstep = not (self.execution.data_parallel or self.execution.sharded_on)
         while True:
             micro_batch = self.even_micro_batch(num_rows, seq_len)
             try:
-                loss_sums = self._accumulate(inputs, micro_batch, step)
+                with self._gathering():
+                    loss_sums = self._accumulate(inputs, micro_batch, step)
                 world.in_lockstep = True
                 return loss_sums
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
+                if self.execution.sharded_on:
+                    raise self._cannot_redo(error, micro_batch) from None
             # Outside the handler, since the error's traceback holds the activations.
             self.use_less_memory(micro_batch, seq_len)
             self.seed_dropout(step)
@@ -140,12 +158,13 @@ class TrainStep:
 
     def unscale_and_clip(self, loss_scale: float) -> Tensor:
         """Undo the loss scale and clip the gradients. Returns their norm before clipping."""
-        grads = self._grads()
+        grads = [sharding.local(grad) for grad in self._grads()]
         if loss_scale != 1:
             torch._foreach_div_(grads, loss_scale)
-        norm = nn.utils.get_total_norm(grads)
+        with self._gathering():
+            norm = sharding.total_norm(self._grads())
         if self.settings.optimizer.clip:
-            nn.utils.clip_grads_with_norm_(self.model.parameters(), self.settings.optimizer.clip, norm)
+            torch._foreach_mul_(grads, (self.settings.optimizer.clip / (norm + 1e-6)).clamp(max=1.0))
         return norm
 
     def _accumulate(self, inputs: StepInputs, micro_batch: int, step: int) -> Tensor:
@@ -171,7 +190,14 @@ class TrainStep:
                     loss.backward()
             loss_sums = loss_sums + losses
             context.device.mark_step()
+        for _ in range(math.ceil(num_rows / micro_batch), self._least_passes):
+            _, weightless = self._forward(inputs._replace(factors=0 * inputs.factors), slice(1))
+            weightless.backward()
         return loss_sums
+
+    def _gathering(self) -> AbstractContextManager[None]:
+        """Mark work in which a sharded model waits for the other ranks."""
+        return self.context.world.collective() if self.execution.sharded_on else nullcontext()
 
     def _share_among_workers(self, inputs: StepInputs, rows: range) -> Tensor:
         """Add these rows' gradients to the parameters', always in the same order. Returns their summed losses."""
@@ -197,16 +223,18 @@ class TrainStep:
 
     def _backward_with_all_reduce(self, loss: Tensor, micro_batch: int) -> None:
         """Run the last backward pass, which cannot be redone: the other ranks receive its gradients as it goes."""
-        world = self.context.world
         try:
-            with world.collective():
+            with self.context.world.collective():
                 loss.backward()
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
-            message = f"Rank {world.rank} ran out of memory while exchanging gradients: {first_line(error)}."
-            fix = f"Repeat the command with --set micro_batch={max(1, micro_batch // 2)} to resume."
-            raise MaskwrightError("out-of-memory", message, fix) from None
+            raise self._cannot_redo(error, micro_batch) from None
+
+    def _cannot_redo(self, error: Exception, micro_batch: int) -> MaskwrightError:
+        message = f"Rank {self.context.world.rank} ran out of memory while exchanging gradients: {first_line(error)}."
+        less = f"micro_batch={micro_batch // 2}" if micro_batch > 1 else "activation_checkpointing=true"
+        return MaskwrightError("out-of-memory", message, f"Repeat the command with --set {less} to resume.")
 
     def use_less_memory(self, failed_micro_batch: int, seq_len: int) -> None:
         """Halve the micro-batch; at one row, switch activation checkpointing on; after that, give up."""

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from maskwright.config.schema import ResolvedSettings
 from maskwright.errors import Stopped
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext
 from maskwright.telemetry.events import Eval, Finding, Plan
 from maskwright.telemetry.log import StageKind
-from maskwright.training import preflight, recovery, verify
+from maskwright.training import preflight, recovery, sharding, verify
 from maskwright.training.checkpoint_format import Checkpoint, TensorGroups
 from maskwright.training.checkpointer import Checkpointer
 from maskwright.training.coupled_step import CoupledStep
@@ -21,7 +20,6 @@ from maskwright.training.divergence import Divergence
 from maskwright.training.graphed_step import GraphedStep
 from maskwright.training.loader import DataLoader
 from maskwright.training.metrics import MetricsLogger, StepRecord
-from maskwright.training.optimizer import Optimizers
 from maskwright.training.parallelize import Execution
 from maskwright.training.readings import Fetch, Readings, StepResult, combine
 from maskwright.training.schedule import Schedule
@@ -55,6 +53,7 @@ class _RankStatus(NamedTuple):
     # Of the oldest step that is not yet logged, if its turn has come.
     readings: Readings | None
     # Of the next batch.
+    shape: tuple[int, ...]
     targets: list[int]
     tokens: int
 
@@ -73,8 +72,9 @@ class Trainer:
     """Trains a model on a task. It alone changes the training state, and every rank runs it in lockstep."""
 
     def __init__(
-        self, model: Model, task: Task, settings: ResolvedSettings, context: RunContext, checkpointer: Checkpointer
+        self, model: Model, task: Task, checkpointer: Checkpointer, context: RunContext, sharded: bool
     ) -> None:
+        settings = checkpointer.settings
         self.model = model
         self.task = task
         self.settings = settings
@@ -82,11 +82,10 @@ class Trainer:
         self.checkpointer = checkpointer
         self.state = TrainState()
         fused = verify.can_fuse_optimizer(settings, context)
-        self.optimizers = Optimizers(model, settings.optimizer, fused, bf16=context.device.precision == "bf16")
         step_class = CoupledStep if isinstance(task, CoupledTask) else TrainStep
         if verify.can_capture(settings, context, fused):
             step_class = GraphedStep
-        self.update = step_class(model, self.optimizers, task, settings, context)
+        self.update = step_class(model, task, settings, context, fused=fused, sharded=sharded)
         self.loader = DataLoader(task, context)
         self.metrics = MetricsLogger(context)
         self._validation: Eval | None = None
@@ -96,7 +95,7 @@ class Trainer:
         """Restore the checkpoint, if any, and tune the execution. The clock runs from the monotonic time `began`."""
         tensors = self._tensors()
         if checkpoint:
-            checkpoint.copy_into(tensors)
+            checkpoint.copy_into(tensors, self.context.world)
             self.state = checkpoint.state.model_copy(deep=True)
         self.checkpointer.start(self.state.step, tensors)
         seconds_per_token = preflight.tune_execution(self.update)
@@ -132,7 +131,7 @@ class Trainer:
         self.context.log.beat("evaluating")
         micro_batch = self.update.execution.micro_batch(self.settings.seq_len)
         with torch.no_grad():
-            self._validation = self.task.evaluate(self.model.eval(), self.context, micro_batch, self.state.step)
+            self._validation = self.task.evaluate(self._whole_model(), self.context, micro_batch, self.state.step)
         self.model.train()
         self.context.log.emit(self._validation)
         return self._validation
@@ -188,6 +187,7 @@ class Trainer:
             stop_signal=self.context.stop.signal,
             execution=self.update.execution,
             readings=readings,
+            shape=tuple(batch.rows["ids"].shape),
             targets=batch.targets,
             tokens=batch.tokens,
         )
@@ -196,12 +196,14 @@ class Trainer:
         self.state.spent.time += everyone[0].seconds_elapsed
         self.update.set_execution(safest([status.execution for status in everyone], world.rank))
         self.metrics.log_smaller_micro_batch(self.update.execution, self.state.step)
+        self.update.expect([status.shape for status in everyone])
+        replicas = everyone[: self.context.replicas.size]
         agreed = everyone[0]._replace(
             stop_signal=next((status.stop_signal for status in everyone if status.stop_signal), None),
-            targets=[sum(counts) for counts in zip(*(status.targets for status in everyone), strict=True)],
-            tokens=sum(status.tokens for status in everyone),
+            targets=[sum(counts) for counts in zip(*(status.targets for status in replicas), strict=True)],
+            tokens=sum(status.tokens for status in replicas),
         )
-        all_readings = [status.readings for status in everyone if status.readings]
+        all_readings = [status.readings for status in replicas if status.readings]
         return agreed, self._finish_step(all_readings) if is_due else None
 
     def _finish_step(self, readings: list[Readings]) -> Divergence | None:
@@ -215,7 +217,7 @@ class Trainer:
 
     def _finish_all_steps(self) -> Divergence | None:
         while self._started:
-            if divergence := self._finish_step(self.context.world.all_gather_object(self._started[0].fetch())):
+            if divergence := self._finish_step(self.context.replicas.all_gather_object(self._started[0].fetch())):
                 return divergence
         return None
 
@@ -296,8 +298,23 @@ class Trainer:
         return phase.batch_size * phase.seq_len * self.metrics.seconds_per_token()
 
     def _tensors(self) -> TensorGroups:
-        return {"model": self.model.state_dict(), "optimizer": self.optimizers.named_state()}
+        return {"model": self.model.state_dict(), "optimizer": self.update.optimizers.named_state()}
 
     @torch.no_grad()
     def _samples(self) -> list[dict[str, Any]]:
-        return self.task.samples(self.model.eval(), self.context) if self.context.world.is_main else []
+        model = self._whole_model()
+        return self.task.samples(model, self.context) if self.context.replicas.is_main else []
+
+    @torch.no_grad()
+    def _whole_model(self) -> Model:
+        """Return the model for inference. A sharded one is copied, so that the ranks need not run it in step."""
+        if not self.update.execution.sharded_on:
+            return self.model.eval()
+        self.model.zero_grad()
+        with self.context.device.torch_device:
+            copy = self.task.build_model()
+        self.context.world.barrier()
+        with self.context.world.collective():
+            for weight, shard in zip(copy.state_dict().values(), self.model.state_dict().values(), strict=True):
+                weight.copy_(sharding.whole(shard))
+        return copy.eval()

@@ -88,13 +88,26 @@ def _wants_variable_length(train_step: TrainStep) -> bool:
 def _difference(train_step: TrainStep, batch: Batch, expected: list[float]) -> str | None:
     tolerance = 1e-3 if train_step.context.device.precision == "fp32" else 5e-2
     try:
-        if problem := attention_problem(train_step.model.config, train_step.execution, batch.rows, train_step.context):
-            return problem
+        problem = attention_problem(train_step.model.config, train_step.execution, batch.rows, train_step.context)
+    except RuntimeError as error:
+        problem = first_line(error)
+    if problem := _agreed(problem, train_step):
+        return problem
+    try:
         actual = train_step.trial(batch)
     except RuntimeError as error:
+        if train_step.execution.sharded_on:  # the others are in the middle of that pass
+            raise
         return first_line(error)
     same = all(math.isclose(ours, plain, rel_tol=tolerance) for ours, plain in zip(actual, expected, strict=True))
-    return None if same else "its results differ from the plain path's"
+    return _agreed(None if same else "its results differ from the plain path's", train_step)
+
+
+def _agreed(problem: str | None, train_step: TrainStep) -> str | None:
+    """Return any rank's problem if the model is sharded, since they must then take the same passes."""
+    if not train_step.execution.sharded_on:
+        return problem
+    return next(filter(None, train_step.context.world.all_gather_object(problem)), None)
 
 
 def report_fallback(context: RunContext, setting: str, problem: str) -> None:

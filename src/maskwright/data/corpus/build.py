@@ -5,6 +5,7 @@ import hashlib
 import json
 import string
 import tempfile
+import time
 import zlib
 from collections import Counter
 from collections.abc import Sequence
@@ -12,16 +13,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 from tokenizers import Tokenizer
 
 from maskwright import files, units
 from maskwright.config.schema import ReadingSettings
-from maskwright.data.corpus import audit, merge, shards, store
+from maskwright.data.corpus import audit, merge, parts, shards, store
 from maskwright.data.corpus import folder as corpus_folder
 from maskwright.data.corpus.extract import extract_documents
 from maskwright.data.corpus.folder import DRAFT, SHARDS
-from maskwright.data.corpus.scan import Inspected, TextStats, scan
+from maskwright.data.corpus.parts import Inspected
+from maskwright.data.corpus.scan import TextStats, scan
 from maskwright.data.corpus.tokenization import token_type
 from maskwright.data.readers import text
 from maskwright.data.readers.input_file import Split
@@ -35,10 +38,14 @@ from maskwright.health.corpus import unknown_tokens
 from maskwright.reporting import formatting
 from maskwright.runtime import host
 from maskwright.runtime.context import RankContext
+from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry.events import Finding
+from maskwright.telemetry.log import StageKind
 
 _LEAST_CHARACTERS = 100
 _MOST_REMARKS = 20
+# NFS keeps a folder's entries for up to a minute (`acdirmax`).
+_VISIBLE_SECONDS = 90
 # 8 bytes a sentence, at some 20 tokens each.
 _OFFSET_BYTES_PER_TOKEN = 0.4
 
@@ -81,10 +88,14 @@ class CorpusSpec:
 def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Corpus:
     """Build the corpus, unless the folder already holds this very one. Only `folder`, once complete, is left."""
     world = rank.world
+    if not world.shares_folder:
+        return _build_on_each_host(spec, folder, rank)
     if world.is_main:
         corpus_folder.recover(folder)
-    world.barrier()
-    existing = store.open_corpus(folder) if store.is_corpus(folder) else None
+    # Only rank 0 looks, since NFS remembers for a while that a file was absent.
+    existing = (
+        _open_when_visible(folder, rank) if world.broadcast_object(world.is_main and store.is_corpus(folder)) else None
+    )
     if all(world.all_gather_object(_is_same(existing, spec, "stamp", spec.stamp()))) and existing:
         return existing
 
@@ -107,10 +118,38 @@ def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Cor
         return _build(spec, (train, valid), report, existing, folder, rank)
 
 
+def _build_on_each_host(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Corpus:
+    """Build the same corpus in each of the ranks' folders: one rank there does, and the others then find it."""
+    rank.log.stage("waiting for this host's corpus", kind=StageKind.LOADING)
+    folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / ".build.lock"):
+        return build_corpus(spec, folder, RankContext(ProcessGroup(), rank.log, rank.stop))
+
+
+def _open_when_visible(folder: Path, rank: RankContext) -> store.Corpus:
+    """Open a corpus that rank 0 has, which a network file system may show to the others only later."""
+    deadline = time.monotonic() + (0 if rank.world.is_main else _VISIBLE_SECONDS)
+    while time.monotonic() < deadline and not (folder / store.INDEX).exists():
+        rank.log.beat(f"waiting to see {folder}")
+        rank.check_stop()
+        time.sleep(0.5)
+    return store.open_corpus(folder)
+
+
 def _is_same(existing: store.Corpus | None, spec: CorpusSpec, key: str, digest: str) -> bool:
     if not existing or existing.index[key] != digest:
         return False
     return spec.additions() in (None, existing.index.get("additions"))
+
+
+def _is_same_undivided(
+    existing: store.Corpus, spec: CorpusSpec, inputs: tuple[Inspected, Inspected], rank: RankContext
+) -> bool:
+    """Say whether the corpus is of this text as release 0.1 read it: in one part, however large."""
+    if all(len(parts.divided(sources)) == len(parts.by_group(sources)) for sources in inputs):
+        return False
+    digests = [scan(parts.by_group(sources), _reader_context(spec), rank).digest for sources in inputs]
+    return _is_same(existing, spec, "origin", _digest([digests, spec.choices()]))
 
 
 def _cores(spec: CorpusSpec, rank: RankContext) -> int:
@@ -130,7 +169,7 @@ def _build(
     train, valid = _scan(spec, inputs, rank)
     origin = _digest([[train.digest, valid.digest], spec.choices()])
     world.require_same_data(origin)
-    if existing and _is_same(existing, spec, "origin", origin):
+    if existing and (_is_same(existing, spec, "origin", origin) or _is_same_undivided(existing, spec, inputs, rank)):
         return existing
     if existing and not (spec.replaces and existing.index.get("replaceable")):
         message = f"{folder} holds a corpus made from other text, or with other options."
@@ -160,8 +199,7 @@ def _build(
 
     try:
         corpus_folder.begin(folder)
-        train_shards, valid_shards = _tokenize(spec, inputs, (train, valid), vocabulary, folder / SHARDS, rank)
-        world.barrier()
+        train_shards, valid_shards = _tokenize(spec, (train, valid), vocabulary, folder / SHARDS, rank)
         if world.is_main:
             index = {
                 "stamp": spec.stamp(),
@@ -175,7 +213,7 @@ def _build(
         world.barrier()
     except OSError as error:
         raise files.write_failure(error, "the corpus", folder, 2 * size) from None
-    return store.open_corpus(folder)
+    return _open_when_visible(folder, rank)
 
 
 def _reader_context(spec: CorpusSpec) -> ReaderContext:
@@ -210,14 +248,17 @@ def _scan(spec: CorpusSpec, inputs: tuple[Inspected, Inspected], rank: RankConte
     context = _reader_context(spec)
 
     def scan_split(sources: Inspected, least_characters: int) -> TextStats:
-        stats = scan(sources, context, rank)
+        stats = scan(parts.divided(sources), context, rank)
         if sources and stats.characters.total() < least_characters:
             raise _too_little(list(sources), stats.characters.total())
         return stats
 
     train = scan_split(inputs[0], _LEAST_CHARACTERS)
     valid = scan_split(inputs[1], 1)
-    for phrase, times in context.skipped.items():
+    skipped = context.skipped
+    if any(len(split.parts) > len(split.characters) for split in (train, valid)):
+        skipped = sum(rank.world.all_gather_object(skipped), Counter[str]())
+    for phrase, times in skipped.items():
         message = f"Skipped {phrase}, {units.plural(times, 'time')}."
         fix = "Nothing to do, unless that is unexpected."
         rank.log.emit(Finding("skipped-input", "info", message, fix, subject=f"skipped: {phrase}"))
@@ -235,7 +276,7 @@ def _too_little(sources: Sequence[Source], characters: int) -> InputError:
 def _train_tokenizer(
     options: ReadingSettings, stats: TextStats, folder: Path, origin: str, rank: RankContext
 ) -> Vocabulary:
-    """Train a tokenizer on rank 0, unless an earlier attempt left it intact, and load it on every rank."""
+    """Train a tokenizer on rank 0, unless an earlier attempt left it intact, and send it to every rank."""
     cache = folder / SHARDS / f"{origin}.gz"  # compressed for the sake of gzip's checksum
     if rank.world.is_main and not _cached_tokenizer(cache):
         kind = options.tokenizer or "bpe"
@@ -247,8 +288,8 @@ def _train_tokenizer(
             rank.log.note(f"This text supports only {vocabulary.size:,} pieces.")
         corpus_folder.begin(folder)
         files.write_atomically(cache, gzip.compress(vocabulary.tokenizer.to_str().encode(), 1))
-    rank.world.barrier()
-    return complete(Tokenizer.from_str(_cached_tokenizer(cache)))
+    trained = rank.world.broadcast_object(_cached_tokenizer(cache) if rank.world.is_main else "")
+    return complete(Tokenizer.from_str(trained))
 
 
 def _cached_tokenizer(cache: Path) -> str:
@@ -268,23 +309,14 @@ def _audit_tokenizer(vocabulary: Vocabulary, sample: list[str], max_unknown: flo
 
 
 def _tokenize(
-    spec: CorpusSpec,
-    inputs: tuple[Inspected, Inspected],
-    stats: tuple[TextStats, TextStats],
-    vocabulary: Vocabulary,
-    scratch: Path,
-    rank: RankContext,
+    spec: CorpusSpec, stats: tuple[TextStats, TextStats], vocabulary: Vocabulary, scratch: Path, rank: RankContext
 ) -> list[merge.ShardFiles]:
     """Tokenize this rank's share of the shards. Returns all shards' files, for training and for validation."""
-    characters = sum(split.characters.total() for split in stats)
+    characters = sum(split.parts[number][1] for split in stats for number in shards.own_parts(split, rank.world))
     rank.stage("tokenizing", characters)
     # Fewer shards do not repay starting a worker.
     workers = min(_cores(spec, rank), characters // (4 * shards.SHARD_CHARACTERS))
-    by_split: list[merge.ShardFiles] = []
-    for sources, split in zip(inputs, stats, strict=True):
-        cut = shards.cut_shards(sources, _reader_context(spec), split, scratch, vocabulary.fingerprint)
-        by_split.append(shards.tokenize_all(cut, vocabulary, workers, rank))
-    return by_split
+    return [shards.tokenize_all(split, _reader_context(spec), vocabulary, scratch, workers, rank) for split in stats]
 
 
 def _merge(
@@ -303,7 +335,7 @@ def _merge(
     valid_parts, valid_digest = merge.write_split(
         folder, "valid", valid or train, held_out, not valid, vocabulary.size, rank
     )
-    parts = {"train": train_parts, "valid": valid_parts}
+    entries = {"train": train_parts, "valid": valid_parts}
     train_counts = np.load(folder / "train.counts.npy").sum(0)
     valid_counts = np.load(folder / "valid.counts.npy").sum(0)
     counts = train_counts + valid_counts
@@ -313,11 +345,11 @@ def _merge(
         "vocab_size": vocabulary.size,
         "unknown_rate": float(counts[vocabulary.ids["unk"]] / max(1, counts.sum())),
         "baseline": float(-(audit.log_frequencies(train_counts) * counts).sum() / max(1, counts.sum())),
-        "fingerprint": _digest([[vocabulary.fingerprint, train_digest, valid_digest], parts]),
+        "fingerprint": _digest([[vocabulary.fingerprint, train_digest, valid_digest], entries]),
     }
     files.write_atomically(folder / "tokenizer.json", vocabulary.tokenizer.to_str())
     index = index | {"blocks": store.write_checksums(folder, rank.advance)}
-    content = {"maskwright_corpus": store.FORMAT, **index, "special_ids": vocabulary.ids, **parts, "audit": report}
+    content = {"maskwright_corpus": store.FORMAT, **index, "special_ids": vocabulary.ids, **entries, "audit": report}
     files.write_atomically(folder / store.INDEX, json.dumps(content, indent=1))
 
 

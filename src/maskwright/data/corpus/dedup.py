@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import rensa
 
-from maskwright.data.corpus.scan import Inspected
+from maskwright.data.corpus.parts import Inspected
 from maskwright.data.readers import text
 from maskwright.data.readers.stream import ReaderContext, by_document
 from maskwright.errors import MaskwrightError

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from maskwright import units
 from maskwright.data.corpus import workers as worker_pool
-from maskwright.data.corpus.scan import Inspected
+from maskwright.data.corpus.parts import Inspected
 from maskwright.data.readers import documents
 from maskwright.data.readers.input_file import InputFile
 from maskwright.errors import InputError

@@ -1,31 +1,33 @@
 """Makes the second pass over the text: cuts it into shards, and tokenizes each into a file of its own.
 
-Cuts depend on the text alone, so the result does not depend on the number of workers or machines. A shard's file
+Cuts depend on the input alone, so the result does not depend on the number of workers or machines. A shard's file
 is named after its content, so a repeated `prepare` finds the finished ones.
 """
 
 import hashlib
 import io
 import zipfile
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, cycle
 from pathlib import Path
 
 import numpy as np
 
 from maskwright import files
-from maskwright.data.corpus import tokenization
+from maskwright.data.corpus import parts, tokenization
 from maskwright.data.corpus import workers as worker_pool
-from maskwright.data.corpus.scan import Inspected, TextStats, of_group
+from maskwright.data.corpus.parts import Inspected, Part
+from maskwright.data.corpus.scan import TextStats
 from maskwright.data.readers.sources import Group
 from maskwright.data.readers.stream import END, Ids, ReaderContext, cut
 from maskwright.data.readers.text import read
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.runtime.context import RankContext
+from maskwright.runtime.process_group import ProcessGroup
 
 # The size of a shard, and what each document adds to it besides its text. Both are guesses.
 SHARD_CHARACTERS = 2_000_000
@@ -45,25 +47,28 @@ class Shard:
     characters: int
 
 
-def cut_shards(
-    sources: Inspected, context: ReaderContext, surveyed: TextStats, folder: Path, salt: str
-) -> Iterator[Shard]:
-    """Yield the text in shards of about `SHARD_CHARACTERS`, one group after another."""
-    for group, characters in surveyed.characters.items():
-        members = of_group(sources, group)
-        mode = "aligned" if group.aligned_language else context.options.sentences
-        limit = None if group.aligned_language else _passage_limit(characters)
-        batch: list[list[str]] = []
-        size = 0
-        for passage in _passages(members, context, limit):
-            batch.append(passage)
-            size += sum(map(len, passage))
-            if size + _DOCUMENT_OVERHEAD * len(batch) >= SHARD_CHARACTERS:
-                yield _shard(folder, salt, group, mode, batch, size)
-                batch = []
-                size = 0
-        if batch:
+def own_parts(surveyed: TextStats, world: ProcessGroup) -> list[int]:
+    """Return the numbers of the parts that this rank reads."""
+    count = len(surveyed.parts)
+    return [number for number in range(count) if world.rank in parts.readers(number, count, world.size)]
+
+
+def _cut_shards(part: Part, group_characters: int, context: ReaderContext, folder: Path, salt: str) -> Iterator[Shard]:
+    """Yield a part's text in shards of about `SHARD_CHARACTERS`."""
+    group = part.group
+    mode = "aligned" if group.aligned_language else context.options.sentences
+    limit = None if group.aligned_language else _passage_limit(group_characters)
+    batch: list[list[str]] = []
+    size = 0
+    for passage in _passages(part.sources, context, limit):
+        batch.append(passage)
+        size += sum(map(len, passage))
+        if size + _DOCUMENT_OVERHEAD * len(batch) >= SHARD_CHARACTERS:
             yield _shard(folder, salt, group, mode, batch, size)
+            batch = []
+            size = 0
+    if batch:
+        yield _shard(folder, salt, group, mode, batch, size)
 
 
 def _passage_limit(group_characters: int) -> int:
@@ -104,13 +109,27 @@ def _shard(folder: Path, salt: str, group: Group, mode: str, documents: list[lis
 
 
 def tokenize_all(
-    shards: Iterable[Shard], vocabulary: Vocabulary, workers: int, rank: RankContext
+    surveyed: TextStats, context: ReaderContext, vocabulary: Vocabulary, folder: Path, workers: int, rank: RankContext
 ) -> list[tuple[Group, Path]]:
-    """Tokenize this rank's shards that have no file yet, and return the files of all ranks' shards."""
+    """Tokenize this rank's shards that have no file yet, and return the files of all ranks' shards, in order."""
+    world = rank.world
     encoder = tokenization.TextEncoder(vocabulary)
-    paths: list[tuple[Group, Path]] = []
+    # By the number of their part.
+    names: dict[int, list[str]] = defaultdict(list)
     pending: deque[tuple[Future[None], int]] = deque()
     reused = 0
+
+    def own_shards() -> Iterator[Shard]:
+        for number in own_parts(surveyed, world):
+            part, _ = surveyed.parts[number]
+            readers = parts.readers(number, len(surveyed.parts), world.size)
+            cut = _cut_shards(part, surveyed.characters[part.group], context, folder, vocabulary.fingerprint)
+            for shard, reader in zip(cut, cycle(readers), strict=False):
+                names[number].append(shard.path.name)
+                if reader == world.rank:
+                    yield shard
+                else:
+                    rank.advance(shard.characters)
 
     def wait_until(at_most: int) -> None:
         while len(pending) > at_most:
@@ -119,11 +138,8 @@ def tokenize_all(
             rank.advance(characters)
 
     with worker_pool.started(workers, rank, partial(_start_worker, vocabulary)) as pool:
-        for index, shard in enumerate(shards):
-            paths.append((shard.group, shard.path))
-            if index % rank.world.size != rank.world.rank:
-                rank.advance(shard.characters)
-            elif _is_intact(shard.path):
+        for shard in own_shards():
+            if _is_intact(shard.path):
                 reused += 1
                 rank.advance(shard.characters)
             elif pool:
@@ -133,6 +149,9 @@ def tokenize_all(
                 tokenize(shard, encoder)
                 rank.advance(shard.characters)
         wait_until(0)
+    for theirs in world.all_gather_object(names):
+        names |= theirs
+    paths = [(part.group, folder / name) for number, (part, _) in enumerate(surveyed.parts) for name in names[number]]
     if reused:
         rank.log.note(f"Reused {reused} of {len(paths)} shards that were already tokenized.")
     return paths

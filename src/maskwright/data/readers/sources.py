@@ -2,6 +2,7 @@
 
 import glob
 import os
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from maskwright import units
+from maskwright.buckets import inputs, remote
 from maskwright.config.yaml_files import read_yaml
 from maskwright.data.readers import hub, splits
 from maskwright.data.readers.input_file import Split
@@ -63,6 +65,7 @@ def find_sources(
     """
     sources: list[Source] = []
     for argument in arguments:
+        argument = inputs.fetch(argument, log)
         path = Path(argument).expanduser()
         if path.suffix.lower() in (".yaml", ".yml") and path.is_file():
             sources += _from_manifest(path, language, log, split)
@@ -92,9 +95,13 @@ def _expand(argument: str, base: Path, log: Log, split: Split | None = "train") 
     """Return the text files that a file name, a folder or a glob stands for, relative to `base`."""
     if argument.startswith(hub.PREFIX):
         return hub.download(argument, split, log)
+    if not remote.is_address(argument) and (address := inputs.address_of(base)):  # a manifest's, in a bucket
+        scheme, _, folder = address.partition("://")
+        argument = f"{scheme}://{posixpath.normpath(posixpath.join(folder, argument))}"
+    argument = inputs.fetch(argument, log)
     if re.match(r"[a-zA-Z][\w+.-]+://", argument):
-        message = f"{argument} is a URL, but only local files and {hub.PREFIX} can be read."
-        raise InputError("missing-input", message, "Copy it to this machine, or mount its bucket.")
+        message = f"{argument} is a URL, but only local files, s3://, gs:// and {hub.PREFIX} can be read."
+        raise InputError("missing-input", message, "Copy it to this machine.")
     path = base / Path(argument).expanduser()
     if path.is_file():
         return [path]

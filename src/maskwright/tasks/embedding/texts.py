@@ -97,7 +97,7 @@ def pooled(model: Model, rows: Tensors, embedding: Embedding) -> Tensor:
 @torch.no_grad()
 def embed(model: Model, texts: Sequence[Text], pad_id: int, settings: Settings, context: RunContext) -> np.ndarray:
     """Return each text's vector. The ranks share the work, and all get the whole result."""
-    world = context.world
+    world = context.replicas
     device = context.device
     by_length = sorted(range(len(texts)), key=lambda index: -len(texts[index].ids))[world.rank :: world.size]
     own = torch.zeros(len(texts), settings.model.width)

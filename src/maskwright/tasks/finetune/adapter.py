@@ -115,7 +115,7 @@ def predict_logits(
 ) -> tuple[list[np.ndarray], float]:
     """Return each row's logits, and the mean loss. The ranks share the work, and all get the whole result."""
     device = context.device
-    world = context.world
+    world = context.replicas
     if task.head == "embedding":
         encoded = [texts.Text.of(row) for row in data.rows]
         return list(texts.embed(model, encoded, task.vocabulary.ids["pad"], task.settings, context)), math.nan

@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from maskwright.buckets import inputs
 from maskwright.config.schema import Settings
 from maskwright.data.readers import detect
 from maskwright.data.readers.input_file import InputFile, Split
@@ -35,7 +36,7 @@ class Examples(NamedTuple):
 def inspect_file(settings: Settings, split: Split, log: Log) -> InputFile:
     """Inspect the training or the validation file, and say what was inferred."""
     name = settings.text[0] if split == "train" else str(settings.valid)
-    file = registry.inspect(Path(name).expanduser(), settings, split)
+    file = registry.inspect(Path(inputs.cached(name)).expanduser(), settings, split)
     note_remarks(file, log)
     return file
 

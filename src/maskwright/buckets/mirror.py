@@ -1,0 +1,174 @@
+"""Keeps an output folder and its place in a bucket alike.
+
+The bucket holds the folder's own files, and a manifest that lists those of the last complete upload. Only they count.
+Before any object is written or deleted, the manifest names it as pending, so that ours are always known from others'.
+"""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Callable, Collection
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from maskwright import files
+from maskwright.buckets import remote, snapshot
+from maskwright.buckets.snapshot import Stamps
+from maskwright.errors import InputError
+
+FORMAT = 1
+MANIFEST = ".maskwright-bucket"
+# In the local folder: its name as a writer, once it has uploaded.
+_WRITER = ".writer"
+# A user may edit these, and their version is then kept.
+_EDITABLE = ("config.yaml", "report.html", "model/README.md")
+
+
+class _Entry(NamedTuple):
+    """An uploaded file's local stamp, and the object's version."""
+
+    size: int
+    mtime_ns: int
+    version: str
+
+
+class _Manifest(BaseModel):
+    """The field names are a stored format."""
+
+    maskwright_bucket: int
+    writer: str = ""
+    files: dict[str, _Entry] = {}
+    pending: list[str] = []
+
+    def owns(self, name: str, stored: remote.Object) -> bool:
+        return name in self.pending or (name in self.files and self.files[name].version == stored.version)
+
+
+class Mirror:
+    """A local folder, whose entries of the given names belong at an address. The newest job to upload owns that."""
+
+    def __init__(self, address: str, folder: Path, names: Collection[str]) -> None:
+        self.address = address.rstrip("/")
+        self.folder = folder
+        self.names = names
+        self._store = remote.filesystem(address)
+        # What the bucket is known to hold of the folder.
+        self.uploaded: Stamps = {}
+
+    def require_writable(self) -> None:
+        probe = f"{self.address}/.{uuid.uuid4().hex}.partial"
+        self._store.pipe_file(probe, b"")
+        self._store.rm_file(probe)
+
+    def pull(self, advance: Callable[[float], None]) -> None:
+        """Give the folder the bucket's last complete upload, unless it made that itself and may be ahead."""
+        objects = self._objects()
+        manifest = self._manifest(objects)
+        if not manifest.writer:
+            self._require_absent(objects)
+        wanted = {name: entry for name, entry in manifest.files.items() if name in objects}
+        self.uploaded = {name: (entry.size, entry.mtime_ns) for name, entry in wanted.items()}
+        # These are checked against a marker, which may be of another upload. A resumed run writes them again.
+        for unit in {PurePosixPath(name).parts[0] for name in manifest.pending} & {"model", *_EDITABLE}:
+            wanted = {name: entry for name, entry in wanted.items() if PurePosixPath(name).parts[0] != unit}
+        if manifest.writer != self._writer():
+            for name, stamp in snapshot.scan(self.folder, self.names).items():
+                if name not in wanted or stamp != self.uploaded[name]:
+                    self._remove_locally(name)
+            (self.folder / _WRITER).unlink(missing_ok=True)
+
+        def download(name: str) -> None:
+            remote.download(f"{self.address}/{name}", self.folder / name, advance)
+            os.utime(self.folder / name, ns=(wanted[name].mtime_ns,) * 2)
+
+        remote.transfer(download, [name for name in wanted if not (self.folder / name).exists()])
+
+    def push(self) -> None:
+        """Upload what has changed, then the manifest, and then delete what the folder no longer has."""
+        with snapshot.taken(self.folder, self.names) as (links, stamps):
+            objects = self._objects()
+            manifest = self._claimed(self._manifest(objects))
+            foreign = {name for name, stored in objects.items() if not manifest.owns(name, stored)}
+            intact = {
+                name: entry
+                for name, entry in manifest.files.items()
+                if name in objects and name not in manifest.pending
+            }
+            changed = [name for name in stamps if name not in intact or stamps[name] != intact[name][:2]]
+            if clashes := foreign.intersection(changed).difference(_EDITABLE):
+                raise self._would_overwrite(min(clashes))
+            changed = [name for name in changed if name not in foreign]
+            self._write(manifest.model_copy(update={"pending": sorted({*manifest.pending, *changed})}))
+            remote.transfer(lambda name: self._store.put_file(str(links / name), f"{self.address}/{name}"), changed)
+        objects = self._objects()
+        self._claimed(self._manifest(objects))
+        entries = {name: intact[name] for name in stamps if name in intact}
+        entries |= {name: _Entry(*stamps[name], objects[name].version) for name in changed}
+        obsolete = [name for name in objects if name not in stamps and manifest.owns(name, objects[name])]
+        self._commit(manifest.model_copy(update={"files": entries, "pending": obsolete}))
+        self.uploaded = stamps
+
+    def _commit(self, manifest: _Manifest) -> None:
+        """Write the manifest, and delete the objects that it has as pending."""
+        self._write(manifest)
+        for name in sorted(manifest.pending, key=remote.is_index, reverse=True):
+            self._store.rm_file(f"{self.address}/{name}")
+        if not manifest.files:
+            (self.folder / _WRITER).unlink()
+            self._store.rm_file(f"{self.address}/{MANIFEST}")
+        elif manifest.pending:
+            self._write(manifest.model_copy(update={"pending": []}))
+
+    def _claimed(self, manifest: _Manifest) -> _Manifest:
+        """Return the manifest in this folder's name, unless another job has uploaded since this one did."""
+        if self._writer() and manifest.writer not in ("", self._writer()):
+            message = f"Another job has taken over {self.address}, so this one uploads no more."
+            fix = f"Give each job its own --out. This one's files are in {self.folder}, until a command is repeated."
+            raise InputError("already-running", message, fix)
+        return manifest.model_copy(update={"writer": self._writer() or uuid.uuid4().hex})
+
+    def _writer(self) -> str:
+        path = self.folder / _WRITER
+        return path.read_text() if path.exists() else ""
+
+    def _write(self, manifest: _Manifest) -> None:
+        self._store.pipe_file(f"{self.address}/{MANIFEST}", manifest.model_dump_json().encode())
+        if not self._writer():
+            files.write_atomically(self.folder / _WRITER, manifest.writer)
+
+    def _objects(self) -> dict[str, remote.Object]:
+        prefix = f"{self.address}/"
+        listed = remote.objects(self.address).items()
+        return {address.removeprefix(prefix): stored for address, stored in listed if address.startswith(prefix)}
+
+    def _manifest(self, objects: dict[str, remote.Object]) -> _Manifest:
+        if MANIFEST not in objects:
+            return _Manifest(maskwright_bucket=FORMAT)
+        try:
+            manifest = _Manifest.model_validate_json(self._store.cat_file(f"{self.address}/{MANIFEST}"))
+        except ValidationError:
+            raise self._would_overwrite(MANIFEST) from None
+        if manifest.maskwright_bucket > FORMAT:
+            message = f"{self.address} was written by a newer Maskwright."
+            raise InputError("newer-format", message, "Upgrade Maskwright.")
+        return manifest
+
+    def _require_absent(self, objects: Collection[str]) -> None:
+        for name in objects:
+            if PurePosixPath(name).parts[0] in self.names:
+                raise self._would_overwrite(name)
+
+    def _remove_locally(self, name: str) -> None:
+        (self.folder / name).unlink()
+        with contextlib.suppress(OSError):
+            for parent in Path(name).parents[:-1]:
+                (self.folder / parent).rmdir()
+
+    def _would_overwrite(self, name: str) -> InputError:
+        message = (
+            f"This command would overwrite {self.address}/{name}, which Maskwright did not upload or which has "
+            "changed since."
+        )
+        return InputError("output-exists", message, "Move that away, or write to another folder.")

@@ -1,0 +1,118 @@
+"""`--out` in a bucket: the work is done in a local folder, which is uploaded in the background."""
+
+import hashlib
+import threading
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from maskwright.buckets import remote, snapshot
+from maskwright.buckets.mirror import Mirror
+from maskwright.errors import InputError, MaskwrightError
+from maskwright.files import StrPath
+from maskwright.runtime.context import RankContext
+from maskwright.telemetry.events import Finding
+from maskwright.telemetry.log import StageKind
+
+# All are guesses. The log alone is uploaded less often than a checkpoint, which goes at once.
+_POLL_SECONDS = 0.5
+_LOG_SECONDS = 60
+_RETRY_SECONDS = 5
+_LAST_ATTEMPTS = 3
+
+
+class Destination(NamedTuple):
+    """The folder to work in, and the address that it is uploaded to, if any."""
+
+    folder: Path
+    address: str | None = None
+
+    def __str__(self) -> str:
+        return self.address or str(self.folder)
+
+    def name_of(self, entry: str) -> str:
+        return f"{self.address}/{entry}" if self.address else str(self.folder / entry)
+
+
+def destination(out: StrPath) -> Destination:
+    if not remote.is_address(out):
+        return Destination(Path(out).expanduser())
+    address = str(out).rstrip("/")
+    remote.filesystem(address)  # refuses at once if the extra is missing
+    digest = hashlib.sha256(address.encode()).hexdigest()[:12]
+    return Destination(remote.cache_folder() / "outputs" / f"{Path(address).name[:40]}-{digest}", address)
+
+
+@contextmanager
+def mirrored(out: Destination, names: Collection[str], context: RankContext, uploads: bool = True) -> Iterator[None]:
+    """Fetch what the bucket has of these entries, and upload them as they change. A local folder needs nothing."""
+    if not out.address:
+        yield
+        return
+    mirror = Mirror(out.address, out.folder, names)
+    context.log.stage(f"fetching any earlier work from {out.address} into {out.folder}", kind=StageKind.LOADING)
+    with remote.explained("write to", out.address):
+        mirror.require_writable()
+        mirror.pull(context.advance)
+    if not uploads:
+        yield
+        return
+    done = threading.Event()
+    thread = threading.Thread(target=_keep_uploading, args=(mirror, done, context), daemon=True, name="uploads")
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        if _is_behind(mirror, with_logs=True):
+            context.log.stage(f"uploading to {out.address}", kind=StageKind.LOADING)
+        thread.join()
+        _upload_the_rest(mirror, context)
+
+
+def _is_behind(mirror: Mirror, with_logs: bool) -> bool:
+    stamps = snapshot.scan(mirror.folder, mirror.names)
+    if with_logs:
+        return stamps != mirror.uploaded
+    return snapshot.without_logs(stamps) != snapshot.without_logs(mirror.uploaded)
+
+
+def _keep_uploading(mirror: Mirror, done: threading.Event, context: RankContext) -> None:
+    uploaded_at = time.monotonic()
+    has_warned = False
+    while not done.wait(_POLL_SECONDS):
+        if not _is_behind(mirror, with_logs=time.monotonic() - uploaded_at > _LOG_SECONDS):
+            continue
+        try:
+            with remote.explained("upload to", mirror.address, MaskwrightError):
+                mirror.push()
+            uploaded_at = time.monotonic()
+        except InputError as error:  # the last upload raises it again
+            context.stop.signal = error.code
+            return
+        except MaskwrightError as error:
+            if not has_warned:
+                has_warned = True
+                fix = "Training goes on and the upload is tried again; until it works, only this machine can resume."
+                context.log.emit(Finding("upload-failed", "warning", error.message, fix, context.log.step))
+            done.wait(_RETRY_SECONDS)
+
+
+def _upload_the_rest(mirror: Mirror, context: RankContext) -> None:
+    for attempts_left in reversed(range(_LAST_ATTEMPTS)):
+        try:
+            with remote.explained("upload to", mirror.address, MaskwrightError):
+                if _is_behind(mirror, with_logs=True):
+                    mirror.push()
+            return
+        except InputError:
+            raise
+        except MaskwrightError as error:
+            if not attempts_left:
+                raise MaskwrightError(
+                    error.code, f"{error.message} All is saved in {mirror.folder}.", error.fix
+                ) from None
+            context.log.beat("trying again")
+            time.sleep(_RETRY_SECONDS)

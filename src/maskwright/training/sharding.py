@@ -1,0 +1,49 @@
+"""Tensors of which each rank holds some rows, as FSDP2 makes them. Every function also takes a plain tensor."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.tensor import DTensor
+
+
+def is_sharded(tensor: Tensor) -> bool:
+    return isinstance(tensor, DTensor)
+
+
+def local(tensor: Tensor) -> Tensor:
+    """Return this rank's rows, in their own storage."""
+    return cast(DTensor, tensor.detach()).to_local() if isinstance(tensor, DTensor) else tensor
+
+
+def whole(tensor: Tensor) -> Tensor:
+    """Return all rows. Every rank must call this."""
+    return cast(DTensor, tensor.detach()).full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
+def own_rows(values: Tensor, like: Tensor) -> Tensor:
+    """Return the rows of `values` that this rank holds of `like`."""
+    if not isinstance(like, DTensor):
+        return values
+    mesh = like.device_mesh
+    chunks = values.chunk(mesh.size())
+    return chunks[mesh.get_local_rank()] if mesh.get_local_rank() < len(chunks) else values[:0]
+
+
+def norm(own: Tensor, like: Tensor) -> Tensor:
+    """Return the norm of a tensor that is sharded as `like` is, given this rank's rows. Every rank must call this."""
+    return _over_ranks(own.norm(), like)
+
+
+def total_norm(tensors: Sequence[Tensor]) -> Tensor:
+    """Return the norm of all these tensors together. Every rank must call this."""
+    return _over_ranks(nn.utils.get_total_norm([local(tensor) for tensor in tensors]), tensors[0])
+
+
+def _over_ranks(own_norm: Tensor, like: Tensor) -> Tensor:
+    if not isinstance(like, DTensor):
+        return own_norm
+    square = own_norm.square()
+    torch.distributed.all_reduce(square, group=like.device_mesh.get_group())
+    return square.sqrt()

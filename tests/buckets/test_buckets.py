@@ -1,0 +1,152 @@
+"""Inputs and outputs in a bucket, on a real S3-compatible server."""
+
+import itertools
+import json
+import shutil
+import signal
+import sys
+import threading
+import uuid
+from functools import partial
+
+import faults
+import local_s3
+import pytest
+from helpers import FLAGS, Command, as_text, documents, losses, private_network, wait_until, weights
+
+import maskwright
+from maskwright import InputError
+
+pytestmark = private_network
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    if not (program := shutil.which("minio")):
+        pytest.skip("minio is not installed")
+    with local_s3.serving(program, tmp_path_factory.mktemp("minio")) as started:
+        yield started
+
+
+@pytest.fixture
+def s3(server):
+    return server[1]
+
+
+@pytest.fixture
+def relay(server):
+    relay = local_s3.Relay(server[0])
+    yield relay
+    relay.close()
+
+
+@pytest.fixture
+def place():
+    return f"s3://bucket/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def machine(relay, tmp_path):
+    """Runs a command with the cache of this name."""
+    return lambda name, *arguments, **how: Command(
+        *arguments, env=local_s3.variables(relay.port) | {"MASKWRIGHT_CACHE": tmp_path / name}, **how
+    )
+
+
+@pytest.fixture
+def pretrain(machine, corpus, place):
+    return lambda name, *flags, **how: machine(
+        name, "pretrain", corpus, "--out", f"{place}/run", *FLAGS, "--steps", 150, "--save-every", 10, *flags, **how
+    )
+
+
+def downloaded(s3, place, tmp_path):
+    s3.get(f"{place}/run/", f"{tmp_path}/copy/", recursive=True)
+    return tmp_path / "copy"
+
+
+def test_killed_during_an_upload_it_resumes_on_a_fresh_machine(pretrain, relay, s3, place, trained, tmp_path):
+    reached = threading.Event()
+
+    def hold_step_20(piece):
+        if piece.startswith(b"PUT") and b"step-00000020/optimizer" in piece:
+            reached.set()
+            return True
+        return False
+
+    def committed():
+        manifest = f"{place}/run/.maskwright-bucket"
+        return json.loads(s3.cat(manifest))["files"] if s3.exists(manifest) else {}
+
+    first = pretrain("first", before=partial(faults.hang_at, 12))
+    wait_until(lambda: "checkpoints/step-00000010/state.json" in committed())
+    first.signal(signal.SIGKILL)
+    relay.on_upload = hold_step_20
+    second = pretrain("second", before=partial(faults.hang_at, 22))
+    wait_until(lambda: reached.is_set() and s3.exists(f"{place}/run/checkpoints/step-00000020/model.safetensors"))
+    second.signal(signal.SIGKILL)
+    second.ends(-9)
+    assert not s3.exists(f"{place}/run/checkpoints/step-00000020/state.json")
+
+    shutil.rmtree(tmp_path / "second")
+    requests = itertools.count()
+    relay.on_upload = lambda piece: piece.startswith((b"PUT", b"GET")) and next(requests) % 25 == 5
+    last = pretrain("second", "--json").ends(0)
+    assert (last.json["model"], last.json["findings"]) == (f"{place}/run/model", [])
+    copy = downloaded(s3, place, tmp_path)
+    assert losses(copy) == losses(trained)
+    assert weights(copy) == weights(trained)
+    # The one before the decay, and the last two.
+    assert sorted(int(path.name[5:]) for path in (copy / "checkpoints").iterdir()) == [76, 140, 150]
+
+
+def test_from_text_in_a_bucket_to_a_fine_tuned_model_there(machine, s3, place, table, tmp_path):
+    for name, seed in (("a.txt", 1), ("more/b.txt", 2)):
+        s3.pipe(f"{place}/text/{name}", as_text(documents(50, seed)).encode())
+    s3.pipe(f"{place}/sources.yaml", b"sources: [{path: text/a.txt}, {path: 'text/m*/*.txt'}]")
+    s3.put_file(table, f"{place}/table.tsv")
+
+    def run(name, *arguments):
+        return machine(name, *arguments, "--json").ends(0).json
+
+    prepared = run("a", "prepare", f"{place}/text", "--out", f"{place}/corpus")
+    assert (prepared["documents"], prepared["out"]) == (100, f"{place}/corpus")
+    assert run("b", "prepare", f"{place}/sources.yaml", "--out", tmp_path / "listed")["tokens"] == prepared["tokens"]
+    s3.rm(f"{place}/text/a.txt")
+    assert run("a", "prepare", f"{place}/text", "--out", tmp_path / "fewer")["documents"] == 50
+
+    run("b", "pretrain", f"{place}/corpus", "--out", f"{place}/run", *FLAGS, "--steps", 4)
+    s3.pipe(f"{place}/run/model/README.md", b"My card")
+    s3.pipe(f"{place}/run/checkpoints/notes.txt", b"Mine")
+    assert run("c", "pretrain", "--out", f"{place}/run", "--steps", 8)["step"] == 8
+    assert s3.cat(f"{place}/run/model/README.md") == b"My card"
+    assert s3.cat(f"{place}/run/checkpoints/notes.txt") == b"Mine"
+    assert run("d", "status", f"{place}/run")["state"] == "finished"
+    assert run("d", "export", f"{place}/run", "--out", tmp_path / "export")["step"] == 8
+    run("d", "finetune", f"{place}/run", "--train", f"{place}/table.tsv", "--out", f"{place}/tuned", "--steps", 2)
+    assert s3.exists(f"{place}/tuned/model/model.safetensors")
+
+
+def test_a_refused_command_changes_nothing_there(pretrain, machine, s3, place):
+    pretrain("a", "--set", "model.vocab_size=50").fails(2, "tokenizer-mismatch")
+    assert not s3.find(place)
+    s3.pipe(f"{place}/run/model/weights.bin", b"Mine")
+    assert f"{place}/run/model/weights.bin" in pretrain("a").fails(2, "output-exists").stderr
+    assert len(s3.find(place)) == 1
+    machine("a", "prepare", f"{place}/absent.txt", "--out", f"{place}/corpus").fails(2, "missing-input")
+    pretrain("a", "--out", "s3://no-such-bucket/run").fails(2, "bucket")
+
+
+def test_a_job_that_has_been_replaced_stops(pretrain, s3, place):
+    first = pretrain("first", "--steps", 10_000, before=partial(faults.slow_steps, 0.05))
+    wait_until(lambda: s3.glob(f"{place}/run/checkpoints/*/state.json"))
+    second = pretrain("second", "--steps", 10_000, before=partial(faults.slow_steps, 0.05))
+    assert "taken over" in first.fails(2, "already-running").stderr
+    second.signal(signal.SIGTERM)
+    second.ends(75)
+
+
+def test_a_missing_extra_gives_its_install_command(text, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gcsfs", None)
+    with pytest.raises(InputError, match=r'pip install "\.\[gs\]"'):
+        maskwright.prepare(text, "gs://bucket/corpus")
