@@ -20,7 +20,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from maskwright.data.corpus import parts, shards
+from maskwright.data.corpus import parts, scan, shards
 from maskwright.runtime import device
 from maskwright.tasks.pretrain.language_model import LanguageModelTask
 from maskwright.telemetry import heartbeats
@@ -210,17 +210,16 @@ def all_of(*faults):
         fault()
 
 
-def small_parts(size, noted=None):
+def small_parts(size, noted):
     """Also writes the name of each file that is tokenized on a line of `noted`."""
-    parts.PART_BYTES, shards.SHARD_CHARACTERS, read = size, 3000, shards.read
+    parts.PART_BYTES, shards.SHARD_CHARACTERS, scan.SAMPLE_CHARACTERS, read = size, 3000, 20_000, shards.read
 
     def noting(source, *rest):
         with noted.open("a") as file:
             print(source.path.name, file=file)
         return read(source, *rest)
 
-    if noted:
-        shards.read = noting
+    shards.read = noting
 
 
 def on_host(name, clock_offset=0):

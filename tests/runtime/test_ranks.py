@@ -22,7 +22,7 @@ from helpers import (
 
 import maskwright
 from maskwright import InputError
-from maskwright.data.corpus import parts, scan, store
+from maskwright.data.corpus import parts, store
 from maskwright.runtime import launchers
 
 pytestmark = private_network
@@ -169,8 +169,7 @@ def test_ranks_share_prepare_and_give_one_processs_bytes(tmp_path, part_bytes, t
         (tmp_path / "text" / f"{number:02}.txt").write_text(as_text(documents(15, seed=number % 10)))
 
     def prepare(name, env):
-        small = partial(faults.small_parts, part_bytes, tmp_path / f"{name}.read")
-        before = partial(faults.all_of, small, partial(setattr, scan, "SAMPLE_CHARACTERS", 20_000))
+        before = partial(faults.small_parts, part_bytes, tmp_path / f"{name}.read")
         return Command("prepare", tmp_path / "text", "--out", tmp_path / name, "--workers", 1, env=env, before=before)
 
     all_end([*(prepare("together", horovod(rank, 3)) for rank in range(3)), prepare("alone", {})], 0)
