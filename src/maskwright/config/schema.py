@@ -74,6 +74,8 @@ class OptimizerSettings(SettingsGroup):
     """Without `lr`: the peak learning rate at width 128, scaled down for wider models."""
     muon_lr_ratio: Positive = 1.25
     """Muon's learning rate as a multiple of `lr`."""
+    word_lr_ratio: Positive = 1.0
+    """The word embeddings' learning rate as a multiple of `lr`. Not for LAMB, which scales each tensor's by itself."""
     momentum: Dropout = 0.9
     """Muon's momentum."""
     beta1: Dropout = 0.9
