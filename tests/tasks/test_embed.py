@@ -212,3 +212,9 @@ def test_pairs_that_do_not_match_are_no_better_than_the_baseline(encoder, run, t
         encoder, tmp_path / "train.tsv", tmp_path / "valid.tsv", run, task="embed", steps=100, batch_size=8
     )
     assert "below-baseline" in codes(run)
+
+
+def test_an_empty_last_column_is_no_score(trained, run, tmp_path):
+    rows = [",".join([*lines[:3], ""]) for lines in documents(30)]
+    (tmp_path / "triplets.csv").write_text("\n".join(["query,positive,negative,", *rows]))
+    assert maskwright.finetune(trained, tmp_path / "triplets.csv", out=run, steps=1).metrics.keys() == {"accuracy", "mrr"}

@@ -70,3 +70,10 @@ def test_ids_that_match_nothing_are_refused(beir, trained):
     (beir / "qrels/test.tsv").write_text("query-id\tcorpus-id\tscore\nq1\tdoc7\t1\n")
     with pytest.raises(InputError, match="match no document"):
         maskwright.evaluate(trained, beir)
+
+
+def test_a_row_of_totals_is_no_judgement(beir, trained):
+    with (beir / "qrels/test.tsv").open("a") as file:
+        file.write("Total\t\t57\n")
+    with pytest.raises(InputError, match="lacks a query's or a document's id"):
+        maskwright.evaluate(trained, beir)

@@ -33,14 +33,17 @@ def texts(folder: Path, name: str, options: ReadingSettings) -> Iterator[tuple[s
 def judgements(folder: Path, options: ReadingSettings) -> Judgements:
     """Return the judgements of the queries that have a relevant document."""
     file = detect.inspect(_find(folder, "qrels/test.tsv"), options, "table", names=_QRELS_NAMES)
+    filled = [name for name in file.columns if any(record.fields.get(name) for record in records.records(file))]
     by_name = {name.casefold().replace("_", "-"): name for name in file.columns}
-    columns = [by_name[name] for name in _QRELS_NAMES] if by_name.keys() >= {*_QRELS_NAMES} else list(file.columns)
+    columns = [by_name[name] for name in _QRELS_NAMES] if by_name.keys() >= {*_QRELS_NAMES} else filled
     if len(columns) != 3:
         message = f"{file.path} has {len(columns)} columns."
         raise InputError("bad-input", message, f"Give three: {', '.join(_QRELS_NAMES)}.")
     found: Judgements = defaultdict(dict)
     for place, _, fields in records.records(file):
-        query, document, score = (str(fields.get(name, "")).strip() for name in columns)
+        query, document, score = ("" if fields.get(name) is None else str(fields[name]).strip() for name in columns)
+        if not (query and document):
+            raise InputError("bad-record", f"{place} lacks a query's or a document's id.", "Mend or remove that row.")
         grade = labels.as_number(score)
         if grade is None or not grade.is_integer() or abs(grade) > 1000:
             raise InputError(

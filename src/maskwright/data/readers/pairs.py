@@ -50,9 +50,10 @@ def find_columns(file: InputFile, settings: Settings) -> dict[str, Any]:
         raise InputError("text-column", message, "Name them with --text-column and --pair-column.")
     first = first or free.pop(0)
     second = second or free.pop(0)
-    others = [name for name in names if name not in (first, second, *negatives)]
+    filled = [name for name in names if any(row.get(name) not in (None, "") for row in sample)]
+    others = [name for name in filled if name not in (first, second, *negatives)]
     score = score or _named(others, _SCORE_NAMES, None)
-    if not score and len(others) == 1 and others[0].isdigit() and others[0] == names[-1]:
+    if not score and len(others) == 1 and others[0].isdigit() and others[0] == filled[-1]:
         score = others[0]
     if score and negatives:
         message = f"{file.path} has both negatives ({negatives[0]}) and scores ({score})."
