@@ -90,9 +90,7 @@ def test_nccls_own_fault_is_quoted_and_a_lost_peer_is_not_one():
             raise RuntimeError(f"NCCL error in: NCCLUtils.cpp:77, NCCL version 2.27.5\n{message}")
 
     with pytest.raises(MaskwrightError, match=r"rank 1.*/dev/shm/nccl-x.*--shm-size"):
-        fail(
-            "ncclSystemError: System call failed.\nLast error:\nError while creating /dev/shm/nccl-x"
-        )
+        fail("ncclSystemError: System call failed.\nLast error:\nError while creating /dev/shm/nccl-x")
     with pytest.raises(ConnectionLost):
         fail("ncclRemoteError: A call failed possibly due to a network error or a remote process exiting prematurely.")
 

@@ -217,4 +217,7 @@ def test_pairs_that_do_not_match_are_no_better_than_the_baseline(encoder, run, t
 def test_an_empty_last_column_is_no_score(trained, run, tmp_path):
     rows = [",".join([*lines[:3], ""]) for lines in documents(30)]
     (tmp_path / "triplets.csv").write_text("\n".join(["query,positive,negative,", *rows]))
-    assert maskwright.finetune(trained, tmp_path / "triplets.csv", out=run, steps=1).metrics.keys() == {"accuracy", "mrr"}
+    assert maskwright.finetune(trained, tmp_path / "triplets.csv", out=run, steps=1).metrics.keys() == {
+        "accuracy",
+        "mrr",
+    }

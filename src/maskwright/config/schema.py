@@ -31,7 +31,7 @@ EXECUTION = (
     "fast.cuda_graph", "tracker", "shard",
 )  # fmt: skip
 # Settings that a stored config may predate, and that recipes set. The schema's defaults are what such a run did.
-ADDED_LATER = ("objective.repeat_weight", "fast.matching_init")
+ADDED_LATER = ("objective.repeat_weight", "fast.matching_init", "optimizer.word_lr_ratio")
 ObjectiveName = Literal["mlm", "nsp", "sop", "clm", "tlm", "phrases", "rtd", "contrastive"]
 # Each names a module in tasks/finetune. When the task is inferred from a file, later ones are asked first.
 TaskName = Literal["classify", "regress", "tag", "answer", "phrases", "multilabel", "embed"]

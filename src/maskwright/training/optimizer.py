@@ -18,6 +18,8 @@ _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _NEWTON_SCHULZ_STEPS = 5
 # The root mean square of a typical AdamW update (Liu et al., "Muon is Scalable for LLM Training", 2025).
 _ADAMW_UPDATE_RMS = 0.2
+# In our encoder, and in Transformers' classes.
+_WORD_TABLES = ("encoder.words.weight", ".word_embeddings.weight")
 # torch's names for a parameter's state, and those under which checkpoints store it.
 _STORED_NAMES = {"exp_avg": "mean", "exp_avg_sq": "square", "step": "steps"}
 
@@ -158,7 +160,7 @@ class Optimizers:
         for name, weight in model.named_parameters():
             if weight.ndim < 2:
                 vectors.append(weight)
-            elif name == "encoder.words.weight" and settings.word_lr_ratio != 1 and settings.name != "lamb":
+            elif name.endswith(_WORD_TABLES) and settings.word_lr_ratio != 1 and settings.name != "lamb":
                 words.append(weight)
             elif settings.name == "muon" and ".blocks." in name:
                 for_muon[frozenset(weight.shape)].append(weight)
@@ -173,7 +175,9 @@ class Optimizers:
         else:
             adamw_groups.append({"params": matrices, "weight_decay": settings.weight_decay})
         if words:
-            adamw_groups.append({"params": words, "weight_decay": settings.weight_decay, "ratio": settings.word_lr_ratio})
+            adamw_groups.append(
+                {"params": words, "weight_decay": settings.weight_decay, "ratio": settings.word_lr_ratio}
+            )
         self.optimizers.append(AdamW(adamw_groups, betas, settings.eps, fused))
         self.optimizers += [Muon(alike, settings.momentum, settings.weight_decay, bf16) for alike in for_muon.values()]
         for optimizer in self.optimizers:
