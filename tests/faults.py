@@ -1,6 +1,7 @@
 """Faults to plant in a training process, as `Command(..., before=partial(fault, ...))`."""
 
 import ctypes
+import errno
 import faulthandler
 import fcntl
 import itertools
@@ -20,6 +21,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from maskwright.buckets import outputs
 from maskwright.data.corpus import parts, scan, shards
 from maskwright.runtime import device
 from maskwright.tasks.pretrain.language_model import LanguageModelTask
@@ -252,3 +254,17 @@ def device_memory(size):
 
 def other_torch_version():
     torch.__version__ = "2.9.1"
+
+
+def failing_uploads():
+    def refuse(_):
+        raise PermissionError("The token has expired")
+
+    outputs.Mirror.push, outputs._RETRY_SECONDS = refuse, 0.1
+
+
+def full_disk():
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    safetensors.torch.save_file = refuse

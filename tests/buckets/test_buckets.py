@@ -112,6 +112,7 @@ def test_from_text_in_a_bucket_to_a_fine_tuned_model_there(machine, s3, place, t
     prepared = run("a", "prepare", f"{place}/text", "--out", f"{place}/corpus")
     assert (prepared["documents"], prepared["out"]) == (100, f"{place}/corpus")
     assert run("b", "prepare", f"{place}/sources.yaml", "--out", tmp_path / "listed")["tokens"] == prepared["tokens"]
+    machine("a", "pretrain", f"{place}/text", "--out", f"{place}/corpus").fails(2, "output-exists")
     s3.rm(f"{place}/text/a.txt")
     assert run("a", "prepare", f"{place}/text", "--out", tmp_path / "fewer")["documents"] == 50
 
@@ -135,6 +136,13 @@ def test_a_refused_command_changes_nothing_there(pretrain, machine, s3, place):
     assert len(s3.find(place)) == 1
     machine("a", "prepare", f"{place}/absent.txt", "--out", f"{place}/corpus").fails(2, "missing-input")
     pretrain("a", "--out", "s3://no-such-bucket/run").fails(2, "bucket")
+
+
+def test_work_that_could_not_be_uploaded_is_uploaded_by_the_next_command(pretrain, s3, place, trained, tmp_path):
+    pretrain("first", before=partial(faults.signal_at, 5, signal.SIGTERM)).ends(75)
+    assert "All is saved in" in pretrain("second", before=faults.failing_uploads).fails(1, "bucket").stderr
+    assert "already finished" in pretrain("second").ends(0).stderr
+    assert weights(downloaded(s3, place, tmp_path)) == weights(trained)
 
 
 def test_a_job_that_has_been_replaced_stops(pretrain, s3, place):

@@ -78,6 +78,10 @@ def test_replicas_that_drift_are_caught(job):
     all_end(job(2, "--steps", 9, before={1: partial(faults.wreck_weights_at, 3, 1.01, 1)}), 1).fails(1, "replica-drift")
 
 
+def test_a_failed_save_ends_every_rank_with_its_cause(job):
+    all_end(job(2, "--steps", 9, before={0: faults.full_disk}), 1).fails(1, "low-disk")
+
+
 def test_two_ranks_on_one_gpu(job):
     assert (
         "GPU-0"

@@ -53,7 +53,7 @@ def test_both_objectives_are_logged_and_beat_their_baselines(electra):
     assert not codes(electra)
 
 
-def test_the_export_is_a_stock_discriminator_that_spots_a_wrong_word(electra):
+def test_the_export_is_a_stock_discriminator_that_doubts_what_the_generator_cannot_guess(electra):
     model, info = transformers.AutoModelForPreTraining.from_pretrained(electra / "model", output_loading_info=True)
     assert (type(model).__name__, info["missing_keys"], info["unexpected_keys"]) == (
         "ElectraForPreTraining",
@@ -63,9 +63,9 @@ def test_the_export_is_a_stock_discriminator_that_spots_a_wrong_word(electra):
     tokenizer = transformers.AutoTokenizer.from_pretrained(electra / "model")
     inputs = tokenizer([line for line, *_ in documents(20, seed=5)], padding=True, return_tensors="pt")
     with torch.no_grad():
-        original = model(**inputs).logits[:, 3]
-        inputs["input_ids"][:, 3] = tokenizer.convert_tokens_to_ids("winter")
-        assert model(**inputs).logits[:, 3].mean() > original.mean() + 0.5
+        logits = model(**inputs).logits
+    is_number = torch.tensor([[token.isdigit() for token in encoding.tokens] for encoding in inputs.encodings])
+    assert logits[is_number].mean() > logits[inputs["input_ids"] == tokenizer.vocab["the"]].mean() + 0.5
 
 
 def test_fill_uses_the_runs_generator_and_refuses_the_discriminator(electra, text):

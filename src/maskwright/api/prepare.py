@@ -74,12 +74,14 @@ def _prepare(given: Request, destination: outputs.Destination) -> Prepared:
         stack.enter_context(output_folder.created(folder))
         if context.world.is_main:
             stack.enter_context(output_folder.locked(folder))
-            stack.enter_context(outputs.mirrored(destination, store.FILES, context))
+        own = destination if context.world.is_main else outputs.Destination(folder)
+        complete_upload = stack.enter_context(outputs.mirrored(own, store.FILES, context))
         stack.enter_context(ranks.as_rank(context, None, given, folder, session.on_fatal))
         vocabulary = corpora.given_vocabulary(settings, session.log)
         audit = corpora.obtain(settings, vocabulary, folder, context, replaces=False).index["audit"]
         if context.world.is_main:
             store.verify(folder, context.advance)
+        complete_upload()
         for finding in audit_findings(audit):
             session.log.emit(finding)
     findings = list(session.history.findings.values())

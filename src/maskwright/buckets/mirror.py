@@ -22,6 +22,8 @@ FORMAT = 1
 MANIFEST = ".maskwright-bucket"
 # In the local folder: its name as a writer, once it has uploaded.
 _WRITER = ".writer"
+# And the manifest that it started from.
+_PULLED = ".pulled"
 # A user may edit these, and their version is then kept.
 _EDITABLE = ("config.yaml", "report.html", "model/README.md")
 
@@ -63,7 +65,7 @@ class Mirror:
         self._store.rm_file(probe)
 
     def pull(self, advance: Callable[[float], None]) -> None:
-        """Give the folder the bucket's last complete upload, unless it made that itself and may be ahead."""
+        """Give the folder the bucket's last complete upload, unless it has gone on from there."""
         objects = self._objects()
         manifest = self._manifest(objects)
         if not manifest.writer:
@@ -73,17 +75,23 @@ class Mirror:
         # These are checked against a marker, which may be of another upload. A resumed run writes them again.
         for unit in {PurePosixPath(name).parts[0] for name in manifest.pending} & {"model", *_EDITABLE}:
             wanted = {name: entry for name, entry in wanted.items() if PurePosixPath(name).parts[0] != unit}
-        if manifest.writer != self._writer():
-            for name, stamp in snapshot.scan(self.folder, self.names).items():
+        local = snapshot.scan(self.folder, self.names)
+        if manifest.writer != self._writer() and manifest.model_dump_json() != self._read(_PULLED):
+            for name, stamp in local.items():
                 if name not in wanted or stamp != self.uploaded[name]:
                     self._remove_locally(name)
             (self.folder / _WRITER).unlink(missing_ok=True)
+        elif any(name.startswith("checkpoints/") and remote.is_index(name) for name in local):
+            # Those that it lacks were removed on purpose, as after a divergence.
+            wanted = {name: entry for name, entry in wanted.items() if not name.startswith("checkpoints/")}
 
         def download(name: str) -> None:
             remote.download(f"{self.address}/{name}", self.folder / name, advance)
             os.utime(self.folder / name, ns=(wanted[name].mtime_ns,) * 2)
 
         remote.transfer(download, [name for name in wanted if not (self.folder / name).exists()])
+        if manifest.writer:
+            files.write_atomically(self.folder / _PULLED, manifest.model_dump_json())
 
     def push(self) -> None:
         """Upload what has changed, then the manifest, and then delete what the folder no longer has."""
@@ -130,7 +138,10 @@ class Mirror:
         return manifest.model_copy(update={"writer": self._writer() or uuid.uuid4().hex})
 
     def _writer(self) -> str:
-        path = self.folder / _WRITER
+        return self._read(_WRITER)
+
+    def _read(self, name: str) -> str:
+        path = self.folder / name
         return path.read_text() if path.exists() else ""
 
     def _write(self, manifest: _Manifest) -> None:
@@ -153,6 +164,9 @@ class Mirror:
         if manifest.maskwright_bucket > FORMAT:
             message = f"{self.address} was written by a newer Maskwright."
             raise InputError("newer-format", message, "Upgrade Maskwright.")
+        if any(not name.startswith(".") and PurePosixPath(name).parts[0] not in self.names for name in manifest.files):
+            message = f"{self.address} holds what another kind of command wrote."
+            raise InputError("output-exists", message, "Give another --out.")
         return manifest
 
     def _require_absent(self, objects: Collection[str]) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from maskwright.errors import InputError, MaskwrightError
 from maskwright.files import StrPath
 from maskwright.runtime.context import RankContext
 from maskwright.telemetry.events import Finding
-from maskwright.telemetry.log import StageKind
+from maskwright.telemetry.log import Activity, StageKind
 
 # All are guesses. The log alone is uploaded less often than a checkpoint, which goes at once.
 _POLL_SECONDS = 0.5
@@ -46,10 +46,15 @@ def destination(out: StrPath) -> Destination:
 
 
 @contextmanager
-def mirrored(out: Destination, names: Collection[str], context: RankContext, uploads: bool = True) -> Iterator[None]:
-    """Fetch what the bucket has of these entries, and upload them as they change. A local folder needs nothing."""
+def mirrored(
+    out: Destination, names: Collection[str], context: RankContext, uploads: bool = True
+) -> Iterator[Callable[[], None]]:
+    """Fetch what the bucket has of these entries, and upload them as they change. A local folder needs nothing.
+
+    Yields a function that completes the upload, as the end of the block also does.
+    """
     if not out.address:
-        yield
+        yield lambda: None
         return
     mirror = Mirror(out.address, out.folder, names)
     context.log.stage(f"fetching any earlier work from {out.address} into {out.folder}", kind=StageKind.LOADING)
@@ -57,19 +62,24 @@ def mirrored(out: Destination, names: Collection[str], context: RankContext, upl
         mirror.require_writable()
         mirror.pull(context.advance)
     if not uploads:
-        yield
+        yield lambda: None
         return
     done = threading.Event()
     thread = threading.Thread(target=_keep_uploading, args=(mirror, done, context), daemon=True, name="uploads")
     thread.start()
-    try:
-        yield
-    finally:
+
+    def complete() -> None:
+        if not done.is_set() and _is_behind(mirror, with_logs=True):
+            # Shown, but no event: a stage after the run's end would read as a new start.
+            context.log.activity = Activity(f"uploading to {out.address}", kind=StageKind.LOADING)
         done.set()
-        if _is_behind(mirror, with_logs=True):
-            context.log.stage(f"uploading to {out.address}", kind=StageKind.LOADING)
         thread.join()
         _upload_the_rest(mirror, context)
+
+    try:
+        yield complete
+    finally:
+        complete()
 
 
 def _is_behind(mirror: Mirror, with_logs: bool) -> bool:

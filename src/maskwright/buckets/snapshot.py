@@ -28,7 +28,7 @@ def scan(folder: Path, names: Collection[str]) -> Stamps:
     """Return the finished files among these entries of the folder, and below them."""
     found = {}
     for parent, folders, file_names in os.walk(folder):
-        if _CORPUS_DRAFT in folders:
+        if _CORPUS_DRAFT in folders and "corpus.json" not in file_names:
             folders.clear()
             continue
         is_top = Path(parent) == folder

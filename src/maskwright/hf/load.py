@@ -10,6 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from maskwright.buckets import inputs, remote
 from maskwright.config.architecture import ModelConfig
 from maskwright.config.request import Request, flatten
 from maskwright.data.tokenizer.vocabulary import Vocabulary
@@ -95,7 +96,10 @@ class Pretrained:
 
 def open_model(name: str, log: Log, world: ProcessGroup | None = None) -> Pretrained:
     """Open a model. If `world` has several ranks, all of them must call this."""
-    if checkpoint_format.folders(run := Path(name).expanduser()):
+    checkpoints = f"{name.rstrip('/')}/checkpoints"
+    if remote.is_address(name) and inputs.exists(checkpoints):
+        inputs.fetch(checkpoints, log)
+    if checkpoint_format.folders(run := Path(inputs.cached(name)).expanduser()):
         return from_checkpoint(checkpoint_format.to_export(run, log), name)
     log.stage(f"loading {name}", kind=StageKind.LOADING)
     folder = hub.local_folder(name, log, world or ProcessGroup())

@@ -10,7 +10,7 @@ from functools import partial
 
 from maskwright import extras, recipes
 from maskwright.buckets import outputs
-from maskwright.errors import InputError, MaskwrightError
+from maskwright.errors import InputError, MaskwrightError, Stopped
 from maskwright.planning.request import RunRequest
 from maskwright.results import Trained
 from maskwright.run import output_folder
@@ -86,13 +86,22 @@ def _run_as_one_rank(request: RunRequest, kind: str, world: ProcessGroup, sessio
     with ExitStack() as stack:
         if world.is_main:
             stack.enter_context(output_folder.locked(request.out))
-            stack.enter_context(outputs.mirrored(request.destination, ENTRIES, context, uploads=not request.dry_run))
+        destination = request.destination if world.is_main else outputs.Destination(request.out)
+        complete_upload = stack.enter_context(outputs.mirrored(destination, ENTRIES, context, not request.dry_run))
+        if world.is_main:
             stack.enter_context(directory.owned(request.dry_run, request.settings.tracker))
         stack.enter_context(as_rank(context, context.device, request.given, request.out, on_stall))
         if (world.size > 1 or sys.platform == "win32") and "processes" not in request.given:
             _warn_of_idle_devices(device.count(kind), world.local_size, session.log)
         context = replace(context, device=device.in_shared_precision(context.device, world))
-        return world.broadcast_object(train(request, context, directory))
+        # A launcher may end rank 0 once another has left, so they all stay until the upload is complete.
+        try:
+            result = train(request, context, directory)
+        except Stopped:
+            complete_upload()
+            raise
+        complete_upload()
+        return world.broadcast_object(result)
 
 
 def _warn_of_idle_devices(devices: int, ranks: int, log: Log) -> None:

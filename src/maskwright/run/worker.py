@@ -35,7 +35,7 @@ def run_workers(request: RunRequest, processes: int, session: Session) -> Traine
         cause = min(errors, key=lambda error: (error.told_elsewhere, error.code == "missing-rank"))
         cause.told_elsewhere = False
         raise cause
-    if outcomes:
+    if outcomes and 0 not in exit_codes:
         result: Trained = outcomes[0]
         return result
     session.stop.check("starting")

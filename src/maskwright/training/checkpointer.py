@@ -71,10 +71,11 @@ class Checkpointer:
         world = self.context.world
         # These devices can only be read by all ranks together.
         is_gathered = self.context.device.kind == "xla" or any(map(sharding.is_sharded, tensors["model"].values()))
+        self.collect(wait=True)
         if is_gathered:
+            world.barrier()
             with world.collective():
                 tensors = _copy_to_host(tensors, keep=world.is_main)
-        self.collect(wait=True)
         if world.is_main:
             has_room = is_gathered or host.memory_free() > 2 * checkpoint_format.size_of(tensors)
             in_background = has_room and not essential
@@ -82,6 +83,7 @@ class Checkpointer:
                 tensors = _copy_to_host(tensors, keep=True)
             self._writing = self._thread.submit(self._write, state.model_copy(deep=True), tensors)
             self.collect(wait=not in_background, essential=essential)
+        world.barrier()  # where the others learn of a failed write, which they could not in the next step
         self.has_saved = True
         self.saved_step = state.step
         self._saved_at = time.monotonic()
