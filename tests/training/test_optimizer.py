@@ -50,13 +50,3 @@ def test_muon_steps_as_torchs_does():
         optimizers.step(0.01)
         reference.step()
     assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()  # torch's iterates in bf16
-
-
-def test_the_word_embeddings_can_have_their_own_learning_rate():
-    parts = {"words": torch.nn.Embedding(3, 2), "positions": torch.nn.Embedding(3, 2)}
-    model = torch.nn.ModuleDict({"encoder": torch.nn.ModuleDict(parts)})
-    for weight in model.parameters():
-        torch.nn.init.zeros_(weight)
-        weight.grad = -torch.ones_like(weight)
-    Optimizers(model, schema.OptimizerSettings(word_lr_ratio=30), fused=False).step(0.01)
-    assert [round(part.weight.mean().item(), 4) for part in parts.values()] == [0.3, 0.01]

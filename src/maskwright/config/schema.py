@@ -31,7 +31,7 @@ EXECUTION = (
     "fast.cuda_graph", "tracker", "shard",
 )  # fmt: skip
 # Settings that a stored config may predate, and that recipes set. The schema's defaults are what such a run did.
-ADDED_LATER = ("objective.repeat_weight", "fast.matching_init", "optimizer.word_lr_ratio")
+ADDED_LATER = ("objective.repeat_weight", "fast.matching_init")
 ObjectiveName = Literal["mlm", "nsp", "sop", "clm", "tlm", "phrases", "rtd", "contrastive"]
 # Each names a module in tasks/finetune. When the task is inferred from a file, later ones are asked first.
 TaskName = Literal["classify", "regress", "tag", "answer", "phrases", "multilabel", "embed"]
@@ -74,8 +74,6 @@ class OptimizerSettings(SettingsGroup):
     """Without `lr`: the peak learning rate at width 128, scaled down for wider models."""
     muon_lr_ratio: Positive = 1.25
     """Muon's learning rate as a multiple of `lr`."""
-    word_lr_ratio: Positive = 1.0
-    """The word embeddings' learning rate as a multiple of `lr`. Not for LAMB, which scales each tensor's by itself."""
     momentum: Dropout = 0.9
     """Muon's momentum."""
     beta1: Dropout = 0.9

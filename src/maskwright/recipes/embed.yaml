@@ -3,7 +3,6 @@ batch_size: 64
 seq_len: 256
 objective: {names: [contrastive]}
 embedding: {temperature: 0.1}
-# Search rests on rare words, each of which is in few batches, so their embeddings need far larger steps than the layers.
-optimizer: {name: adamw, base_lr: 8.0e-4, word_lr_ratio: 100}
+optimizer: {name: adamw, base_lr: 2.0e-3}
 schedule: {shape: polynomial}
 sizes: bert

@@ -18,8 +18,6 @@ _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _NEWTON_SCHULZ_STEPS = 5
 # The root mean square of a typical AdamW update (Liu et al., "Muon is Scalable for LLM Training", 2025).
 _ADAMW_UPDATE_RMS = 0.2
-# In our encoder, and in Transformers' classes.
-_WORD_TABLES = ("encoder.words.weight", ".word_embeddings.weight")
 # torch's names for a parameter's state, and those under which checkpoints store it.
 _STORED_NAMES = {"exp_avg": "mean", "exp_avg_sq": "square", "step": "steps"}
 
@@ -155,13 +153,10 @@ class Optimizers:
         self._names: dict[Tensor, str] = {weight: name for name, weight in model.named_parameters()}
         vectors: list[Tensor] = []
         matrices: list[Tensor] = []
-        words: list[Tensor] = []
         for_muon: dict[frozenset[int], list[Tensor]] = defaultdict(list)
         for name, weight in model.named_parameters():
             if weight.ndim < 2:
                 vectors.append(weight)
-            elif name.endswith(_WORD_TABLES) and settings.word_lr_ratio != 1 and settings.name != "lamb":
-                words.append(weight)
             elif settings.name == "muon" and ".blocks." in name:
                 for_muon[frozenset(weight.shape)].append(weight)
             else:
@@ -174,10 +169,6 @@ class Optimizers:
             self.optimizers.append(Lamb(matrices, betas, settings.eps, settings.weight_decay))
         else:
             adamw_groups.append({"params": matrices, "weight_decay": settings.weight_decay})
-        if words:
-            adamw_groups.append(
-                {"params": words, "weight_decay": settings.weight_decay, "ratio": settings.word_lr_ratio}
-            )
         self.optimizers.append(AdamW(adamw_groups, betas, settings.eps, fused))
         self.optimizers += [Muon(alike, settings.momentum, settings.weight_decay, bf16) for alike in for_muon.values()]
         for optimizer in self.optimizers:
@@ -188,8 +179,7 @@ class Optimizers:
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["skip"] = skip
-                ratio = self.settings.muon_lr_ratio if isinstance(optimizer, Muon) else group.get("ratio")
-                group["lr"] = lr * ratio if ratio else lr
+                group["lr"] = lr * self.settings.muon_lr_ratio if isinstance(optimizer, Muon) else lr
         if in_threads:
             cpu_workers.map_at_once(lambda optimizer: optimizer.step(), self.optimizers)
         else:
