@@ -16,6 +16,8 @@ _CACHED_WORDS = 250_000
 _PROBE_TEXTS = 200
 _BATCH_TEXTS = 2000
 _WINDOW_CHARACTERS = 2000
+# A batch's words are walked over three times, which is faster while they fit the processor's cache. Found by trial.
+_BATCH_TEXTS_BY_WORD = 50
 
 
 def token_type(vocabulary_size: int) -> np.dtype[np.unsignedinteger]:
@@ -95,9 +97,10 @@ class TextEncoder:
             probe = texts[::stride]
             self._by_word = self._encode_by_word(probe) == self._encode_whole(probe)
         encode = self._encode_by_word if self._by_word else self._encode_whole
+        batch_size = _BATCH_TEXTS_BY_WORD if self._by_word else _BATCH_TEXTS
         encoded: list[bytes] = []
-        for start in range(0, len(texts), _BATCH_TEXTS):
-            encoded += encode(texts[start : start + _BATCH_TEXTS])
+        for start in range(0, len(texts), batch_size):
+            encoded += encode(texts[start : start + batch_size])
         return encoded
 
     def _encode_whole(self, texts: list[str]) -> list[bytes]:
