@@ -16,6 +16,8 @@ from helpers import FLAGS, Command, as_text, documents, losses, private_network,
 
 import maskwright
 from maskwright import InputError
+from maskwright.buckets import remote
+from maskwright.buckets.mirror import Mirror
 
 pytestmark = private_network
 
@@ -152,6 +154,54 @@ def test_a_job_that_has_been_replaced_stops(pretrain, s3, place):
     assert "taken over" in first.fails(2, "already-running").stderr
     second.signal(signal.SIGTERM)
     second.ends(75)
+
+
+class Interrupted:
+    """A bucket's client that calls `interrupt` just before its write of this number."""
+
+    def __init__(self, client, number, interrupt):
+        self.client = client
+        self.number = number
+        self.interrupt = interrupt
+        self.writes = itertools.count()
+
+    def __getattr__(self, name):
+        if name in ("pipe_file", "put_file", "rm_file") and next(self.writes) == self.number:
+            self.interrupt()
+        return getattr(self.client, name)
+
+
+# An upload writes the manifest, two files and the manifest, deletes a file, and writes the manifest.
+@pytest.mark.parametrize("write", range(6))
+def test_a_takeover_holds_at_any_point_of_an_upload(write, s3, place, tmp_path, monkeypatch):
+    def job(name):
+        (tmp_path / name).mkdir()
+        mirror = Mirror(place, tmp_path / name, ["log", "step-1", "step-2", "step-3"])
+        mirror.pull(lambda size: None)
+        return mirror
+
+    def save(mirror, step):
+        for earlier in mirror.folder.glob("step-*"):
+            earlier.unlink()
+        for name in ("log", f"step-{step}"):
+            (mirror.folder / name).write_text(f"{mirror.folder.name} {'.' * step}")
+        mirror.push()
+
+    monkeypatch.setattr(remote, "filesystem", lambda address: s3)
+    old = job("old")
+    save(old, 1)
+    new = job("new")
+    old._store = Interrupted(s3, write, lambda: save(new, 1))
+    with pytest.raises(InputError, match="taken over"):
+        save(old, 2)
+        save(old, 3)
+    save(new, 2)
+    resumed = job("resumed")
+    assert {path.name: path.read_text() for path in resumed.folder.glob("[!.]*")} == {
+        "log": "new ..",
+        "step-2": "new ..",
+    }
+    save(resumed, 3)
 
 
 def test_a_missing_extra_gives_its_install_command(text, monkeypatch):

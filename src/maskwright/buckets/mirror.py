@@ -2,6 +2,9 @@
 
 The bucket holds the folder's own files, and a manifest that lists those of the last complete upload. Only they count.
 Before any object is written or deleted, the manifest names it as pending, so that ours are always known from others'.
+
+A bucket has no lock. A job names itself as owner once, and then reads the manifest; before each upload it writes the
+manifest, and then reads the owner. So either a replaced job stops, or its successor knows what it may still upload.
 """
 
 import contextlib
@@ -20,6 +23,7 @@ from maskwright.errors import InputError
 
 FORMAT = 1
 MANIFEST = ".maskwright-bucket"
+_OWNER = ".maskwright-owner"
 # In the local folder: its name as a writer, once it has uploaded.
 _WRITER = ".writer"
 # And the manifest that it started from.
@@ -58,6 +62,10 @@ class Mirror:
         self._store = remote.filesystem(address)
         # What the bucket is known to hold of the folder.
         self.uploaded: Stamps = {}
+        # Once this job owns the address. It is not read again, since the previous owner may yet overwrite it.
+        self._own_manifest: _Manifest | None = None
+        # What the previous owner was uploading, which may arrive at any time.
+        self._inherited: set[str] = set()
 
     def require_writable(self) -> None:
         probe = f"{self.address}/.{uuid.uuid4().hex}.partial"
@@ -67,7 +75,7 @@ class Mirror:
     def pull(self, advance: Callable[[float], None]) -> None:
         """Give the folder the bucket's last complete upload, unless it has gone on from there."""
         objects = self._objects()
-        manifest = self._manifest(objects)
+        manifest = self._manifest()
         if not manifest.writer:
             self._require_absent(objects)
         wanted = {name: entry for name, entry in manifest.files.items() if name in objects}
@@ -96,8 +104,11 @@ class Mirror:
     def push(self) -> None:
         """Upload what has changed, then the manifest, and then delete what the folder no longer has."""
         with snapshot.taken(self.folder, self.names) as (links, stamps):
+            manifest = self._own_manifest or self._take_over()
             objects = self._objects()
-            manifest = self._claimed(self._manifest(objects))
+            self._require_ownership(manifest)
+            late = [name for name in self._inherited if name in objects and not manifest.owns(name, objects[name])]
+            manifest = manifest.model_copy(update={"pending": [*manifest.pending, *late]})
             foreign = {name for name, stored in objects.items() if not manifest.owns(name, stored)}
             intact = {
                 name: entry
@@ -109,9 +120,10 @@ class Mirror:
                 raise self._would_overwrite(min(clashes))
             changed = [name for name in changed if name not in foreign]
             self._write(manifest.model_copy(update={"pending": sorted({*manifest.pending, *changed})}))
+            self._require_ownership(manifest)
             remote.transfer(lambda name: self._store.put_file(str(links / name), f"{self.address}/{name}"), changed)
         objects = self._objects()
-        self._claimed(self._manifest(objects))
+        self._require_ownership(manifest)
         entries = {name: intact[name] for name in stamps if name in intact}
         entries |= {name: _Entry(*stamps[name], objects[name].version) for name in changed}
         obsolete = [name for name in objects if name not in stamps and manifest.owns(name, objects[name])]
@@ -125,17 +137,26 @@ class Mirror:
             self._store.rm_file(f"{self.address}/{name}")
         if not manifest.files:
             (self.folder / _WRITER).unlink()
+            self._own_manifest = None
             self._store.rm_file(f"{self.address}/{MANIFEST}")
+            self._store.rm_file(f"{self.address}/{_OWNER}")
         elif manifest.pending:
             self._write(manifest.model_copy(update={"pending": []}))
 
-    def _claimed(self, manifest: _Manifest) -> _Manifest:
-        """Return the manifest in this folder's name, unless another job has uploaded since this one did."""
-        if self._writer() and manifest.writer not in ("", self._writer()):
+    def _take_over(self) -> _Manifest:
+        """Name this folder as the address's owner, and return the manifest in its name."""
+        writer = self._writer() or uuid.uuid4().hex
+        self._store.pipe_file(f"{self.address}/{_OWNER}", writer.encode())
+        manifest = self._manifest()
+        self._inherited = set(manifest.pending).difference(_EDITABLE)
+        self._own_manifest = manifest.model_copy(update={"writer": writer})
+        return self._own_manifest
+
+    def _require_ownership(self, manifest: _Manifest) -> None:
+        if self._fetch(_OWNER) not in (None, manifest.writer.encode()):
             message = f"Another job has taken over {self.address}, so this one uploads no more."
             fix = f"Give each job its own --out. This one's files are in {self.folder}, until a command is repeated."
             raise InputError("already-running", message, fix)
-        return manifest.model_copy(update={"writer": self._writer() or uuid.uuid4().hex})
 
     def _writer(self) -> str:
         return self._read(_WRITER)
@@ -146,6 +167,7 @@ class Mirror:
 
     def _write(self, manifest: _Manifest) -> None:
         self._store.pipe_file(f"{self.address}/{MANIFEST}", manifest.model_dump_json().encode())
+        self._own_manifest = manifest
         if not self._writer():
             files.write_atomically(self.folder / _WRITER, manifest.writer)
 
@@ -154,11 +176,18 @@ class Mirror:
         listed = remote.objects(self.address).items()
         return {address.removeprefix(prefix): stored for address, stored in listed if address.startswith(prefix)}
 
-    def _manifest(self, objects: dict[str, remote.Object]) -> _Manifest:
-        if MANIFEST not in objects:
+    def _fetch(self, name: str) -> bytes | None:
+        try:
+            return bytes(self._store.cat_file(f"{self.address}/{name}"))
+        except FileNotFoundError:
+            return None
+
+    def _manifest(self) -> _Manifest:
+        stored = self._fetch(MANIFEST)
+        if stored is None:
             return _Manifest(maskwright_bucket=FORMAT)
         try:
-            manifest = _Manifest.model_validate_json(self._store.cat_file(f"{self.address}/{MANIFEST}"))
+            manifest = _Manifest.model_validate_json(stored)
         except ValidationError:
             raise self._would_overwrite(MANIFEST) from None
         if manifest.maskwright_bucket > FORMAT:
