@@ -18,7 +18,7 @@ demo: .venv/installed
 test: export MASKWRIGHT_TRANSFORMERS_4 = $(CURDIR)/.venv/transformers-4
 test: .venv/installed .venv/transformers-4
 	tests/private-network $(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not hub' $(ARGS)
-	$(BIN)/pytest -m hub
+	$(BIN)/pytest --numprocesses 2 -m hub
 
 check: .venv/installed
 	$(BIN)/ruff check .

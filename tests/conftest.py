@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Two tests run at once, and small tensors gain nothing from threads.
@@ -11,6 +12,9 @@ import helpers
 import pytest
 
 import maskwright
+
+# Full collections are slow once torch and Transformers are imported.
+gc.set_threshold(700, 10, 1000)
 
 
 @pytest.fixture(scope="session")

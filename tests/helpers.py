@@ -95,6 +95,7 @@ def wait_for_step(run, step):
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
     [
+        "pytest",
         "maskwright.cli",
         "maskwright.run.train",
         "maskwright.reporting.report",

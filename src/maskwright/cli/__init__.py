@@ -1,5 +1,7 @@
 """The command line: each command passes its options to the function of the same name, and prints the result."""
 
+import atexit
+import gc
 import sys
 import time
 import traceback
@@ -39,6 +41,7 @@ def _maskwright(
 
 
 def main() -> NoReturn:
+    _collect_garbage_less_often()
     arguments = sys.argv[1:]
     # What follows `--` is another tool's command line.
     end = arguments.index("--") if "--" in arguments else len(arguments)
@@ -67,6 +70,13 @@ def main() -> NoReturn:
     else:
         output.print_error(error, as_json)
     sys.exit(error.exit_status)
+
+
+def _collect_garbage_less_often() -> None:
+    """Skip the full collections while torch is imported and at exit, which take seconds and free little."""
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 1000)  # Python's own is 10; young garbage is collected as ever
+    atexit.register(gc.freeze)
 
 
 def _interrupted() -> Stopped:
