@@ -7,7 +7,8 @@ from maskwright.buckets import inputs
 from maskwright.config.consistency import refuse_idle
 from maskwright.config.schema import FinetuneSettings, Settings
 from maskwright.data.corpus import store
-from maskwright.data.corpus.build import CorpusSpec, build_corpus
+from maskwright.data.corpus.build import build_corpus
+from maskwright.data.corpus.spec import CorpusSpec
 from maskwright.data.corpus.store import Corpus
 from maskwright.data.readers import hub
 from maskwright.data.readers.detect import TABLE_OPTIONS

@@ -1,38 +1,31 @@
 """From sources to a finished corpus: scan, tokenizer, shards, merge, audit."""
 
-import gzip
-import hashlib
 import json
-import string
 import tempfile
 import time
-import zlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import filelock
 import numpy as np
-from tokenizers import Tokenizer
 
 from maskwright import files, units
-from maskwright.config.schema import ReadingSettings
-from maskwright.data.corpus import audit, merge, parts, shards, store
+from maskwright.data.corpus import audit, cached_tokenizer, merge, parts, shards, store
 from maskwright.data.corpus import folder as corpus_folder
 from maskwright.data.corpus.extract import extract_documents
 from maskwright.data.corpus.folder import DRAFT, SHARDS
 from maskwright.data.corpus.parts import Inspected
 from maskwright.data.corpus.scan import TextStats, scan
+from maskwright.data.corpus.spec import CorpusSpec, json_digest
 from maskwright.data.corpus.tokenization import token_type
 from maskwright.data.readers import text
 from maskwright.data.readers.input_file import Split
-from maskwright.data.readers.sources import Source, stamps
+from maskwright.data.readers.sources import Source
 from maskwright.data.readers.stream import ReaderContext
 from maskwright.data.tokenizer import added_words
-from maskwright.data.tokenizer import train as tokenizer_train
-from maskwright.data.tokenizer.vocabulary import Vocabulary, complete
+from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.health.corpus import unknown_tokens
 from maskwright.reporting import formatting
@@ -48,41 +41,6 @@ _MOST_REMARKS = 20
 _VISIBLE_SECONDS = 90
 # 8 bytes a sentence, at some 20 tokens each.
 _OFFSET_BYTES_PER_TOKEN = 0.4
-
-
-@dataclass(frozen=True)
-class CorpusSpec:
-    """What to build. Without `valid`, documents of `train` are held out; without `vocabulary`, one is trained."""
-
-    train: Sequence[Source]
-    valid: Sequence[Source]
-    options: ReadingSettings
-    vocabulary: Vocabulary | None
-    # For a run that has not started: an earlier such corpus in the folder may go, but never one from `prepare`.
-    replaces: bool = False
-    # To add to the vocabulary. None if `options` ask for none, or if `vocabulary` has them already.
-    words: added_words.Words | None = None
-
-    def settings(self) -> dict[str, Any]:
-        """Return everything but the text that decides the result."""
-        names = set(ReadingSettings.model_fields) - {"workers", "max_unknown"}
-        values = self.options.model_dump(include=names)
-        return values | {"tokenizer": self.vocabulary.fingerprint} if self.vocabulary else values
-
-    def choices(self) -> dict[str, Any]:
-        """Return the settings without their defaults, so that a later release's new option changes no stamp."""
-        values = self.settings()
-        if self.options.add_words and self.vocabulary:  # a resumed run knows only the extended one
-            del values["tokenizer"]
-        return {name: value for name, value in values.items() if value != ReadingSettings.model_fields[name].default}
-
-    def additions(self) -> str | None:
-        """Return a hash of the words to add and of the tokenizer that gets them, which `choices` leaves out."""
-        return _digest([self.words, self.settings()["tokenizer"]]) if self.words else None
-
-    def stamp(self) -> str:
-        """Return a hash that shows, without reading the files, that nothing has changed."""
-        return _digest([stamps(self.train), stamps(self.valid), self.choices()])
 
 
 def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Corpus:
@@ -149,7 +107,7 @@ def _is_same_undivided(
     if all(len(parts.divided(sources)) == len(parts.by_group(sources)) for sources in inputs):
         return False
     digests = [scan(parts.by_group(sources), _reader_context(spec), rank).digest for sources in inputs]
-    return _is_same(existing, spec, "origin", _digest([digests, spec.choices()]))
+    return _is_same(existing, spec, "origin", json_digest([digests, spec.choices()]))
 
 
 def _cores(spec: CorpusSpec, rank: RankContext) -> int:
@@ -167,7 +125,7 @@ def _build(
     """Build the corpus from inputs that are ready to read, unless `existing` proves to be made of the same text."""
     world = rank.world
     train, valid = _scan(spec, inputs, rank)
-    origin = _digest([[train.digest, valid.digest], spec.choices()])
+    origin = json_digest([[train.digest, valid.digest], spec.choices()])
     world.require_same_data(origin)
     if existing and (_is_same(existing, spec, "origin", origin) or _is_same_undivided(existing, spec, inputs, rank)):
         return existing
@@ -179,7 +137,7 @@ def _build(
         raise InputError("changed-corpus", message, fix)
     folder.mkdir(exist_ok=True)
 
-    vocabulary = spec.vocabulary or _train_tokenizer(spec.options, train, folder, origin, rank)
+    vocabulary = spec.vocabulary or cached_tokenizer.train_once(spec.options, train, folder, origin, rank)
     if spec.words:
         rank.stage("adding words")
         vocabulary, report["added_words"] = added_words.extend(vocabulary, spec.words, train.sample)
@@ -273,33 +231,6 @@ def _too_little(sources: Sequence[Source], characters: int) -> InputError:
     return InputError("too-small", message, "Give at least a few pages; a useful model takes megabytes.")
 
 
-def _train_tokenizer(
-    options: ReadingSettings, stats: TextStats, folder: Path, origin: str, rank: RankContext
-) -> Vocabulary:
-    """Train a tokenizer on rank 0, unless an earlier attempt left it intact, and send it to every rank."""
-    cache = folder / SHARDS / f"{origin}.gz"  # compressed for the sake of gzip's checksum
-    if rank.world.is_main and not _cached_tokenizer(cache):
-        kind = options.tokenizer or "bpe"
-        alphabet_size = len(stats.alphabet) + len(string.printable)
-        size = options.vocab_size or tokenizer_train.suggested_size(kind, stats.characters.total(), alphabet_size)
-        rank.stage(f"training a {kind} tokenizer of {size:,} pieces")
-        vocabulary = tokenizer_train.train(kind, stats.sample, stats.alphabet, size, bool(options.lowercase))
-        if options.vocab_size and vocabulary.size < 0.98 * size:
-            rank.log.note(f"This text supports only {vocabulary.size:,} pieces.")
-        corpus_folder.begin(folder)
-        files.write_atomically(cache, gzip.compress(vocabulary.tokenizer.to_str().encode(), 1))
-    trained = rank.world.broadcast_object(_cached_tokenizer(cache) if rank.world.is_main else "")
-    return complete(Tokenizer.from_str(trained))
-
-
-def _cached_tokenizer(cache: Path) -> str:
-    """Return the cached tokenizer's JSON, or nothing if it is absent or damaged."""
-    try:
-        return gzip.decompress(cache.read_bytes()).decode()
-    except (OSError, EOFError, zlib.error):
-        return ""
-
-
 def _audit_tokenizer(vocabulary: Vocabulary, sample: list[str], max_unknown: float) -> dict[str, Any]:
     report = audit.tokenizer_audit(vocabulary, sample)
     if report["unknown_rate"] > max_unknown:
@@ -345,13 +276,9 @@ def _merge(
         "vocab_size": vocabulary.size,
         "unknown_rate": float(counts[vocabulary.ids["unk"]] / max(1, counts.sum())),
         "baseline": float(-(audit.log_frequencies(train_counts) * counts).sum() / max(1, counts.sum())),
-        "fingerprint": _digest([[vocabulary.fingerprint, train_digest, valid_digest], entries]),
+        "fingerprint": json_digest([[vocabulary.fingerprint, train_digest, valid_digest], entries]),
     }
     files.write_atomically(folder / "tokenizer.json", vocabulary.tokenizer.to_str())
     index = index | {"blocks": store.write_checksums(folder, rank.advance)}
     content = {"maskwright_corpus": store.FORMAT, **index, "special_ids": vocabulary.ids, **entries, "audit": report}
     files.write_atomically(folder / store.INDEX, json.dumps(content, indent=1))
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
