@@ -1,4 +1,3 @@
-import gc
 import os
 
 # Two tests run at once, and small tensors gain nothing from threads.
@@ -12,9 +11,9 @@ import helpers
 import pytest
 
 import maskwright
+from maskwright.cli import _collect_garbage_less_often
 
-# Full collections are slow once torch and Transformers are imported.
-gc.set_threshold(700, 10, 1000)
+_collect_garbage_less_often()
 
 
 @pytest.fixture(scope="session")
