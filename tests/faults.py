@@ -90,8 +90,20 @@ def out_of_memory_from(first_step, rows_that_fit):
     )
 
 
+def _use_up_freed_memory():
+    """Fill the holes in the heap, which a step could reuse without meeting a limit on the address space."""
+    libc = ctypes.CDLL(None)
+    libc.malloc_trim(0)
+    process = psutil.Process()
+    size = process.memory_info().vms
+    while process.memory_info().vms <= size:
+        libc.malloc(1 << 20)
+
+
 def squeeze_memory_at(step, spare_bytes):
     """For that one step, the allocator has only this much more to give."""
+    # oneDNN allocates for itself, and its failure ("could not create a primitive") names no cause and is not retried.
+    torch.backends.mkldnn.enabled = False
 
     def squeeze(trainer, state):
         now = state.step + 1 == step
@@ -101,7 +113,8 @@ def squeeze_memory_at(step, spare_bytes):
             share = (torch.cuda.memory_reserved() + spare_bytes) / torch.cuda.get_device_properties(0).total_memory
             torch.cuda.set_per_process_memory_fraction(share if now else 1.0)
         else:
-            ctypes.CDLL(None).malloc_trim(0)
+            if now:
+                _use_up_freed_memory()
             limit = int(psutil.Process().memory_info().vms + spare_bytes) if now else resource.RLIM_INFINITY
             resource.setrlimit(resource.RLIMIT_AS, (limit, resource.RLIM_INFINITY))
 
