@@ -23,6 +23,7 @@ class Prepared:
 class Trained:
     """`loss` and `baseline` are held-out. After fine-tuning, `baselines` are the `metrics` of the trivial answer.
 
+    All scores are of the exported model, which is that of `exported_step`. `references` has those of TF-IDF.
     `starting_loss` is the held-out loss of the model that pretraining continued from.
     """
 
@@ -40,6 +41,8 @@ class Trained:
     baselines: dict[str, float] = field(default_factory=dict)
     random_weights_metrics: dict[str, float] = field(default_factory=dict)
     starting_loss: float | None = field(default=None, kw_only=True)
+    references: dict[str, dict[str, float]] = field(default_factory=dict, kw_only=True)
+    exported_step: int | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,8 @@ class Evaluation:
 class Scored:
     """A model's `metrics` on labelled data or in retrieval, with their 95% `intervals`.
 
-    `baselines` are those of the trivial answer, or of BM25. `classes` has each one's precision, recall, F1 and support.
+    `baselines` are those of the trivial answer, or of BM25. `classes` has each one's precision, recall, F1 and support,
+    the worst first. `calibration_error` is the mean gap between the answers' probabilities and their accuracy.
     """
 
     task: str
@@ -78,6 +82,8 @@ class Scored:
     classes: dict[str, dict[str, float]]
     mistakes: list[dict[str, Any]]
     findings: list[Finding]
+    confusions: list[dict[str, Any]] = field(default_factory=list)
+    calibration_error: float | None = None
 
 
 @dataclass(frozen=True)
@@ -102,6 +108,7 @@ class Comparison:
     significant: bool
     verdict: str
     report: str
+    references: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

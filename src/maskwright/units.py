@@ -48,6 +48,11 @@ def size(num_bytes: float) -> str:
     return _scaled(num_bytes, [" bytes", " kB", " MB", " GB", " TB"])
 
 
+def score(value: float) -> str:
+    """Format a metric to three places, or to four digits if it is far from 1, as `mse` may be."""
+    return f"{value:.4g}" if abs(value) >= 1000 or 0 < value < 5e-4 else f"{value:.3f}"
+
+
 def plural(number: int, noun: str) -> str:
     """Format a number with its noun, as `1 step` or `2,000 steps`."""
     ending = "" if number == 1 else "s"

@@ -78,7 +78,8 @@ def compare(
     page = folder / "comparison.html"
     if launchers.detect().rank == 0:
         report([run for candidate in candidates for run in candidate.runs], out=page)
-    return Comparison(candidates, metric, results[best][0].baselines, best, is_significant, verdict, str(page))
+    first = results[best][0]
+    return Comparison(candidates, metric, first.baselines, best, is_significant, verdict, str(page), first.references)
 
 
 def _train(call: Callable[..., Trained], name: str, folder: Path, lr: float | None, seed: int) -> Trained:

@@ -19,7 +19,7 @@ from maskwright.telemetry import jsonl
 def export(
     run: StrPath, out: StrPath, *, step: int | None = None, onnx: bool = False, push: str | None = None
 ) -> Exported:
-    """Write a checkpoint as a stock Transformers folder: by default the newest, or with `keep_best` the best.
+    """Write a checkpoint as a stock Transformers folder: by default the one that the run exports itself.
 
     `onnx` adds `model.onnx`. `push` names a repository on the Hub to upload the folder to.
     """

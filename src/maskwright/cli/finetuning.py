@@ -119,6 +119,8 @@ def _comparison_lines(result: maskwright.Comparison) -> Iterator[str]:
     for each in result.models:
         scores = [f"{score['mean']:.3f} ± {score['std']:.3f}" for score in each.metrics.values()]
         rows.append([each.model, *scores, f"{each.lr:g}", units.count(each.tokens_per_second)])
+    if tfidf := result.references.get("tfidf"):
+        rows.append(["TF-IDF", *(f"{value:.3f}" for value in tfidf.values()), "", ""])
     rows.append(["the trivial answer", *(f"{value:.3f}" for value in result.baselines.values()), "", ""])
     yield from columns(rows)
     yield from ("", result.verdict, f"Curves are in {result.report}")

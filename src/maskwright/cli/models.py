@@ -8,14 +8,17 @@ from typing import Annotated
 import typer
 
 import maskwright
+from maskwright import units
 from maskwright.cli import options as o
 from maskwright.cli.output import Output, columns, table
 from maskwright.reporting import formatting
 from maskwright.telemetry.events import without_nan
 
-_MOST_CLASSES = 30
+_MOST_CLASSES = 15
 _MOST_MISTAKES = 5
 _LONGEST_TEXT = 100
+# Findings that belong to the result. The others were shown as they arose.
+_ON_THE_SCORE = ("below-baseline", "permuted-labels")
 
 
 def evaluate(
@@ -57,15 +60,28 @@ def _scored_lines(result: maskwright.Scored) -> Iterator[str]:
     rows = [[heading, "model", "95% interval", "BM25" if searches else "trivial answer"]]
     for name, value in result.metrics.items():
         low, high = result.intervals[name]
-        rows.append([name, f"{value:.3f}", f"{low:.3f} to {high:.3f}", f"{result.baselines[name]:.3f}"])
+        rows.append(
+            [
+                name,
+                units.score(value),
+                f"{units.score(low)} to {units.score(high)}",
+                units.score(result.baselines[name]),
+            ]
+        )
     yield from columns(rows)
+    if result.calibration_error is not None:
+        yield f"Expected calibration error: {result.calibration_error:.3f}"
     if result.classes:
-        rows = [["class", "precision", "recall", "f1", "support"]]
+        rows = [["class, worst first", "precision", "recall", "f1", "support"]]
         for name, scores in list(result.classes.items())[:_MOST_CLASSES]:
             rows.append([_short(name), *(f"{scores[key]:.3f}" for key in rows[0][1:4]), f"{scores['support']:,}"])
         yield from ("", *columns(rows))
         if len(result.classes) > _MOST_CLASSES:
             yield f"--json has all {len(result.classes):,} classes."
+    if result.confusions:
+        yield from ("", "Its commonest confusions:")
+    for each in result.confusions[:_MOST_MISTAKES]:
+        yield f"  {each['count']:,} × {_short(each['predicted'])}, in place of {_short(each['expected'])}"
     if result.mistakes:
         yield from ("", "Where it trails BM25 most, in nDCG@10:" if searches else "Its worst mistakes:")
     link = "against" if searches else "in place of"
@@ -73,7 +89,7 @@ def _scored_lines(result: maskwright.Scored) -> Iterator[str]:
         place = f"line {mistake['line']}: " if mistake.get("line") else ""
         yield f"  {place}{_short(mistake['text'])}"
         yield f"    {_short(mistake['predicted'])}, {link} {_short(mistake['expected'])}"
-    yield from (formatting.finding(finding) for finding in result.findings if finding.code == "below-baseline")
+    yield from (formatting.finding(finding) for finding in result.findings if finding.code in _ON_THE_SCORE)
 
 
 def _short(value: object) -> str:

@@ -73,7 +73,7 @@ def export(
     run: o.Run,
     out: Annotated[str, o.option("DIR", "A new or empty folder.")],
     step: Annotated[
-        int | None, o.option("N", "The checkpoint's step; by default the newest, or with keep_best the best.")
+        int | None, o.option("N", "The checkpoint's step; by default the one that the run exports itself.")
     ] = None,
     onnx: Annotated[bool, typer.Option("--onnx", help="Also write DIR/model.onnx, checked in onnxruntime.")] = False,
     push: Annotated[str | None, o.option("REPO", "Upload it to this Hub repository, private if it is new.")] = None,

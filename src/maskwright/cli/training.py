@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Annotated
 
 import maskwright
+from maskwright import units
 from maskwright.cli import options as o
 from maskwright.cli.models import fill_lines
 from maskwright.cli.output import Output, table
@@ -146,8 +147,11 @@ def trained_lines(result: maskwright.Trained) -> Iterator[str]:
     if result.starting_loss is not None and result.loss is not None:
         rows.append(("validation loss", f"{result.starting_loss:.3f} before, {result.loss:.3f} after"))
     for name, value in result.metrics.items():
-        control = (
-            f", from random weights {result.random_weights_metrics[name]:.3f}" if result.random_weights_metrics else ""
-        )
-        rows.append((name, f"{value:.3f} (baseline {result.baselines[name]:.3f}{control})"))
+        others = {
+            "TF-IDF": result.references.get("tfidf"),
+            "baseline": result.baselines,
+            "from random weights": result.random_weights_metrics,
+        }
+        beside = ", ".join(f"{rival} {units.score(scores[name])}" for rival, scores in others.items() if scores)
+        rows.append((name, f"{units.score(value)} ({beside})"))
     yield from table([*rows, ("model", str(result.model)), ("report", f"{result.out}/report.html")])

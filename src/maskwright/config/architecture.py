@@ -53,7 +53,7 @@ class Architecture(SettingsGroup):
     attention_bias: bool = True
     """ModernBERT: biases in attention, which the neighbour initialisation needs."""
     mean_pooling: bool = False
-    """ModernBERT: classify from the mean of all states, rather than from the first."""
+    """Classify from the mean of all states, rather than from the first; by default where a fitted head is better so."""
     global_every: Count = 3
     """ModernBERT: every how many layers attention is global."""
     local_window: Count = 128
@@ -71,6 +71,11 @@ class Architecture(SettingsGroup):
     def model_type(self) -> str:
         """The architecture's name in Transformers."""
         return str(json.loads(self.stock_config)["model_type"]) if self.stock_config else self.family
+
+    @property
+    def has_mean_layer(self) -> bool:
+        """Whether a classifier pools by the mean although its Transformers class cannot. See `hf/mean_layer.py`."""
+        return self.mean_pooling and not self.traits.classifier_transform
 
     def is_local(self, layer: int) -> bool:
         """Say whether this layer attends only within `local_window`."""

@@ -53,6 +53,8 @@ def _with_family(settings: Settings) -> Conflicts:
         )
     if bool(config.segments) != family.segments and not family.is_stock:
         yield f"{a_model} cannot have model.segments={config.segments}.", f"Leave it to --recipe {family.recipe}."
+    if settings.task and config.mean_pooling and not family.can_pool_by_mean:
+        yield f"{a_model} that pools by the mean could not be exported.", "Drop model.mean_pooling."
     if refusal := family.refusal(config.model_dump()):
         yield refusal
     if not family.languages and (config.languages or "clm" in objectives):

@@ -30,8 +30,11 @@ EXECUTION = (
     "fast.compile", "fast.variable_length", "fast.fused_optimizer", "fast.sparse_output", "fast.sparse_last_block",
     "fast.cuda_graph", "tracker", "shard",
 )  # fmt: skip
-# Settings that a stored config may predate, and that recipes set. The schema's defaults are what such a run did.
-ADDED_LATER = ("objective.repeat_weight", "fast.matching_init")
+# Settings that a stored run may predate, and that recipes or plans set. The schema's defaults are what it did.
+ADDED_LATER = (
+    "objective.repeat_weight", "fast.matching_init", "fit_head", "calibrate", "sampling", "target_mean", "target_std",
+    "freeze_words",
+)  # fmt: skip
 ObjectiveName = Literal["mlm", "nsp", "sop", "clm", "tlm", "phrases", "rtd", "contrastive"]
 # Each names a module in tasks/finetune. When the task is inferred from a file, later ones are asked first.
 TaskName = Literal["classify", "regress", "tag", "answer", "phrases", "multilabel", "embed"]
@@ -192,7 +195,7 @@ class ReadingSettings(SettingsGroup):
 
 
 class FinetuneSettings(SettingsGroup):
-    """Fine-tuning: how examples are found in files."""
+    """Fine-tuning: how examples are found in files, and how the head is made."""
 
     task: TaskName | None = None
     """By default inferred from the training file."""
@@ -212,6 +215,18 @@ class FinetuneSettings(SettingsGroup):
     """Take only the model's shape and tokenizer, to see what its pretraining is worth."""
     stride: Count = 128
     """`answer`: tokens between the starts of a long passage's windows."""
+    fit_head: bool = False
+    """Fit the head on the frozen encoder before training. A new run does."""
+    freeze_words: bool = False
+    """Leave the word embeddings as they are. A new run does, unless its encoder is small or random."""
+    calibrate: bool = False
+    """Scale the exported logits so that probabilities are true on the validation set. A new run does."""
+    target_mean: float = 0.0
+    """`regress`: what is taken from each label in training. A new run takes their mean."""
+    target_std: Positive = 1.0
+    """`regress`: what each label is then divided by. A new run takes their standard deviation."""
+    sampling: Literal[1, 2] = 1
+    """Version of the rules that hold examples out and order them. A new run has the latest."""
 
 
 class Settings(ReadingSettings, FinetuneSettings):
@@ -280,9 +295,9 @@ class Settings(ReadingSettings, FinetuneSettings):
     max_rollbacks: Whole = 3
     """Recoveries from divergence before giving up."""
     patience: Count | None = None
-    """Stop after this many validations without a new best loss."""
+    """Stop after this many validations without a new best."""
     keep_best: bool = False
-    """Export the checkpoint with the best validation loss, rather than the last."""
+    """Export the best checkpoint on validation, rather than the last. A new run from another model does."""
     tracker: Annotated[list[Literal["wandb", "mlflow"]], BeforeValidator(listed)] = []
     """Experiment trackers that get the run's settings, losses and scores."""
 

@@ -95,6 +95,11 @@ class Family:
     # Keys of `config.json` whose values must be those that we would write, since our encoder has them only one way.
     fixed_keys: tuple[str, ...] = ()
 
+    @property
+    def can_pool_by_mean(self) -> bool:
+        """Whether a classifier that does so can be exported: by an option of its class, or with one more layer."""
+        return not (self.is_stock or self.shared_layers)
+
     def class_name(self, heads: tuple[str, ...]) -> str:
         """Return the name of the Transformers class that holds these heads; without any that it has, the masked LM."""
         suffixes = {**_CLASS_SUFFIXES, **self.class_suffixes}

@@ -18,14 +18,19 @@ CHECKS: list[Callable[[History], Iterator[Finding]]] = [
     detection.detection_plateau,
     learning.overfitting,
     learning.worse_than_start,
+    scores.permuted_labels,
+    scores.underfitted,
+    scores.worse_than_start,
     scores.constant_predictions,
     scores.collapsed_embeddings,
     scores.below_baseline,
+    scores.below_tfidf,
     resources.data_starved,
     resources.swapping,
     resources.slow_rank,
     resources.slowdown,
 ]
+_OF_THE_END = ("plateau", "below-baseline", "below-tfidf", "underfitted", "worse-than-start")
 
 
 def new_findings(history: History) -> list[Finding]:
@@ -37,9 +42,9 @@ def _is_new(finding: Finding, history: History) -> bool:
     known = history.findings.get((finding.code, finding.subject))
     if known is None or known.severity != finding.severity or known.needs_action != finding.needs_action:
         return True
-    # A plateau is reported again when the run ends, so that the verdict has the final figures.
-    is_plateau_warning = finding.code == "plateau" and finding.severity == "warning"
-    return history.end is not None and is_plateau_warning and finding != known
+    # These are reported again when the run ends, so that the verdict has the final figures.
+    has_figures = finding.code in _OF_THE_END and finding.severity == "warning"
+    return history.end is not None and has_figures and finding != known
 
 
 def monitor(history: History, log: Log) -> Callable[[Event], None]:

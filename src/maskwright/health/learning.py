@@ -202,7 +202,12 @@ def overfitting(history: History) -> Iterator[Finding]:
             f"training loss fell from {training_loss_at_best:.2f} to {training_loss_now:.2f}: "
             "the model is learning the text by heart."
         )
-        fix = f"Add text; or start a new run with --steps {best.step}, or with --set keep_best=true"
+        fix = f"Add text; or start a new run with --steps {best.step}"
+        fix += (
+            ". The best checkpoint is the one exported."
+            if last.best_step is not None
+            else ", or with --set keep_best=true"
+        )
         yield Finding("overfitting", "warning", message, fix, last.step)
     elif _only_memorises(history, last):
         message = (
@@ -240,12 +245,13 @@ def worse_than_start(history: History) -> Iterator[Finding]:
     if not (starting_loss and history.plan and history.has_finished):
         return
     last = history.evals[-1]
-    if last.loss > starting_loss + _LOSS_NOISE:
-        message = (
-            f"The validation loss rose from {starting_loss:.2f} to {last.loss:.2f}: the starting model was better."
-        )
-        fix = f"Start a new run with --lr {history.plan.lr / 5:.1g}, or with a smaller budget."
+    is_kept = history.exported is history.evals[0]
+    is_worse = last.loss > starting_loss + _LOSS_NOISE
+    if is_kept or (is_worse and history.exported is last):
+        outcome = "so the starting model is exported as it was" if is_kept else "and the starting model was better"
+        message = f"The validation loss went from {starting_loss:.2f} to {last.loss:.2f}, {outcome}."
+        fix = f"Add text; or start a new run with --lr {history.plan.lr / 5:.1g}"
         yield Finding("worse-than-start", "warning", message, fix, last.step)
     elif ("worse-than-start", "") in history.findings:
-        message = f"The validation loss, {last.loss:.2f}, is no longer above the starting model's."
+        message = "The model has since passed its start."
         yield Finding("worse-than-start", "info", message, NOTHING_TO_DO, last.step)

@@ -21,7 +21,17 @@ Health = Literal["healthy", "unhealthy", "unknown"]
 _WORST_FIRST = ("error", "warning", "info")
 _NOT_LEARNING_CODES = ("plateau", "constant-predictions")
 # Warnings about the data, and forecasts from the settings, which a model that has learned has outlived.
-_DATA_CODES = ("skipped-input", "duplicates", "unknown-tokens", "lossy-tokenizer", "repeated-data", "markup")
+_DATA_CODES = (
+    "skipped-input",
+    "duplicates",
+    "unknown-tokens",
+    "lossy-tokenizer",
+    "repeated-data",
+    "markup",
+    "rare-labels",
+)
+# Warnings about labelled examples, which are the cause to name unless the model has learned in spite of them.
+_CAUSE_CODES = ("unknown-tokens", "truncated")
 _FORECAST_CODES = ("no-warmup", "risky-lr", "small-batch")
 # Warnings about speed and the machine, which say nothing of a finished run's model.
 _SPEED_CODES = ("slowdown", "data-starved", "swapping", "slow-rank", "slow-path", "idle-devices", "upload-failed")
@@ -37,7 +47,7 @@ _PRESENT_STEPS = 5
 class Status:
     """A run's state, health and findings.
 
-    `loss` and `baseline` are from the latest validation; `verdict` is a sentence or two for people.
+    `loss` and `baseline` are the exported model's; `verdict` is a sentence or two for people.
     """
 
     state: RunState
@@ -62,7 +72,7 @@ def assess(history: History, beats: Sequence[Heartbeat] | None = None) -> Status
     state = _state(history, beats)
     findings = worst_first(_current_findings(history) + _process_findings(state, history, beats or []))
     health, verdict = _verdict(history, state, findings)
-    last = history.evals[-1] if history.evals else None
+    last = history.exported
     return Status(
         state=state,
         step=history.step,
@@ -149,11 +159,13 @@ def _killed(history: History, beats: Sequence[Heartbeat]) -> Finding:
 def _verdict(history: History, state: RunState, findings: list[Finding]) -> tuple[Health, str]:
     """Return the run's health, and a few sentences that give the evidence for it."""
     has_learned = _beats_baseline(history)
-    beside_the_point = [*_DATA_CODES, "tracker-failed"]
+    beside_the_point = {*_DATA_CODES, *_CAUSE_CODES, "tracker-failed"}
     if has_learned:
-        beside_the_point += _FORECAST_CODES
+        beside_the_point |= {*_FORECAST_CODES}
     if state == "finished":
-        beside_the_point += _SPEED_CODES
+        beside_the_point |= {*_SPEED_CODES}
+    if state == "finished" and not (has_learned or history.pretrains):
+        beside_the_point -= {*_CAUSE_CODES}
     warnings = [finding for finding in findings if finding.severity != "info"]
     problems = [finding for finding in warnings if finding.severity == "error" or finding.code not in beside_the_point]
     evidence = _evidence(history)
@@ -168,21 +180,26 @@ def _verdict(history: History, state: RunState, findings: list[Finding]) -> tupl
 
 
 def _beats_baseline(history: History) -> bool:
-    """Return whether the latest validation is clearly better than the trivial answer, on the task's own metric."""
-    if not history.evals:
+    """Return whether the exported model is clearly better than the trivial answer, on the task's own metric."""
+    if not (last := history.exported):
         return False
-    last = history.evals[-1]
     score = scores.main_score(history)
     if score and not history.pretrains:
-        return score.beats_baseline
+        tfidf = scores.against_tfidf(history)
+        has_evidence = scores.validation_examples(history) >= scores.FEWEST_EXAMPLES
+        return score.is_ahead and has_evidence and (history.has_finished or not (tfidf and tfidf.is_behind))
     is_stuck = learning.is_stuck("mlm", {"loss": last.loss, "baseline": last.baseline})
-    return last.loss < last.baseline and not is_stuck and (score is None or score.beats_baseline)
+    return last.loss < last.baseline and not is_stuck and (score is None or score.is_ahead or score.leaves_no_room)
 
 
 def _undecided(history: History, state: RunState) -> tuple[str, str]:
     """Return the words that open a verdict without enough evidence, and what would settle it."""
     score = scores.main_score(history)
-    if state == "finished" and score and score.value > score.trivial and history.step >= scores.SHORTEST_JUDGED_RUN:
+    if state == "finished" and score and scores.validation_examples(history) < scores.FEWEST_EXAMPLES:
+        return "Too few examples to tell", f"At least {scores.FEWEST_EXAMPLES} validation examples would settle it."
+    if state == "finished" and score and score.leaves_no_room:
+        return "Too easy to tell", "Validation examples that the trivial answer gets wrong would settle it."
+    if state == "finished" and score and score.value > score.rival and scores.is_long_enough(history):
         return "Too close to tell", "Chance could give that gap; more validation examples or epochs would settle it."
     if state == "finished":
         return "Too short to tell", "A larger budget would settle it."
@@ -192,14 +209,13 @@ def _undecided(history: History, state: RunState) -> tuple[str, str]:
 
 
 def _evidence(history: History) -> str:
-    """Return the latest validation against its baseline, and the training loss if the run has moved on since."""
+    """Return the exported model's validation against its baselines, and the training loss if that is newer."""
     losses = [event.loss for event in history.steps[-_PRESENT_STEPS:] if math.isfinite(event.loss)]
     training = f"Training loss {statistics.median(losses):.2f}" if losses else "No finite training loss"
-    if not history.evals:
+    if not (last := history.exported):
         return f"{training}." if history.steps else "No step yet."
-    last = history.evals[-1]
     score = scores.main_score(history)
-    parts = [score.describe()] if score else []
+    parts = [scores.describe(history)] if score else []
     if history.pretrains or not score:
         guess = "word frequencies alone" if history.guesses_words else "guessing"
         at_start = f" (at the start {history.starting_loss:.2f})" if history.starting_loss and last.step else ""
@@ -207,4 +223,8 @@ def _evidence(history: History) -> str:
     text = f"Validation {'; '.join(parts)}"
     if last.step < history.step and not history.has_finished:
         return f"{text}, at step {last.step:,}. {training} at step {history.step:,}."
+    if last.step < history.step:
+        text += f", at step {last.step:,}, which was the best"
+    if history.start and history.start.corpus.get("refits_head"):
+        return f"{text}. The head was then refitted, with the held-out examples too."
     return f"{text}."

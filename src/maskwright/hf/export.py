@@ -9,7 +9,7 @@ import torch
 from maskwright import files
 from maskwright.errors import MaskwrightError
 from maskwright.health.verdict import Outcome
-from maskwright.hf import configs, export_folder, model_card, sentence, stock, tokenizers, verify, weights
+from maskwright.hf import configs, export_folder, mean_layer, model_card, sentence, stock, tokenizers, verify, weights
 from maskwright.hf.export_folder import PHRASE_HEAD
 from maskwright.hf.library import quiet_transformers
 from maskwright.hf.load import Pretrained, from_checkpoint
@@ -25,15 +25,18 @@ def export_checkpoint(checkpoint: Checkpoint, folder: Path, outcome: Outcome, wi
     source = from_checkpoint(checkpoint, str(checkpoint.folder))
     vocabulary = source.vocabulary
     model = _exported_model(source, exported_heads(metadata.heads))
+    in_stock_form = mean_layer.added(model)
+    # So that a pipeline which truncates does so where `predict` does.
+    longest_input = source.task_settings["seq_len"] if "sequence" in model.heads else source.config.max_positions
     try:
         with export_folder.replacing(folder) as draft, quiet_transformers() as transformers:
-            _hf_config(transformers, model, source, metadata).save_pretrained(draft)
-            _save_tensors(weights.to_hf(model, vocabulary.ids["pad"]), draft / "model.safetensors")
+            _hf_config(transformers, in_stock_form, source, metadata).save_pretrained(draft)
+            _save_tensors(weights.to_hf(in_stock_form, vocabulary.ids["pad"]), draft / "model.safetensors")
             if "phrases" in model.heads and model.phrases:
                 _save_tensors(model.phrases.state_dict(prefix="phrases."), draft / PHRASE_HEAD)
             if metadata.settings.embedding.pooling:
                 sentence.write(draft, metadata.settings)
-            tokenizers.save(vocabulary, source.config, draft)
+            tokenizers.save(vocabulary, source.config, draft, longest_input)
             (draft / "README.md").write_text(model_card.text(metadata, vocabulary, outcome), encoding="utf-8")
             if problem := verify.difference(transformers, draft, model, vocabulary):
                 message = f"Transformers {transformers.__version__} does not reproduce the exported model: {problem}."
@@ -64,10 +67,12 @@ def _save_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:
 
 def _hf_config(transformers: Any, model: Model, source: Pretrained, metadata: CheckpointMetadata) -> Any:
     settings = metadata.settings
-    config = source.config
+    config = model.config
     values: dict[str, Any] = {"dtype": "float32"}
     if source.task_settings:
         values["maskwright"] = source.task_settings
+    if config.layers > source.config.layers:
+        values[mean_layer.KEY] = True
     if source.labels:
         values["id2label"] = dict(enumerate(source.labels))
         values["label2id"] = {label: index for index, label in enumerate(source.labels)}

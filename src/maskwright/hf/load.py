@@ -15,7 +15,7 @@ from maskwright.config.architecture import ModelConfig
 from maskwright.config.request import Request, flatten
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
-from maskwright.hf import configs, hub, model_card, sentence, stock, tokenizers, verify, weights
+from maskwright.hf import configs, hub, mean_layer, model_card, sentence, stock, tokenizers, verify, weights
 from maskwright.hf.export_folder import PHRASE_HEAD
 from maskwright.hf.library import loading, quiet_transformers
 from maskwright.model.model import CLASSIFIER_HEADS, Model, generator_config, generator_weights
@@ -23,7 +23,7 @@ from maskwright.runtime.process_group import ProcessGroup
 from maskwright.tasks.finetune.registry import task_class
 from maskwright.telemetry.log import Log, StageKind
 from maskwright.training import checkpoint_format
-from maskwright.training.checkpoint_format import Checkpoint, Provenance
+from maskwright.training.checkpoint_format import REFITTED, Checkpoint, Provenance
 
 _TASK_SETTINGS = {
     "task", "text_column", "pair_column", "label_column", "label_separator", "seq_len", "stride", "classes", "language"
@@ -112,8 +112,10 @@ def open_model(name: str, log: Log, world: ProcessGroup | None = None) -> Pretra
         labels = [label for _, label in sorted(values["id2label"].items())]
         task_settings = values.get("maskwright") or _task_from_class(values, labels)
         vocabulary = tokenizers.from_hf(str(folder), name)
-        config = configs.from_hf(values, name)
-        if not (config and _agrees_with_stock(folder, config, vocabulary, task_settings.get("task"))):
+        options = mean_layer.readings(configs.from_hf(values, name), values)
+        task = task_settings.get("task")
+        config = next((option for option in options if _agrees_with_stock(folder, option, vocabulary, task)), None)
+        if not config:
             with torch.device("meta"):
                 outline = transformers.AutoModelForMaskedLM.from_config(hf_config)
             config = configs.as_stock(hf_config, stock.position_offset(outline))
@@ -135,7 +137,7 @@ def open_model(name: str, log: Log, world: ProcessGroup | None = None) -> Pretra
         vocabulary=vocabulary,
         labels=labels,
         task_settings=task_settings,
-        read_weights=partial(_read_hf_weights, folder, name),
+        read_weights=partial(_read_hf_weights, folder, name, config),
         provenance=model_card.provenance(folder, name),
         is_masked_lm=is_masked_lm or not task_settings,
         embedding=described.settings if described else {},
@@ -150,7 +152,7 @@ def _agrees_with_stock(folder: Path, config: ModelConfig, vocabulary: Vocabulary
     hf_model, _ = _load_hf(folder, config.traits.class_name(heads))
     with torch.device("meta"):
         model = Model(config, heads, hf_model.config.num_labels)
-    model.load_state_dict(_as_ours(model, hf_model, set()), assign=True)
+    model.load_state_dict(_as_ours(model, hf_model, set(), config), assign=True)
     return not verify.import_difference(hf_model, model.eval(), vocabulary)
 
 
@@ -166,12 +168,14 @@ def from_checkpoint(checkpoint: Checkpoint, name: str) -> Pretrained:
     metadata = checkpoint.metadata
     embedding = metadata.settings.embedding
     task = "phrases" if "phrases" in metadata.heads else "embed" if embedding.pooling else metadata.settings.task
+    task_settings = metadata.settings.model_dump(include=_TASK_SETTINGS) | {"task": task}
+    task_settings["seq_len"] = metadata.longest_input or metadata.settings.seq_len
     source = Pretrained(
         name=name,
         config=metadata.settings.model,
         vocabulary=checkpoint.vocabulary(),
         labels=metadata.labels,
-        task_settings=metadata.settings.model_dump(include=_TASK_SETTINGS) | {"task": task} if task else {},
+        task_settings=task_settings if task else {},
         read_weights=partial(_read_checkpoint_weights, checkpoint),
         provenance=metadata.provenance,
         is_masked_lm="words" in metadata.heads,
@@ -194,6 +198,13 @@ def _read_checkpoint_weights(checkpoint: Checkpoint, model: Model) -> dict[str, 
     if "generator" in checkpoint.metadata.heads and "generator" not in model.heads:
         # The masked-LM head was trained on the generator's states, and means nothing on the encoder's.
         return {name: weights[name] for name in weights if not name.startswith(("transform.", "word_bias"))}
+    if f"{model.output_layer}.weight" in weights:
+        # The layer as it is shipped: calibrated, and in the units of the user's labels.
+        settings = checkpoint.metadata.settings
+        for kind, shift in (("weight", 0), ("bias", settings.target_mean)):
+            name = f"{model.output_layer}.{kind}"
+            calibrated = weights.get(f"{REFITTED}.{kind}", checkpoint.state.logit_scale * weights[name])
+            weights[name] = calibrated * settings.target_std + shift
     return weights
 
 
@@ -209,10 +220,10 @@ def _task_from_class(hf_config: dict[str, Any], labels: list[str]) -> dict[str, 
     return {}
 
 
-def _read_hf_weights(folder: Path, name: str, model: Model) -> dict[str, Tensor]:
+def _read_hf_weights(folder: Path, name: str, saved: ModelConfig, model: Model) -> dict[str, Tensor]:
     with loading(name, "model"):
         hf_model, absent = _load_hf(folder, model.config.traits.class_name(model.heads))
-    state = _as_ours(model, hf_model, absent)
+    state = _as_ours(model, hf_model, absent, saved)
     if (folder / PHRASE_HEAD).is_file():
         state |= safetensors.torch.load_file(folder / PHRASE_HEAD)
     return state
@@ -227,9 +238,9 @@ def _load_hf(folder: Path, class_name: str) -> tuple[Any, set[str]]:
     return hf_model, {*info["missing_keys"], *(key for key, *_ in info["mismatched_keys"])}
 
 
-def _as_ours(model: Model, hf_model: Any, absent: set[str]) -> dict[str, Tensor]:
+def _as_ours(model: Model, hf_model: Any, absent: set[str], saved: ModelConfig) -> dict[str, Tensor]:
     tensors = {key: tensor for key, tensor in hf_model.state_dict().items() if key not in absent}
     state = weights.from_hf(model, tensors, hf_model.config.pad_token_id or 0)
     if "word_bias" in state:  # some published models store two different copies; this is the one in use
         state["word_bias"] = hf_model.get_output_embeddings().bias.detach()
-    return state
+    return mean_layer.without_pooler(state, saved) if saved.has_mean_layer else state

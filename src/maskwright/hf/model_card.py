@@ -21,6 +21,11 @@ from maskwright.version import __version__
 
 # The Hub takes no other form of language code.
 _LANGUAGE = re.compile("[a-z]{2,3}|multilingual|code")
+# With these a pipeline answers as `predict` does: for a long text too, and in whole words.
+_PIPELINE_OPTIONS = {
+    "text-classification": ", truncation=True",
+    "token-classification": ', aggregation_strategy="first"',
+}
 
 
 def provenance(folder: Path, name: str) -> Provenance:
@@ -65,6 +70,11 @@ def text(metadata: CheckpointMetadata, vocabulary: Vocabulary, outcome: Outcome)
                 f'langs = torch.full_like(inputs["input_ids"], model.config.lang2id[{first}])',
                 "model(**inputs, langs=langs)",
             )
+        )
+    if config.has_mean_layer and "sequence" in metadata.heads:
+        parts.append(
+            f"Its config.json has {config.layers + 1} layers. The last only takes the mean of the tokens' states, "
+            "and should not be trained."
         )
     if "phrases" in metadata.heads:
         parts.append("`phrase_head.safetensors` holds SentiBERT's phrase head, which only Maskwright reads.")
@@ -113,7 +123,8 @@ def _usage(pipeline: str | None, vocabulary: Vocabulary) -> str:
         usage = 'SentenceTransformer(FOLDER).encode(["Some text."])'
         return _code("from sentence_transformers import SentenceTransformer", "", usage)
     sample = f"The capital of France is {vocabulary.token('mask')}." if pipeline == "fill-mask" else "Some text."
-    return _code("from transformers import pipeline", "", f'pipeline("{pipeline}", model=FOLDER)({sample!r})')
+    usage = f'pipeline("{pipeline}", model=FOLDER)({sample!r}{_PIPELINE_OPTIONS.get(pipeline, "")})'
+    return _code("from transformers import pipeline", "", usage)
 
 
 def _as_text(name: str) -> str:

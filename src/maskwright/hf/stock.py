@@ -1,7 +1,7 @@
 """Runs an architecture that our encoder lacks through its own Transformers class, in the same trainer."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -72,6 +72,22 @@ class StockModel(Model):
 
     def label_logits(self, states: Tensor) -> Tensor:
         return states
+
+    @property
+    def output_layer(self) -> str | None:
+        layers = [name for name, part in self.named_modules() if isinstance(part, nn.Linear)]
+        return next((name for name in reversed(layers) if self.head_of(f"{name}.weight") == "classifier"), None)
+
+    def sequence_logits(self, inputs: Inputs) -> Tensor:
+        logits: Tensor = self(inputs)
+        return logits
+
+    def label_features(self, inputs: Inputs, mean_poolings: Sequence[bool]) -> list[Tensor]:
+        read: list[Tensor] = []
+        layer = self.get_submodule(str(self.output_layer))
+        with layer.register_forward_pre_hook(lambda _, arguments: read.append(arguments[0])):
+            self(inputs)
+        return [read[0].view(len(read[0]), -1, read[0].shape[-1])] * len(mean_poolings)
 
     def token_tables(self) -> list[Tensor]:
         return [weight for weight in self.parameters() if weight.shape[:1] == (self.config.vocab_size,)]

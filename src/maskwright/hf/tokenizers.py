@@ -72,11 +72,11 @@ def _original_xlm(transformers: Any, source: str, revision: str | None) -> Vocab
     return tokenizer_load.xlm_tokenizer(json.loads(Path(vocab).read_bytes()), Path(merges), None)
 
 
-def save(vocabulary: Vocabulary, config: ModelConfig, folder: Path) -> None:
+def save(vocabulary: Vocabulary, config: ModelConfig, folder: Path, longest_input: int) -> None:
     """Write the tokenizer as the generic class: a named one, such as BertTokenizer, would use its own normaliser."""
     tokenizer_config = {
         "tokenizer_class": "PreTrainedTokenizerFast",  # its name in Transformers 4, which 5 still knows
-        "model_max_length": config.max_positions,
+        "model_max_length": longest_input,
         "model_input_names": ["input_ids", *(["token_type_ids"] if config.segments > 1 else []), "attention_mask"],
         "clean_up_tokenization_spaces": False,
         **{f"{role}_token": vocabulary.token(role) for role in SPECIALS},

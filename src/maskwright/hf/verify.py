@@ -72,16 +72,16 @@ def output_difference(hf_model: Any, model: Model, batch: dict[str, Tensor]) -> 
     if getattr(hf_model.config, "causal", False):
         inputs["causal"] = torch.ones(len(attention_mask), dtype=torch.bool)
     theirs = list(hf_model(**batch, return_dict=True).values())
-    pairs = _outputs(model, model(inputs), theirs, attention_mask.bool())
+    if "sequence" in model.heads:
+        pairs = [(model.sequence_logits(inputs)[:, 0], theirs[0])]
+    else:
+        pairs = _outputs(model, model(inputs), theirs, attention_mask.bool())
     gap = max(float((ours - theirs).abs().max() / theirs.abs().max().clamp(min=1)) for ours, theirs in pairs)
     return None if gap < _TOLERANCE else f"its outputs differ by {gap:.2g}"
 
 
 def _outputs(model: Model, states: Tensor, theirs: list[Tensor], is_token: Tensor) -> list[tuple[Tensor, Tensor]]:
     """Pair each of our heads' outputs with Transformers', leaving padding out."""
-    if "sequence" in model.heads:
-        mean = (states * is_token[..., None]).sum(1) / is_token.sum(1, keepdim=True)
-        return [(model.label_logits(mean if model.config.mean_pooling else states[:, 0]), theirs[0])]
     if "span" in model.heads:
         return [(model.label_logits(states)[is_token], torch.stack(theirs, -1)[is_token])]
     if "token" in model.heads:

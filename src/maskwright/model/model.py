@@ -1,6 +1,6 @@
 """The encoder with its heads, each laid out as its Transformers class lays it out."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +12,9 @@ from maskwright.model.encoder import ACTIVATIONS, Block, Encoder, EncoderStates,
 from maskwright.model.phrase_head import PhraseHead
 
 CLASSIFIER_HEADS = ("sequence", "token", "span")
+# An exported layer that takes the mean still adds the first state, by its residual connection. So it multiplies the
+# mean by this, which is small enough for fp16.
+MEAN_GAIN = 100.0
 
 
 class Transform(nn.Module):
@@ -70,7 +73,7 @@ class Model(nn.Module):
         family = config.traits
         classifies = any(head in CLASSIFIER_HEADS for head in heads)
         has_transform = ("words" in heads and family.lm_transform) or (classifies and family.classifier_transform)
-        has_pooler = "pair" in heads or ("sequence" in heads and family.sequence_pooler)
+        has_pooler = "pair" in heads or ("sequence" in heads and family.sequence_pooler and not config.mean_pooling)
 
         self.encoder = Encoder(config)
         self.transform = Transform(config) if has_transform else nn.Identity()
@@ -140,10 +143,42 @@ class Model(nn.Module):
         logits: Tensor = self.pair(self.pooler_activation(self.pooler(first_states)))
         return logits
 
+    @property
+    def output_layer(self) -> str | None:
+        """The name of the linear layer that gives the labels' scores, if there is one."""
+        return "classifier" if self.classifier else "phrases.classifier" if self.phrases else None
+
     def label_logits(self, states: Tensor) -> Tensor:
+        return self._classify(self._head_features(states))
+
+    def sequence_logits(self, inputs: Inputs) -> Tensor:
+        """Return each row's scores, [B, 1, labels]."""
+        mean = self.config.mean_pooling
+        states = self(inputs, None if mean else torch.zeros_like(inputs["ids"][:, :1]))
+        return self._classify(self._pooled(states, inputs["documents"], mean))
+
+    def label_features(self, inputs: Inputs, mean_poolings: Sequence[bool]) -> list[Tensor]:
+        """Return what the output layer would read under each of these poolings, [B, 1 or L, W], from one pass."""
+        states = self(inputs)
+        if "sequence" not in self.heads:
+            return [self._head_features(states)] * len(mean_poolings)
+        return [self._pooled(states, inputs["documents"], mean) for mean in mean_poolings]
+
+    def _pooled(self, states: Tensor, is_token: Tensor, mean: bool) -> Tensor:
+        if not mean:
+            return self._head_features(states[:, :1])
+        pooled = (states * is_token[..., None]).sum(1, keepdim=True) / is_token.sum(1)[:, None, None]
+        if self.config.traits.classifier_transform:
+            return self._head_features(pooled)
+        return F.layer_norm(MEAN_GAIN * pooled + states[:, :1], [self.config.width], eps=self.config.norm_eps)
+
+    def _head_features(self, states: Tensor) -> Tensor:
+        features: Tensor = self.pooler_activation(self.pooler(states)) if self.pooler else self.transform(states)
+        return features
+
+    def _classify(self, features: Tensor) -> Tensor:
         assert self.classifier
-        states = self.pooler_activation(self.pooler(states)) if self.pooler else self.transform(states)
-        logits: Tensor = self.classifier(self.dropout(states))
+        logits: Tensor = self.classifier(self.dropout(features))
         return logits
 
 

@@ -57,7 +57,7 @@ def _require_case(settings: Settings, vocabulary: Vocabulary, name: str) -> None
 
 def refuse_idle_options(settings: Settings, model_vocabulary: Vocabulary | None = None) -> None:
     """Refuse options that a new pretraining run would not act on. `model_vocabulary` is that of `--from`."""
-    refuse_idle(settings, set(FinetuneSettings.model_fields) - {"classes"}, "it is for `finetune`")
+    refuse_idle(settings, set(FinetuneSettings.model_fields) - {"classes", "sampling"}, "it is for `finetune`")
     if model_vocabulary:
         _require_case(settings, model_vocabulary, str(settings.from_))
         if settings.vocab_size not in (None, model_vocabulary.size):

@@ -1,6 +1,7 @@
 """Plans a fine-tuning run: its examples, its settings and its first weights."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -8,97 +9,174 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from maskwright.config.request import Request, as_typed, make_settings, resolved
+from maskwright.config import consistency
+from maskwright.config.request import Request, as_request, as_typed, make_settings, resolved
 from maskwright.config.schema import ResolvedSettings, Settings
 from maskwright.data.readers.input_file import InputFile
 from maskwright.hf.load import Pretrained, open_model
-from maskwright.model.init import init_weights
 from maskwright.model.model import Model
-from maskwright.planning import pretrained
+from maskwright.planning import pretrained, starting_head
 from maskwright.planning.plan import RunPlan
 from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext
 from maskwright.tasks.finetune import registry
 from maskwright.tasks.finetune.adapter import SupervisedAdapter
 from maskwright.tasks.finetune.base import SupervisedTask
-from maskwright.tasks.finetune.examples import Examples, inspect_file, read_examples
+from maskwright.tasks.finetune.examples import Examples, encode, inspect_file, read_both
 from maskwright.tasks.finetune.pair_adapter import PairAdapter
 from maskwright.telemetry.log import Log
+from maskwright.training import memory
 from maskwright.training.checkpoint_format import Checkpoint
 from maskwright.training.task import Task
 
-# BERT's fine-tuning settings (Devlin et al., 2019), with Transformers' epsilon.
 _DEFAULTS: Request = {
+    # BERT's fine-tuning settings (Devlin et al., 2019), with Transformers' epsilon.
+    "batch_size": 32,
     "model.dropout": 0.1,
     "optimizer.beta2": 0.999,
     "optimizer.eps": 1e-8,
     "schedule.warmup_share": 0.1,
+    # Dropout on attention rules out the fused kernel on a CPU, which long texts need.
+    "model.attention_dropout": 0.0,
+    "calibrate": True,
+    "keep_best": True,
+    "sampling": 2,
 }
-_BATCH_SIZE = 32
-_LEAST_EPOCHS = 3
 _BERT_BASE_LR = 3e-5
-# Guesses: a small set gets more epochs until it has this many steps, and a narrow model a higher learning rate.
-_LEAST_STEPS = 600
-_MOST_EPOCHS = 20
 _LR_WIDTH_POWER = 1.25
+_MOST_EPOCHS = 20
+# Without a fitted head: BERT's three epochs, or for a small set enough for this many steps. A guess.
+_LEAST_EPOCHS = 3
+_LEAST_STEPS = 600
+# With one: the rows to train on are this factor, times the root of their number, times the head's loss. That and the
+# rules below were chosen on splits of training files, as benchmarks/README.md describes.
+_ROWS_PER_NAT = 180
+_HIGHEST_LOSS = 1.5
+# A narrower encoder knows less and costs less. It trains for longer, and has to change its word embeddings.
+_USUAL_WIDTH = 384
 # A root mean square. The weights of published BERT, RoBERTa and ALBERT models lie at or below it.
 _USUAL_WEIGHT = 0.08
 
 
 def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     log = context.log
-    source = open_model(request.given["from"], log, context.world)
+    given = request.given
+    source = open_model(given["from"], log, context.world)
     train_file = inspect_file(request.settings, "train", log)
     reading = _settings_for_reading(request, train_file, source, log)
-    examples = read_examples(train_file, reading, source.vocabulary, context)
-    batch_size = reading.batch_size or _BATCH_SIZE
-    choices: Request = {"batch_size": batch_size, "lr": reading.lr or _default_lr(reading, source, examples.task)}
+    consistency.check(reading)
+    items = read_both(train_file, reading, context)
+    of_labels = registry.task_class(reading.task).settings_from(items.train)
+    reading = make_settings(as_request(reading), {key: of_labels[key] for key in of_labels.keys() - given.keys()})
+    examples = encode(items, reading, source.vocabulary, context)
+    task = examples.task
+    choices: Request = {"lr": reading.lr or _default_lr(reading, source, task)}
+    if "seq_len" not in given and not (reading.embeds and source.task_settings.get("task") == "embed"):
+        choices["seq_len"] = _fitting_length(examples)
+    task.settings = settings = resolved(reading, choices)
+
+    began = time.monotonic()
+    start = None
+    if settings.fit_head and task.has_linear_head:
+        memory.require_fit(settings, context.device, shards=context.world.size)
+        start = starting_head.choose(source, settings, given, examples, context)
+        choices["model.mean_pooling"] = start.mean_pooling
+        if not reading.lr:
+            choices["lr"] *= 1 + min(start.loss, _HIGHEST_LOSS)
+        log.note(_describe(start, task))
+    if not reading.lr:
+        choices["lr"] = float(f"{choices['lr']:.1g}")
     if not reading.has_budget:
-        per_epoch = len(examples.train.row_counts if reading.embeds else examples.train.rows)
-        epochs = math.ceil(_LEAST_STEPS * batch_size / per_epoch)
-        choices["epochs"] = min(_MOST_EPOCHS, max(_LEAST_EPOCHS, epochs))
-    settings = resolved(reading, choices)
-    plan = _plan(settings, examples, context, partial(_init_weights, source, settings, log))
-    return replace(plan, provenance=source.provenance)
+        choices["epochs"] = _default_epochs(settings, examples, start)
+    task.settings = settings = resolved(reading, choices)
+    plan = _plan(settings, examples, context, partial(_init_weights, source, settings, start, log))
+    return replace(plan, provenance=source.provenance, seconds_spent=time.monotonic() - began)
 
 
 def resumed_plan(settings: ResolvedSettings, checkpoint: Checkpoint, context: RunContext) -> RunPlan:
-    train_file = inspect_file(settings, "train", context.log)
-    examples = read_examples(train_file, settings, checkpoint.vocabulary(), context)
-    return _plan(settings, examples, context, None)
+    items = read_both(inspect_file(settings, "train", context.log), settings, context)
+    plan = _plan(settings, encode(items, settings, checkpoint.vocabulary(), context), context, None)
+    return replace(plan, longest_input=checkpoint.metadata.longest_input)
 
 
 def _plan(
     settings: ResolvedSettings, examples: Examples, context: RunContext, init: Callable[[Model], None] | None
 ) -> RunPlan:
-    task, train, valid = examples
-    for language in (settings.language, settings.valid_language):
-        settings.model.language_id(language)  # refuses one that the model lacks
+    task, train, valid, *_ = examples
     adapter: Task
-    if settings.embeds:
-        adapter = PairAdapter(task, train, valid, settings)
-    else:
-        adapter = SupervisedAdapter(task, train, valid, settings, context.device)
+    adapter = (
+        PairAdapter(examples, settings) if settings.embeds else SupervisedAdapter(examples, settings, context.device)
+    )
     audit = {
         "examples": len(train.row_counts),
         "validation_examples": len(valid.row_counts),
         "baseline": adapter.chance_loss,
+        "refits_head": isinstance(adapter, SupervisedAdapter) and adapter.refits_head,
     }
-    return RunPlan(settings, adapter, task.vocabulary, audit | examples.fingerprints(), init)
+    # Unless texts were cut or continued to fit, `seq_len` was only what these needed, and no bound for new ones.
+    all_fit = task.has_linear_head and all(
+        not data.truncated and len(data.rows) == len(data.row_counts) for data in (train, valid)
+    )
+    return RunPlan(
+        settings,
+        adapter,
+        task.vocabulary,
+        audit | examples.fingerprints(),
+        init,
+        reference=examples.reference,
+        longest_input=settings.model.max_positions if all_fit else None,
+    )
 
 
 def _settings_for_reading(request: RunRequest, train_file: InputFile, source: Pretrained, log: Log) -> Settings:
-    """Return the settings with the task, the columns and the length decided, and say what was inferred."""
+    """Return the settings with the task and the columns decided, and the longest rows. Say what was inferred."""
     given = request.given
     inferred = registry.infer_settings(train_file, request.settings)
     flags = [as_typed(key, value) for key, value in inferred.items() if value and key not in given]
     if flags:
         log.note(f"Inferred from the training file: {' '.join(flags)}")
-    seq_len = min(registry.task_class(inferred["task"]).default_seq_len, source.config.max_positions)
-    defaults = _DEFAULTS | {"seq_len": seq_len}
+    task_class = registry.task_class(inferred["task"])
+    config = source.config
+    defaults = _DEFAULTS | {
+        "seq_len": min(task_class.seq_len_range[1] or config.max_positions, config.max_positions),
+        "fit_head": task_class.has_linear_head,
+        "freeze_words": task_class.has_linear_head and config.width >= _USUAL_WIDTH and not given.get("random_weights"),
+    }
     if inferred["task"] == "embed":
         defaults |= pretrained.embedding_settings(source)
-    return make_settings(pretrained.inherited_settings(source, given), defaults, inferred, given)
+    settings = make_settings(pretrained.inherited_settings(source, given), defaults, inferred, given)
+    for language in (settings.language, settings.valid_language):
+        settings.model.language_id(language)  # refuses one that the model lacks
+    return settings
+
+
+def _fitting_length(examples: Examples) -> int:
+    """Return the shortest length, in eights, at which the examples are encoded as they have been."""
+    task = examples.task
+    longest = max(examples.train.longest, examples.valid.longest, task.seq_len_range[0])
+    is_split = any(len(data.rows) > len(data.row_counts) for data in (examples.train, examples.valid))
+    if is_split and not task.settings.embeds:
+        return task.settings.seq_len
+    return min(task.settings.seq_len, 8 * math.ceil(longest / 8))
+
+
+def _describe(start: starting_head.Start, task: SupervisedTask) -> str:
+    if not start.is_fitted:
+        return "The model's own head is better than a newly fitted one, so it is kept."
+    reads = "the mean of the states" if start.mean_pooling else "the first state"
+    return f"The head is fitted on {reads if task.head == 'sequence' else 'each word'}, to a loss of {start.loss:.2f}."
+
+
+def _default_epochs(settings: ResolvedSettings, examples: Examples, start: starting_head.Start | None) -> int:
+    """Return more epochs for fewer rows, and the more the fitted head leaves for the encoder to learn."""
+    rows = len(examples.train.row_counts if settings.embeds else examples.train.rows)
+    if not start:
+        return min(_MOST_EPOCHS, max(_LEAST_EPOCHS, math.ceil(_LEAST_STEPS * settings.batch_size / rows)))
+    # Where most targets are easy, as with tags, the loss is low, and its share of guessing's says more.
+    left_to_learn = max(start.loss, start.loss / max(1e-6, examples.task.chance_loss(examples.train)))
+    narrowness = math.sqrt(max(1, _USUAL_WIDTH / settings.model.width))
+    epochs = _ROWS_PER_NAT * min(left_to_learn, _HIGHEST_LOSS) / math.sqrt(rows)
+    return min(_MOST_EPOCHS, round(narrowness * max(1, epochs)))
 
 
 def _default_lr(settings: Settings, source: Pretrained, task: SupervisedTask) -> float:
@@ -107,7 +185,7 @@ def _default_lr(settings: Settings, source: Pretrained, task: SupervisedTask) ->
         with torch.device("meta"):
             outline = Model(source.config, [task.head], len(task.labels))
         lr *= _lr_scale_for_weights(source.read_weights(outline))
-    return float(f"{lr:.1g}")
+    return float(lr)
 
 
 def _lr_scale_for_weights(weights: dict[str, Tensor]) -> float:
@@ -126,9 +204,14 @@ def _root_mean_square(weights: dict[str, Tensor], prefix: str) -> float:
     return math.sqrt(squares / max(1, sum(matrix.numel() for matrix in matrices)))
 
 
-def _init_weights(source: Pretrained, settings: Settings, log: Log, model: Model) -> None:
-    init_weights(model)
+def _init_weights(
+    source: Pretrained, settings: ResolvedSettings, start: starting_head.Start | None, log: Log, model: Model
+) -> None:
+    if start:
+        model.load_state_dict({name: start.weights[name] for name in model.state_dict()})
+        start.weights.clear()  # the plan outlives this
+    new = [] if start else starting_head.first_model(source, settings, model)
     if settings.random_weights:
         log.note("For comparison, this run starts from random weights.")
     else:
-        pretrained.load_weights(source, model, log)
+        pretrained.note_new_heads(source, model, new, log)

@@ -7,6 +7,7 @@ from typing import Any
 from maskwright.config.schema import ResolvedSettings
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.model.model import Model
+from maskwright.telemetry.events import Reference
 from maskwright.training.checkpoint_format import Provenance
 from maskwright.training.task import Task
 
@@ -22,3 +23,9 @@ class RunPlan:
     init_weights: Callable[[Model], None] | None
     # Of a new run's starting model.
     provenance: Provenance = field(default_factory=Provenance)
+    # Fine-tuning: scores the cheap alternative, if the task has one.
+    reference: Callable[[], Reference | None] | None = None
+    # Fine-tuning: the tokens of a new text that the finished model reads, if not the run's `seq_len`.
+    longest_input: int | None = None
+    # What making the first weights has already taken of a time budget.
+    seconds_spent: float = 0.0

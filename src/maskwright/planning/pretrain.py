@@ -9,7 +9,7 @@ from maskwright import recipes
 from maskwright.config import consistency
 from maskwright.config.request import Request, make_settings
 from maskwright.config.schema import ResolvedSettings, Settings
-from maskwright.data.corpus import store
+from maskwright.data.corpus import overlap, store
 from maskwright.data.corpus.audit import log_frequencies
 from maskwright.data.corpus.store import Corpus
 from maskwright.data.sampling import streams
@@ -80,6 +80,8 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
         streams.check_layout(corpus.train, corpus.index["audit"]["documents"], settings)
     if advice := auto.advice(settings, resources):
         context.log.note(advice)
+    if leak := overlap.finding(corpus, context.advance):
+        context.log.emit(leak)
     plan = _plan(settings, corpus, context, partial(_init_weights, settings, corpus, source, context))
     return replace(plan, provenance=source.provenance) if source else plan
 
@@ -120,6 +122,7 @@ def _known_before_reading(given: Request, source: Pretrained | None) -> Request:
         if not source.config.traits.is_stock:
             known["model.max_positions"] = max(source.config.max_positions, make_settings(given).longest_row)
         known["fast.sampled_softmax"] = False
+        known["keep_best"] = True
         known["objective.repeat_weight"] = 0.0  # a new head would only disturb a trained first layer
         if "recipe" not in given:
             known |= _PLAIN_CONTINUATION

@@ -50,7 +50,10 @@ def embedding_settings(source: Pretrained) -> Request:
 
 def load_weights(source: Pretrained, model: Model, log: Log) -> None:
     """Copy the source's weights into the model, and say which heads it lacks."""
-    lacking = source.load_into(model)
+    note_new_heads(source, model, source.load_into(model), log)
+
+
+def note_new_heads(source: Pretrained, model: Model, lacking: list[str], log: Log) -> None:
     new_heads = [_HEAD_NAMES[name] for name in lacking if name in _HEAD_NAMES]
     if new_heads:
         verb = "starts" if len(new_heads) == 1 else "start"

@@ -7,3 +7,4 @@ objective: {names: [mlm, phrases]}
 optimizer: {name: adamw, base_lr: 2.0e-3, beta2: 0.999}
 schedule: {shape: polynomial, warmup_share: 0.1}
 sizes: bert
+sampling: 2

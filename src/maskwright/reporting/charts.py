@@ -81,6 +81,19 @@ def draw_several(histories: Mapping[str, History]) -> str:
         return _as_svg(figure)
 
 
+def draw_reliability(bins: Sequence[Mapping[str, float]]) -> str:
+    """Return one SVG element: how often answers are right, against their probability. A dot's area is their number."""
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure((4.4, 3), layout="constrained")
+        axes = figure.add_subplot(xlabel="probability given", ylabel="share right", xlim=(0, 1.04), ylim=(-0.04, 1.08))
+        axes.plot([0, 1], [0, 1], color=_GREY, linestyle="--", linewidth=1)
+        confidence, accuracy, answers = (
+            np.array([each[key] for each in bins], float) for key in ("confidence", "accuracy", "answers")
+        )
+        axes.scatter(confidence, accuracy, 8 + 300 * answers / answers.sum(), _BLUE, alpha=0.7)
+        return _as_svg(figure)
+
+
 def _smoothed(values: Sequence[float]) -> list[float]:
     """Return the means of at most a hundred equal stretches."""
     return [float(part.mean()) for part in np.array_split(np.array(values), min(100, len(values)))] if values else []
@@ -118,7 +131,7 @@ def _plot_loss(axes: Axes, history: History, findings: Sequence[Finding]) -> Non
 
 
 def _plot_score(axes: Axes, history: History) -> None:
-    """Plot the task's main metric at each validation, against that of the trivial answer."""
+    """Plot the task's main metric at each validation, against those of TF-IDF and the trivial answer."""
     last = history.evals[-1]
     name = next(iter(last.metrics))
     axes.set(title=name, xlabel="step")
@@ -126,7 +139,11 @@ def _plot_score(axes: Axes, history: History) -> None:
     values = [event.metrics.get(name, math.nan) for event in history.evals]
     axes.plot(steps, values, color=_INK, marker="o", markersize=3.5, label="validation")
     trivial = last.trivial_metrics[name]
-    axes.axhline(trivial, color=_GREY, linestyle="--", linewidth=1, label=f"baseline {trivial:.3f}")
+    axes.axhline(trivial, color=_GREY, linestyle="--", linewidth=1, label="baseline")
+    if tfidf := history.references.get("tfidf"):
+        axes.axhline(tfidf.metrics[name], color=_BLUE, linestyle="--", linewidth=1, label="TF-IDF")
+    if history.exported and history.exported is not last:
+        _mark_step(axes, history.exported.step, "exported", _GREY)
     _legend_above(axes)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from maskwright import units
 from maskwright.config.schema import Settings
-from maskwright.telemetry.events import Eval, Finding, Plan, Start, Step
+from maskwright.telemetry.events import Eval, Finding, Plan, Reference, Start, Step
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Activity
 
@@ -119,7 +119,14 @@ def _objective_scores(scores: Mapping[str, float]) -> str:
 
 def metrics(scores: Mapping[str, float], trivial: Mapping[str, float]) -> str:
     """Return a fine-tuning task's scores, each beside that of the trivial answer."""
-    return ", ".join(f"{name} {value:.3f} (baseline {trivial[name]:.3f})" for name, value in scores.items())
+    return ", ".join(
+        f"{name} {units.score(value)} (baseline {units.score(trivial[name])})" for name, value in scores.items()
+    )
+
+
+def reference(event: Reference) -> str:
+    scores = ", ".join(f"{name} {units.score(value)}" for name, value in event.metrics.items())
+    return f"TF-IDF, fitted on {units.plural(event.examples, 'example')}: {scores}"
 
 
 def finding(event: Finding) -> str:
@@ -195,7 +202,7 @@ def adaptation(history: History) -> list[tuple[str, str]]:
     if history.starting_loss is None or len(history.evals) < 2:
         return []
     before = history.evals[0]
-    after = history.evals[-1]
+    after = history.exported or before
     return [
         ("validation loss", f"{before.loss:.3f} before, {after.loss:.3f} after"),
         ("accuracy", f"{before.accuracy:.1%} before, {after.accuracy:.1%} after"),

@@ -48,7 +48,8 @@ def _unused(command: str, settings: Mapping[str, Any]) -> Iterator[str]:
         ("model.global_every", "model.local_window"): family.local_attention,
         ("model.global_theta", "model.local_theta"): family.rotary,
         ("model.attention_bias",): "attention_bias" in family.config_keys,
-        ("model.mean_pooling",): family.classifier_transform,
+        ("model.mean_pooling",): family.classifier_transform or command == "finetune",
+        ("target_mean", "target_std"): settings.get("task") == "regress",
         ("model.inner_layers",): family.shared_layers,
         ("model.segments",): family.segments,
     }

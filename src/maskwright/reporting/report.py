@@ -28,15 +28,30 @@ def write_several(runs: Mapping[Path, tuple[History, Status]], path: Path) -> Pa
     by_key = {key: [each.get(key, "") for each in settings] for of_run in settings for key in of_run}
     page = _template("comparison.html").render(
         name=units.plural(len(runs), "run"),
-        runs=[(name, status, _last_scores(history)) for name, (history, status) in named.items()],
+        runs=[(name, status, _exported_scores(history)) for name, (history, status) in named.items()],
         charts=charts.draw_several(histories),
         differences={key: values for key, values in by_key.items() if any(each != values[0] for each in values)},
     )
     return _save(path, page)
 
 
-def _last_scores(history: History) -> str:
-    return formatting.evaluation(history.evals[-1]) if history.evals else ""
+def _exported_scores(history: History) -> str:
+    return formatting.evaluation(history.exported) if history.exported else ""
+
+
+def _score_columns(history: History) -> dict[str, dict[str, str]]:
+    """Return the exported model's metrics, and those of all that it is compared with."""
+    result = history.exported
+    if not (result and result.metrics):
+        return {}
+    start = history.evals[0]
+    columns = {
+        f"This model (step {result.step:,})": result.metrics,
+        "Before training": start.metrics if start.step == 0 < result.step else {},
+        "TF-IDF": history.references["tfidf"].metrics if "tfidf" in history.references else {},
+        "Trivial answer": result.trivial_metrics,
+    }
+    return {name: {metric: units.score(of[metric]) for metric in of} for name, of in columns.items() if of}
 
 
 def _save(path: Path, page: str) -> Path:
@@ -60,12 +75,16 @@ def _looks_like_a_report(path: Path) -> bool:
 
 def _render(name: str, history: History, status: Status) -> str:
     corpus = history.start.corpus if history.start else {}
+    analysis = history.exported.analysis if history.exported else {}
     return _template("run.html").render(
         name=name,
         status=status,
         adaptation=formatting.adaptation(history),
         facts=_facts(history),
-        evaluation=_last_scores(history),
+        evaluation=_exported_scores(history),
+        scores=_score_columns(history),
+        analysis=analysis,
+        reliability=charts.draw_reliability(analysis["reliability"]) if "reliability" in analysis else "",
         charts=charts.draw(history, status.findings) if history.steps else "",
         samples=history.samples,
         audit=formatting.audit(corpus) if "sentences" in corpus else [],

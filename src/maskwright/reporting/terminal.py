@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from maskwright.reporting import formatting, notebook
 from maskwright.reporting.safe_stream import SafeStream, printable
-from maskwright.telemetry.events import Eval, Event, Finding, Note, Plan, Resume, Stage, Start, Step
+from maskwright.telemetry.events import Eval, Event, Finding, Note, Plan, Reference, Resume, Stage, Start, Step
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Log
 
@@ -61,6 +61,8 @@ class Terminal:
                     self._say(formatting.plan(event, self.history))
                 case Eval():
                     self._say(formatting.evaluation(event))
+                case Reference():
+                    self._say(formatting.reference(event))
                 case Resume():
                     self._say(f"Resuming from step {event.step:,}.")
                 case Finding() if event.severity != "error":  # an error ends the command, which prints it

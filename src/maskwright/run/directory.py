@@ -181,8 +181,13 @@ def record_for_rank_0(run: Path, error: MaskwrightError, step: int) -> None:
 
 def outcome_at(history: History, step: int) -> Outcome:
     """Return the verdict on a run up to this step and its last scores, for the model card."""
-    evals = [result for result in history.evals if result.step <= step]
-    if not evals:
+    scored = [result for result in history.evals if result.step <= step]
+    if not scored:
         return Outcome()
-    verdict = assess(replace(history, evals=evals, end=End("finished", step))).verdict
-    return Outcome(verdict, evals[-1].metrics or {"loss": evals[-1].loss, "accuracy": evals[-1].accuracy})
+    result = scored[-1]
+    if result is not history.exported:
+        history = replace(history, evals=[*scored[:-1], replace(result, best_step=result.step)])
+    verdict = assess(replace(history, end=End("finished", step))).verdict
+    cut = history.findings.get(("truncated", ""))
+    scores = result.metrics or {"loss": result.loss, "accuracy": result.accuracy}
+    return Outcome(f"{verdict} {cut.message}" if cut else verdict, scores)

@@ -13,13 +13,14 @@ from maskwright.config.request import Request, flatten, make_settings
 from maskwright.config.schema import Settings
 from maskwright.data.readers import beir, detect
 from maskwright.errors import InputError
+from maskwright.health.causes import known_cause, permuted_labels
 from maskwright.health.corpus import UNKNOWN_RATE, unknown_tokens
 from maskwright.hf.load import Pretrained, as_masked_lm
 from maskwright.planning import corpora, inference
 from maskwright.results import Evaluation, Scored
 from maskwright.run.session import Session
 from maskwright.tasks.embedding import texts
-from maskwright.tasks.finetune import registry
+from maskwright.tasks.finetune import analysis, audit, registry
 from maskwright.tasks.finetune.adapter import predict_logits
 from maskwright.tasks.finetune.dataset import encode_in_chunks
 from maskwright.tasks.finetune.examples import note_remarks, read_items
@@ -72,22 +73,30 @@ def labelled(source: Pretrained, given: Request, session: Session) -> Scored:
     task = task_class(source.labels, source.vocabulary, settings)
     context = session.inference_context(settings)
     data = encode_in_chunks(task.encode, items, context.advance)
-    if data.truncated:
-        log.note(f"{data.truncated:,} of {len(items):,} examples were truncated to {settings.seq_len} tokens.")
+    for finding in (*audit.unknown_tokens(task, data), *audit.truncated(task, data)):
+        log.emit(finding)
     model = source.with_heads(task.head).to(context.device.torch_device)
     context.stage("evaluating")
     logits, _ = predict_logits(task, model, data, settings.language, context, batch_size=32)
     metrics = task.score(data, data, logits).metrics
     baselines = task.baseline_without_training(data, logits)
+    summary = analysis.summary(task, data, logits)
+    findings = list(session.history.findings.values())
+    if "permutation" in summary:
+        findings.append(permuted_labels(summary["permutation"]))
+    else:
+        findings += _below_baseline(metrics, baselines, "the trivial answer", findings)
     return Scored(
         task=str(settings.task),
         examples=len(items),
         metrics=metrics,
         baselines=baselines,
         intervals=scoring.intervals(task, data, logits),
-        classes=task.per_class(data, logits),
-        mistakes=scoring.worst_mistakes(task, data, logits),
-        findings=[*session.history.findings.values(), *_below_baseline(metrics, baselines, "the trivial answer")],
+        classes=analysis.worst_first(task.per_class(data, logits)),
+        mistakes=analysis.worst_mistakes(task, data, logits),
+        findings=findings,
+        confusions=summary.get("confusions", []),
+        calibration_error=summary.get("calibration_error"),
     )
 
 
@@ -168,10 +177,12 @@ def _read_beir(
     return judgements, queries, documents
 
 
-def _below_baseline(metrics: dict[str, float], baselines: dict[str, float], rival: str) -> list[Finding]:
+def _below_baseline(
+    metrics: dict[str, float], baselines: dict[str, float], rival: str, known: Sequence[Finding] = ()
+) -> list[Finding]:
     name, value = next(iter(metrics.items()))
     if value > baselines[name] or value == 1:
         return []
     message = f"The model is no better than {rival}: {name} {value:.3f}, against {baselines[name]:.3f}."
-    fix = "Train it for longer, on data more like this, or from a larger model."
+    fix = known_cause(known) or "Fine-tune it on data more like this, or start from a larger model."
     return [Finding("below-baseline", "warning", message, fix)]

@@ -2,7 +2,7 @@
 
 import gc
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import torch
 
@@ -18,7 +18,7 @@ from maskwright.results import Trained
 from maskwright.run import resume
 from maskwright.run.directory import RunDirectory, outcome_at
 from maskwright.runtime.context import RunContext
-from maskwright.telemetry.events import End, Eval, Plan, Resume, Samples, Start
+from maskwright.telemetry.events import End, Plan, Resume, Samples, Start
 from maskwright.training import checkpoint_format, memory
 from maskwright.training.checkpoint_format import Checkpoint, CheckpointMetadata
 from maskwright.training.checkpointer import Checkpointer
@@ -41,10 +41,16 @@ def train(request: RunRequest, context: RunContext, directory: RunDirectory) -> 
         log.note(f"This run is already finished, at step {checkpoint.step:,}. A larger budget would continue it.")
         if world.is_main and not request.dry_run:
             _complete(directory, checkpoint.step)
+        directory.history.end = directory.history.end or End("finished", checkpoint.step)
         return _result(request, directory)
 
     if world.is_main:
         export_folder.require_replaceable(request.out / "model", in_run=True)
+    if plan.reference and world.is_main and not request.dry_run and not (checkpoint and directory.history.references):
+        context.stage("fitting TF-IDF, to compare with")
+        if reference := plan.reference():
+            log.emit(reference)
+    world.barrier()
     trainer = _build_trainer(request, plan, checkpoint, context)
     if request.dry_run:
         _log_start(request, plan, trainer)
@@ -57,11 +63,11 @@ def train(request: RunRequest, context: RunContext, directory: RunDirectory) -> 
         del trainer
         gc.collect()
         _export(directory, result.step)
-    return _result(request, directory, result.plan, result.validation)
+    return _result(request, directory, result.plan)
 
 
 def _build_trainer(request: RunRequest, plan: RunPlan, checkpoint: Checkpoint | None, context: RunContext) -> Trainer:
-    began = time.monotonic()
+    began = time.monotonic() - plan.seconds_spent
     settings = plan.settings
     sharded = memory.should_shard(settings, context)
     memory.require_fit(settings, context.device, shards=context.world.size if sharded else 1)
@@ -80,6 +86,7 @@ def _build_trainer(request: RunRequest, plan: RunPlan, checkpoint: Checkpoint | 
         special_ids=plan.vocabulary.ids,
         heads=list(model.heads),
         labels=plan.task.labels,
+        longest_input=plan.longest_input,
         provenance=checkpoint.metadata.provenance if checkpoint else plan.provenance,
     )
     checkpointer = Checkpointer(request.out, metadata, plan.vocabulary, context)
@@ -99,7 +106,7 @@ def _fit(
     if context.world.is_main:
         checkpoint_format.remove_after(request.out, trainer.state.step)
         directory.write_config(to_yaml(plan.settings))
-    if not is_resumed and plan.settings.from_ and request.command == "pretrain":
+    if not is_resumed and plan.settings.from_:
         context.stage("scoring the starting model")
         trainer.evaluate()
     return trainer.fit()
@@ -140,9 +147,12 @@ def _export(directory: RunDirectory, last_step: int) -> None:
     log = directory.log
     log.stage("exporting the model, and checking it in Transformers")
     checkpoint = checkpoint_format.to_export(directory.path, log)
-    if checkpoint.step != last_step:
-        log.note(f"Exporting step {checkpoint.step:,}, which had the best validation loss.")
-    export_checkpoint(checkpoint, directory.path / "model", outcome_at(directory.history, checkpoint.step))
+    history = directory.history
+    if history.exported and history.exported.step != checkpoint.step:  # the best checkpoint is damaged
+        log.emit(replace(history.evals[-1], best_step=checkpoint.step))
+    elif checkpoint.step != last_step:
+        log.note(f"Exporting step {checkpoint.step:,}, which was the best on validation.")
+    export_checkpoint(checkpoint, directory.path / "model", outcome_at(history, checkpoint.step))
     if export_folder.has_edited_card(directory.path / "model"):
         log.note("The model card has been edited, so it is kept as it is.")
     log.emit(End("finished", last_step))
@@ -150,14 +160,12 @@ def _export(directory: RunDirectory, last_step: int) -> None:
     directory.write_report()
 
 
-def _result(
-    request: RunRequest, directory: RunDirectory, plan: Plan | None = None, validation: Eval | None = None
-) -> Trained:
+def _result(request: RunRequest, directory: RunDirectory, plan: Plan | None = None) -> Trained:
     """Join what training returned with the health checks' verdict. What an earlier command did is in the history."""
     history = directory.history
     status = assess(history)
     plan = plan or history.plan
-    validation = validation or (history.evals[-1] if history.evals else None)
+    validation = history.exported
     return Trained(
         state="planned" if request.dry_run else "finished",
         out=str(request.destination),
@@ -172,4 +180,6 @@ def _result(
         plan={name: value for name, value in asdict(plan).items() if name != "time"} if plan else {},
         metrics=validation.metrics if validation else {},
         baselines=validation.trivial_metrics if validation else {},
+        references={name: reference.metrics for name, reference in history.references.items()},
+        exported_step=validation.step if validation else None,
     )

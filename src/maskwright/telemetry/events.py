@@ -116,6 +116,22 @@ class Eval(_Timed):
     distinct_predictions: int | None = None
     # Of an embedding model: one less the mean cosine between the validation texts' vectors.
     vector_spread: float | None = None
+    # Fine-tuning: the inverse temperature at which `loss` was measured, and what the report shows of the mistakes.
+    logit_scale: float = 1.0
+    analysis: dict[str, Any] = field(default_factory=dict)
+    # With `keep_best`: the step that would now be exported.
+    best_step: int | None = None
+
+
+@dataclass(frozen=True)
+class Reference(_Timed):
+    """The validation `metrics` of a cheap alternative, which was fitted on so many of the training `examples`."""
+
+    kind: ClassVar[str] = "reference"
+
+    name: str
+    metrics: dict[str, float]
+    examples: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,7 +209,9 @@ class End(_Timed):
     step: int
 
 
-Event = Stage | Note | Start | Plan | Step | Eval | Usage | CheckpointSaved | Resume | Finding | Samples | End
+Event = (
+    Stage | Note | Start | Plan | Step | Eval | Reference | Usage | CheckpointSaved | Resume | Finding | Samples | End
+)
 _CLASSES = {event_class.kind: event_class for event_class in get_args(Event)}
 _FIELD_TYPES = {kind: {f.name: f.type for f in fields(event_class)} for kind, event_class in _CLASSES.items()}
 

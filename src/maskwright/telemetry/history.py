@@ -12,6 +12,7 @@ from maskwright.telemetry.events import (
     Event,
     Finding,
     Plan,
+    Reference,
     Resume,
     Samples,
     Stage,
@@ -40,6 +41,7 @@ class History:
     steps: list[Step] = field(default_factory=list)
     usage: list[Usage] = field(default_factory=list)
     evals: list[Eval] = field(default_factory=list)
+    references: dict[str, Reference] = field(default_factory=dict)
     # By code and subject.
     findings: dict[tuple[str, str], Finding] = field(default_factory=dict)
     samples: list[dict[str, Any]] = field(default_factory=list)
@@ -60,6 +62,8 @@ class History:
                 while self.evals and self.evals[-1].step >= event.step:
                     self.evals.pop()
                 self.evals.append(event)
+            case Reference():
+                self.references[event.name] = event
             case Finding():
                 self.findings[event.code, event.subject] = event
             case Resume():
@@ -90,8 +94,19 @@ class History:
 
     @property
     def starting_loss(self) -> float | None:
-        """The validation loss at step 0, if the run continues a model and has measured it."""
-        return self.evals[0].loss if self.evals and self.evals[0].step == 0 else None
+        """The validation loss at step 0, if pretraining continues a model and has measured it."""
+        return self.evals[0].loss if self.pretrains and self.evals and self.evals[0].step == 0 else None
+
+    @property
+    def exported(self) -> Eval | None:
+        """The validation of the model that is exported, or would be if the run ended now."""
+        if not self.evals:
+            return None
+        last = self.evals[-1]
+        if last.best_step is None and self.start and self.start.settings.get("keep_best"):
+            # A log that does not name the best step had the lowest loss chosen, and never the start.
+            return min((result for result in self.evals if result.step), key=lambda result: result.loss, default=last)
+        return next((result for result in self.evals if result.step == last.best_step), last)
 
     @property
     def has_finished(self) -> bool:

@@ -35,6 +35,8 @@ from maskwright.training.state import TrainState
 FORMAT = 1
 _METADATA = "state.json"
 _FILES = (_METADATA, "model.safetensors", "optimizer.safetensors", "tokenizer.json")
+# Beside a model's weights: the output layer that is exported in place of its own, if it has one.
+REFITTED = "refitted"
 # Named tensors by file: `model` and `optimizer`.
 TensorGroups = Mapping[str, Mapping[str, Tensor]]
 
@@ -60,6 +62,8 @@ class CheckpointMetadata(BaseModel):
     special_ids: dict[str, int]
     heads: list[str]
     labels: list[str] = []
+    # The tokens of a new text that the model reads, if not the run's `seq_len`.
+    longest_input: int | None = None
     provenance: Provenance = Provenance()
     checksums: dict[str, int] = {}
 
@@ -198,6 +202,9 @@ def remove_old(run: Path, keep: int, state: TrainState) -> None:
     """Remove all but the newest checkpoints, the newest healthy ones, the best, and the one before the decay."""
     found = folders(run)
     kept = {*list(found)[-keep:], *healthy_steps(run)[-keep:], state.decay_step, state.best_step}
+    # A run that goes back to one of those needs what was best then.
+    earlier = [load_checkpoint(found[step]) for step in found if step in kept]
+    kept |= {checkpoint.state.best_step for checkpoint in earlier if checkpoint}
     for step, folder in found.items():
         if step not in kept:
             files.discard(folder, _FILES, _scratch(run))

@@ -57,7 +57,7 @@ class CoupledStep(TrainStep):
 
     def _weight_gradients(self, vectors_and_gradients: tuple[Tensor, Tensor]) -> tuple[Tensor | None, ...]:
         vectors, gradients = vectors_and_gradients
-        return torch.autograd.grad(vectors, list(self.model.parameters()), gradients, allow_unused=True)
+        return torch.autograd.grad(vectors, self.trained, gradients, allow_unused=True)
 
     def _vectors_without_activations(self, inputs: StepInputs, step: int) -> Tensor:
         num_rows, seq_len = inputs.rows["ids"].shape

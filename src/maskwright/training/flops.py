@@ -1,13 +1,19 @@
 """Counts the arithmetic that a token costs, to turn tokens per second into a share of the device's peak."""
 
 from maskwright.config.schema import ResolvedSettings
+from maskwright.training.task import ExampleSizes
 
 
-def per_token(settings: ResolvedSettings, seq_len: int, scored_tokens: int | None = None) -> float:
+def per_token(
+    settings: ResolvedSettings, seq_len: int, scored_tokens: int | None = None, sizes: ExampleSizes | None = None
+) -> float:
     """Return the operations in matrix products, forward and backward, without those that the exact shortcuts skip."""
     config = settings.model
     predicts_everywhere = settings.task or {"clm", "phrases", "contrastive"} & set(settings.objective.names)
     predicted = settings.objective.mask_rate if settings.fast.sparse_output and not predicts_everywhere else 1.0
+    if sizes:
+        seq_len = min(seq_len, round(sizes.tokens_per_row))
+        predicted = 1 / seq_len if sizes.reads_first_token else 1.0
 
     multiplications: list[float] = []
     for layer in range(settings.trained_depth):

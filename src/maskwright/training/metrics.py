@@ -19,7 +19,7 @@ from maskwright.training.parallelize import Execution
 from maskwright.training.readings import StepResult
 from maskwright.training.schedule import Schedule
 from maskwright.training.state import ScheduleSegment
-from maskwright.training.task import Batch
+from maskwright.training.task import Batch, ExampleSizes
 
 _USAGE_SECONDS = 5.0
 # The speed is the median of this many steps.
@@ -37,7 +37,7 @@ class StepRecord(NamedTuple):
     seconds_left: float
 
     @classmethod
-    def of(cls, schedule: Schedule, batch: Batch, tokens: int, lr: float) -> Self:
+    def of(cls, schedule: Schedule, batch: Batch, tokens: int, lr: float, sizes: ExampleSizes | None) -> Self:
         """Describe the step that has just been counted in the state."""
         scored_tokens = len(batch.candidates["ids"]) if batch.candidates else None
         return cls(
@@ -45,7 +45,7 @@ class StepRecord(NamedTuple):
             lr=lr,
             tokens=tokens,
             total_tokens=schedule.state.spent.tokens,
-            flops=tokens * flops.per_token(schedule.settings, schedule.phase.seq_len, scored_tokens),
+            flops=tokens * flops.per_token(schedule.settings, schedule.phase.seq_len, scored_tokens, sizes),
             seconds_left=schedule.steps_left() * schedule.step_cost.time,
         )
 
@@ -111,16 +111,17 @@ class MetricsLogger:
         self._micro_tokens = execution.micro_tokens
 
     def log_plan(self, schedule: Schedule, execution: Execution) -> None:
-        """Log the plan for a new segment, and again whenever the speed has moved its end by a tenth."""
+        """Log the plan for a new segment, and again when its end has moved by a tenth, or its speed twofold."""
         state = schedule.state
         steps_left = schedule.steps_left()
         total_steps = state.step + steps_left
-        if self.plan and self._planned_segment is state.segment:
-            has_moved = abs(total_steps - self.plan.total_steps) >= 0.1 * self.plan.total_steps
-            if not has_moved or state.step < self.plan.step + _SPEED_WINDOW:
-                return
         phase = schedule.phase
         cost = schedule.step_cost
+        if self.plan and self._planned_segment is state.segment:
+            has_moved = abs(total_steps - self.plan.total_steps) >= 0.1 * self.plan.total_steps
+            has_its_speed = 0.5 < cost.tokens / cost.time / self.plan.tokens_per_second < 2
+            if (has_its_speed and not has_moved) or state.step < self.plan.step + _SPEED_WINDOW:
+                return
         self.plan = Plan(
             step=state.step,
             total_steps=total_steps,
@@ -139,6 +140,8 @@ class MetricsLogger:
     def log_step(self, record: StepRecord, result: StepResult) -> None:
         """Log a step, at the speed that was timed last; and every few seconds the use of resources."""
         self.context.log.step = record.step
+        # A peak that was measured while the machine was busy is too low.
+        self._peak_flops = max(self._peak_flops, record.flops / self._step_seconds)
         self.context.log.emit(
             Step(
                 step=record.step,

@@ -155,6 +155,8 @@ class Optimizers:
         matrices: list[Tensor] = []
         for_muon: dict[frozenset[int], list[Tensor]] = defaultdict(list)
         for name, weight in model.named_parameters():
+            if not weight.requires_grad:
+                continue
             if weight.ndim < 2:
                 vectors.append(weight)
             elif settings.name == "muon" and ".blocks." in name:

@@ -2,6 +2,7 @@
 
 import math
 import time
+import timeit
 from dataclasses import replace
 
 import torch
@@ -11,9 +12,10 @@ from maskwright.config.schema import ResolvedSettings
 from maskwright.errors import InputError, MaskwrightError
 from maskwright.runtime.context import RunContext
 from maskwright.training import flops, memory, verify
+from maskwright.training.optimizer import Optimizers
 from maskwright.training.parallelize import Execution
 from maskwright.training.step import TrainStep, safest
-from maskwright.training.task import Batch
+from maskwright.training.task import Batch, LabelledTask
 
 # For two threads, or one worker. Beyond this a CPU gained no speed on small models, only cache misses and memory.
 _CPU_MICRO_TOKENS = 2048
@@ -22,9 +24,10 @@ _CPU_MICRO_TOKENS = 2048
 _WIDEST_FOR_WORKERS = 256
 _LEAST_WORKER_TOKENS = 1024
 _MOST_WORKERS = 8
-# Guesses: compiling takes about a minute, and the optimizer and the loader add to what a trial step takes.
+# Guesses: compiling takes about a minute, and the loader and the log add to what a trial step takes.
 _SECONDS_THAT_REPAY_COMPILING = 600
 _STEP_OVERHEAD = 1.15
+_TIMED_PARAMETERS = 1 << 20
 # On an H100, `mini` runs at 1% of the peak and gains sevenfold from a graph; `base`, at 26%, gains nothing.
 _IDLE_UTILISATION = 0.05
 
@@ -62,7 +65,22 @@ def tune_execution(train_step: TrainStep) -> float:
         # DDP rearranges its buckets after its first pass. Taking that pass here keeps its sums the same after a resume.
         train_step.set_execution(replace(train_step.execution, data_parallel=True))
         train_step.trial(batch)
-    return world.broadcast_object(_STEP_OVERHEAD * seconds / tokens / context.replicas.size)
+    if isinstance(task := train_step.task, LabelledTask):  # the trial's examples may be far shorter than most
+        seconds *= task.sizes.tokens_per_row * len(batch.rows["ids"]) / batch.rows["ids"].numel()
+    per_token = _STEP_OVERHEAD * seconds / tokens / context.replicas.size
+    return world.broadcast_object(per_token + _update_seconds(train_step) / (settings.batch_size * settings.seq_len))
+
+
+def _update_seconds(train_step: TrainStep) -> float:
+    """Estimate the optimizer's time on a CPU, where a large vocabulary can make it most of a small batch's step."""
+    if train_step.context.device.kind != "cpu":
+        return 0.0
+    stand_in = nn.Module()
+    stand_in.weight = nn.Parameter(torch.zeros(_TIMED_PARAMETERS))
+    stand_in.weight.grad = torch.ones(_TIMED_PARAMETERS)
+    optimizers = Optimizers(stand_in, train_step.settings.optimizer, train_step.settings.fast.fused_optimizer)
+    seconds = min(timeit.repeat(lambda: optimizers.step(0.0), number=1, repeat=2))
+    return seconds * sum(weight.numel() for weight in train_step.trained) / _TIMED_PARAMETERS
 
 
 def _suggest_graph(train_step: TrainStep, tokens_per_second: float) -> None:
@@ -122,7 +140,7 @@ def _estimated_execution(train_step: TrainStep) -> Execution:
         micro_tokens=(settings.micro_batch or rows) * longest.seq_len,
         recompute=recompute,
         workers=workers,
-        sparse_embeddings=_is_plain_cpu_run(settings, context),
+        sparse_embeddings=_is_plain_cpu_run(settings, context) and not settings.freeze_words,
     )
 
 

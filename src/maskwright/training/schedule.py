@@ -15,6 +15,8 @@ class Schedule:
     state: TrainState
     # What one step of the current phase is expected to spend.
     step_cost: Progress
+    # Fine-tuning: the rows that a validation runs the model on.
+    validation_rows: int | None = None
 
     @property
     def phase(self) -> ResolvedPhase:
@@ -89,6 +91,10 @@ class Schedule:
         if self.settings.eval_every:
             return since_last >= self.settings.eval_every
         total_steps = self.state.step + self.steps_left()
+        if self.validation_rows:
+            # Each is a chance to be the best model. A row costs a third as much there, so they add a ninth at most.
+            gap = max(10, min(total_steps // 10, 2000), 3 * self.validation_rows // self.phase.batch_size)
+            return since_last >= gap and self.steps_left() >= gap // 2
         doubling_gap = max(self.state.last_eval, 100)
         gap = min(doubling_gap, max(300, total_steps // 20), 2000)
         end_is_near = self.steps_left() < gap // 5

@@ -46,6 +46,12 @@ class TrainState(BaseModel):
     best_loss: float | None = None
     best_step: int | None = None
     evals_since_best: int = 0
+    # Fine-tuning: the main metric of the starting model, of the best one, and the highest so far.
+    start_score: float | None = None
+    best_score: float | None = None
+    top_score: float | None = None
+    # What the latest validation found that the logits must be multiplied by, to give true probabilities.
+    logit_scale: float = 1.0
 
     # fp16 only.
     loss_scale: float = 2.0**14

@@ -56,6 +56,10 @@ class TrainStep:
         self._stopwatch = Stopwatch(on_cuda=device.kind == "cuda" and context.world.size > 1)
         self._least_passes = 0
 
+    @property
+    def trained(self) -> list[Tensor]:
+        return [weight for weight in self.model.parameters() if weight.requires_grad]
+
     def expect(self, shapes: Sequence[Sequence[int]]) -> None:
         """Take note of the rows and length of each rank's next batch. Sharded ranks must make equally many passes."""
         if self.execution.sharded_on:
@@ -152,7 +156,7 @@ class TrainStep:
             table.grad = torch.zeros_like(table)
 
     def add_gradients(self, grads: Sequence[Tensor | None]) -> None:
-        for weight, grad in zip(self.model.parameters(), grads, strict=True):
+        for weight, grad in zip(self.trained, grads, strict=True):
             if grad is not None:
                 weight.grad = grad.clone() if weight.grad is None else weight.grad.add_(grad)
 
@@ -209,7 +213,7 @@ class TrainStep:
 
     def _gradients(self, inputs: StepInputs, rows: slice) -> tuple[Tensor, Sequence[Tensor]]:
         losses, loss = self._forward(inputs, rows)
-        return losses, torch.autograd.grad(loss, list(self.model.parameters()))
+        return losses, torch.autograd.grad(loss, self.trained)
 
     def _forward(self, inputs: StepInputs, rows: slice) -> tuple[Tensor, Tensor]:
         """Return each objective's summed loss over these rows, and the loss to differentiate."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -68,6 +68,29 @@ class Task(Protocol):
 
     def samples(self, model: Model, context: RunContext) -> list[dict[str, Any]]:
         """Return a few predictions to show in the report."""
+
+
+class ExampleSizes(NamedTuple):
+    """What a set of labelled examples costs, and how much its scores can tell."""
+
+    # The mean, without padding.
+    tokens_per_row: float
+    # The rows that one validation runs the model on, counted as in a batch.
+    validation_rows: int
+    validation_examples: int
+    # Whether the last block works on the first token alone.
+    reads_first_token: bool = False
+
+
+@runtime_checkable
+class LabelledTask(Task, Protocol):
+    """A task on a fixed set of examples. Its validations have `metrics`, the first of which chooses the best model."""
+
+    @property
+    def sizes(self) -> ExampleSizes: ...
+
+    def refitted_head(self, model: Model, context: RunContext) -> dict[str, Tensor]:
+        """Return the `weight` and `bias` of an output layer to export in place of the model's own, or nothing."""
 
 
 @runtime_checkable

@@ -12,8 +12,8 @@ from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext
 from maskwright.telemetry.events import Eval, Finding, Plan
 from maskwright.telemetry.log import StageKind
-from maskwright.training import preflight, recovery, sharding, verify
-from maskwright.training.checkpoint_format import Checkpoint, TensorGroups
+from maskwright.training import best, preflight, recovery, sharding, verify
+from maskwright.training.checkpoint_format import REFITTED, Checkpoint, TensorGroups
 from maskwright.training.checkpointer import Checkpointer
 from maskwright.training.coupled_step import CoupledStep
 from maskwright.training.divergence import Divergence
@@ -25,7 +25,7 @@ from maskwright.training.readings import Fetch, Readings, StepResult, combine
 from maskwright.training.schedule import Schedule
 from maskwright.training.state import Progress, TrainState
 from maskwright.training.step import TrainStep, safest
-from maskwright.training.task import Batch, CoupledTask, Task
+from maskwright.training.task import Batch, CoupledTask, LabelledTask, Task
 
 # From this share of training on, the loss is exact, so that the model is fitted to what it is scored on. A guess.
 _EXACT_SOFTMAX_FROM = 0.93
@@ -36,9 +36,8 @@ _LOSS_SCALE_WINDOW = 1000
 @dataclass(frozen=True)
 class TrainResult:
     step: int
-    # The last of each; None if an earlier command did all the training.
+    # The last; None if an earlier command did all the training.
     plan: Plan | None
-    validation: Eval | None
     samples: list[dict[str, Any]]
 
 
@@ -88,7 +87,7 @@ class Trainer:
         self.update = step_class(model, task, settings, context, fused=fused, sharded=sharded)
         self.loader = DataLoader(task, context)
         self.metrics = MetricsLogger(context)
-        self._validation: Eval | None = None
+        self._sizes = task.sizes if isinstance(task, LabelledTask) else None
         self._started: deque[_StartedStep] = deque()
 
     def prepare(self, checkpoint: Checkpoint | None, began: float) -> None:
@@ -119,7 +118,7 @@ class Trainer:
                     self._started.clear()
                     self.state = recovery.roll_back(self.state, divergence, self.checkpointer, self._tensors())
                 elif self.state.finished:
-                    return TrainResult(self.state.step, self.metrics.plan, self._validation, self._samples())
+                    return TrainResult(self.state.step, self.metrics.plan, self._samples())
                 elif status.stop_signal:
                     message = f"Stopped by {status.stop_signal}; step {self.state.step} is saved."
                     raise Stopped("stopped", message, "Repeat the command to resume.")
@@ -127,14 +126,17 @@ class Trainer:
                     self.train_step(schedule, status.targets, status.tokens)
 
     def evaluate(self) -> Eval:
-        """Score the model on the validation set, and log the result."""
+        """Score the model on the validation set, note whether it is the best so far, and log the result."""
+        state = self.state
         self.context.log.beat("evaluating")
         micro_batch = self.update.execution.micro_batch(self.settings.seq_len)
         with torch.no_grad():
-            self._validation = self.task.evaluate(self._whole_model(), self.context, micro_batch, self.state.step)
+            result = self.task.evaluate(self._whole_model(), self.context, micro_batch, state.step)
+        if math.isfinite(result.loss):
+            best.track(state, result, self.task, self.settings)
         self.model.train()
-        self.context.log.emit(self._validation)
-        return self._validation
+        self.context.log.emit(replace(result, best_step=state.best_step))
+        return result
 
     def log_plan(self) -> Plan | None:
         """Log the steps that the budget is expected to buy, as `fit` does before its first one."""
@@ -162,7 +164,7 @@ class Trainer:
         state.spent.steps += 1
         state.spent.tokens += tokens
         state.spent.epochs += schedule.step_cost.epochs
-        record = StepRecord.of(schedule, batch, tokens, lr)
+        record = StepRecord.of(schedule, batch, tokens, lr, self._sizes)
         self._started.append(_StartedStep(fetch, targets, loss_scale, not schedule.steps_left(), record))
 
     def _next_batch(self) -> Batch:
@@ -245,7 +247,6 @@ class Trainer:
             recovery.compare_replicas(self.model, state.step, self.context.world)
             if not math.isfinite(loss):
                 return Divergence("non-finite", f"The validation loss was not finite at step {state.step}.")
-            self._track_best(loss)
             must_save = must_save or state.best_step == state.step
         if decay_begins:
             state.decay_step = state.step
@@ -254,7 +255,7 @@ class Trainer:
             if not recovery.all_finite(self._tensors(), self.context.world):
                 return Divergence("non-finite", f"The weights were not finite after step {state.step}.")
             recovery.compare_replicas(self.model, state.step, self.context.world)
-            self.checkpointer.save(state, self._tensors(), essential=must_save)
+            self.checkpointer.save(state, self._tensors_to_save(), essential=must_save)
         return None
 
     def _check_for_divergence(self, result: StepResult, step: int, is_last: bool) -> Divergence | None:
@@ -266,15 +267,6 @@ class Trainer:
             self.context.log.emit(Finding("non-finite", "info", message, fix, step, "skipped"))
         return divergence
 
-    def _track_best(self, validation_loss: float) -> None:
-        state = self.state
-        state.last_eval = state.step
-        state.evals_since_best += 1
-        if state.best_loss is None or validation_loss < state.best_loss:
-            state.best_loss = validation_loss
-            state.best_step = state.step if self.settings.keep_best else None
-            state.evals_since_best = 0
-
     def _update_loss_scale(self, overflowed: bool) -> None:
         state = self.state
         state.steps_at_scale += 1
@@ -285,13 +277,13 @@ class Trainer:
     def _schedule(self, seconds_per_step: float) -> Schedule:
         state = self.state
         phase = self.settings.phase_list()[state.phase]
-        tokens_per_step = phase.batch_size * phase.seq_len
+        tokens_per_step = round(phase.batch_size * (self._sizes.tokens_per_row if self._sizes else phase.seq_len))
         if state.segment and state.step > state.segment.start.steps:  # padding makes it fewer
             start = state.segment.start
             tokens_per_step = (state.spent.tokens - start.tokens) // (state.step - start.steps)
         epochs_per_step = phase.batch_size / self.task.rows_per_epoch(phase.seq_len)
         step_cost = Progress(steps=1, tokens=tokens_per_step, epochs=epochs_per_step, time=seconds_per_step)
-        return Schedule(self.settings, state, step_cost)
+        return Schedule(self.settings, state, step_cost, self._sizes.validation_rows if self._sizes else None)
 
     def _seconds_per_step(self) -> float:
         phase = self.settings.phase_list()[self.state.phase]
@@ -299,6 +291,17 @@ class Trainer:
 
     def _tensors(self) -> TensorGroups:
         return {"model": self.model.state_dict(), "optimizer": self.update.optimizers.named_state()}
+
+    def _tensors_to_save(self) -> TensorGroups:
+        """Return the live tensors, with the task's refitted head if this checkpoint may be the one exported."""
+        state = self.state
+        tensors = self._tensors()
+        may_be_exported = state.finished if state.best_step is None else state.best_step == state.step
+        if not (may_be_exported and isinstance(self.task, LabelledTask)):
+            return tensors
+        head = self.task.refitted_head(self._whole_model(), self.context)
+        self.model.train()
+        return {**tensors, "model": {**tensors["model"], **{f"{REFITTED}.{name}": head[name] for name in head}}}
 
     @torch.no_grad()
     def _samples(self) -> list[dict[str, Any]]:

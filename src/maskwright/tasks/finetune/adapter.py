@@ -1,7 +1,6 @@
 """Runs a `SupervisedTask` in the trainer: batching of examples held in memory, and evaluation."""
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -11,18 +10,16 @@ from torch import Tensor
 
 from maskwright.config.schema import ResolvedSettings
 from maskwright.data.sampling.packing import IGNORE, Rows
-from maskwright.data.sampling.rng import hashed, shuffled
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.runtime.device import Device
 from maskwright.tasks.embedding import texts
+from maskwright.tasks.finetune import analysis, batches, head
 from maskwright.tasks.finetune.base import SupervisedTask
-from maskwright.tasks.finetune.dataset import Dataset, Example
+from maskwright.tasks.finetune.dataset import Dataset
+from maskwright.tasks.finetune.examples import Examples
 from maskwright.telemetry.events import Eval
-from maskwright.training.task import Batch, as_tensors
-
-# Batches are cut from pools of this many, sorted by length, so that little of a batch is padding. A guess.
-_BATCHES_PER_POOL = 32
+from maskwright.training.task import Batch, ExampleSizes, as_tensors
 
 
 class SupervisedAdapter:
@@ -30,83 +27,103 @@ class SupervisedAdapter:
 
     auxiliary_objectives = ()
 
-    def __init__(
-        self, task: SupervisedTask, train: Dataset, valid: Dataset, settings: ResolvedSettings, device: Device
-    ) -> None:
-        self.task = task
-        self.train = train
-        self.valid = valid
+    def __init__(self, examples: Examples, settings: ResolvedSettings, device: Device) -> None:
+        self.task = task = examples.task
+        self.train = examples.train
+        self.valid = examples.valid
         self.settings = settings
-        # These two need every batch padded to `seq_len`.
+        # These two need every batch padded to `seq_len`, and to `batch_size`.
         self.fixed_shape = device.kind == "xla" or settings.fast.cuda_graph
         self.labels = task.labels
         self.loss_weights = {str(settings.task): 1.0}
-        self.chance_loss = task.chance_loss(train)
-        self._lengths = train.lengths
-        self._pool = lru_cache(2)(self._sorted_pool)
+        self.chance_loss = task.chance_loss(self.train)
+        self._lengths = self.train.lengths
+        self._shortest = int(self._lengths.argmin())
+        self._batches = lru_cache(2)(self._cut_batches)
+        # A user with few examples cannot spare those that were held out, so the exported head is fitted on them too.
+        self.refits_head = (
+            settings.fit_head
+            and task.has_linear_head
+            and examples.is_held_out
+            and head.is_small(np.concatenate([self._lengths, self.valid.lengths]), len(self.labels))
+        )
+        refitted_rows = len(self._lengths) + len(self.valid.rows) if self.refits_head else 0
+        self.sizes = ExampleSizes(
+            tokens_per_row=self._lengths.sum() / self.rows_per_epoch(settings.seq_len),
+            validation_rows=len(self.valid.rows) + refitted_rows,
+            validation_examples=len(self.valid.row_counts),
+            reads_first_token=task.head == "sequence" and not settings.model.mean_pooling,
+        )
 
     def build_model(self, model_class: type[Model] = Model) -> Model:
-        return model_class(self.settings.model, [self.task.head], len(self.labels))
+        model = model_class(self.settings.model, [self.task.head], len(self.labels))
+        for table in model.token_tables() if self.settings.freeze_words else []:
+            table.requires_grad_(False)
+        return model
 
     def rows_per_epoch(self, seq_len: int) -> float:
-        return len(self.train.rows)
+        """Count the places in an epoch's batches, a few of which may be empty."""
+        size = self.settings.batch_size if self.settings.sampling > 1 else 1
+        return size * math.ceil(len(self._lengths) / size)
 
     def batch(self, rows: range, mine: slice, seq_len: int) -> Batch:
-        own = self.rows(rows, mine)
-        return Batch(as_tensors(own), [count_targets(own)], int(own["documents"].sum()))
+        own, count = self.rows(rows, mine)
+        return Batch(as_tensors(own), [count_targets(own)], int(own["documents"][:count].sum()))
 
-    def rows(self, numbers: range, mine: slice) -> Rows:
-        batch_size = len(numbers)
-        # A pool of at most half the data keeps batches from being the same in every epoch.
-        batches = max(1, min(_BATCHES_PER_POOL, len(self._lengths) // (2 * batch_size)))
-        pool, batch = divmod(numbers.start // batch_size, batches)
-        indices = self._pool(pool, batches, batch_size)[batch][mine]
-        examples = [self.train.rows[index] for index in indices]
-        return collate(examples, self.task, self.settings.language, self.fixed_shape)
+    def rows(self, numbers: range, mine: slice) -> tuple[Rows, int]:
+        """Return this rank's rows, and how many are examples. The others have no labels, and only fill a shape."""
+        indices = self.indices(numbers)[mine].tolist()
+        fillers = (len(numbers[mine]) if self.fixed_shape else 1) - len(indices)
+        examples = [self.train.rows[index] for index in indices + [self._shortest] * fillers]
+        own = batches.collate(examples, self.task, self.settings.language, self.fixed_shape)
+        own["labels"][len(indices) :] = IGNORE
+        return own, len(indices)
 
-    def _sorted_pool(self, pool: int, batches: int, batch_size: int) -> np.ndarray:
-        """Return example indices [batches, batch_size]: similar lengths together, and the batches shuffled."""
-        seed = self.settings.seed
-        pool_size = batches * batch_size
-        drawn = shuffled(pool * pool_size + np.arange(pool_size), len(self._lengths), seed, "order")
-        by_length = drawn[np.argsort(self._lengths[drawn], kind="stable")].reshape(batches, batch_size)
-        return by_length[np.argsort(hashed(seed, "batches", pool, np.arange(batches)))]
+    def indices(self, numbers: range) -> np.ndarray:
+        """Return which training rows the update with these row numbers has."""
+        size = len(numbers)
+        count = len(self._lengths)
+        at_once = math.ceil(count / size) if self.settings.sampling > 1 else batches.per_pool(count, size)
+        stretch, batch = divmod(numbers.start // size, at_once)
+        return self._batches(stretch, size)[batch]
+
+    def _cut_batches(self, stretch: int, batch_size: int) -> list[np.ndarray]:
+        cut = batches.of_epoch if self.settings.sampling > 1 else batches.of_pool
+        return cut(stretch, self._lengths, batch_size, self.settings.seed)
 
     def losses(self, model: Model, rows: Tensors, candidates: Tensors) -> Tensor:
         return self.task.loss(self.task.logits(model, rows).float(), rows)[None]
 
     def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
+        task = self.task
         language = self.settings.valid_language or self.settings.language
-        logits, loss = predict_logits(self.task, model, self.valid, language, context, min(64, 2 * micro_batch))
-        scores = self.task.score(self.train, self.valid, logits)
+        batch_size = min(64, 2 * micro_batch * math.ceil(self.settings.seq_len / 128))
+        logits, loss = predict_logits(task, model, self.valid, language, context, batch_size)
+        scale = 1.0
+        if self.settings.calibrate and task.gives_probabilities and math.isfinite(loss):
+            of_targets, labels = self.valid.scored(logits)
+            scale = task.logit_scale(of_targets, labels)
+            logits = [scale * each for each in logits]
+            loss = head.mean_loss(task, torch.from_numpy(scale * of_targets), torch.from_numpy(labels))
+        scores = task.score(self.train, self.valid, logits)
         return Eval(
             step=step,
             loss=loss,
             baseline=self.chance_loss,
-            accuracy=next(iter(scores.metrics.values())),
+            accuracy=scores.metrics.get("accuracy", next(iter(scores.metrics.values()))),
             metrics=scores.metrics,
             trivial_metrics=scores.trivial,
             distinct_predictions=scores.distinct_predictions,
+            logit_scale=scale,
+            analysis=analysis.summary(task, self.valid, logits),
         )
+
+    def refitted_head(self, model: Model, context: RunContext) -> dict[str, Tensor]:
+        refitted = head.refitted(self.task, model, self.train, self.valid, context) if self.refits_head else None
+        return {"weight": refitted.weight, "bias": refitted.bias} if refitted else {}
 
     def samples(self, model: Model, context: RunContext) -> list[dict[str, Any]]:
         return []
-
-
-def collate(examples: Sequence[Example], task: SupervisedTask, language: str | None, fixed_shape: bool) -> Rows:
-    """Pad examples to one length, and stack them."""
-    fillers = {"ids": task.vocabulary.ids["pad"], "labels": IGNORE}
-    rows = {}
-    for name, first in examples[0].items():
-        arrays = [example[name] for example in examples]
-        length = task.settings.seq_len if fixed_shape else max(map(len, arrays))
-        rows[name] = np.full((len(arrays), length, *first.shape[1:]), fillers.get(name, 0), first.dtype)
-        for row, array in zip(rows[name], arrays, strict=True):
-            row[: len(array)] = array
-    lengths = np.array([len(example["ids"]) for example in examples])
-    rows["documents"] = (np.arange(rows["ids"].shape[1]) < lengths[:, None]).astype(np.int64)
-    rows["languages"] = np.full_like(rows["ids"], task.settings.model.language_id(language))
-    return rows
 
 
 @torch.no_grad()
@@ -119,12 +136,10 @@ def predict_logits(
     if task.head == "embedding":
         encoded = [texts.Text.of(row) for row in data.rows]
         return list(texts.embed(model, encoded, task.vocabulary.ids["pad"], task.settings, context)), math.nan
-    by_length = np.argsort(data.lengths, kind="stable").tolist()
     own_logits: dict[int, np.ndarray] = {}
     own_loss = 0.0
-    for start in range(world.rank * batch_size, len(by_length), world.size * batch_size):
-        indices = by_length[start : start + batch_size]
-        arrays = collate([data.rows[index] for index in indices], task, language, fixed_shape=device.kind == "xla")
+    for indices in batches.by_length(range(len(data.rows)), data.lengths, batch_size)[world.rank :: world.size]:
+        arrays = batches.collate([data.rows[index] for index in indices], task, language, device.kind == "xla")
         rows = device.to_device(as_tensors(arrays))
         with device.autocast():
             logits = task.logits(model, rows).float()

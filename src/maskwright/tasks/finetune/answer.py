@@ -22,7 +22,8 @@ from maskwright.tasks.finetune.dataset import Dataset, Example
 # In tokens; both as in BERT's run_squad.py.
 _LONGEST_ANSWER = 30
 _LONGEST_QUESTION = 64
-# The model's two outputs. Their names also store whether its training had questions without an answer.
+# The model's two outputs. Their names also store whether its training had questions without an answer. A model
+# from elsewhere does not say, and so may abstain.
 _LABELS = ["start", "end"]
 _LABELS_WITH_NO_ANSWER = ["start or no answer", "end or no answer"]
 
@@ -36,9 +37,9 @@ class _Span(NamedTuple):
 
 class Answer(SupervisedTask):
     head = "span"
-    default_seq_len = 384
+    seq_len_range = (384, 384)
+    gives_probabilities = False
     own_settings = ("stride",)
-    scores_items = True
 
     @classmethod
     def recognises(cls, file: InputFile, settings: Settings) -> bool:
@@ -138,7 +139,7 @@ class Answer(SupervisedTask):
             no_answer_scores[number] = min(no_answer_scores[number], float(scores[0].sum()))
         results = []
         for item, span, no_answer_score in zip(data.items, best_spans, no_answer_scores, strict=True):
-            abstains = self.labels == _LABELS_WITH_NO_ANSWER and no_answer_score > span.score
+            abstains = self.labels != _LABELS and no_answer_score > span.score
             text = "" if abstains else item.context[span.start : span.end]
             leading_spaces = len(text) - len(text.lstrip())
             start = span.start + leading_spaces if text else None

@@ -18,6 +18,7 @@ from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.model.model import Model
 from maskwright.runtime.context import Tensors
+from maskwright.tasks.finetune import calibration
 from maskwright.tasks.finetune.dataset import Dataset
 
 
@@ -35,7 +36,12 @@ class SupervisedTask(ABC):
 
     # One of `Model`'s heads.
     head: ClassVar[str]
-    default_seq_len: ClassVar[int] = 128
+    # Bounds on a default `seq_len`, which otherwise fits the longest example.
+    seq_len_range: ClassVar[tuple[int, int | None]] = (8, None)
+    # Whether a linear layer on the frozen encoder's features can be fitted with `loss`.
+    has_linear_head: ClassVar[bool] = False
+    # Whether its answers have probabilities, from logits [rows, targets, labels].
+    gives_probabilities: ClassVar[bool] = True
     # What its labelled files, and the files that it predicts for, are inspected as.
     labelled_use: ClassVar[Use] = "table"
     unlabelled_use: ClassVar[Use] = "table inputs"
@@ -43,7 +49,7 @@ class SupervisedTask(ABC):
     own_settings: ClassVar[tuple[str, ...]] = ()
     # Column names that, for this task alone, show a table's first row to be its header.
     header_names: ClassVar[tuple[str, ...]] = ()
-    # Whether `score` reads the datasets' items, and not only their rows.
+    # Whether `score` reads the training items, and not only their rows.
     scores_items: ClassVar[bool] = False
     # The Transformers pipeline that runs the exported model, and further keys for its `config.json`.
     pipeline: ClassVar[str | None] = None
@@ -86,9 +92,27 @@ class SupervisedTask(ABC):
         """Return the texts by which items are duplicates: those that share one stay on one side of a split."""
 
     @classmethod
+    def texts(cls, item: Any) -> list[str]:
+        """Return the texts of an item that the model reads, and could know again: both sides of a pair."""
+        return cls.keys(item)
+
+    @classmethod
+    def settings_from(cls, items: list[Any]) -> dict[str, Any]:
+        """Return the settings that the labels of the training items decide."""
+        return {}
+
+    def label_counts(self, items: list[Any]) -> Mapping[str, int]:
+        """Return how many examples each class has, if the task has classes."""
+        return {}
+
+    @classmethod
     @abstractmethod
     def stratum(cls, item: Any) -> Any:
         """Return what a held-out share should be balanced by, as a value that can be sorted."""
+
+    def names_as_examples(self) -> list[Any]:
+        """Return an item for each label whose name is an example of it, as `card_arrival` is."""
+        return []
 
     def describe(self, items: list[Any]) -> str | None:
         """Return a note about the training items that the user should see, if there is one."""
@@ -114,6 +138,22 @@ class SupervisedTask(ABC):
         """Return the loss summed over the targets: the entries of `rows["labels"]` that are not `IGNORE`."""
         labels = rows["labels"][:, : logits.shape[1]]
         return F.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="sum")
+
+    def logit_scale(self, logits: np.ndarray, labels: np.ndarray) -> float:
+        """Return the factor that makes the logits [targets, labels] of held-out targets give true probabilities."""
+        return calibration.inverse_temperature(logits, labels)
+
+    def confidences(self, logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return, for the same, the probability that each answer is given, and whether it is right."""
+        return softmax(logits).max(-1), logits.argmax(-1) == labels
+
+    def tfidf_logits(self, items: list[Any], valid: Dataset) -> list[np.ndarray] | None:
+        """Return the logits for the validation rows of a TF-IDF model that is fitted on these items, if one can be."""
+        return None
+
+    def confusions(self, data: Dataset, logits: list[np.ndarray]) -> Iterable[tuple[str, str]]:
+        """Return the expected and the predicted class of each answer, if each is one class."""
+        return []
 
     def chance_loss(self, train: Dataset) -> float:
         """Return the loss of a model that knows only how frequent each label is."""

@@ -1,11 +1,11 @@
 """Sequence classification: one label for each text, or pair of texts."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from maskwright import units
@@ -19,7 +19,7 @@ from maskwright.data.readers.tables import Labelled
 from maskwright.errors import InputError
 from maskwright.model.model import Model
 from maskwright.runtime.context import Tensors
-from maskwright.tasks.finetune import metrics
+from maskwright.tasks.finetune import metrics, tfidf
 from maskwright.tasks.finetune.base import (
     Scores,
     SupervisedTask,
@@ -30,10 +30,15 @@ from maskwright.tasks.finetune.base import (
 from maskwright.tasks.finetune.dataset import Dataset
 
 _MOST_CHARACTERS_PER_TOKEN = 200
+# Where one label has a larger share, accuracy says little, and Matthews' correlation is the main metric. A guess.
+_LOPSIDED_SHARE = 2 / 3
+_WORD = re.compile(r"[^\W\d_]{2,}")
+_INNER_CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
 class Classify(SupervisedTask):
     head = "sequence"
+    has_linear_head = True
     pipeline = "text-classification"
     own_settings: ClassVar[tuple[str, ...]] = ("text_column", "pair_column", "label_column")
 
@@ -99,11 +104,28 @@ class Classify(SupervisedTask):
         return [item.shown]
 
     @classmethod
+    def texts(cls, item: Labelled) -> list[str]:
+        return [item.text] if item.pair is None else [item.text, item.pair]
+
+    @classmethod
     def stratum(cls, item: Labelled) -> Any:
         return item.label
 
+    def label_counts(self, items: list[Labelled]) -> Counter[str]:
+        return Counter(str(item.label) for item in items)
+
+    def names_as_examples(self) -> list[Labelled]:
+        if self.settings.pair_column:
+            return []
+        words = (" ".join(_WORD.findall(_INNER_CAPITAL.sub(" ", label))) for label in self.labels)
+        items = [
+            Labelled(text, None, label, "", labels=(label,)) for text, label in zip(words, self.labels, strict=True)
+        ]
+        # Names such as `class_1` and `class_2` say nothing.
+        return items if len({item.text for item in items} - {""}) == len(items) else []
+
     def describe(self, items: list[Labelled]) -> str | None:
-        counts = Counter(item.label for item in items).most_common()
+        counts = self.label_counts(items).most_common()
         shown = counts if len(counts) <= 10 else counts[:5] + counts[-5:]
         listed = ", ".join(f"{label!r} {count:,}" for label, count in shown)
         return f"{len(counts)} labels, with their counts: {listed}"
@@ -112,7 +134,7 @@ class Classify(SupervisedTask):
         tokenizer = own_tokenizer(self.vocabulary)
         tokenizer.enable_truncation(self.settings.seq_len)
         # The tokenizer would work through all of a huge text before it truncates it.
-        most = _MOST_CHARACTERS_PER_TOKEN * self.settings.seq_len
+        most = _MOST_CHARACTERS_PER_TOKEN * (self.settings.model.max_positions or self.settings.seq_len)
         texts = [item.text[:most] if item.pair is None else (item.text[:most], item.pair[:most]) for item in items]
         data = Dataset(items)
         for item, encoding in zip(items, tokenizer.encode_batch(texts), strict=True):
@@ -126,20 +148,23 @@ class Classify(SupervisedTask):
         return np.array([self.label_id(item.label, item.place)])
 
     def logits(self, model: Model, rows: Tensors) -> Tensor:
-        if model.config.mean_pooling:
-            is_token = rows["documents"][..., None]
-            pooled = (model(rows) * is_token).sum(1, keepdim=True) / is_token.sum(1, keepdim=True)
-        else:
-            pooled = model(rows, torch.zeros_like(rows["ids"][:, :1]))
-        return model.label_logits(pooled)
+        return model.sequence_logits(rows)
+
+    def tfidf_logits(self, items: list[Labelled], valid: Dataset) -> list[np.ndarray] | None:
+        train, held_out = ([self.texts(item) for item in each] for each in (items, valid.items))
+        targets = np.concatenate([self.target(item) for item in items])
+        return list(tfidf.predict(train, targets, len(self.labels), held_out)[:, None])
 
     def score(self, train: Dataset, valid: Dataset, logits: list[np.ndarray]) -> Scores:
         truth = valid.targets
         predicted = np.concatenate(logits).argmax(-1)
-        commonest, _ = Counter(train.targets.tolist()).most_common(1)[0]
+        counts = np.bincount(train.targets)
+        main = "matthews" if counts.max() > _LOPSIDED_SHARE * counts.sum() else "accuracy"
+        ours = metrics.classification(truth, predicted, len(self.labels))
+        trivial = metrics.classification(truth, np.full_like(truth, counts.argmax()), len(self.labels))
         return Scores(
-            metrics=metrics.classification(truth, predicted, len(self.labels)),
-            trivial=metrics.classification(truth, np.full_like(truth, commonest), len(self.labels)),
+            metrics={main: ours[main]} | ours,
+            trivial={main: trivial[main]} | trivial,
             distinct_predictions=len(set(predicted.tolist())),
         )
 
@@ -152,6 +177,9 @@ class Classify(SupervisedTask):
         return metrics.per_class(
             expected, [(each["label"], row) for row, each in enumerate(self.answers(data, logits))]
         )
+
+    def confusions(self, data: Dataset, logits: list[np.ndarray]) -> list[tuple[str, str]]:
+        return [(str(item.label), self.labels[row.argmax()]) for item, row in zip(data.items, logits, strict=True)]
 
     def mistakes(self, data: Dataset, logits: list[np.ndarray]) -> Iterator[tuple[float, dict[str, Any]]]:
         for item, answer in zip(data.items, self.answers(data, logits), strict=True):

@@ -1,5 +1,6 @@
 """Encoded examples, kept in a few flat arrays however many there are."""
 
+import math
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +8,8 @@ from itertools import islice
 from typing import Any, overload
 
 import numpy as np
+
+from maskwright.data.sampling.packing import IGNORE
 
 # One row: `ids`, `labels`, and any other arrays, whose first axis is padded to the batch's longest.
 Example = dict[str, np.ndarray]
@@ -27,6 +30,11 @@ class _Column:
     def append(self, values: np.ndarray) -> None:
         self._content += values.astype(self._stored).tobytes()
         self.ends.append(self.ends[-1] + values.size)
+
+    @property
+    def values(self) -> np.ndarray:
+        """All of them as they are stored, without a copy."""
+        return np.frombuffer(self._content, self._stored)
 
     def between(self, first_row: int, end_row: int) -> np.ndarray:
         start = self.ends[first_row]
@@ -90,6 +98,20 @@ class Dataset:
     def lengths(self) -> np.ndarray:
         """Each row's number of tokens."""
         return np.diff(self.rows.columns["ids"].ends)
+
+    @property
+    def longest(self) -> int:
+        """The `seq_len` that every row needs. The labels of a tree's phrases may outnumber its tokens."""
+        labels = self.rows.columns["labels"]
+        most_labels = np.diff(labels.ends).max() // math.prod(self.rows[0]["labels"].shape[1:])
+        return int(max(self.lengths.max(), most_labels + 2))
+
+    def scored(self, logits: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Return, of each row's logits, those of the targets that have a label; and those labels."""
+        labels = self.targets
+        joined = np.concatenate([each[: len(row["labels"])] for row, each in zip(self.rows, logits, strict=True)])
+        has_label = (labels != IGNORE).reshape(len(labels), -1).all(1)
+        return joined[has_label], labels[has_label]
 
 
 def chunks(items: Iterable[Any]) -> Iterator[list[Any]]:

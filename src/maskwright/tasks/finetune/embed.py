@@ -16,7 +16,7 @@ from maskwright.errors import InputError
 from maskwright.tasks.embedding import losses
 from maskwright.tasks.embedding.contrastive import identity
 from maskwright.tasks.embedding.texts import TextTokenizer
-from maskwright.tasks.finetune import metrics
+from maskwright.tasks.finetune import metrics, tfidf
 from maskwright.tasks.finetune.base import Scores, SupervisedTask
 from maskwright.tasks.finetune.classify import Classify, require_table
 from maskwright.tasks.finetune.dataset import Dataset
@@ -29,6 +29,9 @@ class Embed(SupervisedTask):
     """Each text of an example is a row. Its logits are its vector, and `PairAdapter` trains it."""
 
     head = "embedding"
+    gives_probabilities = False
+    # Examples do not bound what it is later given to embed.
+    seq_len_range = (128, None)
     pipeline = "sentence-similarity"
     own_settings = ("text_column", "pair_column", "label_column", "negative_columns")
     header_names = (*pairs.FIRST_NAMES, *pairs.SECOND_NAMES)
@@ -70,6 +73,10 @@ class Embed(SupervisedTask):
         return list(item.texts[:2]) if item.score is None else ["\n".join(sorted(item.texts))]
 
     @classmethod
+    def texts(cls, item: Pair) -> list[str]:
+        return list(item.texts[:2])
+
+    @classmethod
     def stratum(cls, item: Pair) -> float:
         return item.score or 0.0
 
@@ -93,6 +100,10 @@ class Embed(SupervisedTask):
                 rows.append({"ids": ids, "labels": score, "unpooled": np.array([unpooled]), "identity": key})
             data.add(rows)
         return data
+
+    def tfidf_logits(self, items: list[Pair], valid: Dataset) -> list[np.ndarray]:
+        train, held_out = ([text for item in each for text in item.texts] for each in (items, valid.items))
+        return list(tfidf.embed(train, held_out))
 
     def score(self, train: Dataset, valid: Dataset, logits: list[np.ndarray]) -> Scores:
         truth = valid.targets[:: valid.row_counts[0]]

@@ -1,26 +1,45 @@
 """Reads a fine-tuning run's two files into encoded examples, and tells the user what it found there."""
 
 import hashlib
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from maskwright.buckets import inputs
 from maskwright.config.schema import Settings
 from maskwright.data.readers import detect
 from maskwright.data.readers.input_file import InputFile, Split
+from maskwright.data.sampling.rng import hashed
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.runtime.context import RankContext
-from maskwright.tasks.finetune import holdout, registry
+from maskwright.tasks.finetune import audit, holdout, registry, tfidf
 from maskwright.tasks.finetune.base import SupervisedTask, no_examples
 from maskwright.tasks.finetune.dataset import Dataset, encode_in_chunks
+from maskwright.telemetry.events import Finding, Reference
 from maskwright.telemetry.log import Log
+
+
+class Items(NamedTuple):
+    """A run's examples as they were read, and what is amiss with their division."""
+
+    train: list[Any]
+    valid: list[Any]
+    labels: list[str]
+    is_held_out: bool
+    findings: list[Finding]
 
 
 class Examples(NamedTuple):
     task: SupervisedTask
     train: Dataset
     valid: Dataset
+    # Whether the validation examples came from the training file.
+    is_held_out: bool
+    # As many training items as TF-IDF is fitted on.
+    sample: list[Any]
 
     def fingerprints(self) -> dict[str, str]:
         """Return hashes of the training rows, and of all rows. Checkpoints store them."""
@@ -31,6 +50,13 @@ class Examples(NamedTuple):
                 digest.update(row["ids"].tobytes() + row["labels"].tobytes())
             found[name] = digest.hexdigest()[:32]
         return found
+
+    def reference(self) -> Reference | None:
+        """Return the validation scores of TF-IDF, if the task has such a model."""
+        logits = self.task.tfidf_logits(self.sample, self.valid)
+        if logits is None:
+            return None
+        return Reference("tfidf", self.task.score(self.train, self.valid, logits).metrics, len(self.sample))
 
 
 def inspect_file(settings: Settings, split: Split, log: Log) -> InputFile:
@@ -46,7 +72,7 @@ def note_remarks(file: InputFile, log: Log) -> None:
         log.note(f"In {file.path}: {'; '.join(file.remarks)}.")
 
 
-def read_examples(train_file: InputFile, settings: Settings, vocabulary: Vocabulary, context: RankContext) -> Examples:
+def read_both(train_file: InputFile, settings: Settings, context: RankContext) -> Items:
     """Read the training file and the validation file; without the second, hold out a share of the first."""
     log = context.log
     valid_file = inspect_file(settings, "valid", log) if settings.valid else train_file
@@ -54,18 +80,22 @@ def read_examples(train_file: InputFile, settings: Settings, vocabulary: Vocabul
     context.stage("reading the examples")
     task_class = registry.task_class(settings.task)
     items = read_items(task_class, train_file, settings, log)
-    task = task_class(task_class.labels_in(items, settings), vocabulary, settings)
-    if description := task.describe(items):
-        log.note(description)
-    if settings.valid:
-        valid_items = read_items(task_class, valid_file, settings, log)
+    labels = task_class.labels_in(items, settings)
+    is_held_out = not settings.valid or (settings.sampling > 1 and _is_one_split(train_file, valid_file))
+    if not is_held_out:
+        split = holdout.Split(items, read_items(task_class, valid_file, settings, log), may_overlap=True)
+    elif settings.sampling == 1:
+        split = holdout.split_by_keys(items, task_class)._replace(may_overlap=True)
     else:
-        items, valid_items = holdout.split(items, task_class)
-        if len(valid_items) < 2:
-            message = f"{train_file.path} has too few different examples to hold any out."
-            raise InputError("too-small", message, "Give more, or validation examples with --valid.")
-        log.note(f"Holding out {len(valid_items):,} examples for validation, none of which is also trained on.")
-    return Examples(task, _encode(task, items, train_file, context), _encode(task, valid_items, valid_file, context))
+        split = holdout.split(items, task_class, context.advance)
+    if is_held_out and len(split.valid) < 2:
+        message = f"{train_file.path} has too few different examples to hold any out."
+        raise InputError("too-small", message, "Give more, or validation examples with --valid.")
+    findings: list[Finding] = []
+    if split.may_overlap:
+        found = holdout.overlap(split.train, split.valid, task_class, context.advance)
+        findings += audit.overlap(found, len(split.valid), valid_file.path, is_held_out=is_held_out)
+    return Items(split.train, split.valid, labels, is_held_out, findings)
 
 
 def read_items(task_class: type[SupervisedTask], file: InputFile, settings: Settings, log: Log) -> list[Any]:
@@ -77,12 +107,37 @@ def read_items(task_class: type[SupervisedTask], file: InputFile, settings: Sett
     return items
 
 
-def _encode(task: SupervisedTask, items: list[Any], file: InputFile, context: RankContext) -> Dataset:
-    """Encode the items, and empty their list unless the task needs them for its scores."""
-    data = encode_in_chunks(task.encode, items, context.advance)
-    if data.truncated:
-        share = f"{data.truncated:,} of {len(items):,}"
-        context.log.note(f"{file.path}: {share} examples truncated to --seq-len {task.settings.seq_len}.")
+def encode(items: Items, settings: Settings, vocabulary: Vocabulary, context: RankContext) -> Examples:
+    """Encode and audit the items. The list of training items is emptied, unless the task needs it for its scores."""
+    log = context.log
+    task = registry.task_class(settings.task)(items.labels, vocabulary, settings)
+    in_file = [*items.train, *items.valid] if items.is_held_out else items.train
+    if description := task.describe(in_file):
+        log.note(description)
+    if items.is_held_out:
+        log.note(f"Holding out {len(items.valid):,} examples for validation.")
+    train, valid = (encode_in_chunks(task.encode, each, context.advance) for each in (items.train, items.valid))
+    for finding in (
+        *items.findings,
+        *audit.rare_labels(task.label_counts(in_file)),
+        *audit.unknown_tokens(task, train),
+        *audit.truncated(task, train, valid),
+    ):
+        log.emit(finding)
+    sample = _bounded_sample(items.train, task)
     if not task.scores_items:
-        items.clear()
-    return data
+        items.train.clear()
+    return Examples(task, train, valid, items.is_held_out, sample)
+
+
+def _is_one_split(train_file: InputFile, valid_file: InputFile) -> bool:
+    """Say whether both flags name one data set, which could have had a split for each."""
+    has_splits = bool(train_file.parts or train_file.json.key)
+    same_split = (train_file.parts, train_file.json.key) == (valid_file.parts, valid_file.json.key)
+    return has_splits and same_split and train_file.path == valid_file.path
+
+
+def _bounded_sample(items: list[Any], task: SupervisedTask) -> list[Any]:
+    characters = sum(len(text) for item in items for text in task.texts(item))
+    count = min(tfidf.MOST_EXAMPLES, math.ceil(len(items) * tfidf.MOST_CHARACTERS / max(1, characters)))
+    return [items[index] for index in np.sort(np.argsort(hashed("sample", np.arange(len(items))))[:count])]

@@ -1,27 +1,115 @@
-"""Holds out validation examples from a training file."""
+"""Holds out validation examples from a training file, and measures what a validation file shares with it."""
 
 from collections import Counter, defaultdict
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from maskwright.data.sampling.rng import hashed
 from maskwright.tasks.finetune.base import SupervisedTask
+from maskwright.tasks.finetune.copies import near_copies, normalised
 
-# Guesses. The most give an accuracy to about a point.
-_SHARE = 0.1
+# Guesses. A small file gives a larger share, toward so many items. The most give an accuracy to about a point.
+_SHARES = (0.1, 0.2)
+_WANTED_ITEMS = 100
 _MOST_ITEMS = 5000
+# A side of a pair that so many items have is a template, such as a fixed question, and tells nothing about any of them.
+_TEMPLATE_SHARE = 0.05
+_TEMPLATE_ITEMS = 10
+Beat = Callable[[], None]
 
 
-def split(items: list[Any], task: type[SupervisedTask]) -> tuple[list[Any], list[Any]]:
-    """Return the training and the validation items: balanced by stratum, with duplicates together, for any seed."""
-    groups = _duplicate_groups(items, task)
+class Split(NamedTuple):
+    train: list[Any]
+    valid: list[Any]
+    # Whether the items are so alike, or so linked, that only exact copies could be kept on one side.
+    may_overlap: bool = False
+
+
+class Overlap(NamedTuple):
+    """How many validation items are `copies` of a training item, and how many others are `near` one or share a side."""
+
+    copies: int
+    near: int
+    first_line: int | None
+
+
+def split(items: list[Any], task: type[SupervisedTask], beat: Beat = lambda: None) -> Split:
+    """Hold out a share that is balanced by stratum, the same for any seed, and has no text that training has."""
+    share = min(float(np.clip(_WANTED_ITEMS / len(items), *_SHARES)), _MOST_ITEMS / len(items))
+    wanted = share * len(items)
+    groups = _groups(len(items), _links(items, task, beat))
+    # A score on a few large groups would say little about the rest.
+    small = [group for group in groups if len(group) <= max(3, wanted / 3)]
+    available = sum(map(len, small))
+    if available >= 2 * wanted and len(valid := _held_out(items, task, small, wanted / available)) >= wanted / 2:
+        return _divided(items, valid)
+    return split_by_keys(items, task, share)._replace(may_overlap=True)
+
+
+def split_by_keys(items: list[Any], task: type[SupervisedTask], share: float = _SHARES[0]) -> Split:
+    """Hold out a share, and keep only exact copies together. Runs with `sampling: 1` have this split."""
+    links = _equal([[normalised(key) for key in task.keys(item)] for item in items])
+    return _divided(items, _held_out(items, task, _groups(len(items), links), min(share, _MOST_ITEMS / len(items))))
+
+
+def overlap(train: list[Any], valid: list[Any], task: type[SupervisedTask], beat: Beat) -> Overlap:
+    known = {_whole(item, task) for item in train}
+    copies = {at for at, item in enumerate(valid) if _whole(item, task) in known}
+    # Each link of an equal text goes to its first item, so with the training items first it names one if there is any.
+    links = (sorted(link) for link in _links([*train, *valid], task, beat))
+    touched = copies | {second - len(train) for first, second in links if first < len(train) <= second}
+    return Overlap(len(copies), len(touched - copies), valid[min(touched)].line if touched else None)
+
+
+def _whole(item: Any, task: type[SupervisedTask]) -> int:
+    return hash(tuple(sorted(map(normalised, task.texts(item)))))
+
+
+def _links(items: list[Any], task: type[SupervisedTask], beat: Beat) -> Iterator[tuple[int, int]]:
+    """Yield pairs of items that have a text in common, exactly or nearly."""
+    sides = [[normalised(text) for text in task.texts(item)] for item in items]
+    counts = Counter(text for texts in sides for text in set(texts))
+    most = max(_TEMPLATE_ITEMS, _TEMPLATE_SHARE * len(items))
+    keys = [[text for text in texts if counts[text] <= most] or ["\n".join(sorted(texts))] for texts in sides]
+    yield from _equal(keys)
+    owners = defaultdict(list)
+    for index, own in enumerate(keys):
+        for key in own:
+            owners[key].append(index)
+    texts = list(owners)
+    for one, other in near_copies(texts, beat):
+        yield from ((owners[texts[one]][0], index) for index in owners[texts[other]])
+        yield from ((owners[texts[other]][0], index) for index in owners[texts[one]][1:])
+
+
+def _equal(keys: Sequence[list[str]]) -> Iterator[tuple[int, int]]:
+    first_with_key: dict[str, int] = {}
+    for index, own in enumerate(keys):
+        yield from ((first_with_key.setdefault(key, index), index) for key in own)
+
+
+def _groups(count: int, links: Iterator[tuple[int, int]]) -> list[list[int]]:
+    """Return the indices in groups that the links connect."""
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import
+
+    linked = DisjointSet(range(count))
+    for link in links:
+        linked.merge(*link)
+    groups = defaultdict(list)
+    for index in range(count):
+        groups[linked[index]].append(index)
+    return list(groups.values())
+
+
+def _held_out(items: list[Any], task: type[SupervisedTask], groups: list[list[int]], share: float) -> set[int]:
+    """Return this share of the groups' items, in whole groups, from each stratum in proportion."""
     strata = [task.stratum(items[group[0]]) for group in groups]
     draws = hashed("holdout", np.arange(len(groups))).tolist()
     groups_left = Counter(strata)
     # With few strata, they are classes, and training must see each.
     keeps_one = len(groups_left) <= len(groups) / 2
-    share = min(_SHARE, _MOST_ITEMS / len(items))
     held_out: set[int] = set()
     seen = 0
     for index in sorted(range(len(groups)), key=lambda index: (strata[index], draws[index])):
@@ -31,19 +119,8 @@ def split(items: list[Any], task: type[SupervisedTask]) -> tuple[list[Any], list
         if is_due and not (keeps_one and groups_left[strata[index]] == 1):
             held_out.update(group)
             groups_left[strata[index]] -= 1
-    return [item for at, item in enumerate(items) if at not in held_out], [items[at] for at in sorted(held_out)]
+    return held_out
 
 
-def _duplicate_groups(items: list[Any], task: type[SupervisedTask]) -> list[list[int]]:
-    """Return the items' indices in groups that are linked by equal keys, apart from case and spaces."""
-    from scipy.cluster.hierarchy import DisjointSet  # slow to import
-
-    linked = DisjointSet(range(len(items)))
-    first_with_key: dict[str, int] = {}
-    for index, item in enumerate(items):
-        for key in task.keys(item):
-            linked.merge(index, first_with_key.setdefault(" ".join(key.casefold().split()), index))
-    groups = defaultdict(list)
-    for index in range(len(items)):
-        groups[linked[index]].append(index)
-    return list(groups.values())
+def _divided(items: list[Any], held_out: set[int]) -> Split:
+    return Split([item for at, item in enumerate(items) if at not in held_out], [items[at] for at in sorted(held_out)])

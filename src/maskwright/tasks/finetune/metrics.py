@@ -1,4 +1,4 @@
-"""Scores for fine-tuning. A few lines each, which spares every user the install of scikit-learn."""
+"""Scores for fine-tuning."""
 
 import re
 import string
@@ -9,17 +9,18 @@ import numpy as np
 
 
 def classification(truth: np.ndarray, predicted: np.ndarray, classes: int) -> dict[str, float]:
-    """Return accuracy, Matthews' correlation, and F1: the second of two labels', or the mean of those that occur."""
-    confusion = np.bincount(truth * classes + predicted, minlength=classes**2).reshape(classes, classes).astype(float)
-    right = confusion.diagonal()
-    actual = confusion.sum(1)
-    given = confusion.sum(0)
-    total = confusion.sum()
+    """Return accuracy, Matthews' correlation, and F1: the rarer of two labels', or the mean of those that occur."""
+    right, actual, given = (
+        np.bincount(labels, minlength=classes).astype(float) for labels in (truth[truth == predicted], truth, predicted)
+    )
+    total = len(truth)
     f1 = 2 * right / np.maximum(1, actual + given)
     spread = np.sqrt((total**2 - actual @ actual) * (total**2 - given @ given))
     return {
         "accuracy": float(right.sum() / total),
-        "f1": float(f1[1] if classes == 2 else f1[actual + given > 0].mean()),
+        "f1": float(
+            f1[int(actual[1] <= actual[0])] if classes == 2 and actual.all() else f1[actual + given > 0].mean()
+        ),
         "matthews": float((right.sum() * total - actual @ given) / spread) if spread else 0.0,
     }
 

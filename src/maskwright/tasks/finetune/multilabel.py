@@ -15,9 +15,10 @@ from maskwright.data.readers import labels as label_kinds
 from maskwright.data.readers.columns import Columns, find_columns
 from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.tables import Labelled
+from maskwright.data.sampling.packing import IGNORE
 from maskwright.errors import InputError
 from maskwright.runtime.context import Tensors
-from maskwright.tasks.finetune import metrics
+from maskwright.tasks.finetune import calibration, metrics
 from maskwright.tasks.finetune.base import Scores
 from maskwright.tasks.finetune.classify import Classify, require_table
 from maskwright.tasks.finetune.dataset import Dataset
@@ -61,8 +62,11 @@ class Multilabel(Classify):
     def stratum(cls, item: Labelled) -> tuple[str, ...]:
         return tuple(sorted(item.labels))
 
+    def label_counts(self, items: list[Labelled]) -> Counter[str]:
+        return Counter(label for item in items for label in {*item.labels})
+
     def describe(self, items: list[Labelled]) -> str | None:
-        counts = Counter(label for item in items for label in {*item.labels})
+        counts = self.label_counts(items)
         commonest = ", ".join(f"{label!r} {count:,}" for label, count in counts.most_common(10))
         return f"{len(counts)} labels, {counts.total() / len(items):.1f} a row. The commonest: {commonest}"
 
@@ -72,7 +76,25 @@ class Multilabel(Classify):
         return flags
 
     def loss(self, logits: Tensor, rows: Tensors) -> Tensor:
-        return F.binary_cross_entropy_with_logits(logits, rows["labels"][:, :1].float(), reduction="sum")
+        flags = rows["labels"][:, :1].float()
+        return F.binary_cross_entropy_with_logits(logits, flags, weight=(flags != IGNORE).float(), reduction="sum")
+
+    def logit_scale(self, logits: np.ndarray, labels: np.ndarray) -> float:
+        return calibration.inverse_temperature(_as_two_classes(logits), labels.ravel())
+
+    def confidences(self, logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Judge the labels that are given. The many that are plainly absent would flatter any model."""
+        return super().confidences(_as_two_classes(logits[logits > 0]), labels[logits > 0])
+
+    def confusions(self, data: Dataset, logits: list[np.ndarray]) -> list[tuple[str, str]]:
+        """Pair the labels of the rows where one was given in place of another."""
+        pairs = []
+        for item, answer in zip(data.items, self.answers(data, logits), strict=True):
+            missed, wrong = {*item.labels} - {*answer["labels"]}, {*answer["labels"]} - {*item.labels}
+            pairs += [(label, label) for label in item.labels if label not in missed]
+            if len(missed) == len(wrong) == 1:
+                pairs.append((*missed, *wrong))
+        return pairs
 
     def chance_loss(self, train: Dataset) -> float:
         shares = torch.from_numpy(train.targets.mean(0))
@@ -107,6 +129,10 @@ class Multilabel(Classify):
             wrong = {*item.labels} ^ {*answer["labels"]}
             error = sum(abs(answer["scores"][label] - (label in item.labels)) for label in wrong)
             yield error, {"text": item.shown, "expected": list(item.labels), "predicted": answer["labels"]}
+
+
+def _as_two_classes(logits: np.ndarray) -> np.ndarray:
+    return np.stack([np.zeros(logits.size, logits.dtype), logits.ravel()], 1)
 
 
 def _best_constant_answer(targets: np.ndarray) -> np.ndarray:

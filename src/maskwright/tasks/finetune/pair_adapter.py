@@ -1,6 +1,7 @@
 """Runs the `embed` task in the trainer."""
 
 import numpy as np
+from torch import Tensor
 
 from maskwright.config.schema import ResolvedSettings
 from maskwright.data.sampling.rng import shuffled
@@ -9,13 +10,16 @@ from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext
 from maskwright.tasks.embedding.contrastive import ContrastiveTask, Example, spread
 from maskwright.tasks.embedding.texts import Text
-from maskwright.tasks.finetune.base import SupervisedTask
+from maskwright.tasks.finetune import analysis
 from maskwright.tasks.finetune.dataset import Dataset
+from maskwright.tasks.finetune.examples import Examples
 from maskwright.telemetry.events import Eval
+from maskwright.training.task import ExampleSizes
 
 
 class PairAdapter(ContrastiveTask):
-    def __init__(self, task: SupervisedTask, train: Dataset, valid: Dataset, settings: ResolvedSettings) -> None:
+    def __init__(self, examples: Examples, settings: ResolvedSettings) -> None:
+        task, train, valid, *_ = examples
         super().__init__(settings, task.vocabulary.ids["pad"], "embed")
         self.task = task
         self.train = train
@@ -26,6 +30,14 @@ class PairAdapter(ContrastiveTask):
             message = f"A batch of {settings.batch_size} from {settings.text[0]} has nothing to contrast a pair with."
             raise InputError("too-small", message, "Give more different pairs, and a --batch-size of 16 or more.")
 
+    @property
+    def sizes(self) -> ExampleSizes:
+        examples = len(self.valid.row_counts)
+        return ExampleSizes(self.train.lengths.sum() / len(self.train.row_counts), examples, examples)
+
+    def refitted_head(self, model: Model, context: RunContext) -> dict[str, Tensor]:
+        return {}
+
     def rows_per_epoch(self, seq_len: int) -> float:
         return len(self.train.row_counts)
 
@@ -35,7 +47,8 @@ class PairAdapter(ContrastiveTask):
 
     def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
         vectors = self.embed(model, self._valid_examples, context)
-        scores = self.task.score(self.train, self.valid, list(vectors.reshape(-1, vectors.shape[2])))
+        by_row = list(vectors.reshape(-1, vectors.shape[2]))
+        scores = self.task.score(self.train, self.valid, by_row)
         return Eval(
             step=step,
             loss=self.mean_loss(vectors, self._valid_examples),
@@ -44,6 +57,7 @@ class PairAdapter(ContrastiveTask):
             metrics=scores.metrics,
             trivial_metrics=scores.trivial,
             vector_spread=spread(vectors),
+            analysis=analysis.summary(self.task, self.valid, by_row),
         )
 
 

@@ -1,8 +1,6 @@
-"""Scores a fine-tuned model's logits on a test set: with confidence intervals, by class, and by its worst mistakes."""
+"""Confidence intervals for a fine-tuned model's scores on a test set."""
 
-import heapq
 import math
-from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -12,7 +10,6 @@ from maskwright.tasks.finetune.base import SupervisedTask
 from maskwright.tasks.finetune.dataset import Dataset
 
 _GROUPS = 40
-_MISTAKES = 10
 _LOWEST = {"matthews": -1, "pearson": -1, "spearman": -1}
 
 
@@ -51,9 +48,3 @@ def _metrics_of(
         subset.add(rows[own])
         subset_logits += logits[own]
     return task.score(subset, subset, subset_logits).metrics
-
-
-def worst_mistakes(task: SupervisedTask, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
-    judged = zip(task.mistakes(data, logits), data.items, strict=True)
-    wrong = ((error, shown | {"line": item.line}) for (error, shown), item in judged if error > 0)
-    return [shown for _, shown in heapq.nlargest(_MISTAKES, wrong, key=lambda mistake: mistake[0])]

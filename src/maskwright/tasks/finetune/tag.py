@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from maskwright.data.readers.input_file import TABLES, InputFile
 from maskwright.data.readers.plain import numbered_lines
 from maskwright.data.sampling.packing import IGNORE
 from maskwright.data.tokenizer.vocabulary import Vocabulary
-from maskwright.tasks.finetune import metrics
+from maskwright.tasks.finetune import metrics, tfidf
 from maskwright.tasks.finetune.base import Scores, SupervisedTask
 from maskwright.tasks.finetune.dataset import Dataset, Example
 
@@ -30,6 +30,7 @@ def tokenize_words(vocabulary: Vocabulary, sentences: list[list[str]]) -> list[l
 
 class Tag(SupervisedTask):
     head = "token"
+    has_linear_head = True
     pipeline = "token-classification"
     labelled_use = "conll"
     unlabelled_use = "conll inputs"
@@ -69,6 +70,9 @@ class Tag(SupervisedTask):
     def stratum(cls, item: Tagged) -> tuple[str, ...]:
         return tuple(sorted({kind for _, _, kind in metrics.entities(item.tags)}))
 
+    def label_counts(self, items: list[Tagged]) -> Counter[str]:
+        return Counter(kind for item in items for _, _, kind in metrics.entities(item.tags))
+
     def describe(self, items: list[Tagged]) -> str | None:
         note = f"{len(self.labels)} tags: {', '.join(self.labels[:20])}"
         if all(label.isdigit() for label in self.labels):
@@ -96,6 +100,16 @@ class Tag(SupervisedTask):
             targets[first_tokens] = labels[start:end]
             yield {"ids": ids, "labels": targets, "firsts": first_tokens}
             start = end
+
+    def tfidf_logits(self, items: list[Tagged], valid: Dataset) -> list[np.ndarray]:
+        train, held_out = ([item.words for item in each] for each in (items, valid.items))
+        targets = np.array([self.label_id(tag, item.place) for item in items for tag in item.tags])
+        by_word = iter(tfidf.predict_words(train, targets, len(self.labels), held_out))
+        logits = []
+        for row in valid.rows:
+            logits.append(np.zeros((len(row["ids"]), len(self.labels)), np.float32))
+            logits[-1][row["firsts"]] = list(islice(by_word, len(row["firsts"])))
+        return logits
 
     def score(self, train: Dataset, valid: Dataset, logits: list[np.ndarray]) -> Scores:
         truth = [item.tags for item in valid.items]
@@ -125,6 +139,12 @@ class Tag(SupervisedTask):
             return [(span[2], (row, span)) for row, tags in enumerate(sentences) for span in metrics.entities(tags)]
 
         return metrics.per_class(spans([item.tags for item in data.items]), spans(self._tags(data, logits)))
+
+    def confusions(self, data: Dataset, logits: list[np.ndarray]) -> Iterator[tuple[str, str]]:
+        """Pair the kinds of each entity that is expected or found. `O` stands for none with just those words."""
+        for item, tags in zip(data.items, self._tags(data, logits), strict=True):
+            expected, found = ({span[:2]: span[2] for span in metrics.entities(each)} for each in (item.tags, tags))
+            yield from ((expected.get(place, "O"), found.get(place, "O")) for place in expected | found)
 
     def mistakes(self, data: Dataset, logits: list[np.ndarray]) -> Iterator[tuple[float, dict[str, Any]]]:
         for item, tags in zip(data.items, self._tags(data, logits), strict=True):

@@ -21,8 +21,10 @@ from maskwright.errors import InputError
 from maskwright.model.attention import gather_positions
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext, Tensors
-from maskwright.tasks.finetune.adapter import SupervisedAdapter, collate, count_targets
+from maskwright.tasks.finetune.adapter import SupervisedAdapter, count_targets
+from maskwright.tasks.finetune.batches import collate
 from maskwright.tasks.finetune.dataset import PackedRows
+from maskwright.tasks.finetune.examples import Examples
 from maskwright.tasks.finetune.phrases import LABELS, Phrases, phrase_logits
 from maskwright.tasks.pretrain import evaluation
 from maskwright.telemetry.events import Eval
@@ -37,7 +39,8 @@ class SentiBertTask(SupervisedAdapter):
     def __init__(self, corpus: Corpus, settings: ResolvedSettings, context: RunContext) -> None:
         task = Phrases(LABELS[settings.classes], corpus.vocabulary, settings)
         train, valid = _split_trees(settings)
-        super().__init__(task, task.encode(train), task.encode(valid), settings, context.device)
+        examples = Examples(task, task.encode(train), task.encode(valid), is_held_out=not settings.valid, sample=[])
+        super().__init__(examples, settings, context.device)
         self.corpus = corpus
         self.loss_weights = {"mlm": 1.0, "phrases": 1.0}
         self.phrase_chance_loss = self.chance_loss
@@ -59,11 +62,12 @@ class SentiBertTask(SupervisedAdapter):
         return model_class(self.settings.model, ["words", "phrases"], len(self.labels))
 
     def batch(self, rows: range, mine: slice, seq_len: int) -> Batch:
-        own = self.rows(rows, mine)
+        own, count = self.rows(rows, mine)
         boost = np.where(own["opinion"], self.settings.objective.lexicon_boost, 1.0)
-        own = self.masker(own, np.array(rows[mine]), self.settings.seed, boost)
+        own = self.masker(own, np.array(rows[mine][: len(boost)]), self.settings.seed, boost)
+        own["targets"][count:] = IGNORE
         targets = [int((own["targets"] != IGNORE).sum()), count_targets(own)]
-        return Batch(as_tensors(own), targets, int(own["documents"].sum()))
+        return Batch(as_tensors(own), targets, int(own["documents"][:count].sum()))
 
     def losses(self, model: Model, rows: Tensors, candidates: Tensors) -> Tensor:
         states = model(rows)

@@ -1,0 +1,117 @@
+"""Chooses a classifier's pooling and first head, from how well each does on the frozen encoder."""
+
+import math
+import time
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from maskwright.config.request import Request, resolved
+from maskwright.config.schema import ResolvedSettings
+from maskwright.hf import stock
+from maskwright.hf.load import Pretrained
+from maskwright.model.init import init_weights
+from maskwright.model.model import Model
+from maskwright.runtime.context import RunContext
+from maskwright.tasks.finetune import head
+from maskwright.tasks.finetune.examples import Examples
+from maskwright.tasks.finetune.head import Features, Head
+
+# Of a time budget.
+_TIME_SHARE = 0.2
+# The first state must have a loss this much lower than the mean's to be chosen, as the mean is usually better.
+_LEAD_OF_FIRST_STATE = 0.02
+
+
+class Start(NamedTuple):
+    """A run's first weights, on the host."""
+
+    weights: dict[str, torch.Tensor]
+    mean_pooling: bool
+    # Of its head, on training rows that this was not fitted on.
+    loss: float
+    # False if the source's own head was the best.
+    is_fitted: bool
+
+
+def first_model(source: Pretrained, settings: ResolvedSettings, model: Model) -> list[str]:
+    """Give a model the weights that it has before any fitting. Returns the modules that the source has none for."""
+    init_weights(model)
+    if settings.fit_head and model.config.traits.is_stock:
+        _pass_features_through(model)
+    if settings.random_weights:
+        return ["classifier"]
+    new = source.load_into(model)
+    if model.output_layer and "classifier" not in new:  # it answers in the labels' own units
+        layer = model.get_submodule(model.output_layer)
+        assert isinstance(layer, nn.Linear)
+        layer.bias.data.sub_(settings.target_mean).div_(settings.target_std)
+        layer.weight.data.div_(settings.target_std)
+    return new
+
+
+def choose(
+    source: Pretrained, settings: ResolvedSettings, given: Request, examples: Examples, context: RunContext
+) -> Start:
+    """Run a sample of the training rows through the encoder, and fit a head on what comes out."""
+    task = examples.task
+    config = settings.model
+    is_free = task.head == "sequence" and config.traits.can_pool_by_mean and "model.mean_pooling" not in given
+    poolings = [True, False] if is_free else [config.mean_pooling]
+    rows = head.sample(task, examples.train)
+    context.stage("fitting the head on the frozen encoder", len(rows))
+    deadline = time.monotonic() + _TIME_SHARE * settings.budget.amount if settings.time else math.inf
+    torch.manual_seed(settings.seed)
+    with_pooler = resolved(settings, {"model.mean_pooling": False}).model
+    model = stock.model_class(config)(with_pooler, [task.head], len(task.labels))
+    has_own_head = "classifier" not in first_model(source, settings, model)
+    # A device may replace the parameters' data, but leaves these tensors.
+    weights = model.state_dict()
+    model.to(context.device.torch_device).eval()
+    found = head.features(task, model, examples.train, context, poolings, rows, deadline)
+    named = head.of_label_names(task, model, context, poolings)
+    output = [f"{model.output_layer}.{kind}" for kind in ("weight", "bias")]
+    del model
+    context.device.release_cache()
+
+    options = {}
+    for mean, features, names in zip(poolings, found, named, strict=True):
+        train, held_out = head.divided(task, features)
+        options[mean] = (head.joined(train, *names), held_out)
+    own = Head(*(weights[name] for name in output)) if has_own_head else None
+    choice = _best_head(examples, options, own, source.config.mean_pooling, context) if context.world.is_main else None
+    choice = context.world.broadcast_object(choice)
+    assert choice
+    mean_pooling, best, is_fitted = choice
+    weights |= zip(output, (best.weight, best.bias), strict=True)
+    return Start(weights, mean_pooling, best.loss, is_fitted)
+
+
+def _best_head(
+    examples: Examples,
+    options: dict[bool, tuple[Features, Features]],
+    own: Head | None,
+    own_pooling: bool,
+    context: RunContext,
+) -> tuple[bool, Head, bool]:
+    """Return the pooling, the head, and whether it was fitted. `options` has features to fit on and to choose by."""
+    task = examples.task
+    mean = next(iter(options))
+    if len(options) > 1:
+        losses = {pooling: head.first_try(task, *features).loss for pooling, features in options.items()}
+        mean = not losses[False] < (1 - _LEAD_OF_FIRST_STATE) * losses[True]
+    fitted = head.fit(task, *options[mean], context.advance)
+    if own and own_pooling in options:
+        own = head.scored(task, own.weight, own.bias, options[own_pooling][1])
+        if own.loss <= fitted.loss:
+            return own_pooling, own, False
+    return mean, fitted, True
+
+
+@torch.no_grad()
+def _pass_features_through(model: Model) -> None:
+    """Start a stock head's hidden layers as the identity. Random ones would blur what its output layer is fitted on."""
+    for name, layer in model.named_modules():
+        if isinstance(layer, nn.Linear) and model.head_of(f"{name}.weight") and name != model.output_layer:
+            nn.init.eye_(layer.weight)

@@ -1,0 +1,48 @@
+"""Decides which of a run's validations is the best, and so which checkpoint `keep_best` exports."""
+
+from maskwright.config.schema import Settings
+from maskwright.telemetry.events import Eval
+from maskwright.training.state import TrainState
+from maskwright.training.task import LabelledTask, Task
+
+# Scores that differ by at most this many examples' worth are level, and the less noisy loss decides. A guess.
+_LEVEL_EXAMPLES = 2.5
+
+
+def track(state: TrainState, result: Eval, task: Task, settings: Settings) -> None:
+    """Take a validation into the state."""
+    loss = _loss(result, task, settings)
+    is_best = state.best_loss is None or loss < state.best_loss
+    # A stored run that has begun to choose by the loss alone goes on so.
+    if isinstance(task, LabelledTask) and (state.top_score is not None or state.best_loss is None):
+        is_best = _is_best_by_score(state, result, task.sizes.validation_examples, has_lower_loss=is_best)
+    state.last_eval = state.step
+    state.logit_scale = result.logit_scale
+    state.evals_since_best = 0 if is_best else state.evals_since_best + 1
+    if is_best:
+        state.best_loss = loss
+        state.best_step = state.step
+    if not settings.keep_best:
+        state.best_step = None
+
+
+def _is_best_by_score(state: TrainState, result: Eval, examples: int, has_lower_loss: bool) -> bool:
+    score = next(iter(result.metrics.values()))
+    if not result.step:
+        state.start_score = score
+    noise = _LEVEL_EXAMPLES / examples
+    state.top_score = score if state.top_score is None else max(state.top_score, score)
+    if score < state.top_score - noise or (state.start_score is not None and score < state.start_score):
+        return False
+    if not (has_lower_loss or state.best_score is None or state.best_score < state.top_score - noise):
+        return False
+    state.best_score = score
+    return True
+
+
+def _loss(result: Eval, task: Task, settings: Settings) -> float:
+    """Return the loss to compare. A continued model may give up some of its first objective to learn a new one."""
+    if not (settings.from_ and result.objectives):
+        return result.loss
+    scored = task.loss_weights.keys() & result.objectives.keys()
+    return sum(task.loss_weights[name] * result.objectives[name]["loss"] for name in sorted(scored))
