@@ -17,7 +17,8 @@ TASKS = {
     "CoLA": ("glue/CoLA/{}.tsv", "matthews"),
     "WNUT-17": ("ner/wnut17/{}.conll", "f1"),
 }
-_ONLY_THE_LAST_VALIDATION = {"eval_every": 10**9}
+# So that the development set, which gives the score, does not also choose the checkpoint.
+_ONLY_THE_LAST_VALIDATION = {"eval_every": 10**9, "keep_best": False}
 
 
 def score_with_defaults(model: str, task: str, folder: Path, seed: int = 0, **settings: Any) -> float:

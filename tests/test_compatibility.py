@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import typer.main
 import yaml
-from helpers import events
+from helpers import events, losses
 
 import maskwright
 from maskwright.cli import app
@@ -19,7 +19,7 @@ from maskwright.telemetry.events import decode, encode
 FORMATS = Path(__file__).with_name("formats")
 
 
-@pytest.mark.parametrize("version", sorted(path.name for path in FORMATS.iterdir() if path.is_dir()))
+@pytest.mark.parametrize("version", sorted(path.name for path in FORMATS.iterdir() if path.name.isdigit()))
 def test_stored_files_open_and_resume(version, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FORMATS / version, tmp_path / "copy"))
     status = maskwright.status("run")
@@ -33,6 +33,20 @@ def test_stored_files_open_and_resume(version, tmp_path, monkeypatch):
     assert maskwright.pretrain([], "again", config=config).step == 4
     stored, repeated = (flatten(yaml.safe_load(path.read_text())) for path in (config, Path("again/config.yaml")))
     assert stored.items() <= repeated.items()
+
+
+def test_a_stored_fine_tuning_run_resumes_with_its_own_split_order_and_settings(tmp_path, monkeypatch):
+    """Its log is that of all 16 steps, and its one checkpoint that of step 4."""
+    monkeypatch.chdir(shutil.copytree(FORMATS / "finetuning", tmp_path / "copy"))
+    stored = FORMATS / "finetuning" / "run"
+    best = min(events(stored, "eval"), key=lambda result: result["loss"])
+    assert maskwright.status("run").loss == best["loss"]
+    result = maskwright.finetune("base", "classes.tsv", out="run", set={"eval_every": 4})
+    assert [step["step"] for step in events(Path("run"), "step")] == [*range(1, 17), *range(5, 17)]
+    assert losses(Path("run")) == pytest.approx(losses(stored), abs=1e-3)
+    assert (result.exported_step, result.loss) == (best["step"], pytest.approx(best["loss"], abs=1e-3))
+    before, after = (flatten(yaml.safe_load((run / "config.yaml").read_text())) for run in (stored, Path("run")))
+    assert {key for key in before if before[key] != after[key]} <= {"save_every"}
 
 
 def test_the_same_text_gives_the_stored_corpus(tmp_path):

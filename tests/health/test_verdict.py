@@ -48,7 +48,7 @@ def finetuned(history, step, name, score, trivial, loss=0.5):
         (300, "accuracy", 0.45, 0.51, "Needs attention (below-baseline)."),
         (300, "accuracy", 0.8, 0.51, "Healthy."),
         (300, "f1", 0.12, 0.04, "Healthy."),
-        (300, "f1", 1.0, 1.0, "Healthy."),
+        (300, "f1", 1.0, 1.0, "Too easy to tell."),
     ],
 )
 def test_a_finetuned_model_is_judged_by_its_own_metric(history, step, name, score, trivial, opening):

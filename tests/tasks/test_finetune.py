@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import faults
 import numpy as np
+import published
 import pytest
 import safetensors.torch
 import scipy.stats
@@ -16,7 +17,7 @@ import seqeval.metrics
 import sklearn.metrics
 import torch
 import transformers
-from helpers import Command, codes, documents, events, shared, weights
+from helpers import Command, documents, events, losses, shared, weights
 from torchmetrics.functional.text import squad
 
 import maskwright
@@ -113,12 +114,29 @@ def test_answer_slides_over_long_passages_and_can_abstain(trained, tmp_path, run
     assert "barley" in theirs
 
 
+def test_a_published_model_for_questions_may_abstain(corpus, tmp_path):
+    """Its labels do not say whether it has learned to. This one scores nothing but the first token."""
+    folder = published.save(tmp_path / "model", "bert", corpus, transformers.AutoModelForQuestionAnswering)
+    model = transformers.AutoModelForQuestionAnswering.from_pretrained(folder)
+    model.bert.embeddings.position_embeddings.weight.data[0, 0] = 100
+    model.qa_outputs.weight.data = torch.eye(32)[[0, 0]]
+    for layer in model.bert.encoder.layer:
+        layer.attention.output.dense.weight.data.zero_()
+        layer.output.dense.weight.data.zero_()
+    model.save_pretrained(folder)
+    (tmp_path / "a.jsonl").write_text(json.dumps({"question": "Who?", "context": LINES[0], "answers": []}) + "\n")
+    assert maskwright.evaluate(folder, tmp_path / "a.jsonl").metrics["exact_match"] == 1
+
+
 def test_xlm_trains_in_one_language_and_is_scored_in_another(train, text, sentences, tmp_path, run):
     (tmp_path / "loud.txt").write_text(text.read_text().upper())
     (tmp_path / "both.yaml").write_text(f"- {{path: {text}, language: en}}\n- {{path: loud.txt, language: xx}}\n")
     source = train(text=tmp_path / "both.yaml", out=tmp_path / "source", recipe="xlm", steps=1).model
+    as_trained = {"calibrate": False, "keep_best": False}
     for language in ("en", "xx"):
-        maskwright.finetune(source, *sentences, run / language, language="en", valid_language=language, steps=5)
+        maskwright.finetune(
+            source, *sentences, run / language, language="en", valid_language=language, steps=5, set=as_trained
+        )
     assert weights(run / "en") == weights(run / "xx")
     stock = transformers.AutoModelForSequenceClassification.from_pretrained(run / "xx" / "model")
     inputs = transformers.AutoTokenizer.from_pretrained(source)(LINES[-50:], padding=True, return_tensors="pt")
@@ -146,7 +164,7 @@ def test_phrases(trained, tmp_path, run):
     assert [len(phrase["text"].split()) for phrase in answer["phrases"]] == [4, 2, 2]
 
 
-def test_resume_is_exact_and_constant_answers_are_a_finding(trained, sentences, run, tmp_path):
+def test_resume_is_exact(trained, sentences, run, tmp_path):
     def finetune(out, **how):
         return Command(
             "finetune",
@@ -165,10 +183,10 @@ def test_resume_is_exact_and_constant_answers_are_a_finding(trained, sentences, 
         )
 
     finetune(run, before=partial(faults.signal_at, 3, signal.SIGTERM)).ends(75)
-    assert finetune(run).ends(0).stdout.startswith("Not learning")
+    finetune(run).ends(0)
     finetune(tmp_path / "straight").ends(0)
     assert weights(run) == weights(tmp_path / "straight")
-    assert codes(run) == {"constant-predictions"}
+    assert losses(run) == losses(tmp_path / "straight")
 
 
 @pytest.mark.parametrize(
@@ -208,9 +226,10 @@ def test_metrics_agree_with_scikit_learn_and_scipy(classes):
     draw = np.random.default_rng(0)
     truth = draw.integers(classes, size=200)
     predicted = np.where(draw.random(200) < 0.5, truth, draw.integers(classes, size=200))
+    rarer = np.bincount(truth).argmin()
     expected = {
         "accuracy": sklearn.metrics.accuracy_score(truth, predicted),
-        "f1": sklearn.metrics.f1_score(truth, predicted, average="binary" if classes == 2 else "macro"),
+        "f1": sklearn.metrics.f1_score(truth, predicted, labels=[rarer] if classes == 2 else None, average="macro"),
         "matthews": sklearn.metrics.matthews_corrcoef(truth, predicted),
         "pearson": scipy.stats.pearsonr(truth, predicted)[0],
         "spearman": scipy.stats.spearmanr(truth, predicted)[0],
@@ -309,7 +328,9 @@ def test_larger_weights_get_a_higher_rate(trained, tmp_path):
         weights = {name: torch.full_like(each, size) for name, each in safetensors.torch.load_file(path).items()}
         safetensors.torch.save_file(weights, path, {"format": "pt"})
         files = [tmp_path / "a.tsv"] * 2
-        rates.append(maskwright.finetune(path.parent, *files, tmp_path / "run", dry_run=True).plan["lr"])
+        rates.append(
+            maskwright.finetune(path.parent, *files, tmp_path / "run", dry_run=True, set={"fit_head": False}).plan["lr"]
+        )
     assert rates == [2e-3, 2e-3, 3e-3]
 
 

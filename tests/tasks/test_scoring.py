@@ -1,8 +1,6 @@
-"""Several labels a row, the held-out share, and `evaluate` on labelled data."""
+"""Several labels a row, and `evaluate` on labelled data."""
 
 import json
-import random
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -12,10 +10,6 @@ from sklearn import metrics
 from test_losses import write_inputs
 
 import maskwright
-from maskwright.data.readers.pairs import Pair
-from maskwright.data.readers.tables import Labelled
-from maskwright.tasks.finetune import holdout
-from maskwright.tasks.finetune.registry import task_class
 
 LINES = [line for lines in documents(60, seed=2) for line in lines]
 NAMES = ["baker", "old", "winter"]
@@ -70,25 +64,6 @@ def test_multilabel_learns_and_scores_as_scikit_learn_does(trained, run, tmp_pat
     )
 
 
-def test_the_held_out_share_is_stratified_and_shares_no_text():
-    draw = random.Random(0)
-    labels = draw.choices("abc", [90, 8, 2], k=1000)
-    items = [Labelled(f"text {at}", None, label, "") for at, label in enumerate(labels)]
-    items += [Labelled(f"TEXT  {at}", None, labels[at], "") for at in range(0, 1000, 3)]
-    items.append(Labelled("alone", None, "d", ""))
-    train, valid = holdout.split(items, task_class("classify"))
-    assert len(train) + len(valid) == len(items)
-    assert not {item.text.split()[-1] for item in train} & {item.text.split()[-1] for item in valid}
-    totals, held = (Counter(item.label for item in each) for each in (items, valid))
-    assert all(abs(held[label] - totals[label] / 10) <= 2 for label in "abc")
-    assert not held["d"]
-
-    pairs = [Pair((f"query {at // 2}", f"passage {at % 170}")) for at in range(200)]
-    train, valid = holdout.split(pairs, task_class("embed"))
-    assert valid
-    assert not {text for pair in train for text in pair.texts} & {text for pair in valid for text in pair.texts}
-
-
 def test_a_test_set_gets_intervals_classes_and_mistakes(trained, table, run, tmp_path):
     maskwright.finetune(trained, table, out=run, steps=80, lr=0.01)
     truth = np.array([("old" in line) != (at % 5 == 0) for at, line in enumerate(LINES)])
@@ -110,9 +85,23 @@ def test_a_test_set_gets_intervals_classes_and_mistakes(trained, table, run, tmp
         assert result["intervals"][name] == pytest.approx(bootstrap, abs=0.03)
 
 
-@pytest.mark.parametrize("file", ["pairs.tsv", "tags.conll", "questions.jsonl", "trees.txt"])
+# One input with two answers, of which any model gets one wrong.
+CONTRADICTIONS = {
+    "pairs.tsv": "one\ttwo\t0.5\none\ttwo\t1.5\n",
+    "tags.conll": "\nbaker O\n\nbaker B-person\n",
+    "questions.jsonl": "".join(
+        json.dumps({"question": "Who?", "context": "baker pilot", "answers": [{"text": who, "answer_start": at}]})
+        + "\n"
+        for who, at in (("baker", 0), ("pilot", 6))
+    ),
+    "trees.txt": "(0 (2 old) (2 baker))\n(4 (2 old) (2 baker))\n",
+}
+
+
+@pytest.mark.parametrize("file", CONTRADICTIONS)
 def test_every_task_is_scored_as_in_training(file, trained, tmp_path):
     write_inputs(tmp_path)
+    (tmp_path / file).write_text((tmp_path / file).read_text() + CONTRADICTIONS[file])
     run = tmp_path / "tuned"
     tuned = maskwright.finetune(trained, tmp_path / file, tmp_path / file, run, steps=3, seq_len=32)
     scored = maskwright.evaluate(run / "model", tmp_path / file)

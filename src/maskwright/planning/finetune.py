@@ -52,8 +52,11 @@ _LEAST_STEPS = 600
 # rules below were chosen on splits of training files, as benchmarks/README.md describes.
 _ROWS_PER_NAT = 180
 _HIGHEST_LOSS = 1.5
+# A head that takes this share off the loss of guessing gives the encoder a sure direction.
+_SURE_GAIN = 0.25
 # A narrower encoder knows less and costs less. It trains for longer, and has to change its word embeddings.
 _USUAL_WIDTH = 384
+_MOST_FOR_NARROWNESS = 3
 # A root mean square. The weights of published BERT, RoBERTa and ALBERT models lie at or below it.
 _USUAL_WEIGHT = 0.08
 
@@ -82,7 +85,7 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
         start = starting_head.choose(source, settings, given, examples, context)
         choices["model.mean_pooling"] = start.mean_pooling
         if not reading.lr:
-            choices["lr"] *= 1 + min(start.loss, _HIGHEST_LOSS)
+            choices["lr"] *= _lr_scale_for_head(start)
         log.note(_describe(start, task))
     if not reading.lr:
         choices["lr"] = float(f"{choices['lr']:.1g}")
@@ -173,8 +176,8 @@ def _default_epochs(settings: ResolvedSettings, examples: Examples, start: start
     if not start:
         return min(_MOST_EPOCHS, max(_LEAST_EPOCHS, math.ceil(_LEAST_STEPS * settings.batch_size / rows)))
     # Where most targets are easy, as with tags, the loss is low, and its share of guessing's says more.
-    left_to_learn = max(start.loss, start.loss / max(1e-6, examples.task.chance_loss(examples.train)))
-    narrowness = math.sqrt(max(1, _USUAL_WIDTH / settings.model.width))
+    left_to_learn = max(start.loss, start.share_of_guessing)
+    narrowness = min(max(1, _USUAL_WIDTH / settings.model.width), _MOST_FOR_NARROWNESS)
     epochs = _ROWS_PER_NAT * min(left_to_learn, _HIGHEST_LOSS) / math.sqrt(rows)
     return min(_MOST_EPOCHS, round(narrowness * max(1, epochs)))
 
@@ -186,6 +189,12 @@ def _default_lr(settings: Settings, source: Pretrained, task: SupervisedTask) ->
             outline = Model(source.config, [task.head], len(task.labels))
         lr *= _lr_scale_for_weights(source.read_weights(outline))
     return float(lr)
+
+
+def _lr_scale_for_head(start: starting_head.Start) -> float:
+    """Return a factor from 1 to 2.5: larger steps where much is left to learn, unless the head has found nothing."""
+    sureness = min(1, max(0, 1 - start.share_of_guessing) / _SURE_GAIN)
+    return 1 + sureness * min(start.loss, _HIGHEST_LOSS)
 
 
 def _lr_scale_for_weights(weights: dict[str, Tensor]) -> float:

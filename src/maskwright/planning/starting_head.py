@@ -20,8 +20,9 @@ from maskwright.tasks.finetune.head import Features, Head
 
 # Of a time budget.
 _TIME_SHARE = 0.2
-# The first state must have a loss this much lower than the mean's to be chosen, as the mean is usually better.
-_LEAD_OF_FIRST_STATE = 0.02
+# After training, the mean is usually better for one text, and for a pair the first state, if pretraining had a pooler
+# read that. So the other is chosen only if its head's loss is lower by this share.
+_LEAD_OF_UNUSUAL_POOLING = 0.02
 
 
 class Start(NamedTuple):
@@ -31,6 +32,7 @@ class Start(NamedTuple):
     mean_pooling: bool
     # Of its head, on training rows that this was not fitted on.
     loss: float
+    share_of_guessing: float
     # False if the source's own head was the best.
     is_fitted: bool
 
@@ -85,7 +87,7 @@ def choose(
     assert choice
     mean_pooling, best, is_fitted = choice
     weights |= zip(output, (best.weight, best.bias), strict=True)
-    return Start(weights, mean_pooling, best.loss, is_fitted)
+    return Start(weights, mean_pooling, best.loss, best.loss / max(1e-6, task.chance_loss(examples.train)), is_fitted)
 
 
 def _best_head(
@@ -100,7 +102,8 @@ def _best_head(
     mean = next(iter(options))
     if len(options) > 1:
         losses = {pooling: head.first_try(task, *features).loss for pooling, features in options.items()}
-        mean = not losses[False] < (1 - _LEAD_OF_FIRST_STATE) * losses[True]
+        usual = not task.settings.pair_column or task.settings.model.traits.classifier_transform
+        mean = not usual if losses[not usual] < (1 - _LEAD_OF_UNUSUAL_POOLING) * losses[usual] else usual
     fitted = head.fit(task, *options[mean], context.advance)
     if own and own_pooling in options:
         own = head.scored(task, own.weight, own.bias, options[own_pooling][1])

@@ -76,8 +76,8 @@ def _update_seconds(train_step: TrainStep) -> float:
     if train_step.context.device.kind != "cpu":
         return 0.0
     stand_in = nn.Module()
-    stand_in.weight = nn.Parameter(torch.zeros(_TIMED_PARAMETERS))
-    stand_in.weight.grad = torch.ones(_TIMED_PARAMETERS)
+    stand_in.weight = nn.Parameter(torch.zeros(1, _TIMED_PARAMETERS))
+    stand_in.weight.grad = torch.ones(1, _TIMED_PARAMETERS)
     optimizers = Optimizers(stand_in, train_step.settings.optimizer, train_step.settings.fast.fused_optimizer)
     seconds = min(timeit.repeat(lambda: optimizers.step(0.0), number=1, repeat=2))
     return seconds * sum(weight.numel() for weight in train_step.trained) / _TIMED_PARAMETERS

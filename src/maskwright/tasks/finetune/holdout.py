@@ -39,13 +39,22 @@ def split(items: list[Any], task: type[SupervisedTask], beat: Beat = lambda: Non
     """Hold out a share that is balanced by stratum, the same for any seed, and has no text that training has."""
     share = min(float(np.clip(_WANTED_ITEMS / len(items), *_SHARES)), _MOST_ITEMS / len(items))
     wanted = share * len(items)
-    groups = _groups(len(items), _links(items, task, beat))
-    # A score on a few large groups would say little about the rest.
-    small = [group for group in groups if len(group) <= max(3, wanted / 3)]
-    available = sum(map(len, small))
-    if available >= 2 * wanted and len(valid := _held_out(items, task, small, wanted / available)) >= wanted / 2:
-        return _divided(items, valid)
-    return split_by_keys(items, task, share)._replace(may_overlap=True)
+    sides = _sides(items, task)
+
+    def attempt(links: Iterator[tuple[int, int]], largest: float) -> Split | None:
+        groups = [group for group in _groups(len(items), links) if len(group) <= largest]
+        available = sum(map(len, groups))
+        valid = _held_out(items, task, groups, wanted / available) if available >= 2 * wanted else set()
+        return _divided(items, valid) if len(valid) >= wanted / 2 else None
+
+    # Near copies can chain up whole topics, and a score on a few of those would say little about the rest.
+    small = max(3, wanted / 3)
+    found = attempt(_links(sides, beat), small)
+    if not found and (keys := _without_templates(sides)) != sides:
+        found = attempt(_equal(sides), 1.5 * wanted) or attempt(_links(keys, beat), small)
+    if found:
+        return found
+    return (attempt(_equal(sides), 1.5 * wanted) or split_by_keys(items, task, share))._replace(may_overlap=True)
 
 
 def split_by_keys(items: list[Any], task: type[SupervisedTask], share: float = _SHARES[0]) -> Split:
@@ -58,7 +67,7 @@ def overlap(train: list[Any], valid: list[Any], task: type[SupervisedTask], beat
     known = {_whole(item, task) for item in train}
     copies = {at for at, item in enumerate(valid) if _whole(item, task) in known}
     # Each link of an equal text goes to its first item, so with the training items first it names one if there is any.
-    links = (sorted(link) for link in _links([*train, *valid], task, beat))
+    links = (sorted(link) for link in _links(_without_templates(_sides([*train, *valid], task)), beat))
     touched = copies | {second - len(train) for first, second in links if first < len(train) <= second}
     return Overlap(len(copies), len(touched - copies), valid[min(touched)].line if touched else None)
 
@@ -67,12 +76,18 @@ def _whole(item: Any, task: type[SupervisedTask]) -> int:
     return hash(tuple(sorted(map(normalised, task.texts(item)))))
 
 
-def _links(items: list[Any], task: type[SupervisedTask], beat: Beat) -> Iterator[tuple[int, int]]:
-    """Yield pairs of items that have a text in common, exactly or nearly."""
-    sides = [[normalised(text) for text in task.texts(item)] for item in items]
+def _sides(items: list[Any], task: type[SupervisedTask]) -> list[list[str]]:
+    return [[normalised(text) for text in task.texts(item)] for item in items]
+
+
+def _without_templates(sides: list[list[str]]) -> list[list[str]]:
     counts = Counter(text for texts in sides for text in set(texts))
-    most = max(_TEMPLATE_ITEMS, _TEMPLATE_SHARE * len(items))
-    keys = [[text for text in texts if counts[text] <= most] or ["\n".join(sorted(texts))] for texts in sides]
+    most = max(_TEMPLATE_ITEMS, _TEMPLATE_SHARE * len(sides))
+    return [[text for text in texts if counts[text] <= most] or ["\n".join(sorted(texts))] for texts in sides]
+
+
+def _links(keys: list[list[str]], beat: Beat) -> Iterator[tuple[int, int]]:
+    """Yield pairs of items that have one of their texts in common, exactly or nearly."""
     yield from _equal(keys)
     owners = defaultdict(list)
     for index, own in enumerate(keys):

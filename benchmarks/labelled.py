@@ -1,0 +1,104 @@
+"""The fine-tuning suite's tasks, each as a training and a test table in one layout."""
+
+import csv
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+from common import data
+
+_MOST_SCORED_WHEN_CHOOSING = 1000
+
+
+class Task(NamedTuple):
+    train: str
+    test: str
+    metric: str = "accuracy"
+    # Of the texts, and last of the label; by default all.
+    columns: tuple[str | int, ...] = ()
+    sample: Callable[[pd.DataFrame], pd.DataFrame] | None = None
+    # A published sample of the same kind, which takes the place of `sample` except when choosing.
+    fixed_sample: str | None = None
+    # Whether it had no part in choosing the defaults.
+    is_held_out: bool = False
+
+
+def _per_class(count: int) -> Callable[[pd.DataFrame], pd.DataFrame]:
+    return lambda table: table.sample(frac=1, random_state=0).groupby("label").head(count)
+
+
+def _long_tail(table: pd.DataFrame) -> pd.DataFrame:
+    """From 60 rows of the first class down to 2, by a twentieth from each class to the next."""
+    classes = table.sample(frac=1, random_state=0).groupby("label", sort=False)
+    return pd.concat(rows.head(max(2, int(60 * 0.95**rank))) for rank, (_, rows) in enumerate(classes))
+
+
+def _classify(name: str, train: str = "train.csv", test: str = "test.csv", **options: object) -> Task:
+    return Task(f"classify/{name}/{train}", f"classify/{name}/{test}", **options)
+
+
+def _glue(name: str, metric: str, *columns: str | int) -> Task:
+    return Task(f"glue/{name}/train.tsv", f"glue/{name}/dev.tsv", metric, columns)
+
+
+TASKS = {
+    "Banking77-10": _classify("banking77", sample=_per_class(10), fixed_sample="classify/banking77/train_10.csv"),
+    "Banking77": _classify("banking77"),
+    "Banking77-imbalanced": _classify("banking77", sample=_long_tail),
+    "AG-News-50": _classify("ag-news", sample=_per_class(50), fixed_sample="classify/ag-news/train_50.csv"),
+    "AG-News": _classify("ag-news"),
+    "TREC": _classify("trec", is_held_out=True),
+    "ChemProt": _classify("chemprot", "train.jsonl.xz", "dev.jsonl.xz"),
+    "BBC-News": _classify("bbc-news", "train.jsonl.xz", "dev.jsonl.xz", is_held_out=True),
+    "SST-2": _glue("SST-2", "accuracy", "sentence", "label"),
+    "STS-B": _glue("STS-B", "pearson", "sentence1", "sentence2", "score"),
+    "RTE": _glue("RTE", "accuracy", "sentence1", "sentence2", "label"),
+    "CoLA": _glue("CoLA", "matthews", 3, 1),
+    "WNUT-17": Task("ner/wnut17/train.conll", "ner/wnut17/dev.conll", "f1"),
+}
+
+
+def files(name: str, folder: Path, choosing: bool) -> tuple[Path, Path]:
+    """Write the task's two files. When `choosing`, the second is the end of its training file."""
+    task = TASKS[name]
+    folder.mkdir(parents=True, exist_ok=True)
+    if task.train.endswith(".conll"):
+        return _divided_sentences(data(task.train), folder) if choosing else (data(task.train), data(task.test))
+    train = _table(task.train, task.columns)
+    if choosing:
+        # Banking77 is sorted by label. The others keep their order, so that rows of one source stay together.
+        train = train.sample(frac=1, random_state=0) if "banking" in task.train else train
+        count = min(_MOST_SCORED_WHEN_CHOOSING, len(train) // 5)
+        train, test = train[:-count], train[-count:]
+    else:
+        test = _table(task.test, task.columns)
+    if task.fixed_sample and not choosing:
+        train = _table(task.fixed_sample, task.columns)
+    elif task.sample:
+        train = task.sample(train)
+    paths = folder / "train.jsonl", folder / "test.jsonl"
+    for table, path in zip((train, test), paths, strict=True):
+        table.to_json(path, orient="records", lines=True)
+    return paths
+
+
+def _table(name: str, columns: tuple[str | int, ...]) -> pd.DataFrame:
+    if ".jsonl" in name:
+        table = pd.read_json(data(name), lines=True)
+    elif name.endswith(".tsv"):
+        header = None if isinstance(columns[0], int) else 0
+        table = pd.read_csv(data(name), sep="\t", quoting=csv.QUOTE_NONE, header=header, keep_default_na=False)
+    else:
+        table = pd.read_csv(data(name), keep_default_na=False)
+    table = table[list(columns)] if columns else table
+    return table.set_axis(["text", "label"] if table.shape[1] == 2 else ["text1", "text2", "label"], axis=1)
+
+
+def _divided_sentences(path: Path, folder: Path) -> tuple[Path, Path]:
+    sentences = path.read_text(encoding="utf-8").replace("\n\t\n", "\n\n").strip().split("\n\n")
+    count = len(sentences) // 5
+    paths = folder / "train.conll", folder / "test.conll"
+    for part, to in zip((sentences[:-count], sentences[-count:]), paths, strict=True):
+        to.write_text("\n\n".join(part) + "\n", encoding="utf-8")
+    return paths

@@ -1,0 +1,144 @@
+task: classify
+pair_column: null
+label_column: label
+negative_columns: []
+label_separator: null
+valid_language: null
+classes: 5
+random_weights: false
+stride: 128
+tokenizer: null
+vocab_size: null
+lowercase: null
+text_column: text
+documents: auto
+sentences: auto
+encoding: null
+file_format: null
+delimiter: null
+header: null
+skip_rows: null
+quotes: null
+language: null
+dedup: false
+add_words: null
+max_unknown: 0.2
+workers: null
+format: 1
+text:
+- classes.tsv
+valid: null
+recipe: null
+size: null
+from: base
+seed: 0
+seq_len: 128
+batch_size: 8
+lr: 0.01
+warmup: null
+model:
+  family: modernbert
+  stock_config: null
+  layers: 1
+  width: 8
+  heads: 2
+  ffn_width: null
+  embedding_width: null
+  layer_groups: null
+  inner_layers: 1
+  generator_layers: null
+  vocab_size: 381
+  max_positions: 512
+  segments: 0
+  languages: []
+  activation: gelu
+  norm_eps: 1.0e-05
+  dropout: 0.1
+  attention_dropout: 0.0
+  init_std: 0.02
+  attention_bias: true
+  mean_pooling: true
+  global_every: 3
+  local_window: 128
+  global_theta: 160000.0
+  local_theta: 10000.0
+objective:
+  names:
+  - mlm
+  mask_rate: 0.15
+  max_predictions: null
+  mask_keep_random:
+  - 0.8
+  - 0.1
+  - 0.1
+  whole_words: false
+  max_ngram: 1
+  rare_word_power: 0.0
+  short_rate: 0.0
+  language_power: 1.0
+  repeat_weight: 0.0
+  rtd_weight: 50.0
+  lexicon: null
+  lexicon_boost: 1.3333333333333333
+embedding:
+  pooling: null
+  normalize: true
+  similarity: cosine
+  prompts: []
+  default_prompt: null
+  pool_prompt: true
+  lowercase: false
+  temperature: 0.05
+  query_tokens:
+  - 10
+  - 30
+  passage_tokens:
+  - 50
+  - 100
+optimizer:
+  name: adamw
+  base_lr: 0.002
+  muon_lr_ratio: 1.25
+  momentum: 0.9
+  beta1: 0.9
+  beta2: 0.999
+  eps: 1.0e-08
+  weight_decay: 0.01
+  clip: 1.0
+schedule:
+  shape: polynomial
+  warmup_share: 0.1
+  decay_share: 0.5
+  power: 1.0
+fast:
+  unpadded: true
+  sparse_output: true
+  sparse_last_block: true
+  neighbour_init: true
+  matching_init: false
+  cooccurrence_init: true
+  sampled_softmax: null
+  fused_optimizer: true
+  compile: null
+  variable_length: null
+  cuda_graph: false
+phases: []
+steps: 16
+tokens: null
+epochs: null
+time: null
+device: auto
+precision: auto
+processes: null
+threads: null
+micro_batch: null
+activation_checkpointing: null
+shard: null
+save_every: 4
+keep_checkpoints: 9
+eval_every: 4
+stall_timeout: 10m
+max_rollbacks: 3
+patience: null
+keep_best: true
+tracker: []

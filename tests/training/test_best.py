@@ -1,0 +1,36 @@
+"""Which validation is the best."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from maskwright import Settings
+from maskwright.telemetry.events import Eval
+from maskwright.training import best
+from maskwright.training.state import TrainState
+from maskwright.training.task import ExampleSizes, LabelledTask
+
+
+@pytest.mark.parametrize(
+    ("examples", "scores_and_losses", "chosen"),
+    [
+        # The lowest loss has a score that is nine points lower.
+        (900, [(0.50, 0.69), (0.645, 0.62), (0.738, 0.9)], 2),
+        (900, [(0.70, 0.6), (0.775, 0.5), (0.733, 0.45)], 1),
+        # A lead of one example in forty is noise, and the loss decides.
+        (40, [(0.60, 0.7), (0.825, 0.5), (0.80, 0.4)], 2),
+        (40, [(0.60, 0.7), (0.80, 0.4), (0.825, 0.5)], 1),
+        # Nor may such leads add up unnoticed.
+        (40, [(0.60, 0.7), (0.80, 0.4), (0.85, 0.5), (0.90, 0.6)], 3),
+        (40, [(0.80, 0.5), (0.775, 0.3)], 0),
+    ],
+)
+def test_the_score_decides_unless_its_lead_is_noise(examples, scores_and_losses, chosen):
+    members = dict.fromkeys((name for name in dir(LabelledTask) if not name.startswith("_")), print)
+    task = SimpleNamespace(**members | {"sizes": ExampleSizes(10, examples, examples)})
+    state = TrainState()
+    for step, (score, loss) in enumerate(scores_and_losses):
+        state.spent.steps = step
+        result = Eval(step=step, loss=loss, baseline=0.69, accuracy=score, metrics={"accuracy": score})
+        best.track(state, result, task, Settings(keep_best=True))
+    assert state.best_step == chosen
