@@ -16,6 +16,7 @@ BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
 def similarity(model: str, out: Path, epochs: list[int]) -> Iterator[list[object]]:
     """Both get the same batch size, learning rate, warm-up, length and loss, in fp32. Each whole command is timed."""
     files = ["--train", data("glue/STS-B/train.tsv"), "--valid", data("glue/STS-B/dev.tsv")]
+    files += ["--seq-len", 128, "--set", "keep_best=false"]
     for count in epochs:
         run = out / f"sts-{count}"
         ours = measure(

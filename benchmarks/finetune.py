@@ -21,6 +21,10 @@ from maskwright.tasks.finetune.examples import inspect_file
 from maskwright.telemetry.log import Log
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"
+_AS_THE_TRAINER = {
+    "eval_every": 10**9, "fit_head": False, "keep_best": False, "target_mean": 0, "target_std": 1,
+    "model.attention_dropout": 0.1,
+}  # fmt: skip
 Rows = Iterator[list[object]]
 
 
@@ -94,7 +98,7 @@ def beside_the_trainer(out: Path, seeds: int) -> Rows:
         for seed in range(seeds):
             run = out / f"{name}-{seed}"
             metric, score = next(
-                iter(ours(MODEL, name, run, steps=steps, seed=seed, set={"eval_every": steps}).metrics.items())
+                iter(ours(MODEL, name, run, steps=steps, seed=seed, set=_AS_THE_TRAINER).metrics.items())
             )
             results.append((score, events(run, "step")[-1]["time"] - events(run, "plan")[0]["time"], *trainer(run)))
         scores, seconds, peer_scores, peer_seconds = map(list, zip(*results, strict=True))

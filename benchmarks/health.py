@@ -34,8 +34,8 @@ FINETUNING = {"epochs": 4, "batch_size": 16, "seq_len": 64}
 DIVERGED = ("collapse", "non-finite")
 # A fine-tuned model that has learned nothing gets one of these.
 NOT_LEARNED = ("below-baseline", "constant-predictions")
-# True of these small runs on a shared machine, and no verdict on them.
-BESIDE_THE_POINT = ("slowdown",)
+# True of these small models, their data and a shared machine, and no sign that training has gone wrong.
+BESIDE_THE_POINT = ("slowdown", "below-tfidf", "truncated", "duplicates")
 
 
 class Case(NamedTuple):
@@ -153,10 +153,10 @@ def finetuning_cases(folder: Path) -> Iterator[Case]:
         options = {"task": task, "valid": valid_file} | ({"seq_len": 192} if task == "answer" else {})
         yield Case(f"{task}, fine-tuned", train_file, (), options)
         if task == "embed":  # even untrained, its vectors are alike for texts that share words
-            wrecked = options | {"lr": 10, "epochs": None, "steps": 100}
+            wrecked = options | {"lr": 10, "epochs": None, "steps": 100, "set": {"keep_best": False}}
             yield Case("embed, fine-tuned at a learning rate of 10", train_file, (*DIVERGED, *NOT_LEARNED), wrecked)
             continue
-        frozen = options | {"lr": 1e-9, "epochs": None, "steps": 100, "batch_size": 2}
+        frozen = options | {"lr": 1e-9, "epochs": None, "steps": 100, "batch_size": 2, "set": {"fit_head": False}}
         yield Case(f"{task}, fine-tuned at a learning rate of 1e-9", train_file, NOT_LEARNED, frozen)
 
 

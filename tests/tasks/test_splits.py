@@ -39,6 +39,7 @@ def test_the_held_out_share_is_stratified_and_has_no_copy_of_a_training_text():
     items = [Labelled(text, None, label, str(at)) for at, (text, label) in enumerate(zip(texts, labels, strict=True))]
     items += [Labelled(texts[at].upper() + " ", None, labels[at], str(at)) for at in range(0, 1000, 5)]
     items += [Labelled(edited(texts[at]), None, labels[at], str(at)) for at in range(0, 1000, 3)]
+    items += [Labelled(texts[at][30:65], None, labels[at], str(at)) for at in range(0, 1000, 7)]
     items.append(Labelled("alone", None, "d", "alone"))
     train, valid, may_overlap = holdout.split(items, CLASSIFY)
     assert (len(train) + len(valid), may_overlap) == (len(items), False)

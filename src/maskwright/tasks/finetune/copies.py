@@ -1,6 +1,7 @@
-"""Finds texts that are copies of each other, exactly or nearly, by MinHash (Broder, 1997) of character 5-grams."""
+"""Finds texts that are nearly copies of each other, or part of one another."""
 
 import string
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -16,6 +17,9 @@ _LEAST_SIMILARITY = 0.78
 _HASHES = 128
 _BANDS = 16
 _ROWS = 5
+# In words. Shorter phrases recur by chance, and the upper bound limits the work.
+_SHORTEST_EXCERPT = 5
+_LONGEST_EXCERPT = 60
 _LONGEST_TEXT = 20_000
 _NO_PUNCTUATION = str.maketrans(string.punctuation, " " * len(string.punctuation))
 
@@ -25,7 +29,7 @@ def normalised(text: str) -> str:
 
 
 def near_copies(texts: Sequence[str], beat: Callable[[], None]) -> Iterator[tuple[int, int]]:
-    """Yield pairs of indices of texts that are nearly the same. Case and punctuation do not count."""
+    """Yield pairs of indices of texts that are nearly the same, by MinHash (Broder, 1997) of character 5-grams."""
     count = len(texts)
     bands = np.empty((count, _BANDS), np.uint32)
     last_bytes = np.empty((count, _HASHES), np.uint8)
@@ -46,6 +50,30 @@ def near_copies(texts: Sequence[str], beat: Callable[[], None]) -> Iterator[tupl
         beat()
 
 
+def excerpts(texts: Sequence[str], beat: Callable[[], None]) -> Iterator[tuple[int, int]]:
+    """Yield pairs of indices of a text, and of one that has it word for word, as a sentence has its phrases."""
+    by_hash: dict[int, int] = {}
+    lengths_by_opening: dict[int, set[int]] = defaultdict(set)
+    for index, text in enumerate(texts):
+        words = tuple(_plain(text).split())
+        if _SHORTEST_EXCERPT <= len(words) <= _LONGEST_EXCERPT:
+            by_hash[hash(words)] = index
+            lengths_by_opening[hash(words[:_SHORTEST_EXCERPT])].add(len(words))
+    for index, text in enumerate(texts):
+        words = tuple(_plain(text).split())
+        for start in range(len(words) - _SHORTEST_EXCERPT + 1):
+            for length in lengths_by_opening.get(hash(words[start : start + _SHORTEST_EXCERPT]), ()):
+                if (part := by_hash.get(hash(words[start : start + length]), index)) != index:
+                    yield part, index
+        if index % CHUNK_ITEMS == 0:
+            beat()
+
+
+def _plain(text: str) -> str:
+    """Return a text without case and punctuation, unless that is all it has."""
+    return normalised(text[:_LONGEST_TEXT].translate(_NO_PUNCTUATION)) or text[:_LONGEST_TEXT]
+
+
 def _grams(text: str) -> list[str]:
-    plain = normalised(text[:_LONGEST_TEXT].translate(_NO_PUNCTUATION)) or text[:_LONGEST_TEXT]
+    plain = _plain(text)
     return [plain[at : at + _GRAM] for at in range(max(1, len(plain) - _GRAM + 1))]

@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from maskwright.data.sampling.rng import hashed
 from maskwright.tasks.finetune.base import SupervisedTask
-from maskwright.tasks.finetune.copies import near_copies, normalised
+from maskwright.tasks.finetune.copies import excerpts, near_copies, normalised
 
 # Guesses. A small file gives a larger share, toward so many items. The most give an accuracy to about a point.
 _SHARES = (0.1, 0.2)
@@ -87,14 +88,14 @@ def _without_templates(sides: list[list[str]]) -> list[list[str]]:
 
 
 def _links(keys: list[list[str]], beat: Beat) -> Iterator[tuple[int, int]]:
-    """Yield pairs of items that have one of their texts in common, exactly or nearly."""
+    """Yield pairs of items that have one of their texts in common, exactly, nearly or as a part."""
     yield from _equal(keys)
     owners = defaultdict(list)
     for index, own in enumerate(keys):
         for key in own:
             owners[key].append(index)
     texts = list(owners)
-    for one, other in near_copies(texts, beat):
+    for one, other in chain(near_copies(texts, beat), excerpts(texts, beat)):
         yield from ((owners[texts[one]][0], index) for index in owners[texts[other]])
         yield from ((owners[texts[other]][0], index) for index in owners[texts[one]][1:])
 
