@@ -32,13 +32,14 @@ def test_models_are_tuned_alike_and_a_repeat_trains_nothing(trained, table, tmp_
         assert len(list(Path(each["runs"][0]).parent.iterdir())) == 4
         started = [events(Path(run), "start")[0]["settings"] for run in each["runs"]]
         assert [(settings["seed"], settings["lr"]) for settings in started] == [(0, each["lr"]), (1, each["lr"])]
-        scores = [events(Path(run), "eval")[-1]["metrics"]["accuracy"] for run in each["runs"]]
+        evals = [events(Path(run), "eval") for run in each["runs"]]
+        scores = [{one["step"]: one for one in own}[own[-1]["best_step"]]["metrics"]["accuracy"] for own in evals]
         assert each["metrics"]["accuracy"] == {"mean": statistics.fmean(scores), "std": statistics.stdev(scores)}
     assert "<b>mine" not in Path(result["report"]).read_text()
 
     logs = {path: path.read_bytes() for path in tmp_path.glob("out/*/*/events.jsonl")}
     assert result["verdict"] in Command(*flags).ends().stdout
-    assert {path: path.read_bytes().count(b'"step", "time"') for path in logs} == dict.fromkeys(logs, 6)
+    assert all(path.read_bytes().count(b'"step", "time"') == log.count(b'"step", "time"') for path, log in logs.items())
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ KINDS = {
     "plan": events.Plan,
     "step": events.Step,
     "eval": events.Eval,
+    "reference": events.Reference,
     "usage": events.Usage,
     "checkpoint": events.CheckpointSaved,
     "resume": events.Resume,
@@ -26,7 +27,7 @@ KINDS = {
 }
 
 
-def test_the_kinds_are_those_of_the_first_release():
+def test_the_kinds_keep_their_stored_names():
     assert [(event_class.kind, event_class) for event_class in get_args(events.Event)] == list(KINDS.items())
 
 

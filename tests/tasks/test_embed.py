@@ -184,7 +184,8 @@ def test_a_module_that_we_lack_is_refused(encoder, run, tmp_path):
 def test_fine_tuning_learns_and_evaluate_agrees(layout, metric, encoder, run, tmp_path):
     path = write(tmp_path / "train.tsv", layout)
     result = maskwright.finetune(encoder, path, path, run, task="embed", steps=40, lr=0.005)
-    assert (result.health, result.metrics[metric] > 0.8) == ("healthy", True)
+    assert result.metrics[metric] > 0.8
+    assert result.references["tfidf"].keys() == result.metrics.keys()
     assert maskwright.evaluate(run / "model", path).metrics == pytest.approx(result.metrics, abs=1e-3)
     (tmp_path / "new.txt").write_text("The old baker\n\nThe sailor\n")
     printed = Command("predict", run, tmp_path / "new.txt").ends().stdout

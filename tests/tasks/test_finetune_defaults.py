@@ -19,7 +19,7 @@ from helpers import codes, documents, events
 
 import maskwright
 from maskwright.hf.load import open_model
-from maskwright.tasks.finetune import adapter, batches, calibration, holdout
+from maskwright.tasks.finetune import adapter, batches, calibration, head, holdout
 from maskwright.telemetry.log import Log
 
 LINES = [line for lines in documents(90, seed=11) for line in lines]
@@ -60,6 +60,16 @@ def test_few_examples_of_many_classes_are_learned_before_the_first_step(trained,
     start = events(run, "eval")[0]
     assert (start["step"], len(counts)) == (0, 72)
     assert start["metrics"]["accuracy"] > 10 * start["trivial_metrics"]["accuracy"]
+
+
+def test_with_many_classes_and_rows_the_head_is_fitted_again_at_the_end(trained, files, run, monkeypatch):
+    """Training on wrong labels spoils the head, which only that fit can mend."""
+    monkeypatch.setattr(head, "_MOST_ROWS", 100)
+    ruin_from(0, monkeypatch)
+    result = maskwright.finetune(trained, *files, run, steps=61, lr=0.01, set={"eval_every": 60, "keep_best": False})
+    *_, before, after = (each["metrics"]["accuracy"] for each in events(run, "eval"))
+    assert after > before + 0.5
+    assert maskwright.evaluate(result.model, files[1]).metrics["accuracy"] == pytest.approx(after)
 
 
 @pytest.mark.parametrize("kind", ["bert", "xlm-roberta", "electra", "distilbert", "modernbert"])

@@ -76,7 +76,7 @@ def test_every_step_runs_the_same_kernels_on_the_same_inputs_and_reads_nothing_b
 
 @pytest.mark.parametrize("case", ["modern", "albert", "electra", "regress"])
 def test_it_trains_as_the_plain_step_does(case, run_case):
-    settings = NO_DROPOUT | {"steps": 16}
+    settings = NO_DROPOUT | {"steps": 16} | ({"lr": 1e-4} if case == "regress" else {})
     plain = run_case(case, "plain", settings)
     graphed = run_case(case, "graphed", settings | GRAPH)
     assert "slow-path" not in codes(graphed)

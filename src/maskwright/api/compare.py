@@ -29,8 +29,8 @@ from maskwright.runtime import launchers
 _LR_FACTORS = (1 / 3, 3)
 _DIVERGED = ("collapse", "non-finite")
 _SIGNIFICANCE = 0.05
-# Trains with a learning rate, or None for the default, and a seed.
-Train = Callable[[float | None, int], Trained]
+# Trains with a learning rate, or None for the default; a seed; and whether to name that rate as the default.
+Train = Callable[[float | None, int, bool], Trained]
 
 
 def compare(
@@ -82,10 +82,12 @@ def compare(
     return Comparison(candidates, metric, first.baselines, best, is_significant, verdict, str(page), first.references)
 
 
-def _train(call: Callable[..., Trained], name: str, folder: Path, lr: float | None, seed: int) -> Trained:
+def _train(
+    call: Callable[..., Trained], name: str, folder: Path, lr: float | None, seed: int, is_default: bool
+) -> Trained:
     readable = re.sub(r"[^\w.-]+", "-", name).strip("-.")[-40:]
     own = folder / f"{readable}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:6]}"
-    rate = f"{lr:g}" if lr else "default"
+    rate = "default" if is_default else f"{lr:g}"
     SafeStream(sys.stderr).write(printable(f"\n{name}: learning rate {rate}, seed {seed}") + "\n")
     return call(own / f"lr-{rate}-seed-{seed}", lr=lr, seed=seed)
 
@@ -101,17 +103,25 @@ def _metric(run: Trained, requested: str | None) -> str:
 def _tune(train: Train, lr: float | None, seeds: range, metric: str | None) -> list[Trained]:
     """Return one run for each seed, at the learning rate that is best with the first."""
     first_seed, *other_seeds = seeds
-    tried = {lr: train(lr, first_seed)}
+    tried = {lr: train(lr, first_seed, lr is None)}
     metric = _metric(tried[lr], metric)
     for factor in () if lr else _LR_FACTORS:
-        other = float(f"{factor * tried[None].plan['lr']:.1g}")
+        other = float(f"{factor * _lr_of(tried[None]):.1g}")
         try:
-            tried[other] = train(other, first_seed)
+            tried[other] = train(other, first_seed, False)
         except MaskwrightError as error:
             if error.code not in _DIVERGED:
                 raise
     best = max(tried, key=lambda rate: tried[rate].metrics[metric])
-    return [tried[best], *(train(best, seed) for seed in other_seeds)]
+    # The default depends on the fitted head, and so might on the seed.
+    return [tried[best], *(train(_lr_of(tried[best]), seed, best is None) for seed in other_seeds)]
+
+
+def _lr_of(run: Trained) -> float:
+    """Return the learning rate that a run was started with. Its plan's is lower after a rollback."""
+    start = examine(run.out)[0].start
+    assert start
+    return float(start.settings["lr"])
 
 
 def _summary(name: str, runs: list[Trained]) -> Candidate:
@@ -121,7 +131,7 @@ def _summary(name: str, runs: list[Trained]) -> Candidate:
         metrics[metric] = {"mean": statistics.fmean(values), "std": statistics.stdev(values) if runs[1:] else 0.0}
     rates = [step.tokens_per_second for run in runs for step in examine(run.out)[0].steps]
     speed = statistics.median([rate for rate in rates if math.isfinite(rate)] or [math.nan])
-    return Candidate(name, metrics, runs[0].plan["lr"], speed, [run.out for run in runs])
+    return Candidate(name, metrics, _lr_of(runs[0]), speed, [run.out for run in runs])
 
 
 def _judge(scores: dict[str, list[float]], metric: str) -> tuple[str, bool, str]:

@@ -137,11 +137,13 @@ def _plot_score(axes: Axes, history: History) -> None:
     axes.set(title=name, xlabel="step")
     steps = [event.step for event in history.evals]
     values = [event.metrics.get(name, math.nan) for event in history.evals]
-    axes.plot(steps, values, color=_INK, marker="o", markersize=3.5, label="validation")
+    axes.plot(steps, values, color=_INK, marker="o", markersize=3.5)
     trivial = last.trivial_metrics[name]
-    axes.axhline(trivial, color=_GREY, linestyle="--", linewidth=1, label="baseline")
+    axes.axhline(trivial, color=_GREY, linestyle="--", linewidth=1, label=f"baseline {trivial:.3f}")
     if tfidf := history.references.get("tfidf"):
-        axes.axhline(tfidf.metrics[name], color=_BLUE, linestyle="--", linewidth=1, label="TF-IDF")
+        axes.axhline(
+            tfidf.metrics[name], color=_BLUE, linestyle="--", linewidth=1, label=f"TF-IDF {tfidf.metrics[name]:.3f}"
+        )
     if history.exported and history.exported is not last:
         _mark_step(axes, history.exported.step, "exported", _GREY)
     _legend_above(axes)

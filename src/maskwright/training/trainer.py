@@ -243,6 +243,8 @@ class Trainer:
         if (wants_validation or must_save or status.save_is_due) and (divergence := self._finish_all_steps()):
             return divergence
         if wants_validation and state.step > state.last_eval:
+            if state.finished:
+                self._close()
             loss = self.evaluate().loss
             recovery.compare_replicas(self.model, state.step, self.context.world)
             if not math.isfinite(loss):
@@ -257,6 +259,13 @@ class Trainer:
             recovery.compare_replicas(self.model, state.step, self.context.world)
             self.checkpointer.save(state, self._tensors_to_save(), essential=must_save)
         return None
+
+    @torch.no_grad()
+    def _close(self) -> None:
+        if isinstance(self.task, LabelledTask):
+            live = self.model.state_dict()
+            for name, weight in self.task.closing_weights(self._whole_model(), self.context).items():
+                sharding.local(live[name]).copy_(sharding.own_rows(weight, live[name]))
 
     def _check_for_divergence(self, result: StepResult, step: int, is_last: bool) -> Divergence | None:
         loss = result.loss if result.is_finite else math.nan

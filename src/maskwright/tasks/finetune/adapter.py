@@ -118,6 +118,14 @@ class SupervisedAdapter:
             analysis=analysis.summary(task, self.valid, logits),
         )
 
+    def closing_weights(self, model: Model, context: RunContext) -> dict[str, Tensor]:
+        closing = head.closing(self.task, model, self.train, context) if self.settings.fit_head else None
+        return (
+            {f"{model.output_layer}.weight": closing.weight, f"{model.output_layer}.bias": closing.bias}
+            if closing
+            else {}
+        )
+
     def refitted_head(self, model: Model, context: RunContext) -> dict[str, Tensor]:
         refitted = head.refitted(self.task, model, self.train, self.valid, context) if self.refits_head else None
         return {"weight": refitted.weight, "bias": refitted.bias} if refitted else {}

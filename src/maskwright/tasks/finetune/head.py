@@ -28,6 +28,9 @@ from maskwright.training.task import as_tensors
 _MOST_ROWS = 2000
 _MOST_TOKENS = 100_000
 _ROWS_PER_CLASS = 15
+# After training, it is fitted again on so many rows a class and so many tokens, if that is a larger sample.
+_CLOSING_ROWS_PER_CLASS = 150
+_CLOSING_TOKENS = 200_000
 _MOST_TARGETS = 30_000
 _FIRST_OF_EACH_CLASS = 4
 _CHUNK_ROWS = 512
@@ -74,12 +77,31 @@ def is_small(lengths: np.ndarray, classes: int) -> bool:
 
 
 def sample(task: SupervisedTask, data: Dataset) -> list[int]:
-    """Return the rows to fit on, in a random order that begins with a few of each class."""
-    order = np.argsort(hashed("head", np.arange(len(data.rows))))
-    if _has_classes(task, targets := data.targets):
-        order = order[np.argsort(_rank_in_class(targets[order]) >= _FIRST_OF_EACH_CLASS, kind="stable")]
+    """Return the rows to fit on before training."""
+    order = _random_order(task, data)
     rows: list[int] = order[: _affordable(data.lengths[order], len(task.labels))].tolist()
     return rows
+
+
+def closing(task: SupervisedTask, model: Model, data: Dataset, context: RunContext) -> Head | None:
+    """Return a head for the trained encoder; None unless the classes are so many that the first sample was thin.
+
+    Such a head lags behind the encoder: in a few hundred steps, each class is seen too seldom.
+    """
+    order = _random_order(task, data)
+    lengths = data.lengths[order]
+    count = min(_CLOSING_ROWS_PER_CLASS * len(task.labels), _rows_within(lengths, _CLOSING_TOKENS))
+    if not _has_classes(task, data.targets) or count < 2 * _affordable(lengths, len(task.labels)):
+        return None
+    context.log.beat("fitting the head again")
+    (known,) = features(task, model, data, context, [model.config.mean_pooling], order[:count].tolist())
+    # The encoder has trained on all of these, so none can choose a penalty.
+    penalty = _usual_penalty(task)
+    train, held_out = divided(task, known)
+    if balanced := _are_unequal(task, known.labels):
+        plain, weighted = (Head(*_fit(task, train, penalty, each)) for each in (False, True))
+        balanced = _balance_is_cheap(plain, weighted, held_out)
+    return context.world.broadcast_object(Head(*_fit(task, known, penalty, balanced)))
 
 
 @torch.no_grad()
@@ -198,7 +220,7 @@ def fit(task: SupervisedTask, train: Features, held_out: Features, beat: Callabl
     balanced = False
     if _are_unequal(task, train.labels):
         other = attempt(penalty, balanced=True)
-        if balanced := _accuracy(other, held_out) >= _accuracy(best, held_out) - _ACCURACY_FOR_BALANCE:
+        if balanced := _balance_is_cheap(best, other, held_out):
             best = other
     return Head(*_fit(task, joined(train, held_out), penalty, balanced), best.loss, best.logit_scale)
 
@@ -256,6 +278,10 @@ def _balancing_weights(labels: Tensor, classes: int) -> Tensor:
     return weights / weights[labels].mean()
 
 
+def _balance_is_cheap(plain: Head, weighted: Head, held_out: Features) -> bool:
+    return _accuracy(weighted, held_out) >= _accuracy(plain, held_out) - _ACCURACY_FOR_BALANCE
+
+
 def _accuracy(head: Head, data: Features) -> float:
     return float((head.logits(data).argmax(1) == data.labels).float().mean())
 
@@ -268,6 +294,17 @@ def _rank_in_class(labels: np.ndarray) -> np.ndarray:
     return ranks
 
 
+def _random_order(task: SupervisedTask, data: Dataset) -> np.ndarray:
+    """Return the rows in a random order that begins with a few of each class."""
+    order = np.argsort(hashed("head", np.arange(len(data.rows))))
+    if _has_classes(task, targets := data.targets):
+        order = order[np.argsort(_rank_in_class(targets[order]) >= _FIRST_OF_EACH_CLASS, kind="stable")]
+    return order
+
+
 def _affordable(lengths: np.ndarray, classes: int) -> int:
-    within_bounds = min(_MOST_ROWS, int(np.searchsorted(lengths.cumsum(), _MOST_TOKENS, "right")))
-    return min(len(lengths), max(within_bounds, _ROWS_PER_CLASS * classes))
+    return min(len(lengths), max(min(_MOST_ROWS, _rows_within(lengths, _MOST_TOKENS)), _ROWS_PER_CLASS * classes))
+
+
+def _rows_within(lengths: np.ndarray, tokens: int) -> int:
+    return int(np.searchsorted(lengths.cumsum(), tokens, "right"))
