@@ -48,9 +48,9 @@ def size(num_bytes: float) -> str:
     return _scaled(num_bytes, [" bytes", " kB", " MB", " GB", " TB"])
 
 
-def score(value: float) -> str:
-    """Format a metric to three places, or to four digits if it is far from 1, as `mse` may be."""
-    return f"{value:.4g}" if abs(value) >= 1000 or 0 < value < 5e-4 else f"{value:.3f}"
+def score(metric: str, value: float) -> str:
+    """Format a metric to three places; or to four digits if it is `mse`, which is in the labels' units."""
+    return f"{value:.4g}" if metric == "mse" else f"{value:.3f}"
 
 
 def plural(number: int, noun: str) -> str:

@@ -117,10 +117,12 @@ def compare(
 def _comparison_lines(result: maskwright.Comparison) -> Iterator[str]:
     rows = [["model", *result.baselines, "learning rate", "tokens/s"]]
     for each in result.models:
-        scores = [f"{score['mean']:.3f} ± {score['std']:.3f}" for score in each.metrics.values()]
+        scores = [
+            " ± ".join(units.score(name, of[key]) for key in ("mean", "std")) for name, of in each.metrics.items()
+        ]
         rows.append([each.model, *scores, f"{each.lr:g}", units.count(each.tokens_per_second)])
     if tfidf := result.references.get("tfidf"):
-        rows.append(["TF-IDF", *(f"{value:.3f}" for value in tfidf.values()), "", ""])
-    rows.append(["the trivial answer", *(f"{value:.3f}" for value in result.baselines.values()), "", ""])
+        rows.append(["TF-IDF", *(units.score(name, value) for name, value in tfidf.items()), "", ""])
+    rows.append(["the trivial answer", *(units.score(name, value) for name, value in result.baselines.items()), "", ""])
     yield from columns(rows)
     yield from ("", result.verdict, f"Curves are in {result.report}")

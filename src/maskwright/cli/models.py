@@ -63,9 +63,9 @@ def _scored_lines(result: maskwright.Scored) -> Iterator[str]:
         rows.append(
             [
                 name,
-                units.score(value),
-                f"{units.score(low)} to {units.score(high)}",
-                units.score(result.baselines[name]),
+                units.score(name, value),
+                f"{units.score(name, low)} to {units.score(name, high)}",
+                units.score(name, result.baselines[name]),
             ]
         )
     yield from columns(rows)

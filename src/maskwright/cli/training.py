@@ -152,6 +152,6 @@ def trained_lines(result: maskwright.Trained) -> Iterator[str]:
             "baseline": result.baselines,
             "from random weights": result.random_weights_metrics,
         }
-        beside = ", ".join(f"{rival} {units.score(scores[name])}" for rival, scores in others.items() if scores)
-        rows.append((name, f"{units.score(value)} ({beside})"))
+        beside = ", ".join(f"{rival} {units.score(name, scores[name])}" for rival, scores in others.items() if scores)
+        rows.append((name, f"{units.score(name, value)} ({beside})"))
     yield from table([*rows, ("model", str(result.model)), ("report", f"{result.out}/report.html")])

@@ -224,7 +224,7 @@ def _evidence(history: History) -> str:
     if last.step < history.step and not history.has_finished:
         return f"{text}, at step {last.step:,}. {training} at step {history.step:,}."
     if last.step < history.step:
-        text += f", at step {last.step:,}, which was the best"
+        text += f", at step {last.step:,}{'' if last is history.evals[-1] else ', which was the best'}"
     if history.start and history.start.corpus.get("refits_head"):
         return f"{text}. The head was then refitted, with the held-out examples too."
     return f"{text}."

@@ -120,12 +120,13 @@ def _objective_scores(scores: Mapping[str, float]) -> str:
 def metrics(scores: Mapping[str, float], trivial: Mapping[str, float]) -> str:
     """Return a fine-tuning task's scores, each beside that of the trivial answer."""
     return ", ".join(
-        f"{name} {units.score(value)} (baseline {units.score(trivial[name])})" for name, value in scores.items()
+        f"{name} {units.score(name, value)} (baseline {units.score(name, trivial[name])})"
+        for name, value in scores.items()
     )
 
 
 def reference(event: Reference) -> str:
-    scores = ", ".join(f"{name} {units.score(value)}" for name, value in event.metrics.items())
+    scores = ", ".join(f"{name} {units.score(name, value)}" for name, value in event.metrics.items())
     return f"TF-IDF, fitted on {units.plural(event.examples, 'example')}: {scores}"
 
 

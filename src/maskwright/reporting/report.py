@@ -51,7 +51,7 @@ def _score_columns(history: History) -> dict[str, dict[str, str]]:
         "TF-IDF": history.references["tfidf"].metrics if "tfidf" in history.references else {},
         "Trivial answer": result.trivial_metrics,
     }
-    return {name: {metric: units.score(of[metric]) for metric in of} for name, of in columns.items() if of}
+    return {name: {metric: units.score(metric, of[metric]) for metric in of} for name, of in columns.items() if of}
 
 
 def _save(path: Path, page: str) -> Path:

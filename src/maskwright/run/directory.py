@@ -190,4 +190,4 @@ def outcome_at(history: History, step: int) -> Outcome:
     verdict = assess(replace(history, end=End("finished", step))).verdict
     cut = history.findings.get(("truncated", ""))
     scores = result.metrics or {"loss": result.loss, "accuracy": result.accuracy}
-    return Outcome(f"{verdict} {cut.message}" if cut else verdict, scores)
+    return Outcome(f"{verdict} {cut.message}" if cut else verdict, scores if result.step == step else {})

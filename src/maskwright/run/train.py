@@ -150,8 +150,6 @@ def _export(directory: RunDirectory, last_step: int) -> None:
     history = directory.history
     if history.exported and history.exported.step != checkpoint.step:  # the best checkpoint is damaged
         log.emit(replace(history.evals[-1], best_step=checkpoint.step))
-    elif checkpoint.step != last_step:
-        log.note(f"Exporting step {checkpoint.step:,}, which was the best on validation.")
     export_checkpoint(checkpoint, directory.path / "model", outcome_at(history, checkpoint.step))
     if export_folder.has_edited_card(directory.path / "model"):
         log.note("The model card has been edited, so it is kept as it is.")

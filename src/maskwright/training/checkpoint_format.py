@@ -183,7 +183,9 @@ def to_export(run: Path, log: Log, step: int | None = None) -> Checkpoint:
         best_step = latest.state.best_step
         if best_step == latest.step or best_step not in found:
             return latest
-        return load_verified(found[best_step], log) or latest
+        if best := load_verified(found[best_step], log):
+            log.note(f"Using step {best.step:,} of {latest.step:,}, which was the best on validation.")
+        return best or latest
     if step in found and (checkpoint := load_verified(found[step], log)):
         return checkpoint
     if not found:

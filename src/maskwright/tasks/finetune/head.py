@@ -135,7 +135,7 @@ def features(
                 labels = arrays["labels"][at, : values[0].shape[1]]
                 is_target = (labels != IGNORE).reshape(len(labels), -1).all(1)
                 own[row] = ([each[at, is_target] for each in values], labels[is_target])
-            context.advance(len(batch))
+            context.advance(len(batch) * world.size if context.log.activity.total else 0)
         for theirs in world.all_gather_object(own):
             own |= theirs
         found += [own[row] for row in chunk]

@@ -89,11 +89,11 @@ class Multilabel(Classify):
     def confusions(self, data: Dataset, logits: list[np.ndarray]) -> list[tuple[str, str]]:
         """Pair the labels of the rows where one was given in place of another."""
         pairs = []
-        for item, answer in zip(data.items, self.answers(data, logits), strict=True):
-            missed, wrong = {*item.labels} - {*answer["labels"]}, {*answer["labels"]} - {*item.labels}
+        for item, given in zip(data.items, self._given(logits), strict=True):
+            missed, wrong = {*item.labels} - {*given}, {*given} - {*item.labels}
             pairs += [(label, label) for label in item.labels if label not in missed]
             if len(missed) == len(wrong) == 1:
-                pairs.append((*missed, *wrong))
+                pairs.append((missed.pop(), wrong.pop()))
         return pairs
 
     def chance_loss(self, train: Dataset) -> float:
@@ -119,16 +119,18 @@ class Multilabel(Classify):
 
     def per_class(self, data: Dataset, logits: list[np.ndarray]) -> dict[str, dict[str, float]]:
         expected = [(str(label), row) for row, item in enumerate(data.items) for label in item.labels]
-        answers = self.answers(data, logits)
-        return metrics.per_class(
-            expected, [(label, row) for row, each in enumerate(answers) for label in each["labels"]]
-        )
+        given = [(label, row) for row, labels in enumerate(self._given(logits)) for label in labels]
+        return metrics.per_class(expected, given)
 
     def mistakes(self, data: Dataset, logits: list[np.ndarray]) -> Iterator[tuple[float, dict[str, Any]]]:
-        for item, answer in zip(data.items, self.answers(data, logits), strict=True):
-            wrong = {*item.labels} ^ {*answer["labels"]}
-            error = sum(abs(answer["scores"][label] - (label in item.labels)) for label in wrong)
-            yield error, {"text": item.shown, "expected": list(item.labels), "predicted": answer["labels"]}
+        joined = torch.from_numpy(np.concatenate(logits))
+        truth = torch.from_numpy(data.targets)
+        errors = ((joined.sigmoid() - truth).abs() * ((joined > 0) != truth)).sum(1).tolist()
+        for item, given, error in zip(data.items, self._given(logits), errors, strict=True):
+            yield error, {"text": item.shown, "expected": list(item.labels), "predicted": given}
+
+    def _given(self, logits: list[np.ndarray]) -> list[list[str]]:
+        return [[self.labels[index] for index in np.flatnonzero(row > 0)] for row in logits]
 
 
 def _as_two_classes(logits: np.ndarray) -> np.ndarray:
