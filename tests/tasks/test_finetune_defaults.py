@@ -172,8 +172,7 @@ def test_held_out_rows_are_given_back_to_a_small_run(trained, tmp_path, run, mon
     judges = [line for line in LINES if who(line) == "judge"][:20]
 
     def split(items, *_):
-        held_out = [item for item in items if item.label == numbers["judge"]] + items[:10]
-        return holdout.Split([item for item in items if item not in held_out], held_out)
+        return holdout.divided(items, {*range(10), *range(len(lines), len(items))})
 
     monkeypatch.setattr(holdout, "split", split)
     result = maskwright.finetune(trained, write(tmp_path / "all.tsv", lines + judges, label), out=run, steps=1)

@@ -40,12 +40,13 @@ def test_the_held_out_share_is_stratified_and_has_no_copy_of_a_training_text():
     items += [Labelled(texts[at].upper() + " ", None, labels[at], str(at)) for at in range(0, 1000, 5)]
     items += [Labelled(edited(texts[at]), None, labels[at], str(at)) for at in range(0, 1000, 3)]
     items += [Labelled(texts[at][30:65], None, labels[at], str(at)) for at in range(0, 1000, 7)]
+    items += [Labelled(texts[at][6:17], None, labels[at], str(at)) for at in range(0, 1000, 2)]
     items.append(Labelled("alone", None, "d", "alone"))
-    train, valid, may_overlap = holdout.split(items, CLASSIFY)
+    train, valid, _, may_overlap = holdout.split(items, CLASSIFY)
     assert (len(train) + len(valid), may_overlap) == (len(items), False)
     assert not {item.place for item in train} & {item.place for item in valid}
     totals, held = (Counter(item.label for item in each) for each in (items, valid))
-    assert all(abs(held[label] - totals[label] / 10) <= 2 for label in "abc")
+    assert all(abs(held[label] - totals[label] / 10) <= 3 for label in "abc")
     assert not held["d"]
 
 
@@ -55,7 +56,7 @@ def test_no_side_of_a_pair_is_on_both_sides(task):
     pairs = [(texts[at // 2], texts[200 + at]) for at in range(400)]
     pairs += [(second, first) for first, second in pairs[::4]]
     items = [Pair(pair, 1.0) if task == "embed" else Labelled(*pair, "a", "") for pair in pairs]
-    train, valid, _ = holdout.split(items, task_class(task))
+    train, valid, *_ = holdout.split(items, task_class(task))
     train, valid = ({text for item in each for text in task_class(task).texts(item)} for each in (train, valid))
     assert len(valid) > 50
     assert not train & valid
@@ -66,7 +67,7 @@ def test_passages_stay_together_although_all_share_their_questions():
     questions = ["is it right?", "is that so?", "can you confirm?", "do you agree?"]
     labels = {passage: draw.choice(["yes", "no"]) for passage in sentences(150)}
     items = [Labelled(passage, question, labels[passage], "") for passage in labels for question in questions]
-    train, valid, may_overlap = holdout.split(items, CLASSIFY)
+    train, valid, _, may_overlap = holdout.split(items, CLASSIFY)
     assert len(valid) >= 80
     assert not (may_overlap or {item.text for item in train} & {item.text for item in valid})
 
@@ -74,9 +75,16 @@ def test_passages_stay_together_although_all_share_their_questions():
 def test_a_few_passages_with_many_questions_each_stay_whole():
     passages = sentences(10)
     items = [Labelled(passages[at % 10], question, "a", "") for at, question in enumerate(sentences(300, seed=1))]
-    train, valid, _ = holdout.split(items, CLASSIFY)
+    train, valid, *_ = holdout.split(items, CLASSIFY)
     assert valid
     assert not {item.text for item in train} & {item.text for item in valid}
+
+
+def test_a_resumed_run_keeps_its_split_whatever_the_rules_have_become(trained, tmp_path, run, monkeypatch):
+    path = table(tmp_path / "train.tsv", sentences(100))
+    maskwright.finetune(trained, path, out=run, steps=1)
+    monkeypatch.setattr(holdout, "_SHARES", (0.3, 0.3))
+    assert maskwright.finetune(trained, path, out=run, steps=2).step == 2
 
 
 def test_examples_that_cannot_be_divided_get_a_finding(trained, tmp_path, run):

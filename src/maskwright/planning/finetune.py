@@ -97,7 +97,7 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
 
 
 def resumed_plan(settings: ResolvedSettings, checkpoint: Checkpoint, context: RunContext) -> RunPlan:
-    items = read_both(inspect_file(settings, "train", context.log), settings, context)
+    items = read_both(inspect_file(settings, "train", context.log), settings, context, checkpoint.metadata.held_out)
     plan = _plan(settings, encode(items, settings, checkpoint.vocabulary(), context), context, None)
     return replace(plan, longest_input=checkpoint.metadata.longest_input)
 
@@ -127,6 +127,7 @@ def _plan(
         audit | examples.fingerprints(),
         init,
         reference=examples.reference,
+        held_out=examples.held_out,
         longest_input=settings.model.max_positions if all_fit else None,
     )
 

@@ -27,5 +27,7 @@ class RunPlan:
     reference: Callable[[], Reference | None] | None = None
     # Fine-tuning: the tokens of a new text that the finished model reads, if not the run's `seq_len`.
     longest_input: int | None = None
+    # Fine-tuning: which examples of the training file are for validation.
+    held_out: list[int] = field(default_factory=list)
     # What making the first weights has already taken of a time budget.
     seconds_spent: float = 0.0

@@ -86,6 +86,7 @@ def _build_trainer(request: RunRequest, plan: RunPlan, checkpoint: Checkpoint | 
         special_ids=plan.vocabulary.ids,
         heads=list(model.heads),
         labels=plan.task.labels,
+        held_out=plan.held_out,
         longest_input=plan.longest_input,
         provenance=checkpoint.metadata.provenance if checkpoint else plan.provenance,
     )

@@ -59,6 +59,8 @@ class CheckpointMetadata(BaseModel):
     data_fingerprint: str
     # Fine-tuning: the same for the training examples alone.
     train_fingerprint: str | None = None
+    # Fine-tuning: which examples of the training file are for validation, counted from 0.
+    held_out: list[int] = []
     special_ids: dict[str, int]
     heads: list[str]
     labels: list[str] = []

@@ -44,7 +44,7 @@ class SupervisedAdapter:
         self.refits_head = (
             settings.fit_head
             and task.has_linear_head
-            and examples.is_held_out
+            and bool(examples.held_out)
             and head.is_small(np.concatenate([self._lengths, self.valid.lengths]), len(self.labels))
         )
         refitted_rows = len(self._lengths) + len(self.valid.rows) if self.refits_head else 0
@@ -127,8 +127,10 @@ class SupervisedAdapter:
         )
 
     def refitted_head(self, model: Model, context: RunContext) -> dict[str, Tensor]:
-        refitted = head.refitted(self.task, model, self.train, self.valid, context) if self.refits_head else None
-        return {"weight": refitted.weight, "bias": refitted.bias} if refitted else {}
+        if not self.refits_head:
+            return {}
+        refitted = head.refitted(self.task, model, self.train, self.valid, context)
+        return {"weight": refitted.weight, "bias": refitted.bias}
 
     def samples(self, model: Model, context: RunContext) -> list[dict[str, Any]]:
         return []

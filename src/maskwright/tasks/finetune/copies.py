@@ -17,9 +17,6 @@ _LEAST_SIMILARITY = 0.78
 _HASHES = 128
 _BANDS = 16
 _ROWS = 5
-# In words. Shorter phrases recur by chance, and the upper bound limits the work.
-_SHORTEST_EXCERPT = 5
-_LONGEST_EXCERPT = 60
 _LONGEST_TEXT = 20_000
 _NO_PUNCTUATION = str.maketrans(string.punctuation, " " * len(string.punctuation))
 
@@ -50,19 +47,19 @@ def near_copies(texts: Sequence[str], beat: Callable[[], None]) -> Iterator[tupl
         beat()
 
 
-def excerpts(texts: Sequence[str], beat: Callable[[], None]) -> Iterator[tuple[int, int]]:
-    """Yield pairs of indices of a text, and of one that has it word for word, as a sentence has its phrases."""
+def excerpts(texts: Sequence[str], lengths: range, beat: Callable[[], None]) -> Iterator[tuple[int, int]]:
+    """Yield pairs of indices: of a text of so many words, and of one that has it, as a sentence has its phrases."""
     by_hash: dict[int, int] = {}
     lengths_by_opening: dict[int, set[int]] = defaultdict(set)
     for index, text in enumerate(texts):
         words = tuple(_plain(text).split())
-        if _SHORTEST_EXCERPT <= len(words) <= _LONGEST_EXCERPT:
+        if len(words) in lengths:
             by_hash[hash(words)] = index
-            lengths_by_opening[hash(words[:_SHORTEST_EXCERPT])].add(len(words))
-    for index, text in enumerate(texts):
+            lengths_by_opening[hash(words[: lengths.start])].add(len(words))
+    for index, text in enumerate(texts if by_hash else ()):
         words = tuple(_plain(text).split())
-        for start in range(len(words) - _SHORTEST_EXCERPT + 1):
-            for length in lengths_by_opening.get(hash(words[start : start + _SHORTEST_EXCERPT]), ()):
+        for start in range(len(words) - lengths.start + 1):
+            for length in lengths_by_opening.get(hash(words[start : start + lengths.start]), ()):
                 if (part := by_hash.get(hash(words[start : start + length]), index)) != index:
                     yield part, index
         if index % CHUNK_ITEMS == 0:

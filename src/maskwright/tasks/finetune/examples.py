@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,7 +29,8 @@ class Items(NamedTuple):
     train: list[Any]
     valid: list[Any]
     labels: list[str]
-    is_held_out: bool
+    # Where in the training file the validation items stood, if they are from there.
+    held_out: list[int]
     findings: list[Finding]
 
 
@@ -36,8 +38,7 @@ class Examples(NamedTuple):
     task: SupervisedTask
     train: Dataset
     valid: Dataset
-    # Whether the validation examples came from the training file.
-    is_held_out: bool
+    held_out: list[int]
     # As many training items as TF-IDF is fitted on.
     sample: list[Any]
 
@@ -72,8 +73,11 @@ def note_remarks(file: InputFile, log: Log) -> None:
         log.note(f"In {file.path}: {'; '.join(file.remarks)}.")
 
 
-def read_both(train_file: InputFile, settings: Settings, context: RankContext) -> Items:
-    """Read the training file and the validation file; without the second, hold out a share of the first."""
+def read_both(train_file: InputFile, settings: Settings, context: RankContext, held_out: Sequence[int] = ()) -> Items:
+    """Read the training file and the validation file; without the second, hold out a share of the first.
+
+    A resumed run gives the share that it has `held_out`, which so outlasts any change to the rules or their libraries.
+    """
     log = context.log
     valid_file = inspect_file(settings, "valid", log) if settings.valid else train_file
     detect.refuse_idle_options([train_file, valid_file], settings)
@@ -83,7 +87,9 @@ def read_both(train_file: InputFile, settings: Settings, context: RankContext) -
     labels = task_class.labels_in(items, settings)
     is_held_out = not settings.valid or (settings.sampling > 1 and _is_one_split(train_file, valid_file))
     if not is_held_out:
-        split = holdout.Split(items, read_items(task_class, valid_file, settings, log), may_overlap=True)
+        split = holdout.Split(items, read_items(task_class, valid_file, settings, log), [], may_overlap=True)
+    elif held_out:
+        split = holdout.divided(items, set(held_out))
     elif settings.sampling == 1:
         split = holdout.split_by_keys(items, task_class)._replace(may_overlap=True)
     else:
@@ -95,7 +101,7 @@ def read_both(train_file: InputFile, settings: Settings, context: RankContext) -
     if split.may_overlap:
         found = holdout.overlap(split.train, split.valid, task_class, context.advance)
         findings += audit.overlap(found, len(split.valid), valid_file.path, is_held_out=is_held_out)
-    return Items(split.train, split.valid, labels, is_held_out, findings)
+    return Items(split.train, split.valid, labels, split.places, findings)
 
 
 def read_items(task_class: type[SupervisedTask], file: InputFile, settings: Settings, log: Log) -> list[Any]:
@@ -111,10 +117,10 @@ def encode(items: Items, settings: Settings, vocabulary: Vocabulary, context: Ra
     """Encode and audit the items. The list of training items is emptied, unless the task needs it for its scores."""
     log = context.log
     task = registry.task_class(settings.task)(items.labels, vocabulary, settings)
-    in_file = [*items.train, *items.valid] if items.is_held_out else items.train
+    in_file = [*items.train, *items.valid] if items.held_out else items.train
     if description := task.describe(in_file):
         log.note(description)
-    if items.is_held_out:
+    if items.held_out:
         log.note(f"Holding out {len(items.valid):,} examples for validation.")
     train, valid = (encode_in_chunks(task.encode, each, context.advance) for each in (items.train, items.valid))
     for finding in (
@@ -127,7 +133,7 @@ def encode(items: Items, settings: Settings, vocabulary: Vocabulary, context: Ra
     sample = _bounded_sample(items.train, task)
     if not task.scores_items:
         items.train.clear()
-    return Examples(task, train, valid, items.is_held_out, sample)
+    return Examples(task, train, valid, items.held_out, sample)
 
 
 def _is_one_split(train_file: InputFile, valid_file: InputFile) -> bool:

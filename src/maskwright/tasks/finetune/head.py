@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -45,8 +46,6 @@ _ITERATIONS = 40
 # Classes this unequal are weighted to count alike, unless that costs more than this much accuracy.
 _UNEQUAL = 3
 _ACCURACY_FOR_BALANCE = 0.015
-# Before it has seen the held-out rows, a refitted head may have this many times the loss of the trained one.
-_LOSS_FOR_MORE_ROWS = 1.1
 
 
 class Features(NamedTuple):
@@ -156,17 +155,29 @@ def of_label_names(
     return [[each] for each in features(task, model, task.encode(items), context, mean_poolings)]
 
 
-def refitted(task: SupervisedTask, model: Model, train: Dataset, valid: Dataset, context: RunContext) -> Head | None:
-    """Return a calibrated head that is fitted on the held-out rows too; None if the model's own is better."""
+def refitted(task: SupervisedTask, model: Model, train: Dataset, valid: Dataset, context: RunContext) -> Head:
+    """Return the model's calibrated head, moved by what the held-out rows add to the training rows.
+
+    A fit from nothing would lose what the head has learned together with the encoder.
+    """
     pooling = [model.config.mean_pooling]
     (known,), (held_out,) = (features(task, model, data, context, pooling) for data in (train, valid))
-    (names,) = of_label_names(task, model, context, pooling)
     layer = model.get_submodule(str(model.output_layer)).state_dict()
     own = scored(task, layer["weight"].cpu(), layer["bias"].cpu(), held_out)
-    head = fit(task, joined(known, *names), held_out, context.log.beat)
-    scale = head.logit_scale if task.settings.calibrate else 1.0
-    is_as_good = head.loss <= _LOSS_FOR_MORE_ROWS * own.loss
-    return context.world.broadcast_object(Head(scale * head.weight, scale * head.bias) if is_as_good else None)
+    scale = own.logit_scale if task.settings.calibrate else 1.0
+    start = Head(scale * own.weight, scale * own.bias)
+    # Without their gradient at the start, the training rows only hold the head where it is.
+    with torch.enable_grad():
+        logits = start.logits(known).requires_grad_()
+        (slopes,) = torch.autograd.grad(_loss(task, logits, known.labels), logits)
+    everything = joined(known, held_out)
+    offsets = start.logits(everything)
+
+    def loss(changes: Tensor) -> Tensor:
+        return _loss(task, offsets + changes, everything.labels) - (slopes * changes[: len(slopes)]).sum()
+
+    weight, bias = _minimise(loss, everything.values, len(task.labels), _usual_penalty(task))
+    return context.world.broadcast_object(Head(start.weight + weight, start.bias + bias))
 
 
 def joined(*parts: Features) -> Features:
@@ -225,26 +236,28 @@ def fit(task: SupervisedTask, train: Features, held_out: Features, beat: Callabl
     return Head(*_fit(task, joined(train, held_out), penalty, balanced), best.loss, best.logit_scale)
 
 
-@torch.enable_grad()
 def _fit(task: SupervisedTask, data: Features, penalty: float, balanced: bool) -> tuple[Tensor, Tensor]:
-    """Return the weight and bias that minimise the task's summed loss, plus the penalty on the weight."""
-    centre = data.values.mean(0)
-    values = data.values - centre
+    loss = partial(_loss, task, labels=data.labels)
+    if balanced:
+        class_weights = _balancing_weights(data.labels, len(task.labels))
+        loss = partial(F.cross_entropy, target=data.labels, weight=class_weights, reduction="sum")
+    return _minimise(loss, data.values, len(task.labels), penalty)
+
+
+@torch.enable_grad()
+def _minimise(loss: Callable[[Tensor], Tensor], values: Tensor, outputs: int, penalty: float) -> tuple[Tensor, Tensor]:
+    """Return the weight and bias whose logits minimise a summed loss, plus the L2 penalty on the weight."""
+    centre = values.mean(0)
+    values = values - centre
     scale = _LENGTH / max(1e-3, float(values.square().sum(1).mean().sqrt()))
     values *= scale
-    weight = torch.zeros(len(task.labels), values.shape[1], requires_grad=True)
-    bias = torch.zeros(len(task.labels), requires_grad=True)
-    class_weights = _balancing_weights(data.labels, len(task.labels)) if balanced else None
+    weight = torch.zeros(outputs, values.shape[1], requires_grad=True)
+    bias = torch.zeros(outputs, requires_grad=True)
     optimizer = torch.optim.LBFGS([weight, bias], max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe")
 
     def objective() -> Tensor:
         optimizer.zero_grad()
-        logits = F.linear(values, weight, bias)
-        if class_weights is None:
-            loss = _loss(task, logits, data.labels)
-        else:
-            loss = F.cross_entropy(logits, data.labels, class_weights, reduction="sum")
-        total = (loss + penalty / 2 * weight.square().sum()) / len(values)
+        total = (loss(F.linear(values, weight, bias)) + penalty / 2 * weight.square().sum()) / len(values)
         total.backward()
         return total.detach()
 

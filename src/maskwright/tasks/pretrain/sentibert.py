@@ -39,7 +39,7 @@ class SentiBertTask(SupervisedAdapter):
     def __init__(self, corpus: Corpus, settings: ResolvedSettings, context: RunContext) -> None:
         task = Phrases(LABELS[settings.classes], corpus.vocabulary, settings)
         train, valid = _split_trees(settings)
-        examples = Examples(task, task.encode(train), task.encode(valid), is_held_out=not settings.valid, sample=[])
+        examples = Examples(task, task.encode(train), task.encode(valid), held_out=[], sample=[])
         super().__init__(examples, settings, context.device)
         self.corpus = corpus
         self.loss_weights = {"mlm": 1.0, "phrases": 1.0}
