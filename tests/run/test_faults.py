@@ -135,7 +135,7 @@ def test_overfitting(start, run, tmp_path):
     flags = ["--steps", 400, "--valid", tmp_path / "valid.txt", "--set", "eval_every=40", "--set", "keep_best=true"]
     command = start(*flags, text=tmp_path / "little.txt").ends(0)
     assert "overfitting" in codes(run)
-    assert f"Exporting step {min(events(run, 'eval'), key=lambda event: event['loss'])['step']}," in command.stderr
+    assert f"Using step {min(events(run, 'eval'), key=lambda event: event['loss'])['step']} of" in command.stderr
 
 
 def test_learning_by_heart_from_the_first_step(train, run, tmp_path):

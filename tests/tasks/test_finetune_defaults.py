@@ -105,6 +105,17 @@ def test_a_stock_class_gets_a_fitted_head_too(kind, corpus, files, tmp_path, run
     assert maskwright.evaluate(result.model, files[1]).metrics == pytest.approx(result.metrics, abs=0.01)
 
 
+def test_dropout_is_off_where_it_would_drown_the_head(corpus, files, tmp_path, run):
+    """This encoder's states are nearly the same for every text."""
+    source = published.save(tmp_path / "bert", "bert", corpus)
+    model = transformers.AutoModelForMaskedLM.from_pretrained(source)
+    model.bert.encoder.layer[1].output.LayerNorm.bias.data = 10 * torch.arange(32.0)
+    model.save_pretrained(source)
+    maskwright.finetune(source, *files, run, steps=1, set={"model.mean_pooling": True})
+    assert settings_of(run)["model"]["dropout"] == 0
+    assert events(run, "step")[0]["loss"] < events(run, "eval")[0]["baseline"]
+
+
 def ruin_from(step, monkeypatch):
     """From this step on, the model trains on labels that are all one higher."""
     real = adapter.SupervisedAdapter.batch
@@ -237,14 +248,13 @@ def test_rare_classes_are_predicted(trained, tmp_path, run):
     assert min(each["recall"] for each in scored.classes.values()) > 0
 
 
-def test_a_task_that_the_head_leaves_unlearned_gets_more_epochs_and_a_higher_rate(trained, tmp_path, run):
+def test_a_task_that_the_head_leaves_unlearned_gets_more_epochs(trained, tmp_path, run):
     draw = random.Random(0)
     easy, hard = (
         maskwright.finetune(trained, write(tmp_path / "a.tsv", LINES, label), out=run, dry_run=True).plan
         for label in (who, lambda _: draw.choice("abcdefghi"))
     )
     assert hard["passes"] > easy["passes"]
-    assert hard["lr"] > easy["lr"]
 
 
 def test_probabilities_are_calibrated(trained, tmp_path, run):

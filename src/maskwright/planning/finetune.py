@@ -84,6 +84,8 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
         memory.require_fit(settings, context.device, shards=context.world.size)
         start = starting_head.choose(source, settings, given, examples, context)
         choices["model.mean_pooling"] = start.mean_pooling
+        if not (start.bears_dropout or "model.dropout" in given):
+            choices["model.dropout"] = 0.0
         if not reading.lr:
             choices["lr"] *= _lr_scale_for_head(start)
         log.note(_describe(start, task))

@@ -20,6 +20,8 @@ from maskwright.tasks.finetune.head import Features, Head
 
 # Of a time budget.
 _TIME_SHARE = 0.2
+# What dropout may add to the head's loss, as a share of guessing's. A guess.
+_BEARABLE_NOISE = 0.5
 # After training, the mean is usually better for one text, and for a pair the first state, if pretraining had a pooler
 # read that. So the other is chosen only if its head's loss is lower by this share.
 _LEAD_OF_UNUSUAL_POOLING = 0.02
@@ -35,6 +37,8 @@ class Start(NamedTuple):
     share_of_guessing: float
     # False if the source's own head was the best.
     is_fitted: bool
+    # Where features differ little from row to row, a head needs large weights, and dropout drowns its answers.
+    bears_dropout: bool
 
 
 def first_model(source: Pretrained, settings: ResolvedSettings, model: Model) -> list[str]:
@@ -87,7 +91,10 @@ def choose(
     assert choice
     mean_pooling, best, is_fitted = choice
     weights |= zip(output, (best.weight, best.bias), strict=True)
-    return Start(weights, mean_pooling, best.loss, best.loss / max(1e-6, task.chance_loss(examples.train)), is_fitted)
+    guessing = max(1e-6, task.chance_loss(examples.train))
+    noise = head.loss_from_dropout(task, best, options[mean_pooling][1], config.dropout)
+    bears_dropout = context.world.broadcast_object(noise < _BEARABLE_NOISE * guessing)
+    return Start(weights, mean_pooling, best.loss, best.loss / guessing, is_fitted, bears_dropout)
 
 
 def _best_head(

@@ -206,6 +206,13 @@ def mean_loss(task: SupervisedTask, logits: Tensor, labels: Tensor) -> float:
     return float(_loss(task, logits, labels)) / max(1, labels.numel())
 
 
+def loss_from_dropout(task: SupervisedTask, head: Head, data: Features, rate: float) -> float:
+    """Return what dropout on the features adds to a head's mean loss."""
+    is_kept = torch.rand(data.values.shape, generator=torch.Generator().manual_seed(0)) >= rate
+    noisy = data._replace(values=data.values * is_kept / (1 - rate))
+    return mean_loss(task, head.logits(noisy), data.labels) - mean_loss(task, head.logits(data), data.labels)
+
+
 def first_try(task: SupervisedTask, train: Features, held_out: Features) -> Head:
     """Fit once, at the usual penalty."""
     return scored(task, *_fit(task, train, _usual_penalty(task), balanced=False), held_out)
