@@ -66,7 +66,9 @@ def test_with_many_classes_and_rows_the_head_is_fitted_again_at_the_end(trained,
     """Training on wrong labels spoils the head, which only that fit can mend."""
     monkeypatch.setattr(head, "_MOST_ROWS", 100)
     ruin_from(0, monkeypatch)
-    result = maskwright.finetune(trained, *files, run, steps=61, lr=0.01, set={"eval_every": 60, "keep_best": False})
+    result = maskwright.finetune(
+        trained, *files, run, steps=61, batch_size=16, lr=0.01, set={"eval_every": 60, "keep_best": False}
+    )
     *_, before, after = (each["metrics"]["accuracy"] for each in events(run, "eval"))
     assert after > before + 0.5
     assert maskwright.evaluate(result.model, files[1]).metrics["accuracy"] == pytest.approx(after)

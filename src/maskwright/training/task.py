@@ -89,8 +89,8 @@ class LabelledTask(Task, Protocol):
     @property
     def sizes(self) -> ExampleSizes: ...
 
-    def closing_weights(self, model: Model, context: RunContext) -> dict[str, Tensor]:
-        """Return any weights to put in the model after its last step, before it is validated."""
+    def closing_weights(self, model: Model, context: RunContext, epochs: float) -> dict[str, Tensor]:
+        """Return any weights to put in the model after so many epochs have ended its run, before it is validated."""
 
     def refitted_head(self, model: Model, context: RunContext) -> dict[str, Tensor]:
         """Return the `weight` and `bias` of an output layer to export in place of the model's own, or nothing."""

@@ -264,7 +264,8 @@ class Trainer:
     def _close(self) -> None:
         if isinstance(self.task, LabelledTask):
             live = self.model.state_dict()
-            for name, weight in self.task.closing_weights(self._whole_model(), self.context).items():
+            closing = self.task.closing_weights(self._whole_model(), self.context, self.state.spent.epochs)
+            for name, weight in closing.items():
                 sharding.local(live[name]).copy_(sharding.own_rows(weight, live[name]))
 
     def _check_for_divergence(self, result: StepResult, step: int, is_last: bool) -> Divergence | None:

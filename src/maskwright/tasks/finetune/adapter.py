@@ -118,8 +118,8 @@ class SupervisedAdapter:
             analysis=analysis.summary(task, self.valid, logits),
         )
 
-    def closing_weights(self, model: Model, context: RunContext) -> dict[str, Tensor]:
-        closing = head.closing(self.task, model, self.train, context) if self.settings.fit_head else None
+    def closing_weights(self, model: Model, context: RunContext, epochs: float) -> dict[str, Tensor]:
+        closing = head.closing(self.task, model, self.train, context, epochs) if self.settings.fit_head else None
         return (
             {f"{model.output_layer}.weight": closing.weight, f"{model.output_layer}.bias": closing.bias}
             if closing

@@ -29,9 +29,10 @@ from maskwright.training.task import as_tensors
 _MOST_ROWS = 2000
 _MOST_TOKENS = 100_000
 _ROWS_PER_CLASS = 15
-# After training, it is fitted again on so many rows a class and so many tokens, if that is a larger sample.
+# After a short run, it is fitted again on so many rows a class and so many tokens, if that is a larger sample.
 _CLOSING_ROWS_PER_CLASS = 150
 _CLOSING_TOKENS = 200_000
+_MOST_EPOCHS_FOR_CLOSING = 2
 _MOST_TARGETS = 30_000
 _FIRST_OF_EACH_CLASS = 4
 _CHUNK_ROWS = 512
@@ -82,11 +83,13 @@ def sample(task: SupervisedTask, data: Dataset) -> list[int]:
     return rows
 
 
-def closing(task: SupervisedTask, model: Model, data: Dataset, context: RunContext) -> Head | None:
+def closing(task: SupervisedTask, model: Model, data: Dataset, context: RunContext, epochs: float) -> Head | None:
     """Return a head for the trained encoder; None unless the classes are so many that the first sample was thin.
 
-    Such a head lags behind the encoder: in a few hundred steps, each class is seen too seldom.
+    Such a head lags behind the encoder in a short run. After a longer one it is better than a new fit.
     """
+    if round(epochs) > _MOST_EPOCHS_FOR_CLOSING:
+        return None
     order = _random_order(task, data)
     lengths = data.lengths[order]
     count = min(_CLOSING_ROWS_PER_CLASS * len(task.labels), _rows_within(lengths, _CLOSING_TOKENS))

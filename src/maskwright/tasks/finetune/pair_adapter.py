@@ -35,7 +35,7 @@ class PairAdapter(ContrastiveTask):
         examples = len(self.valid.row_counts)
         return ExampleSizes(self.train.lengths.sum() / len(self.train.row_counts), examples, examples)
 
-    def closing_weights(self, model: Model, context: RunContext) -> dict[str, Tensor]:
+    def closing_weights(self, model: Model, context: RunContext, epochs: float) -> dict[str, Tensor]:
         return {}
 
     def refitted_head(self, model: Model, context: RunContext) -> dict[str, Tensor]:
