@@ -3,6 +3,7 @@
 The made-up labels follow from single words, so that a fitted head is right whatever a few steps make of it.
 """
 
+import contextlib
 import json
 import random
 import re
@@ -21,6 +22,7 @@ import maskwright
 from maskwright.hf.load import open_model
 from maskwright.tasks.finetune import adapter, batches, calibration, head, holdout
 from maskwright.telemetry.log import Log
+from maskwright.training.divergence import DivergenceDetector
 
 LINES = [line for lines in documents(90, seed=11) for line in lines]
 NEW = [line for lines in documents(40, seed=12) for line in lines if line not in LINES]
@@ -151,6 +153,21 @@ def test_the_best_model_is_exported_and_every_view_gives_its_score(ruined_from, 
     compared = maskwright.compare(trained, *files, out=run.with_name("compared"), seeds=1, **options)
     assert compared.models[0].metrics["accuracy"]["mean"] == accuracy
     assert compared.references == result.references
+
+
+@pytest.mark.parametrize(("first_share", "collapses"), [(0.85, False), (0.3, True)])
+def test_a_few_easy_first_batches_are_no_gain_to_collapse_from(
+    first_share, collapses, trained, files, run, monkeypatch
+):
+    """The loss is this share of guessing's for five steps, and then nearly all of it."""
+    real = DivergenceDetector.observe
+
+    def observe(self, step, _loss, chance, *others):
+        return real(self, step, chance * (first_share if step <= 5 else 0.99), chance, *others)
+
+    monkeypatch.setattr(DivergenceDetector, "observe", observe)
+    with pytest.raises(maskwright.MaskwrightError) if collapses else contextlib.nullcontext():
+        assert maskwright.finetune(trained, *files, run, steps=80, batch_size=2, set={"max_rollbacks": 0}).step == 80
 
 
 def test_a_fine_tuned_start_keeps_its_head_if_that_is_better(trained, files, tmp_path, run):

@@ -13,6 +13,10 @@ _SMOOTHING = 0.05
 _FIRST_STEPS = 5
 _BAD_STEPS = 3
 _LASTING_STEPS = 30
+# The share of the loss of guessing that a model must have gained before it can be said to forget. A batch of labels is
+# far noisier than one of tokens, and a fitted head may stay just below guessing, where easy batches look like gain.
+LEAST_GAIN = 0.08
+LEAST_GAIN_ON_LABELS = 0.3
 
 
 class Divergence(NamedTuple):
@@ -40,7 +44,9 @@ class DivergenceDetector(BaseModel):
         """Whether a checkpoint saved now is unfit to go back to."""
         return self.bad_steps > 0 or self.rising or self.collapsed_for > 0
 
-    def observe(self, step: int, loss: float, chance: float, is_last: bool = False) -> Divergence | None:
+    def observe(
+        self, step: int, loss: float, chance: float, is_last: bool = False, least_gain: float = LEAST_GAIN
+    ) -> Divergence | None:
         """Take in a step's loss, and return the evidence if the run has diverged.
 
         `chance` is the loss of knowing only how frequent each answer is. The last step cannot wait and see.
@@ -65,7 +71,7 @@ class DivergenceDetector(BaseModel):
 
         gained = chance - self.best
         lost = self.smooth - self.best
-        forgetting = gained > 0.08 * chance and lost > self.noise
+        forgetting = gained > least_gain * chance and lost > self.noise
         self.rising = forgetting and lost > 0.3 * gained
         if not self.rising:
             self.noise += rate * (abs(loss - self.smooth) - self.noise)

@@ -16,7 +16,7 @@ from maskwright.training import best, preflight, recovery, sharding, verify
 from maskwright.training.checkpoint_format import REFITTED, Checkpoint, TensorGroups
 from maskwright.training.checkpointer import Checkpointer
 from maskwright.training.coupled_step import CoupledStep
-from maskwright.training.divergence import Divergence
+from maskwright.training.divergence import LEAST_GAIN, LEAST_GAIN_ON_LABELS, Divergence
 from maskwright.training.graphed_step import GraphedStep
 from maskwright.training.loader import DataLoader
 from maskwright.training.metrics import MetricsLogger, StepRecord
@@ -270,7 +270,8 @@ class Trainer:
 
     def _check_for_divergence(self, result: StepResult, step: int, is_last: bool) -> Divergence | None:
         loss = result.loss if result.is_finite else math.nan
-        divergence = self.state.detector.observe(step, loss, self.task.chance_loss, is_last)
+        least_gain = LEAST_GAIN_ON_LABELS if self.settings.task else LEAST_GAIN
+        divergence = self.state.detector.observe(step, loss, self.task.chance_loss, is_last, least_gain)
         if not divergence and not result.is_finite:
             message = f"Step {step} had a non-finite loss or gradient, and was skipped."
             fix = "Nothing to do unless it recurs."
