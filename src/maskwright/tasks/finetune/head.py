@@ -39,6 +39,8 @@ _CHUNK_ROWS = 512
 _BATCH_ROWS = 32
 # Features are centred and scaled to this length, so that a penalty means the same for every encoder.
 _LENGTH = 16
+# Features that vary by less than this share of their mean are scaled less: one step would throw such a head far off.
+_LEAST_SPREAD = 0.05
 # The search for the L2 penalty starts at the first over the number of outputs, and moves by the second as a factor.
 _FIRST_PENALTY = 600
 _PENALTY_STEP = 4
@@ -259,7 +261,7 @@ def _minimise(loss: Callable[[Tensor], Tensor], values: Tensor, outputs: int, pe
     """Return the weight and bias whose logits minimise a summed loss, plus the L2 penalty on the weight."""
     centre = values.mean(0)
     values = values - centre
-    scale = _LENGTH / max(1e-3, float(values.square().sum(1).mean().sqrt()))
+    scale = _LENGTH / max(1e-3, _LEAST_SPREAD * float(centre.norm()), float(values.square().sum(1).mean().sqrt()))
     values *= scale
     weight = torch.zeros(outputs, values.shape[1], requires_grad=True)
     bias = torch.zeros(outputs, requires_grad=True)
