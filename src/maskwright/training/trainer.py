@@ -271,7 +271,9 @@ class Trainer:
     def _check_for_divergence(self, result: StepResult, step: int, is_last: bool) -> Divergence | None:
         loss = result.loss if result.is_finite else math.nan
         least_gain = LEAST_GAIN_ON_LABELS if self.settings.task else LEAST_GAIN
-        divergence = self.state.detector.observe(step, loss, self.task.chance_loss, is_last, least_gain)
+        # A few hard batches of labels at the end prove nothing, and validation passes over a model that has exploded.
+        cannot_wait = is_last and not (self.settings.task and self.settings.keep_best)
+        divergence = self.state.detector.observe(step, loss, self.task.chance_loss, cannot_wait, least_gain)
         if not divergence and not result.is_finite:
             message = f"Step {step} had a non-finite loss or gradient, and was skipped."
             fix = "Nothing to do unless it recurs."
