@@ -6,15 +6,22 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import published
 import pytest
+import tokenizers
 import torch
 import transformers
 from helpers import SHAPE, Command, codes, events, losses, private_network, wait_for_step, weights
+from sentence_transformers import SentenceTransformer
+from torch._subclasses import FakeTensorMode
 
 import maskwright
 from maskwright import InputError
+from maskwright.data.corpus.store import open_corpus
 from maskwright.hf.load import open_model
+from maskwright.hf.stock import StockModel
+from maskwright.model.attention import _attend
 from maskwright.telemetry.log import Log
 
 STOCK = ("mpnet", "deberta-v2")
@@ -77,6 +84,121 @@ def test_a_stock_model_tags(corpus, tmp_path, run):
     tagged.write_text("old O\nbaker B-person\n\nsailor B-person\nmends O\n\n" * 20)
     source = published.save(tmp_path / "source", "mpnet", corpus)
     assert maskwright.finetune(source, tagged, tagged, run, steps=20, lr=0.01).metrics["f1"] == 1
+
+
+@pytest.mark.parametrize(("kind", "changes"), [("mpnet", {}), ("deberta-v2", {"conv_kernel_size": 3})])
+def test_a_stock_model_reads_each_packed_document_as_if_it_were_alone(kind, changes, corpus, tmp_path):
+    folder = published.save(tmp_path / "source", kind, corpus, **changes)
+    model = open_model(str(folder), Log()).with_heads("words")
+    theirs = transformers.AutoModelForMaskedLM.from_pretrained(folder)
+    lengths = [[3, 40, 17], [20, 35, 5]]
+    ids = torch.randint(5, 100, (2, 60))
+    documents = torch.stack([torch.tensor([1, 2, 3]).repeat_interleave(torch.tensor(row)) for row in lengths])
+    alone = [[theirs(text[None]).logits[0] for text in ids[row].split(lengths[row])] for row in range(2)]
+    expected = torch.stack(list(map(torch.cat, alone)))
+    torch.testing.assert_close(model({"ids": ids, "documents": documents}), expected, atol=1e-4, rtol=1e-4)
+    positions = torch.tensor([[59, 1, 20, 0], [4, 56, 19, 20]])
+    selected = model({"ids": ids, "documents": documents}, positions)
+    torch.testing.assert_close(selected, expected[[[0], [1]], positions], atol=1e-4, rtol=1e-4)
+
+
+def test_a_stored_run_whose_documents_saw_each_other_keeps_that(corpus, tmp_path, run):
+    source = published.save(tmp_path / "source", "mpnet", corpus)
+    maskwright.pretrain(corpus, run, from_=source, steps=2, set={"model.separate_documents": False}, **SHAPE)
+    stored = [line for line in (run / "config.yaml").read_text().splitlines() if "separate_documents" not in line]
+    (tmp_path / "old.yaml").write_text("\n".join(stored))
+    maskwright.pretrain([], tmp_path / "again", config=tmp_path / "old.yaml")
+    assert losses(tmp_path / "again") == losses(run)
+    maskwright.pretrain(corpus, run, from_=source, steps=3, **SHAPE)
+    maskwright.pretrain(corpus, tmp_path / "new", from_=run, steps=1, **SHAPE)
+    starts = [events(each, "start")[-1] for each in (run, tmp_path / "new")]
+    assert [start["settings"]["model"]["separate_documents"] for start in starts] == [False, True]
+
+
+def eurobert(folder, text, template, **names):
+    """Its tokenizer has no [CLS], [SEP] or [UNK], and no embedding is to spare."""
+    tokenizer = tokenizers.ByteLevelBPETokenizer()
+    tokenizer.train([str(text)], 400, special_tokens=["<|bos|>", "<|eos|>", "<|mask|>"][: 2 + ("mask_token" in names)])
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        template, f"{template} $B:1", special_tokens=[("<|bos|>", 0), ("<|eos|>", 1)]
+    )
+    names |= {"bos_token": "<|bos|>", "eos_token": "<|eos|>", "pad_token": "<|eos|>"}
+    backend = tokenizers.Tokenizer.from_str(tokenizer.to_str())
+    transformers.TokenizersBackend(tokenizer_object=backend, **names).save_pretrained(folder)
+    ids = {"bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 1, "mask_token_id": 2}
+    config = transformers.EuroBertConfig(vocab_size=tokenizer.get_vocab_size(), **published.SHAPE, **ids)
+    config.update({"max_position_embeddings": 64, "initializer_range": 0.1})
+    torch.manual_seed(0)
+    transformers.AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize("template", ["$A <|eos|>", "<|bos|> $A", "$A"])
+def test_a_model_without_cls_sep_and_unk_keeps_its_template(template, text, table, tmp_path, monkeypatch):
+    source = eurobert(tmp_path / "source", text, template, mask_token="<|mask|>")
+    probability = maskwright.fill(source, "The old [MASK] mends nets.").masks[0][0].probability
+    assert probability == pytest.approx(stock_guess(source, "The old <|mask|> mends nets."), rel=1e-4)
+
+    rows = []
+    run_rows = StockModel._run
+
+    def keep_rows(model, inputs, positions):
+        if model.training:
+            rows.extend(ids[kept > 0].tolist() for ids, kept in zip(inputs["ids"], inputs["documents"], strict=True))
+        return run_rows(model, inputs, positions)
+
+    monkeypatch.setattr(StockModel, "_run", keep_rows)
+    (tags := tmp_path / "tags.conll").write_text("old O\nbaker B-person\n\nsailor B-person\nmends O\n\n" * 20)
+    adapted = maskwright.pretrain(text, tmp_path / "adapted", from_=source, steps=2, **SHAPE)
+    search = maskwright.pretrain(text, tmp_path / "search", from_=source, recipe="embed", steps=1, **SHAPE)
+    tagger = maskwright.finetune(adapted.model, tags, tags, tmp_path / "tagger", steps=1)
+    tuned = maskwright.finetune(adapted.out, table, table, tmp_path / "tuned", steps=1)
+    ends = {(row[0] == 0, 0 in row[1:], row[-1] == 1) for row in rows if max(row) > 2}
+    assert ends == {("bos" in template, False, "eos" in template)}
+
+    original = transformers.AutoTokenizer.from_pretrained(source)
+    for result in (adapted, search, tagger, tuned):
+        exported = transformers.AutoTokenizer.from_pretrained(result.model)
+        assert exported.get_vocab() == original.get_vocab()
+        assert exported("A baker.", "Nets.").input_ids == original("A baker.", "Nets.").input_ids
+        assert exported.unk_token is None
+    texts = maskwright.Texts(["The old baker."])
+    theirs = transformers.pipeline("text-classification", tuned.model)("The old baker.")[0]
+    assert maskwright.predict(tuned.model, texts).predictions[0]["score"] == pytest.approx(theirs["score"], abs=1e-4)
+    vector = maskwright.predict(search.model, texts).predictions[0]["embedding"]
+    np.testing.assert_allclose(vector, SentenceTransformer(search.model).encode("The old baker."), atol=1e-4)
+
+
+def test_a_head_that_averages_its_scores_is_fitted_on_what_it_reads(text, tmp_path):
+    config = open_model(str(eurobert(tmp_path, text, "$A <|eos|>", mask_token="<|mask|>")), Log()).config
+    model = StockModel(config, ["sequence"], 3).eval()
+    inputs = {"ids": torch.randint(3, 100, (2, 6)), "documents": torch.tensor([[1] * 6, [1, 1, 1, 0, 0, 0]])}
+    (features,) = model.label_features(inputs, [False])
+    torch.testing.assert_close(model.get_submodule(model.output_layer)(features), model.sequence_logits(inputs))
+
+
+def test_a_corpus_prepared_with_a_models_tokenizer_gains_no_token(text, tmp_path):
+    source = eurobert(tmp_path / "source", text, "$A <|eos|>", mask_token="<|mask|>")
+    assert maskwright.prepare(text, tmp_path / "corpus", tokenizer=str(source)).unknown_rate == 0
+    vocabulary = open_corpus(tmp_path / "corpus").vocabulary
+    assert vocabulary.fingerprint == open_model(str(source), Log()).vocabulary.fingerprint
+
+
+def test_a_model_without_a_mask_token_is_refused(text, tmp_path):
+    with pytest.raises(InputError) as refusal:
+        maskwright.fill(eurobert(tmp_path, text, "$A <|eos|>"), "A [MASK].")
+    assert refusal.value.code == "bad-tokenizer"
+
+
+@pytest.mark.parametrize(("queries", "is_fused"), [(1, False), (8, False), (9, True)])
+def test_few_queries_avoid_the_fused_kernel_of_mps(queries, is_fused, monkeypatch):
+    """These tensors hold no numbers, so this shows only which kernel is asked for."""
+    calls = []
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", lambda *arguments: calls.append(arguments))
+    with FakeTensorMode():
+        query, key = (torch.empty(2, 2, length, 64, device="mps") for length in (queries, 20))
+        _attend(query, key, key, torch.empty(2, 1, 1, 20, dtype=torch.bool, device="mps"), 0.0)
+    assert bool(calls) == is_fused
 
 
 def test_a_stock_model_resumes_exactly(corpus, tmp_path, run):

@@ -1,7 +1,13 @@
 """Downloading from and pushing to the Hub, with the real client and a local stand-in."""
 
+import getpass
 import json
+import re
+import shutil
+import signal
+import socket
 import threading
+from types import SimpleNamespace
 
 import huggingface_hub
 import local_hub
@@ -9,9 +15,15 @@ import published
 import pytest
 import safetensors.torch
 import torch
-from helpers import as_text, documents, private_network, weights
+from helpers import as_text, documents, private_network, wait_until, weights
+from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer import modules
 
 import maskwright
+from maskwright.data.corpus.store import open_corpus
+from maskwright.hf.hub import progress_bar
+from maskwright.telemetry.log import Log
 
 SHORT = ["--steps", 2, "--seq-len", 32, "--batch-size", 4]
 
@@ -43,11 +55,112 @@ def test_from_a_slow_download_to_a_pushed_model_and_its_card(hub, corpus, table,
     assert {path.name for path in mine.iterdir()} == {
         "README.md", "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"
     }  # fmt: skip
+    sent = "".join(headers + body.decode() for headers, body in hub.posted)
+    assert tmp_path.name not in sent
+    beside_the_files = set(re.findall(r"[\w.-]+", re.sub(r'"(content|sample)": ?"[^"]*"', "", sent)))
+    assert not beside_the_files & {getpass.getuser(), socket.gethostname()}
     assert (mine / "model.safetensors").read_bytes() == weights(tmp_path / "tuned")
     card = huggingface_hub.ModelCard.load(mine / "README.md").data
     assert (card.base_model, card.license, card.language) == ("acme/base", "apache-2.0", ["en", "no"])
     scores = {result.metric_type: result.metric_value for result in card.eval_results}
     assert scores == pytest.approx(tuned.metrics, abs=1e-4)
+
+
+OPEN_EACH = """
+import json, sys, time
+import huggingface_hub
+from maskwright import MaskwrightError
+from maskwright.hf import tokenizers
+from maskwright.hf.load import open_model
+from maskwright.telemetry.log import Log
+
+def outcome(load, name):
+    try:
+        return load(name)
+    except MaskwrightError as error:
+        return error.code
+
+def model(name):
+    source = open_model(name, Log())
+    return [source.embedding["embedding.pooling"], source.vocabulary.size]
+
+time.sleep = lambda seconds: None  # the client's pauses between its tries
+loads = {"tokenizer": lambda name: tokenizers.load(name, None).size, "model": model}
+found = {name: {kind: outcome(load, name) for kind, load in loads.items()} for name in sys.argv[1:]}
+huggingface_hub.constants.HF_HUB_OFFLINE = True
+print(json.dumps({name: found[name] | {"offline": outcome(model, name)} for name in found}))
+"""
+
+
+def test_a_fault_at_the_hub_is_never_taken_for_a_missing_file(hub, corpus, tmp_path):
+    transformer = modules.Transformer(str(published.save(tmp_path / "encoder", "bert", corpus)))
+    source = tmp_path / "source"
+    SentenceTransformer(modules=[transformer, modules.Pooling(32, "cls")]).save(str(source), create_model_card=False)
+    vocabulary = open_corpus(corpus).vocabulary
+    (source / "tokenizer.json").unlink()
+    (source / "vocab.txt").write_text("\n".join(vocabulary.pieces))
+    (source / "tokenizer_config.json").write_text('{"do_lower_case": false}')
+    of_tokenizer = {"tokenizer_config.json": 503, "vocab.txt": 500, "added_tokens.json": 429}
+    of_model = {
+        "modules.json": 503, "1_Pooling/config.json": 502, "config_sentence_transformers.json": 429,
+        "sentence_bert_config.json": 403, "README.md": 500, "model.safetensors": 504,
+    }  # fmt: skip
+    # A mirror says that a file is missing with no more than the status.
+    faults = of_tokenizer | of_model | {"tokenizer.json": 404}
+    for number, (file, status) in enumerate(faults.items()):
+        shutil.copytree(source, hub.folder / f"acme/{number}")
+        hub.faults[f"acme/{number}/{file}"] = status
+
+    printed = hub.python("-c", OPEN_EACH, *(f"acme/{number}" for number in range(len(faults)))).stdout
+    found = dict(zip(faults, json.loads(printed).values(), strict=True))
+    whole = ["cls", vocabulary.size]
+    assert found.pop("tokenizer.json") == {"tokenizer": vocabulary.size, "model": whole, "offline": whole}
+    for file, outcomes in found.items():
+        tokenizer = "hub-unavailable" if file in of_tokenizer else vocabulary.size
+        assert outcomes == {"tokenizer": tokenizer, "model": "hub-unavailable", "offline": "bad-model"}, file
+
+
+def test_a_xet_download_counts_its_bytes_once():
+    log = Log()
+    log.listeners.append((stages := []).append)
+    options = {"total": 10**7, "log_level": 0, "tqdm_class": progress_bar("model.safetensors", log)}
+    with XetDownloadProgressReporter(reconstruction_desc="", **options) as reporter:
+        for done in (4 * 10**6, 10**7):
+            counts = {"total_bytes": 10**7, "total_bytes_completed": done, "total_transfer_bytes_completed": done}
+            rates = {"total_bytes_completion_rate": 1.0, "total_transfer_bytes_completion_rate": 1.0}
+            reporter.update_progress(SimpleNamespace(**counts, **rates))
+    assert (len(stages), log.activity.done) == (1, 10**7)
+
+
+PUSH = """
+import sys
+from pathlib import Path
+from maskwright.errors import Stopped
+from maskwright.hf import hub
+from maskwright.run.session import open_session
+
+try:
+    with open_session() as session, session.stop.at_once("pushing"):
+        hub.push(Path(sys.argv[1]), ["model.safetensors", "model.onnx"], "me/mine")
+except Stopped as stopped:
+    sys.exit(stopped.exit_status)
+"""
+
+
+def test_a_signal_ends_a_push_in_the_middle_of_a_large_file(hub, tmp_path):
+    for name in ("model.safetensors", "model.onnx"):
+        (tmp_path / name).write_text(name)
+    hub.stalled_uploads = []
+    pushing = hub.start("-c", PUSH, tmp_path)
+    try:
+        wait_until(lambda: hub.stalled_uploads or pushing.poll() is not None)
+        pushing.send_signal(signal.SIGTERM)
+        _, stderr = pushing.communicate(timeout=60)
+    finally:
+        pushing.kill()
+    assert pushing.returncode == 75, stderr
+    assert len(hub.stalled_uploads) == 1
+    assert not (hub.folder / "me/mine").exists()
 
 
 @private_network

@@ -16,6 +16,8 @@ class Architecture(SettingsGroup):
     """The Transformers architecture that the model is exported as; `stock` for one that our encoder lacks."""
     stock_config: str | None = None
     """`stock`: its `config.json`, which `from` brings."""
+    separate_documents: bool = False
+    """`stock`: run the documents of a packed sequence apart, so that they cannot see each other. A new run does."""
     layers: Count = 2
     """Transformer layers."""
     width: Count = 128

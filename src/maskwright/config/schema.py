@@ -33,7 +33,7 @@ EXECUTION = (
 # Settings that a stored run may predate, and that recipes or plans set. The schema's defaults are what it did.
 ADDED_LATER = (
     "objective.repeat_weight", "fast.matching_init", "fit_head", "calibrate", "sampling", "target_mean", "target_std",
-    "freeze_words",
+    "freeze_words", "model.separate_documents",
 )  # fmt: skip
 ObjectiveName = Literal["mlm", "nsp", "sop", "clm", "tlm", "phrases", "rtd", "contrastive"]
 # Each names a module in tasks/finetune. When the task is inferred from a file, later ones are asked first.

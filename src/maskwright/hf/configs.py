@@ -73,6 +73,7 @@ def as_stock(hf_config: Any, position_offset: int) -> ModelConfig:
     return ModelConfig(
         family="stock",
         stock_config=json.dumps(architecture, sort_keys=True),
+        separate_documents=True,
         vocab_size=hf_config.vocab_size,
         layers=hf_config.num_hidden_layers,
         width=hf_config.hidden_size,

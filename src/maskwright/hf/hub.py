@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,11 @@ from maskwright.telemetry.log import Log, StageKind
 
 # In Transformers' order of preference. An index lists the files of a model that has several.
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+# What chooses and sets up a tokenizer's class, and XLM's files, whose class cannot be built without Moses.
+_TOKENIZER_FILES = (
+    "config.json", "tokenizer_config.json", "tokenizer.json", "special_tokens_map.json", "added_tokens.json",
+    "vocab.json", "merges.txt",
+)  # fmt: skip
 
 
 def local_folder(name: str, log: Log, world: ProcessGroup) -> Path:
@@ -33,6 +39,21 @@ def local_folder(name: str, log: Log, world: ProcessGroup) -> Path:
     return _download(name, repo, folder.name, log)
 
 
+def tokenizer_folder(name: str) -> Path:
+    """Return the folder that holds a tokenizer, which is named as a model is."""
+    source = locate(name, "tokenizer")
+    if Path(source).is_dir():
+        return Path(source)
+    repo, _, revision = source.partition("@")
+    with quiet_transformers() as transformers, loading(name, "tokenizer"):
+        find = partial(transformers.utils.cached_file, repo, revision=revision or None)
+        # Any one file tells the commit, and a tokenizer may have been published alone.
+        found = find("tokenizer_config.json", _raise_exceptions_for_missing_entries=False) or find("config.json")
+        folder = Path(found or find("tokenizer.json")).parent
+        _download_tokenizer(transformers, repo, folder.name, Log())
+    return folder
+
+
 def _has_weights(folder: Path) -> bool:
     return any((folder / file).exists() for file in _WEIGHTS)
 
@@ -41,27 +62,55 @@ def _download(name: str, repo: str, revision: str | None, log: Log) -> Path:
     with quiet_transformers() as transformers, loading(name, "model"):
         folder = Path(transformers.utils.cached_file(repo, "config.json", revision=revision)).parent
         commit = folder.name
-        weights = next(filter(None, (_fetch(repo, file, commit, log) for file in _WEIGHTS)), None)
-        if not weights:
-            raise InputError("bad-model", f"{name} has no weights for PyTorch.", "Name a model that has.")
+        _download_tokenizer(transformers, repo, commit, log)
         files = [CARD, PHRASE_HEAD]
-        if weights.suffix == ".json":
-            files += sorted(set(json.loads(weights.read_bytes())["weight_map"].values()))
         if modules := _fetch(repo, MODULES, commit, log):
             files += [TRANSFORMER_CONFIG, SENTENCE_CONFIG]
             files += [f"{module['path']}/config.json" for module in json.loads(modules.read_bytes()) if module["path"]]
         for file in files:
             _fetch(repo, file, commit, log)
-        # Each kind of tokenizer knows its own files. XLM's fetches them, and then fails for want of Moses.
-        with suppress(ImportError):
-            transformers.AutoTokenizer.from_pretrained(repo, revision=commit)
+        # The weights come last, so that a download which failed cannot be opened offline as if it were whole.
+        weights = next(filter(None, (_fetch(repo, file, commit, log) for file in _WEIGHTS)), None)
+        if not weights:
+            raise InputError("bad-model", f"{name} has no weights for PyTorch.", "Name a model that has.")
+        if weights.suffix == ".json":
+            for file in sorted(set(json.loads(weights.read_bytes())["weight_map"].values())):
+                _fetch(repo, file, commit, log)
     return folder
 
 
+def _download_tokenizer(transformers: Any, repo: str, commit: str, log: Log) -> None:
+    """Fetch a tokenizer's files. Transformers would do without any that the Hub fails to serve."""
+    for file in _TOKENIZER_FILES:
+        _fetch(repo, file, commit, log)
+    with suppress(ImportError):
+        for file in transformers.AutoTokenizer.from_pretrained(repo, revision=commit).vocab_files_names.values():
+            _fetch(repo, file, commit, log)
+
+
 def _fetch(repo: str, file: str, commit: str, log: Log) -> Path | None:
-    """Return one of a repository's files, or None if it has no such file."""
+    """Return one of a repository's files, or None if it has no such file. Offline, the cache is the repository."""
     import huggingface_hub
-    from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
+    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
+
+    cached = huggingface_hub.try_to_load_from_cache(repo, file, revision=commit)
+    if cached is not None or huggingface_hub.is_offline_mode():
+        return Path(cached) if isinstance(cached, str) else None
+    try:
+        return Path(huggingface_hub.hf_hub_download(repo, file, revision=commit, tqdm_class=progress_bar(file, log)))
+    except RemoteEntryNotFoundError:
+        return None
+    except LocalEntryNotFoundError as error:  # stands for any other answer, and for none
+        cause = error.__cause__ or error
+        if isinstance(cause, HfHubHTTPError) and cause.response.status_code == 404:  # a mirror's, without a reason
+            return None
+        message = f"The Hub did not say whether {repo} has {file}: {first_line(cause)}."
+        fix = "Repeat the command; or set HF_HUB_OFFLINE=1, if all of the model is in this machine's cache."
+        raise MaskwrightError("hub-unavailable", message, fix) from None
+
+
+def progress_bar(file: str, log: Log) -> Any:
+    """Return a class with which the Hub's client reports a download to the log."""
     from tqdm import tqdm
 
     class Progress(tqdm):  # type: ignore[misc]
@@ -75,17 +124,14 @@ def _fetch(repo: str, file: str, commit: str, log: Log) -> Path | None:
             self.n += n
             log.advance(n)
 
-    cached = huggingface_hub.try_to_load_from_cache(repo, file, revision=commit)
-    if cached is not None:
-        return Path(cached) if isinstance(cached, str) else None
-    try:
-        return Path(huggingface_hub.hf_hub_download(repo, file, revision=commit, tqdm_class=Progress))
-    except RemoteEntryNotFoundError:
-        return None
-    except LocalEntryNotFoundError:  # offline
-        if file in _WEIGHTS and not huggingface_hub.is_offline_mode():
-            raise
-        return None
+        # Without these two, Xet counts the bytes on the wire in a second bar.
+        def update_transfer(self, _n: float = 1) -> None:
+            log.advance(0)
+
+        def set_transfer_postfix_str(self, _text: str, refresh: bool = False) -> None:
+            pass
+
+    return Progress
 
 
 def push(folder: Path, files: list[str], repo: str) -> str:
@@ -96,6 +142,9 @@ def push(folder: Path, files: list[str], repo: str) -> str:
     with quiet_transformers(), _pushing(repo):
         url = api.create_repo(repo, private=True, exist_ok=True)
         additions = [huggingface_hub.CommitOperationAdd(file, folder / file) for file in files]
+        # Given several large files at once, the client sends them in threads, which no signal stops.
+        for addition in additions:
+            api.preupload_lfs_files(url.repo_id, [addition])
         api.create_commit(url.repo_id, additions, commit_message="Upload a model trained with Maskwright")
     return str(url)
 

@@ -111,7 +111,10 @@ def open_model(name: str, log: Log, world: ProcessGroup | None = None) -> Pretra
         values = hf_config.to_dict()
         labels = [label for _, label in sorted(values["id2label"].items())]
         task_settings = values.get("maskwright") or _task_from_class(values, labels)
-        vocabulary = tokenizers.from_hf(str(folder), name)
+        vocabulary = tokenizers.from_hf(folder, name, is_trained=True)
+        if vocabulary.ids["mask"] >= values.get("vocab_size", vocabulary.size):
+            message = f"{name} has no mask token among its {values['vocab_size']:,} embeddings."
+            raise InputError("bad-tokenizer", message, "Name it as mask_token in the model's tokenizer_config.json.")
         options = mean_layer.readings(configs.from_hf(values, name), values)
         task = task_settings.get("task")
         config = next((option for option in options if _agrees_with_stock(folder, option, vocabulary, task)), None)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from maskwright.config.architecture import ModelConfig
@@ -13,6 +14,9 @@ from maskwright.hf.library import quiet_transformers
 from maskwright.model.attention import gather_positions
 from maskwright.model.encoder import EncoderStates, Inputs
 from maskwright.model.model import Model
+
+# Classes that pool or convolve fail on very short rows.
+_SHORTEST_ROW = 16
 
 
 class StockModel(Model):
@@ -44,7 +48,35 @@ class StockModel(Model):
         return self.get_submodule(self.hf_prefix.rstrip("."))
 
     def forward(self, inputs: Inputs, positions: Tensor | None = None) -> Tensor:
-        """Return the head's scores, or without a head the states. The documents in a row can see each other."""
+        """Return the head's scores, or without a head the states."""
+        # Only a masked LM is given rows of several documents.
+        is_packed = "words" in self.heads and "documents" in inputs and bool(inputs["documents"].max() > 1)
+        run = self._run_apart if is_packed and self.config.separate_documents else self._run
+        return run(inputs, positions)
+
+    def _run_apart(self, inputs: Inputs, positions: Tensor | None) -> Tensor:
+        """Give each document a row of its own, since no attention mask keeps them apart in every stock class."""
+        ids = inputs["ids"]
+        places = torch.arange(ids.numel(), device=ids.device)
+        wanted = gather_positions(places.view_as(ids), positions)
+        begins = F.pad(inputs["documents"].diff() != 0, (1, 0), value=True).flatten()
+        starts = places[begins]
+        lengths = starts.diff(append=places[-1:] + 1)
+        owners = (begins.cumsum(0) - 1)[wanted.flatten()]
+        # Documents of like length share a pass, so that at most half of it is padding.
+        passes, order = lengths[owners].clamp(min=_SHORTEST_ROW).log2().ceil().sort(stable=True)
+        scores = []
+        for chosen in order.split(passes.unique_consecutive(return_counts=True)[1].tolist()):
+            members, rows = owners[chosen].unique(return_inverse=True)
+            length = min(max(int(lengths[members].max()), _SHORTEST_ROW), ids.shape[1])
+            is_token = places[:length] < lengths[members, None]
+            sources = (starts[members, None] + places[:length]).clamp(max=ids.numel() - 1)
+            padded = ids.flatten()[sources].where(is_token, self.hf_model.config.pad_token_id or 0)
+            moved = rows * length + wanted.flatten()[chosen] - starts[owners[chosen]]
+            scores.append(self._run({"ids": padded, "documents": is_token}, moved))
+        return torch.cat(scores)[order.argsort().view_as(wanted)]
+
+    def _run(self, inputs: Inputs, positions: Tensor | None) -> Tensor:
         ids = inputs["ids"]
         is_token = inputs["documents"] > 0 if "documents" in inputs else torch.ones_like(ids)
         arguments = {"input_ids": ids, "attention_mask": is_token.long()}
@@ -56,10 +88,10 @@ class StockModel(Model):
             return torch.unsqueeze(output.logits, 1)
         if "span" in self.heads:
             return torch.stack([output.start_logits, output.end_logits], -1)
-        return gather_positions(output[0], self._wanted)
+        return _select(output[0], self._wanted)
 
     def _select_positions(self, _layer: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor]:
-        states = gather_positions(arguments[0], self._wanted)
+        states = _select(arguments[0], self._wanted)
         self._wanted = None
         return (states,)
 
@@ -87,7 +119,11 @@ class StockModel(Model):
         layer = self.get_submodule(str(self.output_layer))
         with layer.register_forward_pre_hook(lambda _, arguments: read.append(arguments[0])):
             self(inputs)
-        return [read[0].view(len(read[0]), -1, read[0].shape[-1])] * len(mean_poolings)
+        features = read[0].view(len(read[0]), -1, read[0].shape[-1])
+        if "sequence" in self.heads and features.shape[1] > 1:  # EuroBERT's head averages the scores of all tokens
+            is_token = inputs["documents"][..., None] > 0
+            features = (features * is_token).sum(1, keepdim=True) / is_token.sum(1, keepdim=True)
+        return [features] * len(mean_poolings)
 
     def token_tables(self) -> list[Tensor]:
         return [weight for weight in self.parameters() if weight.shape[:1] == (self.config.vocab_size,)]
@@ -100,6 +136,13 @@ class StockModel(Model):
         if weight.startswith(self.encoder_prefix):
             return "pooler" if ".pooler." in weight else None
         return "word_bias" if "words" in self.heads else "classifier"
+
+
+def _select(values: Tensor, positions: Tensor | None) -> Tensor:
+    """Select positions [B, Q] in each row, or positions [N] that count through all the rows."""
+    if positions is not None and positions.ndim == 1:
+        return values.flatten(0, 1).index_select(0, positions)
+    return gather_positions(values, positions)
 
 
 def model_class(config: ModelConfig) -> type[Model]:

@@ -9,9 +9,10 @@ from tokenizers import Tokenizer
 from maskwright.config.architecture import ModelConfig
 from maskwright.data.corpus import store
 from maskwright.data.tokenizer import load as tokenizer_load
-from maskwright.data.tokenizer.vocabulary import SPECIALS, Vocabulary, complete
+from maskwright.data.tokenizer.vocabulary import SPECIALS, Vocabulary, as_published, complete
 from maskwright.errors import InputError
-from maskwright.hf.library import loading, locate, quiet_transformers
+from maskwright.hf import hub
+from maskwright.hf.library import loading, quiet_transformers
 
 
 def load(name: str, lowercase: bool | None) -> Vocabulary:
@@ -26,21 +27,23 @@ def load(name: str, lowercase: bool | None) -> Vocabulary:
         for file in (path / "tokenizer.json", path / "vocab.txt", *sorted(path.glob("*.model"))):
             if file.is_file():
                 return tokenizer_load.load(file, lowercase)
-    return from_hf(locate(name, "tokenizer"), name, lowercase)
+    return from_hf(hub.tokenizer_folder(name), name, lowercase)
 
 
-def from_hf(source: str, name: str, lowercase: bool | None = None) -> Vocabulary:
+def from_hf(folder: Path, name: str, lowercase: bool | None = None, *, is_trained: bool = False) -> Vocabulary:
+    """Load a folder's tokenizer. One that `is_trained` with, or is fit for an encoder as it is, stays as published."""
     with quiet_transformers() as transformers, loading(name, "tokenizer"):
-        repo, _, revision = (source, "", "") if Path(source).is_dir() else source.partition("@")
-        if xlm := _original_xlm(transformers, repo, revision or None):
+        if xlm := _original_xlm(folder):
             return xlm
-        case = _unstated_case(Path(source), lowercase)
-        loaded = transformers.AutoTokenizer.from_pretrained(repo, revision=revision or None, **case)
+        loaded = transformers.AutoTokenizer.from_pretrained(folder, **_unstated_case(folder, lowercase))
         tokenizer = Tokenizer.from_str(loaded.backend_tokenizer.to_str())
     # Given a folder without tokenizer files, Transformers builds one of special tokens alone.
     if tokenizer.get_vocab_size() <= len(loaded.all_special_tokens):
         raise InputError("bad-tokenizer", f"{name} has no tokenizer files.", "Save the tokenizer beside the model.")
-    return complete(tokenizer, {role: str(token) for role in SPECIALS if (token := getattr(loaded, f"{role}_token"))})
+    known = {role: str(token) for role in (*SPECIALS, "bos", "eos") if (token := getattr(loaded, f"{role}_token"))}
+    if is_trained or ("mask" in known and loaded.num_special_tokens_to_add()):
+        return as_published(tokenizer, known)
+    return complete(tokenizer, known)
 
 
 def _unstated_case(folder: Path, lowercase: bool | None) -> dict[str, Any]:
@@ -53,33 +56,26 @@ def _unstated_case(folder: Path, lowercase: bool | None) -> dict[str, Any]:
     return {"do_lower_case": uncased, "strip_accents": strip_accents}
 
 
-def _original_xlm(transformers: Any, source: str, revision: str | None) -> Vocabulary | None:
+def _original_xlm(folder: Path) -> Vocabulary | None:
     """Read a published XLM model's vocabulary, if this is one. Its own Python tokenizer would need Moses."""
-
-    def find(file: str) -> str | None:
-        found: str | None = transformers.utils.cached_file(
-            source, file, revision=revision, _raise_exceptions_for_missing_entries=False
-        )
-        return found
-
-    config = find("config.json")
-    if not config or json.loads(Path(config).read_bytes()).get("model_type") != "xlm" or find("tokenizer.json"):
+    config, vocab, merges = (folder / file for file in ("config.json", "vocab.json", "merges.txt"))
+    if (folder / "tokenizer.json").exists() or not all(file.is_file() for file in (config, vocab, merges)):
         return None
-    vocab = find("vocab.json")
-    merges = find("merges.txt")
-    if not vocab or not merges:
+    if json.loads(config.read_bytes()).get("model_type") != "xlm":
         return None
-    return tokenizer_load.xlm_tokenizer(json.loads(Path(vocab).read_bytes()), Path(merges), None)
+    return tokenizer_load.xlm_tokenizer(json.loads(vocab.read_bytes()), merges, None)
 
 
 def save(vocabulary: Vocabulary, config: ModelConfig, folder: Path, longest_input: int) -> None:
     """Write the tokenizer as the generic class: a named one, such as BertTokenizer, would use its own normaliser."""
+    # The mask only stands in for these.
+    lacking = {role for role in ("unk", "cls", "sep") if vocabulary.ids[role] == vocabulary.ids["mask"]}
     tokenizer_config = {
         "tokenizer_class": "PreTrainedTokenizerFast",  # its name in Transformers 4, which 5 still knows
         "model_max_length": longest_input,
         "model_input_names": ["input_ids", *(["token_type_ids"] if config.segments > 1 else []), "attention_mask"],
         "clean_up_tokenization_spaces": False,
-        **{f"{role}_token": vocabulary.token(role) for role in SPECIALS},
+        **{f"{role}_token": vocabulary.token(role) for role in SPECIALS if role not in lacking},
     }
     (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer_config, indent=2), encoding="utf-8")
     (folder / "tokenizer.json").write_text(vocabulary.tokenizer.to_str(), encoding="utf-8")

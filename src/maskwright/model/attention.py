@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 # Math attention stores Q × L weights for each head, which gets too large beyond this.
 _LONGEST_FOR_MATH_ATTENTION = 512
+# Up to so many queries MPS has a kernel of its own, which in older torch gives a row the mask of another.
+_MOST_QUERIES_MISMASKED_ON_MPS = 8
 
 
 class AttentionInputs(NamedTuple):
@@ -66,7 +68,8 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, mask: "Tensor | BlockMask
 
         mixed: Tensor = flex_attention(query, key, value, block_mask=mask)
         return mixed
-    if use_math_attention(key.device.type, key.dtype, key.shape[2]):
+    would_be_mismasked = key.device.type == "mps" and query.shape[2] <= _MOST_QUERIES_MISMASKED_ON_MPS
+    if would_be_mismasked or use_math_attention(key.device.type, key.dtype, key.shape[2]):
         return _math_attention(query, key, value, mask, dropout)
     return F.scaled_dot_product_attention(query, key, value, mask, dropout)
 

@@ -119,7 +119,9 @@ def _known_before_reading(given: Request, source: Pretrained | None) -> Request:
     known: Request = {}
     if source:
         known = pretrained.inherited_settings(source, given)
-        if not source.config.traits.is_stock:
+        if source.config.traits.is_stock:
+            known["model.separate_documents"] = True
+        else:
             known["model.max_positions"] = max(source.config.max_positions, make_settings(given).longest_row)
         known["fast.sampled_softmax"] = False
         known["keep_best"] = True

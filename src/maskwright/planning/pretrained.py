@@ -18,6 +18,7 @@ _MAY_CHANGE = (
     "model.mean_pooling",
     "model.generator_layers",
     "model.global_theta",
+    "model.separate_documents",
 )
 _HEAD_NAMES = {"pair": "pair head", "phrases": "phrase head", "classifier": "task head", "generator": "generator"}
 

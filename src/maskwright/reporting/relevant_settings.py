@@ -51,6 +51,7 @@ def _unused(command: str, settings: Mapping[str, Any]) -> Iterator[str]:
         ("model.mean_pooling",): family.classifier_transform or command == "finetune",
         ("target_mean", "target_std"): settings.get("task") == "regress",
         ("model.inner_layers",): family.shared_layers,
+        ("model.separate_documents",): family.is_stock and command == "pretrain",
         ("model.segments",): family.segments,
     }
     yield from (key for keys, is_chosen in serves.items() if not is_chosen for key in keys)

@@ -41,6 +41,7 @@ def can_capture(settings: ResolvedSettings, context: RunContext, fused: bool) ->
     obstacles = {
         f"it is not for {context.device.kind}": context.device.kind not in ("cuda", "cpu"),
         "a contrastive batch has no fixed shape": settings.embeds,
+        "a stock class may wait for the host": settings.model.traits.is_stock,
         "it takes one process": context.world.size > 1,
         "fp16's loss scale needs each step's result at once": context.device.precision == "fp16",
         "it needs the fused optimizer": not fused,

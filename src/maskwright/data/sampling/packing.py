@@ -187,6 +187,22 @@ def padded(part: Partition, numbers: np.ndarray, layout: Layout) -> Rows:
     return rows
 
 
+def with_ends(rows: Rows, layout: Layout, *, opened: bool, closed: bool) -> Rows:
+    """Return the rows with `[CLS]` before each text only if `opened`, and `[SEP]` after it only if `closed`."""
+    if opened and closed:
+        return rows
+    positions = rows["positions"]
+    is_kept = rows["documents"] > 0
+    is_kept &= opened | (positions > 0)
+    is_kept &= closed | (np.roll(positions, -1, 1) > positions)
+    places = np.arange(layout.length) < is_kept.sum(1, keepdims=True)
+    moved = blank(len(positions), layout) | {"pair_labels": rows["pair_labels"]}
+    for name in moved.keys() - {"pair_labels"}:
+        moved[name][places] = rows[name][is_kept]
+    moved["positions"][places] -= not opened
+    return moved
+
+
 def write(
     rows: Rows, row: int, at: int, text: np.ndarray, layout: Layout, document: int = 1, language: str | None = None
 ) -> int:

@@ -10,6 +10,7 @@ from maskwright.config.schema import Settings
 from maskwright.data.corpus.store import Partition
 from maskwright.data.sampling import packing, pairs, translation
 from maskwright.data.sampling.packing import Layout, Rows
+from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 
 LM_OBJECTIVES = ("mlm", "tlm", "clm")
@@ -29,6 +30,12 @@ class Stream:
     @property
     def languages(self) -> list[str]:
         return [language for language in (self.part.group.language, self.part.group.aligned_language) if language]
+
+    def rows(self, numbers: np.ndarray, length: int, vocabulary: Vocabulary, seed: int, languages: list[str]) -> Rows:
+        """Return the rows with these numbers, each text between the special tokens that its tokenizer would add."""
+        layout = Layout(length, vocabulary.ids, seed, languages)
+        opened, closed = map(bool, vocabulary.frame)
+        return packing.with_ends(self.make(self.part, numbers, layout), layout, opened=opened, closed=closed)
 
 
 def pair_objective(settings: Settings) -> str | None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -41,6 +42,11 @@ class Vocabulary:
         """A hash of the tokenizer and the special ids. Corpora store it."""
         description = json.dumps([self.tokenizer.to_str(), sorted(self.ids.items())])
         return hashlib.sha256(description.encode()).hexdigest()
+
+    @cached_property
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The tokens before and after a text: `[CLS]` and `[SEP]`, unless a published model has another template."""
+        return template(self.tokenizer, self.token("mask"))
 
     @cached_property
     def is_special(self) -> np.ndarray:
@@ -92,25 +98,57 @@ class Vocabulary:
         return tokenizer
 
 
-def complete(tokenizer: Tokenizer, known: dict[str, str] | None = None) -> Vocabulary:
-    """Return the tokenizer's `Vocabulary`, after appending any special tokens that it lacks.
+def template(tokenizer: Tokenizer, token: str) -> tuple[list[int], list[int]]:
+    """Return the ids that the tokenizer puts before and after a text, which it is shown one of its tokens as."""
+    encoding = tokenizer.encode(token)
+    places = [place for place, sequence in enumerate(encoding.sequence_ids) if sequence is not None]
+    return encoding.ids[: places[0]], encoding.ids[places[-1] + 1 :]
 
-    Special tokens are found by the names in `known`, or else by their usual names. The tokenizer is changed in place.
+
+def as_published(tokenizer: Tokenizer, known: dict[str, str]) -> Vocabulary:
+    """Return the `Vocabulary` of a trained model's tokenizer, which keeps its template and gains at most a mask.
+
+    `known` may also name "bos" and "eos". The mask stands in for any role that no token has, as it is in no text.
     """
+    _make_plain(tokenizer)
+    mask = _special_id(tokenizer, "mask", [known.get("mask")])
+    mask_name = tokenizer.id_to_token(mask)
+    before, after = ([tokenizer.id_to_token(token) for token in side] for side in template(tokenizer, mask_name))
+    first_choices = {"cls": before[:1], "sep": after[-1:]}
+    later_choices = {"cls": known.get("bos"), "sep": known.get("eos"), "pad": known.get("eos")}
+    ids = {}
+    for role in SPECIALS:
+        names = [*first_choices.get(role, []), known.get(role)]
+        ids[role] = _special_id(tokenizer, role, names, [later_choices.get(role), mask_name])
+    return Vocabulary(tokenizer, ids)
+
+
+def _make_plain(tokenizer: Tokenizer) -> None:
     tokenizer.no_padding()
     tokenizer.no_truncation()
     if getattr(tokenizer.model, "dropout", None):
         tokenizer.model.dropout = None
-    registered = {token.content for token in tokenizer.get_added_tokens_decoder().values() if token.special}
-    known = known or {}
-    ids: dict[str, int] = {}
-    for role, usual in SPECIALS.items():
-        names = [name for name in (known.get(role), usual, *_OTHER_NAMES[role]) if name]
-        name = next((name for name in names if tokenizer.token_to_id(name) is not None), usual)
-        if name not in registered:
-            # The mask stands for a piece together with the space before it.
-            tokenizer.add_special_tokens([AddedToken(name, lstrip=role == "mask", normalized=False, special=True)])
-        ids[role] = tokenizer.token_to_id(name)
+
+
+def _special_id(
+    tokenizer: Tokenizer, role: str, names: Sequence[str | None], stand_ins: Sequence[str | None] = ()
+) -> int:
+    """Return the first token among these names, the role's usual ones and the stand-ins; or else append one."""
+    choices = filter(None, (*names, SPECIALS[role], *_OTHER_NAMES[role], *stand_ins))
+    name = next((name for name in choices if tokenizer.token_to_id(name) is not None), SPECIALS[role])
+    if not any(token.special and token.content == name for token in tokenizer.get_added_tokens_decoder().values()):
+        # The mask stands for a piece together with the space before it.
+        tokenizer.add_special_tokens([AddedToken(name, lstrip=role == "mask", normalized=False, special=True)])
+    return int(tokenizer.token_to_id(name))
+
+
+def complete(tokenizer: Tokenizer, known: dict[str, str] | None = None) -> Vocabulary:
+    """Return the `Vocabulary` for a new model, after appending any special tokens that the tokenizer lacks.
+
+    Special tokens are found by the names in `known`, or else by their usual names. The tokenizer is changed in place.
+    """
+    _make_plain(tokenizer)
+    ids = {role: _special_id(tokenizer, role, [(known or {}).get(role)]) for role in SPECIALS}
     if tokenizer.encode("").ids != [ids["cls"], ids["sep"]]:
         cls = tokenizer.id_to_token(ids["cls"])
         sep = tokenizer.id_to_token(ids["sep"])

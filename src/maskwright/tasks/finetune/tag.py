@@ -88,14 +88,15 @@ class Tag(SupervisedTask):
 
     def _rows(self, words: list[list[int]], labels: list[int]) -> Iterator[Example]:
         """Encode one sentence. If it is too long it goes on in another row, so that every word gets a tag."""
-        room = self.settings.seq_len - 2
+        before, after = self.vocabulary.frame
+        room = self.settings.seq_len - len(before) - len(after)
         start = 0
         while start < len(words):
             word_ends = np.cumsum([len(word) for word in words[start : start + room]])
             end = start + max(1, int(np.searchsorted(word_ends, room, "right")))
             row_words = [word[:room] for word in words[start:end]]
-            ids = np.array([self.vocabulary.ids["cls"], *chain(*row_words), self.vocabulary.ids["sep"]])
-            first_tokens = np.cumsum([1, *map(len, row_words[:-1])])
+            ids = np.array([*before, *chain(*row_words), *after])
+            first_tokens = np.cumsum([len(before), *map(len, row_words[:-1])])
             targets = np.full(len(ids), IGNORE)
             targets[first_tokens] = labels[start:end]
             yield {"ids": ids, "labels": targets, "firsts": first_tokens}

@@ -27,7 +27,7 @@ class CropTask(ContrastiveTask):
         super().__init__(settings, corpus.vocabulary.ids["pad"], OBJECTIVE)
         self.corpus = corpus
         tokenizer = TextTokenizer(corpus.vocabulary, settings)
-        # A crop goes before the last token of each: [CLS], any prompt, [SEP].
+        # A crop goes after the prompt in each: [CLS], any prompt, [SEP].
         self._frames = [tokenizer([""], role)[0] for role in ("query", "document")]
         self._valid = self._pairs(corpus.valid, np.arange(_VALIDATION_PAIRS), seed=0)
         self.chance_loss = self.loss_of_guessing(self.examples(range(settings.batch_size)))
@@ -78,7 +78,8 @@ class CropTask(ContrastiveTask):
         least, most = lengths
         length = min(least + int(draw[0] * (most - least + 1)), len(window), self.settings.seq_len - len(frame.ids))
         start = int(draw[1] * (len(window) - length + 1))
-        return Text(np.concatenate([frame.ids[:-1], window[start : start + length], frame.ids[-1:]]), frame.unpooled)
+        place = len(frame.ids) - len(self.corpus.vocabulary.frame[1])
+        return Text(np.insert(frame.ids, place, window[start : start + length]), frame.unpooled)
 
     def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
         """Score how often a short crop is nearest to its own long one, among those of all validation documents."""

@@ -14,7 +14,7 @@ from maskwright.config.schema import Objective, Settings
 from maskwright.data.corpus.audit import log_frequencies
 from maskwright.data.corpus.store import Corpus
 from maskwright.data.sampling import masking
-from maskwright.data.sampling.packing import IGNORE, Layout, Rows
+from maskwright.data.sampling.packing import IGNORE, Rows
 from maskwright.data.sampling.streams import Stream, pair_objective, streams
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext, Tensors
@@ -134,7 +134,7 @@ def _loss_and_correct(logits: Tensor, labels: Tensor) -> Tensor:
 def _masked_rows(stream: Stream, corpus: Corpus, settings: Settings, tokens: float) -> Rows:
     length = settings.seq_len
     numbers = np.arange(math.ceil(min(stream.per_epoch(stream.part, length), tokens / length)))
-    rows = stream.make(stream.part, numbers, Layout(length, corpus.vocabulary.ids, 0, settings.model.languages))
+    rows = stream.rows(numbers, length, corpus.vocabulary, 0, settings.model.languages)
     if stream.objective == "clm":
         return masking.next_tokens(rows, corpus.vocabulary) | {"causal": np.ones(len(numbers), bool)}
     return masking.Masker(corpus.vocabulary, _VALIDATION_MASKING, stream.part.counts)(rows, numbers, seed=0)

@@ -7,7 +7,6 @@ import torch
 
 from maskwright.config.schema import Settings
 from maskwright.data.corpus.store import Corpus
-from maskwright.data.sampling.packing import Layout
 from maskwright.data.sampling.streams import Stream, streams
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
@@ -56,8 +55,7 @@ def _samples(
     model: Model, stream: Stream, count: int, corpus: Corpus, settings: Settings, context: RunContext
 ) -> list[dict[str, Any]]:
     vocabulary = corpus.vocabulary
-    layout = Layout(settings.seq_len, vocabulary.ids, 0, settings.model.languages)
-    rows = stream.make(stream.part, np.arange(count), layout)
+    rows = stream.rows(np.arange(count), settings.seq_len, vocabulary, 0, settings.model.languages)
     ids = rows["ids"]
 
     # Hide the word nearest to the middle that is a single token.

@@ -12,7 +12,7 @@ from maskwright.config.schema import ResolvedSettings
 from maskwright.data.corpus.audit import log_frequencies
 from maskwright.data.corpus.store import Corpus
 from maskwright.data.sampling import masking
-from maskwright.data.sampling.packing import IGNORE, Layout, Rows
+from maskwright.data.sampling.packing import IGNORE, Rows
 from maskwright.data.sampling.repeats import repeat_labels
 from maskwright.data.sampling.rng import Mixture
 from maskwright.data.sampling.streams import pair_objective, streams
@@ -112,8 +112,8 @@ class LanguageModelTask:
         settings = self.settings
         vocabulary = self.corpus.vocabulary
         stream = self.streams[index]
-        layout = Layout(seq_len, vocabulary.ids, settings.seed + _STREAM_SEED_GAP * index, settings.model.languages)
-        rows = stream.make(stream.part, in_stream, layout)
+        seed = settings.seed + _STREAM_SEED_GAP * index
+        rows = stream.rows(in_stream, seq_len, vocabulary, seed, settings.model.languages)
         if stream.objective == "clm":
             rows = masking.next_tokens(rows, vocabulary)
         else:
