@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 import transformers
 from helpers import Command, codes, documents, events, losses, private_network, wait_for_step, weights
-from sentence_transformers import SentenceTransformer
+from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer import losses as their_losses
 from sentence_transformers.sentence_transformer import modules
 
@@ -171,6 +171,52 @@ def test_a_sentence_model_keeps_its_pooling_and_prompts(
                 answer["embedding"] for answer in maskwright.predict(model, Texts(texts), prompt=prompt).predictions
             ]
             np.testing.assert_allclose(ours, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["passage", "corpus"])
+def test_the_prompt_that_documents_were_trained_with_is_the_one_they_are_encoded_with(name, encoder, run, tmp_path):
+    settings = {"embedding.prompts": [["query", "old judge: "], [name, "happy pilot: "]]}
+    maskwright.finetune(encoder, write(tmp_path / "train.tsv", "pairs"), out=run, steps=1, set=settings)
+    model = SentenceTransformer(str(run / "model"), device="cpu")
+    ours = maskwright.predict(run, Texts(LINES[:1]), prompt="document").predictions[0]["embedding"]
+    np.testing.assert_allclose(ours, model.encode(f"happy pilot: {LINES[0]}"), atol=1e-5)
+    np.testing.assert_allclose(ours, model.encode_document(LINES[0]), atol=1e-5)
+
+
+@pytest.mark.parametrize("similarity", ["euclidean", "manhattan"])
+def test_a_sentence_model_keeps_its_similarity_and_its_shorter_vectors(similarity, encoder, run, tmp_path):
+    parts = [modules.Transformer(str(encoder)), modules.Pooling(32), modules.Normalize()]
+    source = SentenceTransformer(modules=parts, similarity_fn_name=similarity, truncate_dim=16, device="cpu")
+    source.save(str(tmp_path / "source"), create_model_card=False)
+    maskwright.finetune(tmp_path / "source", write(tmp_path / "train.tsv", "pairs"), out=run, steps=1, lr=1e-9)
+    exported = SentenceTransformer(str(run / "model"), device="cpu")
+    assert (exported.similarity_fn_name, exported.truncate_dim) == (similarity, 16)
+    for model in (tmp_path / "source", run):
+        ours = maskwright.predict(model, Texts(LINES[:1])).predictions[0]["embedding"]
+        np.testing.assert_allclose(ours, source.encode(LINES[0]), atol=1e-4)
+
+
+def test_a_saved_cross_encoder_scores_pairs(corpus, tmp_path):
+    source = published.save(
+        tmp_path / "a", "bert", corpus, transformers.AutoModelForSequenceClassification, num_labels=1
+    )
+    names = ["input_ids", "token_type_ids", "attention_mask"]
+    transformers.AutoTokenizer.from_pretrained(source, model_input_names=names).save_pretrained(source)
+    model = CrossEncoder(str(source), device="cpu")
+    model.save(str(tmp_path / "saved"), create_model_card=False)
+    assert (tmp_path / "saved/modules.json").exists()
+    path = write(tmp_path / "pairs.tsv", "pairs", 4)
+    ours = maskwright.predict(tmp_path / "saved", path, text_column="anchor", pair_column="positive").predictions
+    expected = model.predict(LAYOUTS["pairs"][1][:4], activation_fn=torch.nn.Identity())
+    np.testing.assert_allclose([answer["score"] for answer in ours], expected, atol=1e-4)
+
+
+def test_pooling_is_not_guessed_when_its_file_is_lost(encoder, tmp_path):
+    parts = [modules.Transformer(str(encoder)), modules.Pooling(32, "cls")]
+    SentenceTransformer(modules=parts, device="cpu").save(str(tmp_path), create_model_card=False)
+    (tmp_path / "1_Pooling/config.json").unlink()
+    with pytest.raises(InputError, match="1_Pooling"):
+        maskwright.predict(tmp_path, Texts(LINES[:1]))
 
 
 def test_a_module_that_we_lack_is_refused(encoder, run, tmp_path):

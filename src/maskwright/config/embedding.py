@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from maskwright.config.fields import Count, Positive, SettingsGroup, listed
 
-Role = Literal["query", "document"]
+Similarity = Literal["cosine", "dot", "euclidean", "manhattan"]
 # The names that sentence-transformers looks for, in its order.
 _PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
 
@@ -25,8 +25,10 @@ class Embedding(SettingsGroup):
     """How the states become one vector. An embedding model gets `mean`, unless its starting model has another."""
     normalize: bool = True
     """Scale vectors to length 1."""
-    similarity: Literal["cosine", "dot"] = "cosine"
+    similarity: Similarity = "cosine"
     """How vectors are compared in search. Training always uses the cosine."""
+    truncate_dim: Count | None = None
+    """Keep only so many of a vector's first numbers, as a Matryoshka model allows. Training uses them all."""
     prompts: list[Annotated[list[str], Field(min_length=2, max_length=2)]] = []
     """Pairs of a name and a text to put before each input. Those named `query` and `document` are trained with."""
     default_prompt: str | None = None

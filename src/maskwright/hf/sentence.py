@@ -2,15 +2,16 @@
 
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
+from maskwright.config.embedding import Embedding, Similarity
 from maskwright.config.request import Request, flatten
 from maskwright.config.schema import Settings
 from maskwright.hf.export_folder import MODULES, POOLING, SENTENCE_CONFIG, TRANSFORMER_CONFIG
 
 _POOLING_FLAGS = {"cls": "pooling_mode_cls_token", "mean": "pooling_mode_mean_tokens", "max": "pooling_mode_max_tokens"}
 # What describes a model, of the `embedding` settings. The others describe a run.
-KEPT_SETTINGS = {"pooling", "normalize", "similarity", "prompts", "default_prompt", "pool_prompt", "lowercase"}
+KEPT_SETTINGS = set(Embedding.model_fields) - {"temperature", "query_tokens", "passage_tokens"}
 
 
 class Description(NamedTuple):
@@ -21,14 +22,18 @@ class Description(NamedTuple):
 
 
 def read(folder: Path) -> Description | None:
-    """Return how the folder's model embeds a text, or None if it is no sentence-transformers model."""
+    """Return how the folder's model embeds a text, or None if it is no embedding model of sentence-transformers."""
     if not (folder / MODULES).is_file():
         return None
     modules = [(module["type"].rpartition(".")[2], module["path"]) for module in _json(folder / MODULES)]
     kinds = [kind for kind, _ in modules]
+    if kinds == ["Transformer"]:  # a cross-encoder, which its Transformers class describes in full
+        return None
     if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
         return Description({}, unsupported=f"the modules {', '.join(kinds)}")
     pooling = _json(folder / modules[1][1] / "config.json")
+    if not pooling:
+        return Description({}, unsupported=f"a pooling module that lacks its file {modules[1][1]}/config.json")
     names = {flag: mode for mode, flag in _POOLING_FLAGS.items()}
     # Recent versions name the mode, where earlier ones had a flag for each.
     modes = pooling.get("pooling_mode") or [names.get(key, key) for key in pooling if "_mode_" in key and pooling[key]]
@@ -37,10 +42,12 @@ def read(folder: Path) -> Description | None:
         return Description({}, unsupported=f"{mode} pooling")
     transformer = _json(folder / TRANSFORMER_CONFIG)
     model = _json(folder / SENTENCE_CONFIG)
+    similarity = model.get("similarity_fn_name")
     embedding = {
         "pooling": mode,
         "normalize": "Normalize" in kinds,
-        "similarity": "dot" if model.get("similarity_fn_name") == "dot" else "cosine",
+        "similarity": similarity if similarity in get_args(Similarity) else "cosine",
+        "truncate_dim": model.get("truncate_dim"),
         "prompts": [[name, text] for name, text in (model.get("prompts") or {}).items() if text is not None],
         "default_prompt": model.get("default_prompt_name"),
         "pool_prompt": pooling.get("include_prompt", True),
@@ -56,6 +63,10 @@ def write(folder: Path, settings: Settings) -> None:
     modules = {"": "Transformer", str(Path(POOLING).parent): "Pooling"}
     if embedding.normalize:
         modules["2_Normalize"] = "Normalize"
+    prompts = embedding.prompts_by_name
+    # `encode_document` never gets as far as `passage` or `corpus`: it finds an empty `document` first.
+    if document := embedding.prompt("document"):
+        prompts["document"] = document
     contents = {
         MODULES: [
             {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"}
@@ -68,9 +79,10 @@ def write(folder: Path, settings: Settings) -> None:
         },
         TRANSFORMER_CONFIG: {"max_seq_length": settings.longest_row, "do_lower_case": embedding.lowercase},
         SENTENCE_CONFIG: {
-            "prompts": embedding.prompts_by_name,
+            "prompts": prompts,
             "default_prompt_name": embedding.default_prompt,
             "similarity_fn_name": embedding.similarity,
+            "truncate_dim": embedding.truncate_dim,
         },
     }
     for name, content in contents.items():

@@ -1,65 +1,111 @@
-"""Searches a corpus by vectors and by BM25, and scores the results with trec_eval."""
+"""Searches a corpus by vectors and by BM25, and scores the results as trec_eval does."""
 
+import math
 import statistics
-from collections.abc import Callable, Sequence
+import sys
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
 
-import bm25s
 import numpy as np
-import pytrec_eval
 import torch
+import torch.nn.functional as F
 from scipy import stats
+from torch import Tensor
 
+from maskwright.config.embedding import Similarity
 from maskwright.data.readers.beir import Judgements
 
 # By query and then by document: the score of each that was found.
 Results = dict[str, dict[str, float]]
 _DEPTH = 100
 _DOCUMENTS_PER_BLOCK = 4096
-# Our names for trec_eval's measures, each with the depth that the results are cut to.
-_MEASURES = {
-    "ndcg_at_10": ("ndcg_cut_10", 10),
-    "recall_at_10": ("recall_10", 10),
-    "recall_at_100": ("recall_100", 100),
-    "mrr_at_10": ("recip_rank", 10),
+_SIMILARITIES: dict[Similarity, Callable[[Tensor, Tensor], Tensor]] = {
+    "cosine": lambda queries, documents: F.normalize(queries) @ F.normalize(documents).T,
+    "dot": lambda queries, documents: queries @ documents.T,
+    "euclidean": lambda queries, documents: -torch.cdist(queries, documents),
+    "manhattan": lambda queries, documents: -torch.cdist(queries, documents, p=1),
 }
+# Thai and Lao, Burmese, Khmer, kana, Han and Hangul, where spaces do not mark off the words.
+_UNSPACED = r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7a3]"
+# `\w` leaves out combining marks, and with them the vowels of Indic scripts.
+_MARKS = "".join(mark for mark in map(chr, range(0x10000)) if unicodedata.category(mark).startswith("M"))
+_LETTER = rf"(?:(?!{_UNSPACED})[\w{_MARKS}])"
+# A word of two letters or more; or, as in Lucene's CJK analyser, each two unspaced characters, or one that is alone.
+_TERM = rf"(?=((?<!{_LETTER}){_LETTER}{{2,}}|{_UNSPACED}{{2}}|(?<!{_UNSPACED}){_UNSPACED}))"
 
 
 def by_vectors(
-    queries: np.ndarray, documents: Sequence[str], embed: Callable[[Sequence[str]], np.ndarray]
+    queries: np.ndarray,
+    documents: Sequence[str],
+    embed: Callable[[Sequence[str]], np.ndarray],
+    similarity: Similarity = "dot",
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each query's best documents and their scores. Only one block of the documents' vectors is held."""
     scores = torch.zeros(len(queries), 0)
     indices = torch.zeros(len(queries), 0, dtype=torch.int64)
     for start in range(0, len(documents), _DOCUMENTS_PER_BLOCK):
         block = torch.from_numpy(embed(documents[start : start + _DOCUMENTS_PER_BLOCK]))
-        scores = torch.cat([scores, torch.from_numpy(queries) @ block.T], 1)
+        scores = torch.cat([scores, _SIMILARITIES[similarity](torch.from_numpy(queries), block)], 1)
         indices = torch.cat([indices, torch.arange(start, start + len(block)).expand(len(queries), -1)], 1)
         scores, best = scores.topk(min(_DEPTH, scores.shape[1]))
         indices = indices.gather(1, best)
     return indices.numpy(), scores.numpy()
 
 
-def by_bm25(queries: list[str], documents: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Return the same for Lucene's BM25, without English stop words and without stemming."""
+def by_bm25(queries: list[str], documents: list[str], language: str | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the same for Lucene's BM25, without stemming, and without the language's stop words if bm25s has them."""
+    bm25s = _import_bm25s()
+    tokenize = partial(bm25s.tokenize, token_pattern=_TERM, show_progress=False)
+    stop_words: str | None = (language or "en").lower().replace("_", "-").partition("-")[0]
+    try:
+        tokenize([], stopwords=stop_words)
+    except ValueError:
+        stop_words = None
     index = bm25s.BM25()
-    index.index(bm25s.tokenize(documents, stopwords="en", show_progress=False), show_progress=False)
-    words = bm25s.tokenize(queries, stopwords="en", return_ids=False, show_progress=False)
+    index.index(tokenize(documents, stopwords=stop_words), show_progress=False)
+    words = tokenize(queries, stopwords=stop_words, return_ids=False)
     indices, scores = index.retrieve(words, k=min(_DEPTH, len(documents)), show_progress=False)
     return indices, scores
 
 
+def _import_bm25s() -> Any:
+    """Import bm25s as if there were no JAX, which it would start, and which then takes most of a GPU's memory."""
+    modules: dict[str, Any] = sys.modules
+    loaded = modules.get("jax.lax")
+    modules["jax.lax"] = None
+    try:
+        import bm25s
+    finally:
+        del modules["jax.lax"]
+        if loaded:
+            modules["jax.lax"] = loaded
+    return bm25s
+
+
 def per_query(results: Results, judgements: Judgements) -> dict[str, list[float]]:
     """Return each measure for each query."""
-    measured = {}
-    for name, (measure, depth) in _MEASURES.items():
-        # trec_eval breaks ties by the document's id, the last first.
-        cut = {
-            query: dict(sorted(found.items(), key=lambda each: (each[1], each[0]), reverse=True)[:depth])
-            for query, found in results.items()
-        }
-        scores = pytrec_eval.RelevanceEvaluator(judgements, {measure}).evaluate(cut)
-        measured[name] = [scores.get(query, {}).get(measure, 0.0) for query in results]
-    return measured
+    measured = [_measures(found, judgements[query]) for query, found in results.items()]
+    return {name: [each[name] for each in measured] for name in measured[0]}
+
+
+def _measures(found: dict[str, float], grades: dict[str, int]) -> dict[str, float]:
+    # trec_eval breaks ties by the document's id, the last first.
+    ranking = sorted(found, key=lambda document: (found[document], document), reverse=True)
+    gains = [max(0, grades.get(document, 0)) for document in ranking]
+    best = sorted((grade for grade in grades.values() if grade > 0), reverse=True)
+    ranks = [rank for rank, gain in enumerate(gains, 1) if gain]
+    return {
+        "ndcg_at_10": _discounted(gains[:10]) / (_discounted(best[:10]) or 1),
+        "recall_at_10": sum(rank <= 10 for rank in ranks) / (len(best) or 1),
+        "recall_at_100": sum(rank <= 100 for rank in ranks) / (len(best) or 1),
+        "mrr_at_10": next((1 / rank for rank in ranks if rank <= 10), 0.0),
+    }
+
+
+def _discounted(gains: Iterable[int]) -> float:
+    return sum(gain / math.log2(rank + 1) for rank, gain in enumerate(gains, 1))
 
 
 def interval(values: list[float]) -> list[float]:

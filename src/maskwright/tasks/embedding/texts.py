@@ -44,6 +44,7 @@ class TextTokenizer:
         self._most_characters = _MOST_CHARACTERS_PER_TOKEN * settings.seq_len
         self._tokenizer = Tokenizer.from_str(vocabulary.tokenizer.to_str())
         self._tokenizer.enable_truncation(settings.seq_len)
+        self._closing_tokens = len(vocabulary.frame[1])
         self.truncated = 0
 
     def __call__(self, texts: Sequence[str], prompt_name: str | None) -> list[Text]:
@@ -51,10 +52,11 @@ class TextTokenizer:
         prompted = [prompt + text[: self._most_characters] for text in texts]
         if self._embedding.lowercase:
             prompted = [text.lower() for text in prompted]
-        unpooled = len(self._tokenizer.encode(prompt).ids) - 1 if prompt and not self._embedding.pool_prompt else 0
+        skips_prompt = prompt and not self._embedding.pool_prompt
+        unpooled = len(self._tokenizer.encode(prompt).ids) - self._closing_tokens if skips_prompt else 0
         encodings = self._tokenizer.encode_batch_fast(prompted)
         self.truncated += sum(bool(encoding.overflowing) for encoding in encodings)
-        return [Text(np.array(encoding.ids), unpooled) for encoding in encodings]
+        return [Text(np.array(encoding.ids, np.int64), unpooled) for encoding in encodings]
 
 
 def pack(texts: Sequence[Text], numbers: Sequence[int], pad_id: int, settings: Settings) -> Rows:
@@ -112,4 +114,5 @@ def embed(model: Model, texts: Sequence[Text], pad_id: int, settings: Settings, 
         own[rows["texts"][is_text]] = vectors[is_text]
         context.advance()
     whole = torch.from_numpy(np.sum(world.all_gather_object(own.numpy()), axis=0))
-    return (F.normalize(whole) if settings.embedding.normalize else whole).numpy()
+    # As in sentence-transformers, a vector that is cut short is not scaled again.
+    return (F.normalize(whole) if settings.embedding.normalize else whole)[:, : settings.embedding.truncate_dim].numpy()
