@@ -4,20 +4,23 @@ import contextlib
 import json
 import math
 import random
+import re
+from pathlib import Path
 
 import pytest
-from helpers import Command, shared
+from helpers import Command
 
 import maskwright
 from maskwright import InputError
+from maskwright.api.status import examine
 
 
 def problems(status):
     return {finding.code for finding in status.findings if finding.severity != "info"}
 
 
-def everything_said(status):
-    return " ".join([status.verdict, *(f"{finding.message} {finding.fix}" for finding in status.findings)])
+def notes(status):
+    return {finding.code for finding in status.findings if finding.severity == "info"} - {"limited-log"}
 
 
 @pytest.fixture
@@ -30,34 +33,53 @@ def judge(tmp_path):
 
 
 STUCK = {"plateau", "no-warmup"}
-# The health, the warnings and errors, and what must be said.
+LOGS = Path(__file__).parents[1] / "cases/logs"
+# The health, the codes, the step, and the figures that the verdict must give.
 CASES = {
-    "xlm-pasted-on-one-line-a.txt": ("unhealthy", STUCK, "Not learning|7.43|step 3,555|cause: no warm-up"),
-    "xlm-short-excerpt-a.log": ("unhealthy", STUCK, "Not learning|7.43|step 3,555|cause: no warm-up"),
-    "xlm-plateau-below-six.log": ("unhealthy", STUCK, "probably not learning|8% accuracy"),
-    "xlm-healthy-constant-rate-a.log": ("healthy", set(), "Nothing wrong|46%"),
-    "xlm-evaluations-only-a.log": ("unhealthy", {"plateau"}, "Not learning|7.72|5% accuracy"),
-    "trainer-state-stale-loss-a.json": ("healthy", set(), "to 3.97"),
-    "trainer-state-no-loss.json": ("unknown", set(), "Too short to tell|finished after 9 steps, before any loss"),
-    "trainer-console-a.log": ("unhealthy", {"non-finite"}, "gradient is NaN|0 hides"),
-    "megatron-a.log": ("healthy", set(), "Nothing wrong|from 9.48 to 2.98"),
-    "fairseq-a.log": ("unknown", set(), "Nothing wrong|still falling, in warm-up|7.47 nats (10.78 bits)"),
-    "nvidia-dllogger.log": ("unhealthy", {"non-finite"}, "loss scale has fallen 11 times|no step follows"),
-    "tensorflow-eval-a.log": ("unknown", set(), "Nothing is learned yet at step 20|8.51|at chance|not loaded"),
-    "albert-tf2-collapse.log": ("unhealthy", {"collapse"}, "2.07|5.90|from 45% to 6%"),
-    "lightning-metrics.csv": ("healthy", set(), "Nothing wrong|from 7.58 to 3.60"),
-    "no-steps-a.log": ("unknown", set(), "No step is logged|once an epoch|not a hang|migrate"),
-    "tpu-cancelled.log": ("unhealthy", {"crashed"}, "Failed|before any loss was logged: CancelledError|harmless"),
-    "cpu-instead-of-gpu.log": ("unhealthy", {"cpu-fallback"}, "n_gpu: 0|19 minutes a step"),
+    "xlm-pasted-on-one-line-a.txt": ("unhealthy", STUCK, 3555, "7.43"),
+    "xlm-short-excerpt-a.log": ("unhealthy", STUCK, 3555, "7.43"),
+    "xlm-plateau-below-six.log": ("unhealthy", STUCK, 7455, "5.60 8%"),
+    "xlm-healthy-constant-rate-a.log": ("healthy", set(), 15900, "46%"),
+    "xlm-evaluations-only-a.log": ("unhealthy", {"plateau"}, 0, "7.72 5%"),
+    "trainer-state-stale-loss-a.json": ("healthy", set(), 4000, "3.97"),
+    "trainer-state-no-loss.json": ("unknown", {"too-short"}, 9, ""),
+    "trainer-console-a.log": ("unhealthy", {"non-finite"}, 0, ""),
+    "megatron-a.log": ("healthy", set(), 1000, "9.48 2.98"),
+    "fairseq-a.log": ("unknown", set(), 695, "7.47 10.78"),
+    "nvidia-dllogger.log": ("unhealthy", {"non-finite"}, 2087, ""),
+    "tensorflow-eval-a.log": ("unknown", {"too-short"}, 20, "8.51"),
+    "albert-tf2-collapse.log": ("unhealthy", {"collapse"}, 136785, "5.90 6%"),
+    "lightning-metrics.csv": ("healthy", set(), 140739, "7.58 3.60"),
+    "no-steps-a.log": ("unknown", {"quiet-log"}, 0, ""),
+    "tpu-cancelled.log": ("unhealthy", {"crashed"}, 0, ""),
+    "cpu-instead-of-gpu.log": ("unhealthy", {"cpu-fallback"}, 1, "4.98"),
+    "task-score-state.json": ("unhealthy", {"overfitting"}, 7200, "0.10"),
+    "flat-validation.log": ("unhealthy", {"plateau"}, 0, "3.10"),
+    "flair-dev-lines.log": ("unhealthy", {"overfitting"}, 4800, "0.03 1.44 0.68"),
+    "keras-epochs.log": ("healthy", set(), 3360, "0.52 0.18 0.27 90%"),
+    "spacy-table.log": ("unhealthy", {"plateau"}, 1600, "0.00"),
+    "names-then-values.log": ("unhealthy", {"plateau"}, 0, "4.29 4%"),
+    "fairseq-at-chance.log": ("unhealthy", {"plateau"}, 3375, "1.39 24%"),
+    "noisy-at-chance.log": ("unhealthy", {"plateau"}, 1600, ""),
+    "zero-loss-zero-gradient.log": ("unhealthy", {"zero-loss"}, 0, ""),
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", sorted(path.name for path in LOGS.iterdir()))
 def test_logs_shaped_like_public_reports(name):
-    health, codes, phrases = CASES[name]
-    status = maskwright.status(shared(f"../cases/logs/{name}"))
-    assert (status.health, problems(status)) == (health, codes)
-    assert not [phrase for phrase in phrases.split("|") if phrase not in everything_said(status)]
+    health, codes, step, figures = CASES[name]
+    status = maskwright.status(LOGS / name)
+    assert (status.health, problems(status) | notes(status), status.step) == (health, codes, step)
+    assert not [figure for figure in figures.split() if figure not in status.verdict], status.verdict
+
+
+@pytest.mark.parametrize(
+    ("name", "training", "validation"),
+    [("keras-epochs.log", 4, 4), ("flair-dev-lines.log", 60, 12), ("xlm-evaluations-only-a.log", 0, 3)],
+)
+def test_each_result_is_one_point(name, training, validation):
+    history, _ = examine(LOGS / name)
+    assert (len(history.steps), len(history.evals)) == (training, validation)
 
 
 # One record of each trainer, after its source. `bits` is the loss in bits, and `lr` is constant.
@@ -164,7 +186,7 @@ def test_validation_and_summaries_are_not_training_losses(judge):
     for layout, ending in (("megatron", megatron), ("fairseq", fairseq), ("trainer", trainer)):
         status = judge("\n".join([*lines(layout, "healthy", noise=0), ending]))
         assert status.loss == pytest.approx(8.5, abs=0.01)
-        assert "to 2.58" in status.verdict
+        assert "2.58" in status.verdict
         assert (status.state == "finished") == (layout == "trainer")
 
 
@@ -208,9 +230,155 @@ def test_trainer_states(tmp_path, losses, health, expected):
     assert (status.state, status.health, problems(status)) == ("finished", health, expected)
 
 
-def test_overfitting(judge):
-    rows = [f"{500 * n},{3 - 0.4 * n:.2f},{2.5 + 0.1 * (n - 2) ** 2:.2f}" for n in range(1, 6)]
-    assert problems(judge("\n".join(["step,loss,val_loss", *rows]))) == {"overfitting"}
+# An epoch of fine-tuning: what is printed during it, and at its end. `percent` is the score, times 100.
+FINE_TUNING = {
+    "trainer": (
+        "{{'loss': {loss}, 'grad_norm': 2.0, 'learning_rate': 2e-05, 'epoch': {epoch}.0}}",
+        "{{'eval_loss': {held}, 'eval_{name}': {score}, 'eval_runtime': 3.1, 'epoch': {epoch}.0}}",
+    ),
+    "keras 2": (
+        "Epoch {epoch}/9",
+        "500/500 [======] - 9s 18ms/step - loss: {loss} - {name}: 0.99 - val_loss: {held} - val_{name}: {score}",
+    ),
+    "keras 3": (
+        "Epoch {epoch}/9",
+        "500/500 ━━━━━━ 9s 18ms/step - {name}: 0.99 - loss: {loss} - val_{name}: {score} - val_loss: {held}",
+    ),
+    "flair": (
+        "epoch {epoch} - iter 500/500 - loss {loss} - lr: 0.00002",
+        "DEV : loss {held} - {name} (micro avg)  {score}\nTEST : loss 9.1 - {name} (micro avg)  0.01",
+    ),
+    "lightning": (
+        "Epoch {epoch}: 100%|██| 500/500 [00:10<00:00, 9.9it/s, loss={loss}, val_loss={held}, val_{name}={score}]",
+        "",
+    ),
+    "one line": ("[Epoch {epoch}] Train: loss {loss}, {name} 99.0% | Val: loss {held}, {name} {percent}%", ""),
+    "two lines": ("Epoch {epoch}\n\tTrain Loss: {loss}", "\t Val. Loss: {held} | {name}: {percent}"),
+    "tagged": ("[train] step {epoch}000 loss={loss}", "[eval] step {epoch}000 loss={held} {name}={score}"),
+    "tested": ("Epoch: {epoch}, train loss: {loss}, test loss: {held}, test {name}: {score}", ""),
+    "notebook": ("Epoch\tTraining Loss\tValidation Loss\t{name}", "{epoch}\t{loss}\t{held}\t{score}"),
+    "aligned": ("  epoch    train loss    valid loss    {name}", "  {epoch}/9   {loss}   {held}   {percent}%"),
+    "names above": ("** train_loss; dev_loss; dev_{name} **", "{loss} {held} {score}"),
+}
+FALLS = "0.62 0.35 0.2 0.11 0.06 0.03"
+# The training losses, the validation losses, the scores, and the result that is due.
+STORIES = {
+    "learns": (FALLS, "0.45 0.36 0.31 0.29 0.28 0.28", "0.78 0.83 0.86 0.87 0.88 0.88", "healthy"),
+    "learns at once": (FALLS, "0.25 0.27 0.33 0.39 0.44 0.47", "0.91 0.915 0.91 0.92 0.912 0.914", "healthy"),
+    "is perfect": (FALLS, "0.1 0.02 0.01 0.01 0.01 0.01", "1 1 1 1 1 1", "healthy"),
+    "learns a hard task": ("2.9 2.4 2.1 1.9 1.8 1.7", "2.6 2.3 2.2 2.1 2 2", "0.2 0.3 0.36 0.4 0.42 0.43", "healthy"),
+    "passes ln 2": ("1.5 1.1 0.9 0.7 0.69 0.68", "1.2 1 0.8 0.7 0.7 0.69", "0.5 0.6 0.7 0.74 0.75 0.75", "healthy"),
+    "has a modest score": (FALLS, "0.5 0.45 0.42 0.4 0.4 0.39", "0.33 0.35 0.34 0.36 0.35 0.36", "unknown"),
+    "creeps up": (FALLS, "0.5 0.45 0.42 0.4 0.39 0.38", "0.02 0.05 0.09 0.12 0.15 0.17", "unknown"),
+    "has a poor score": (FALLS, "0.4 0.41 0.39 0.4 0.42 0.41", "0.11 0.13 0.12 0.13 0.14 0.13", "overfitting"),
+    "memorises": (FALLS, "0.7 0.8 1 1.3 1.5 1.8", "0.5 0.52 0.49 0.51 0.5 0.51", "overfitting"),
+    "declines": (FALLS, "0.4 0.38 0.45 0.6 0.7 0.8", "0.84 0.86 0.85 0.83 0.82 0.8", "overfitting"),
+    "gives one answer": ("0.5 0.43 0.42 0.42 0.43 0.42", "0.44 0.42 0.43 0.42 0.42 0.42", "0.85 " * 6, "plateau"),
+    "is frozen": ("0.9 0.88 0.85 0.83 0.8 0.78", "0.81 " * 6, "0.7 " * 6, "plateau"),
+    "guesses": ("1.65 1.62 1.6 1.62 1.61 1.6", "1.62 1.61 1.6 1.61 1.62 1.61", "0.2 0.22 0.19 0.2 0.21 0.2", "plateau"),
+    "forgets": ("0.6 0.35 0.3 0.68 0.7 0.69", "0.4 0.33 0.3 0.69 0.7 0.69", "0.8 0.85 0.87 0.5 0.5 0.5", "collapse"),
+}
+
+
+def result(status):
+    return "+".join(sorted(problems(status))) or status.health
+
+
+def epochs(layout, story, name):
+    columns = zip(*(map(float, column.split()) for column in STORIES[story][:3]), strict=True)
+    return "".join(
+        f"{line}\n".format(epoch=n, loss=loss, held=held, score=score, percent=round(100 * score, 1), name=name)
+        for n, (loss, held, score) in enumerate(columns, 1)
+        for line in FINE_TUNING[layout]
+    )
+
+
+@pytest.mark.parametrize("story", STORIES)
+def test_the_task_score_outranks_the_losses(judge, story):
+    _, validation, _, expected = STORIES[story]
+    for layout in FINE_TUNING:
+        if (layout, story) == ("lightning", "is frozen"):  # its bar repeats old results, so these are not new ones
+            continue
+        for name in ("accuracy", "f1"):
+            status = judge(epochs(layout, story, name))
+            assert (result(status), status.loss) == (expected, float(validation.split()[-1])), (layout, name, status)
+
+
+@pytest.mark.parametrize(
+    ("training", "validation", "expected"),
+    [
+        ("2.4 2.2 2.1 2 1.9 1.9", "2.1 2.05 2.02 2 1.99 1.98", "healthy"),
+        ("2.1 2.1 2.11 2.09 2.1 2.1", "2.3 2.2 2.1 2.05 2 1.95", "healthy"),
+        ("2.4 2.2 2.1 2 1.9 1.9", "2.01 2 2 1.99 1.99 1.98", "unknown"),
+        ("2.4 2.2 2.1 2 1.9 1.9", "2.1 2.05 2.02 2 1.99 nan", "unknown"),
+        ("9 7 5 4 3 2.5", "8 7.4 7.1 7 6.9 6.8", "unknown"),
+        ("2.4 2.2 2.1 2 1.9 1.9", "1.52 1.53 1.51 1.52 1.53 1.52", "plateau"),
+        ("2.6 2.2 1.8 1.4 1 0.6", "2.6 2.5 2.6 2.9 3.4 4", "overfitting"),
+    ],
+)
+def test_the_validation_loss_outranks_the_training_loss(judge, training, validation, expected):
+    rows = zip(training.split(), validation.split(), strict=True)
+    status = judge("step,loss,val_loss\n" + "".join(f"{n}00,{a},{b}\n" for n, (a, b) in enumerate(rows, 1)))
+    assert result(status) == expected, status.verdict
+
+
+@pytest.mark.parametrize(("score", "expected"), [(0.9, "healthy"), (0.4, "unknown"), (0.05, "unknown")])
+def test_one_evaluation_at_the_end(judge, score, expected):
+    steps = "".join(f"{{'loss': {loss}, 'epoch': {n}}}\n" for n, loss in enumerate(FALLS.split(), 1))
+    status = judge(f"{steps}***** eval metrics *****\n  epoch = 6.0\n  eval_f1 = {score}\n  eval_loss = 0.2\n")
+    assert result(status) == expected
+    assert f"{score:.2f}" in status.verdict
+
+
+def test_summed_losses_that_grow_are_no_collapse_while_the_score_rises(judge):
+    rows = [(0, 41.5, 0), (200, 2210.3, 58.1), (400, 1650.9, 74.6), (600, 1902.2, 80.3), (800, 2400.1, 82)]
+    table = "".join(f"  0  {step:6}  {loss / 9:12.2f}  {loss:8.2f}  {score:6.2f}\n" for step, loss, score in rows)
+    status = judge(f"E    #       LOSS TOK2VEC  LOSS NER  ENTS_F\n---  ------  ------------  --------  ------\n{table}")
+    assert (result(status), status.step) == ("healthy", 800)
+
+
+@pytest.mark.parametrize("classes", [2, 3, 4, 5])
+def test_noisy_losses_at_chance_and_below_it(judge, classes):
+    def log(seed, fall, noise=0.1):
+        draw = random.Random(seed)
+        losses = (math.log(classes) * (1 - fall * n / 60) + draw.gauss(0, noise) for n in range(60))
+        return "".join(f"step {25 * n} loss {loss:.4f}\n" for n, loss in enumerate(losses, 1))
+
+    assert [result(judge(log(seed, 0))) for seed in range(10)] == ["plateau"] * 10
+    assert [result(judge(log(seed, 0.75))) for seed in range(10)] == ["healthy"] * 10
+    assert "healthy" not in [result(judge(log(seed, 0, noise=0.3))) for seed in range(20)]
+
+
+@pytest.mark.parametrize("has_loss", [True, False])
+@pytest.mark.parametrize(
+    ("broken", "scale", "expected"),
+    [(8, 16384, "non-finite"), (40, 1, "non-finite"), (1, 1, "non-finite"), (1, 16384, "unknown")],
+)
+def test_megatron_with_only_the_gradient_not_finite(judge, has_loss, broken, scale, expected):
+    records = [line.replace("16384", str(scale)) for line in lines("megatron", "healthy")]
+    for index in range(-broken, 0):
+        records[index] = records[index].replace("grad norm: 1.812", "grad norm: nan")
+        if not has_loss:  # Megatron leaves out a loss that is NaN
+            records[index] = re.sub(r" (lm|sop) loss: \S+ \|", "", records[index])
+    status = judge("\n".join(records))
+    assert (result(status), status.step) == (expected, 4000)
+    if expected == "non-finite":
+        assert status.findings[0].step == 4100 - 100 * broken
+
+
+def test_an_overflow_that_passed_is_no_fault(judge):
+    records = lines("megatron", "healthy")
+    records[:4] = [line.replace("grad norm: 1.812", "grad norm: inf") for line in records[:4]]
+    assert result(judge("\n".join(records))) == "healthy"
+
+
+@pytest.mark.parametrize(
+    ("losses", "gradient", "expected"),
+    [("0.9 0.8 0 0 0", 0, "zero-loss"), ("0.9 0.8 0 0 0", "nan", "non-finite"), ("0.9 0.2 0.001 0 0 0", 0, "healthy")],
+)
+def test_losses_of_zero(judge, losses, gradient, expected):
+    rows = [f"{n}00,{loss},{gradient if loss == '0' else 1}\n" for n, loss in enumerate(losses.split(), 1)]
+    assert result(judge("step,loss,grad_norm\n" + "".join(rows))) == expected
 
 
 NOISE = (
@@ -240,7 +408,7 @@ WRAPPER = "\nERROR: failed (exitcode: 1)\ntorch.distributed.elastic.multiprocess
 def test_a_log_without_steps(judge, text, state, expected):
     status = judge(NOISE + text)
     assert (status.state, problems(status)) == (state, expected)
-    assert "ChildFailedError" not in everything_said(status)
+    assert not [finding for finding in status.findings if "ChildFailedError" in finding.message]
 
 
 def test_a_bar_that_is_drawn_again_does_not_hide_the_error(judge):
@@ -263,22 +431,23 @@ def test_only_an_error_after_the_last_loss_is_fatal(judge):
 
 @pytest.mark.parametrize("content", ["", "just words", '{"log_history": [1]}', '{"log_history": [', "\0\xff" * 99])
 def test_what_is_no_log_is_refused(judge, content):
-    with pytest.raises(InputError, match="no training steps"):
+    with pytest.raises(InputError, check=lambda error: error.code == "bad-input"):
         judge(content)
 
 
 def test_the_command_line_and_the_report(tmp_path):
     (tmp_path / "train.log").write_text("\n".join(lines("xlm", "plateau")))
     printed = Command("status", tmp_path).ends(0).stdout
-    assert printed.startswith("Not learning (plateau, no-warmup).")
-    assert "Read as a log of XLM: 40 training points, from MLM-en, up to step 4,000" in printed
+    verdict = maskwright.status(tmp_path).verdict
+    assert "plateau" in verdict
+    assert verdict in " ".join(printed.split())
     maskwright.report(tmp_path)
-    assert "Not learning" in (tmp_path / "report.html").read_text()
+    assert verdict in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize("unit", ["[", "{", "a ", " ", "1", "a_", "1/", "Exception ignored in"])
 def test_a_very_long_line_is_refused_as_no_log(judge, unit):
-    with pytest.raises(InputError, match="no training steps"):
+    with pytest.raises(InputError, check=lambda error: error.code == "bad-input"):
         judge(unit * (100_000 // len(unit)))
 
 
@@ -320,6 +489,7 @@ def test_random_text_never_breaks_the_reader(judge):
         "val_acc",
         "ppl",
         "max_steps",
+        "val_f1",
     ]
     values = ["0", "-1", "3", "3", "1e999", "nan", "-inf", "1e-320", "9" * 30, "1e300", "5000", "0.5", ""]
     glue = [" ", " ", "\n", ",", "}", "{", "\r", '"', "\t", "\0", "█", "KeyError: ", "/9 [0"]

@@ -1,5 +1,5 @@
 """Reads other trainers' logs, and judges them.
 
-`records` finds the figures by the tables in `names`, and `curves` orders them. `learning` judges the curves, `messages`
-reads what the log says in words, and `verdict` sums up.
+`records` finds the figures by the tables in `names`, and `curves` orders them. `evidence` says whether the
+curves show learning, `learning` what is wrong with them, and `messages` what the log says in words. `verdict` sums up.
 """

@@ -1,11 +1,11 @@
-"""Turns a log's records into a training curve and a validation curve, in nats and in order."""
+"""Turns a log's records into curves, in order: of the losses in nats, the task's score, the rate and the gradient."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from itertools import groupby, pairwise
-from typing import Literal
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby, pairwise
+from typing import Literal, NamedTuple
 
 from maskwright.health.other_logs.names import Figure, Kind, Trainer
 from maskwright.health.other_logs.records import Record
@@ -16,22 +16,17 @@ Unit = Literal["step", "epoch", "record"]
 _MAX_RESTART_SHARE = 0.2
 # Rounded epochs can place records only if this share of them differ.
 _MIN_DISTINCT_EPOCH_SHARE = 0.8
+# How long a run must be for a flat curve to count: in steps or, where the log has none, in logged losses.
+_STEPS, _STEPS_IF_FINISHED = 200, 100
+_TRAINING_RECORDS, _VALIDATION_RECORDS = 6, 3
 _LARGEST_POSITION = 1e12
 # Larger losses are cut to this, so that their squares stay finite.
 _LARGEST_LOSS = 1e30
 
 
-@dataclass(frozen=True, slots=True)
-class Point:
-    """A loss, and what was logged with it. None is a figure that was not logged; NaN is one that was logged as NaN."""
-
+class Point(NamedTuple):
     position: float
-    loss: float
-    epoch: float | None = None
-    lr: float | None = None
-    grad_norm: float | None = None
-    accuracy: float | None = None
-    pair_accuracy: float | None = None
+    value: float
 
 
 @dataclass(frozen=True)
@@ -42,8 +37,13 @@ class Curves:
     unit: Unit
     training: list[Point]
     validation: list[Point]
-    # The names that the losses were read from.
+    # At most 1. They are held-out scores if there are any, and are left out if they date from the run's first half.
+    scores: list[Point]
+    rates: list[Point]
+    gradients: list[Point]
+    # The names that the losses and the scores were read from.
     losses: list[Figure]
+    score: Figure | None
     # The furthest step that is mentioned, or 0.
     last_step: int
     # The loss scales since the last finite training loss.
@@ -56,32 +56,64 @@ class Curves:
         """The training curve or, without one, the validation curve."""
         return self.training or self.validation
 
+    @property
+    def is_masked_lm(self) -> bool:
+        return any(figure.is_masked_lm for figure in self.losses)
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.scores[-1].value if self.scores and self.score and self.score.is_accuracy else None
+
+    @property
+    def is_old_enough(self) -> bool:
+        if self.unit == "step":
+            return self.main[-1].position >= (_STEPS_IF_FINISHED if self.is_finished else _STEPS)
+        return len(self.main) >= (_TRAINING_RECORDS if self.training else _VALIDATION_RECORDS)
+
     def place(self, point: Point) -> str:
         """Return where a point is, as `step 1,200`."""
         return f"{self.unit} {point.position:,.10g}"
 
 
+def finite(points: Sequence[Point]) -> list[Point]:
+    return [point for point in points if math.isfinite(point.value)]
+
+
 def from_records(records: Sequence[Record], trainer: Trainer) -> Curves:
-    """Choose the best names for the step and the losses, and follow them through the records."""
-    records = [_without_run_mean(record) for record in records]
-    training_losses = _best_losses(records, is_validation=False)
-    validation_losses = _best_losses(records, is_validation=True)
-    counter = _step_counter(records, training_losses or validation_losses)
-    training, validation = _points(records, counter, training_losses, validation_losses, trainer)
-    unit: Unit = "step"
-    if not counter:
-        unit, training, validation = _by_epoch_if_possible(training, validation)
-    elif _restarts_each_epoch(training):
-        training, validation = _counted_through(training, validation)
-    training = _in_order(training)
-    validation = _in_order(validation) if unit != "record" and (counter or not training) else validation
-    last_step = _last_step(records, counter, training or validation)
+    """Choose the best name for each figure, and follow it through the records."""
+    records = list(_without_stale_results(_with_held_out_scores(_without_run_mean(record)) for record in records))
+    training_losses, validation_losses = (_best(records, "loss", is_validation) for is_validation in (False, True))
+    gradients = _best(records, "grad_norm")
+    # Megatron leaves a NaN loss out, so that its lines may have only a gradient.
+    anchors = training_losses or validation_losses or gradients
+    counter = _step_counter(records, anchors)
+    unit, positions = _positions(records, counter, anchors)
+
+    def curve(figures: set[Figure], beside: set[Figure] | None = None) -> list[Point]:
+        return _in_order([
+            Point(position, _mean([_in_our_units(record.figures[figure], figure, trainer) for figure in found]))
+            for record, position in zip(records, positions, strict=True)
+            if position is not None and (found := figures & record.figures.keys()) and record.has(beside or figures)
+        ])  # fmt: skip
+
+    training, validation = curve(training_losses), curve(validation_losses)
+    main = training or validation
+    # A score on the training data does not outrank a validation curve.
+    score_names = _best(records, "score", True) or (_best(records, "score") if len(validation) < 2 else set())
+    scores = [point for point in curve(score_names) if -100 <= point.value <= 100]
+    if trainer.counts_percent or any(point.value > 1 for point in scores):
+        scores = [Point(position, value / 100) for position, value in scores]
+    last_step = _last_step(records, counter, main)
     return Curves(
         trainer=trainer,
         unit=unit,
         training=training,
         validation=validation,
+        scores=scores if scores and main and scores[-1].position >= main[-1].position / 2 else [],
+        rates=curve(_best(records, "lr"), beside=anchors),
+        gradients=curve(gradients),
         losses=sorted({*training_losses, *validation_losses}),
+        score=min(score_names, default=None),
         last_step=last_step,
         last_scales=_last_scales(records, training_losses),
         is_finished=_is_finished(records, last_step),
@@ -89,14 +121,11 @@ def from_records(records: Sequence[Record], trainer: Trainer) -> Curves:
 
 
 def _value(record: Record, kind: Kind, is_validation: bool | None = None) -> float | None:
-    """Return the mean of the record's best-named figures of a kind, such as one accuracy for each language."""
+    """Return the record's best-named figure of a kind."""
     found = [
         figure for figure in record.figures if figure.kind == kind and is_validation in (None, figure.is_validation)
     ]
-    if not found:
-        return None
-    best = min(figure.rank for figure in found)
-    return _mean([record.figures[figure] for figure in found if figure.rank == best])
+    return record.figures[min(found, key=lambda figure: figure.rank)] if found else None
 
 
 def _mean(values: Sequence[float]) -> float:
@@ -111,13 +140,35 @@ def _without_run_mean(record: Record) -> Record:
     return Record(kept, record.end)
 
 
-def _best_losses(records: Iterable[Record], is_validation: bool) -> set[Figure]:
-    """Return the best-named losses among those that are logged regularly."""
+def _with_held_out_scores(record: Record) -> Record:
+    """Take a plain `f1` as held-out if it follows a validation loss, or has no training loss beside it."""
+    is_held_out = _value(record, "loss", is_validation=False) is None
+    figures = {}
+    for figure, value in record.figures.items():
+        is_held_out |= figure.kind == "loss" and figure.is_validation
+        is_plain_score = figure.kind == "score" and not (figure.is_training or figure.is_validation)
+        held_out = figure._replace(is_validation=True, rank=figure.rank + 1) if is_plain_score else figure
+        figures[held_out if is_held_out else figure] = value
+    return Record(figures, record.end)
+
+
+def _without_stale_results(records: Iterable[Record]) -> Iterator[Record]:
+    """Drop the last validation's results from a progress bar, which shows them until there are others."""
+    last: dict[Figure, float] = {}
+    for record in records:
+        results = {figure: value for figure, value in record.figures.items() if figure.is_validation}
+        is_stale = results == last and any(figure.name.startswith("bar_of") for figure in record.figures)
+        last = results or last
+        yield Record({key: value for key, value in record.figures.items() if key not in last}) if is_stale else record
+
+
+def _best(records: Iterable[Record], kind: Kind, is_validation: bool = False) -> set[Figure]:
+    """Return the best-named figures of a kind among those that are logged regularly, such as one for each language."""
     counts = Counter(
         figure
         for record in records
         for figure in record.figures
-        if figure.kind == "loss" and figure.is_validation == is_validation
+        if figure.kind == kind and figure.is_validation == is_validation
     )
     most = max(counts.values(), default=0)
     best = min((figure.rank for figure, count in counts.items() if 2 * count >= most), default=None)
@@ -143,7 +194,7 @@ def _step_counter(records: Iterable[Record], losses: set[Figure]) -> str | None:
         steps = _steps_in(record)
         seen.update(steps)
         ranks |= {figure.name: figure.rank for figure in record.figures if figure.name in steps}
-        if not losses.isdisjoint(record.figures):
+        if record.has(losses):
             num_losses += 1
             beside.update(steps.keys())
             since_last_loss.update(seen)
@@ -155,99 +206,40 @@ def _step_counter(records: Iterable[Record], losses: set[Figure]) -> str | None:
     return None
 
 
-def _points(
-    records: Iterable[Record],
-    counter: str | None,
-    training_losses: set[Figure],
-    validation_losses: set[Figure],
-    trainer: Trainer,
-) -> tuple[list[Point], list[Point]]:
-    """Return the two curves in the log's order. A record without a step or an epoch takes the last one before it."""
-    training: list[Point] = []
-    validation: list[Point] = []
-    step = None
-    epoch = None
-    for record in records:
-        step = _steps_in(record).get(counter or "", step)
-        own_epoch = _value(record, "epoch")
-        if own_epoch is not None and 0 <= own_epoch < _LARGEST_POSITION:
-            epoch = own_epoch
-        has_training_loss = not training_losses.isdisjoint(record.figures)
-        if counter and step is None and has_training_loss:  # prose above the log, or half a line
-            continue
-        if has_training_loss:
-            position = step if step is not None else len(training) + 1
-            training.append(_point(record, position, epoch, training_losses, trainer))
-        if not validation_losses.isdisjoint(record.figures) and not (counter and step is None and training_losses):
-            position = step if step is not None else len(training) or len(validation) + 1
-            point = _point(record, position, epoch, validation_losses, trainer)
-            # XLM prints each result twice, and a progress bar shows the last one until there is another.
-            is_repeat = bool(validation) and math.isclose(validation[-1].loss, point.loss, rel_tol=1e-7)
-            if is_repeat and not counter:
-                validation[-1] = replace(_fullest([validation[-1], point]), position=validation[-1].position)
-            elif not (is_repeat and has_training_loss):
-                validation.append(point)
-    return training, validation
+def _positions(records: list[Record], counter: str | None, anchors: set[Figure]) -> tuple[Unit, Sequence[float | None]]:
+    """Place each record: at its step or else its epoch, if those tell the anchors apart, or else by counting these."""
+    steps = _carried(_steps_in(record).get(counter or "") for record in records)
+    epochs = _carried(_value(record, "epoch") for record in records)
+    anchored = [
+        (epoch, step) for epoch, step, record in zip(epochs, steps, records, strict=True) if record.has(anchors)
+    ]
+    if counter:
+        known = [(int(epoch), step) for epoch, step in anchored if epoch is not None and step is not None]
+        if not any(after[0] > before[0] and after[1] <= before[1] for before, after in pairwise(known)):
+            return "step", steps
+        # The log counts its steps within each epoch.
+        first, length = min(1, *(epoch for epoch, _ in known)), max(step for _, step in known)
+        earlier = [max(0, int(epoch or 0) - first) * length for epoch in epochs]
+        return "step", [None if step is None else step + before for step, before in zip(steps, earlier, strict=True)]
+    distinct = {epoch for epoch, _ in anchored}
+    if anchored and None not in distinct and len(distinct) >= _MIN_DISTINCT_EPOCH_SHARE * len(anchored):
+        return "epoch", epochs
+    return "record", [count or None for count in accumulate(int(record.has(anchors)) for record in records)]
 
 
-def _point(record: Record, position: float, epoch: float | None, losses: set[Figure], trainer: Trainer) -> Point:
-    found = {figure: value for figure, value in record.figures.items() if figure in losses}
-    is_validation = next(iter(found)).is_validation
-    accuracy = _value(record, "accuracy", is_validation)
-    if accuracy is not None and (accuracy > 1 or trainer.name == "XLM"):
-        accuracy /= 100
-    return Point(
-        position=position,
-        loss=_mean([_nats(value, figure, trainer) for figure, value in found.items()]),
-        epoch=epoch,
-        lr=_value(record, "lr"),
-        grad_norm=_value(record, "grad_norm"),
-        accuracy=accuracy,
-        pair_accuracy=_value(record, "pair_accuracy", is_validation),
-    )
+def _carried(counts: Iterable[float | None]) -> list[float | None]:
+    """Give a record without a count the last one before it. Prose above the log, or half a line, has none."""
+    last = None
+    return [last := count if count is not None and 0 <= count < _LARGEST_POSITION else last for count in counts]
 
 
-def _nats(value: float, figure: Figure, trainer: Trainer) -> float:
+def _in_our_units(value: float, figure: Figure, trainer: Trainer) -> float:
     if not math.isfinite(value):
         return math.nan
     if figure.is_perplexity:
         return math.log(max(1, value))
     value = max(-_LARGEST_LOSS, min(value, _LARGEST_LOSS))
-    return value * math.log(2) if trainer.counts_bits else value
-
-
-def _by_epoch_if_possible(training: list[Point], validation: list[Point]) -> tuple[Unit, list[Point], list[Point]]:
-    """Place the points of a log without steps at their epochs, if those tell them apart."""
-    main = training or validation
-    epochs = {point.epoch for point in main}
-    if not main or None in epochs or len(epochs) < _MIN_DISTINCT_EPOCH_SHARE * len(main):
-        return "record", training, validation
-
-    def placed(points: list[Point]) -> list[Point]:
-        return [replace(point, position=point.epoch or 0) for point in points]
-
-    return "epoch", placed(training), placed(validation)
-
-
-def _restarts_each_epoch(points: list[Point]) -> bool:
-    return any(
-        before.epoch is not None and (after.epoch or 0) >= before.epoch + 1 and after.position < before.position
-        for before, after in pairwise(points)
-    )
-
-
-def _counted_through(training: list[Point], validation: list[Point]) -> tuple[list[Point], list[Point]]:
-    """Return the curves with steps counted from the start of the run, where the log counts within each epoch."""
-    steps_per_epoch = max(point.position for point in training)
-    first_epoch = min(1, *(int(point.epoch or 0) for point in training))
-
-    def placed(points: list[Point]) -> list[Point]:
-        return [
-            replace(point, position=point.position + max(0, int(point.epoch or 0) - first_epoch) * steps_per_epoch)
-            for point in points
-        ]
-
-    return placed(training), placed(validation)
+    return value * math.log(2) if trainer.counts_bits and figure.kind == "loss" else value
 
 
 def _in_order(points: list[Point]) -> list[Point]:
@@ -266,16 +258,8 @@ def _in_order(points: list[Point]) -> list[Point]:
 
 
 def _merged(points: list[Point]) -> list[Point]:
-    groups = (list(group) for _, group in groupby(points, lambda point: point.position))
-    return [
-        replace(_fullest(group), loss=_mean([point.loss for point in group])) if len(group) > 1 else group[0]
-        for group in groups
-    ]
-
-
-def _fullest(points: list[Point]) -> Point:
-    """Return the last of the points that have an accuracy, or else the last of all."""
-    return max(reversed(points), key=lambda point: point.accuracy is not None)
+    groups = groupby(points, lambda point: point.position)
+    return [Point(position, _mean([point.value for point in group])) for position, group in groups]
 
 
 def _last_step(records: Sequence[Record], counter: str | None, points: list[Point]) -> int:
@@ -296,7 +280,7 @@ def _last_scales(records: Iterable[Record], training_losses: set[Figure]) -> lis
         if any(math.isfinite(value) for figure, value in record.figures.items() if figure in training_losses):
             scales.clear()
         scale = _value(record, "loss_scale")
-        if scale is not None and scale not in scales[-1:]:
+        if scale is not None:
             scales.append(scale)
     return scales
 

@@ -1,44 +1,29 @@
-"""Judges whether another trainer's model is learning.
-
-Its log holds no word-frequency baseline, so the level, the slope and the accuracy stand in for one.
-"""
+"""Finds what is wrong with another trainer's learning: a breakdown, a collapse, overfitting or a plateau."""
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import pairwise, takewhile
+from itertools import takewhile
 
-from maskwright.health.other_logs import trend
-from maskwright.health.other_logs.curves import Curves, Point
+from maskwright.health.other_logs import evidence, trend
+from maskwright.health.other_logs.curves import Curves, Point, finite
+from maskwright.health.other_logs.evidence import FREQUENCY_LOSS, LOWEST_FREQUENCY_LOSS
 from maskwright.telemetry.events import Finding
 
-# Guessing from word frequencies gives 6 to 8 nats on natural text with the usual vocabularies, and 5 on a small corpus.
-_FREQUENCY_LOSS = 6.0
-_SMALL_CORPUS_FREQUENCY_LOSS = 5.0
 # Guessing evenly gives 9 nats with 8,000 pieces, and 15 with more pieces than any vocabulary has.
 _UNIFORM_LOSS = 9.0
 _IMPOSSIBLE_LOSS = 15.0
-# The other thresholds are guesses, tried by benchmarks/trainer_logs.py and on the sample logs in the tests.
-# No text's word-frequency loss is below this many nats, or below this share of an untrained model's loss.
-_LOWEST_FREQUENCY_LOSS = 3.5
-_LOWEST_FREQUENCY_SHARE = 0.6
-# Always answering the commonest word is right less often than the first; a model that reads passes the second.
+# The others are guesses. Always answering the commonest word is right less often than this.
 _GUESSING_ACCURACY = 0.1
-_READING_ACCURACY = 0.15
-# How long a run must be to be judged at its end; by a flat curve; by its level alone; and while it still warms up.
-_STEPS_IF_FINISHED = 100
-_STEPS_FOR_SLOPE = 200
+_POOR_SCORE, _POOR_RISE = 0.2, 0.05
+# How long a run must be to be judged by its level alone; and while it still warms up.
 _STEPS_FOR_LEVEL = 2000
 _STEPS_IN_WARMUP = 5000
-# The same in logged losses, where the log has no steps.
-_TRAINING_RECORDS = 6
-_VALIDATION_RECORDS = 3
-_MIN_FALL_SHARE = 0.05
-_CHANCE_TOLERANCE = 0.03
-_COLLAPSE_RISE = 1.0
-_COLLAPSE_RISE_SHARE = 0.3
+_COLLAPSE_RISE, _COLLAPSE_RISE_SHARE = 1.0, 0.3
 _OVERFITTING_RISE = 0.15
+# A score has dropped by the first, or by the second if the validation loss has risen too.
+_SCORE_DROP, _SCORE_DIP = 0.05, 0.02
 _HALVINGS = 6
-_NON_FINITE_GRADIENTS = 3
+# Fewer points in a row may be chance.
+_IN_A_ROW = 3
 _HIGH_LR = 1e-3
 _LOW_LR = 1e-6
 
@@ -46,217 +31,232 @@ _GO_BACK = "Go back to a checkpoint before that, with a lower learning rate"
 
 
 def findings(curves: Curves) -> list[Finding]:
-    """Return what is wrong with the learning: of a breakdown, a collapse and a plateau, only the first that holds."""
-    broken = _non_finite(curves) or _scale_collapse(curves)
+    """Return the first fault that holds, and a lack of warm-up that may be its cause."""
     points = finite(curves.main)
-    if broken or not points:
-        return [broken] if broken else []
-    if collapse := _collapse(curves, points):
-        return [collapse]
-    found = list(_overfitting(curves))
-    is_stuck = _is_stuck(curves, points)
-    if is_stuck:
-        found.append(_plateau(curves, points))
-    elif _has_learned_nothing_yet(curves, points):
-        found.append(_too_short(curves, points))
-    is_at_risk = curves.trainer.name == "XLM" and trend.present(points) > _FREQUENCY_LOSS
-    if (is_stuck or is_at_risk) and (evidence := _lack_of_warmup(curves)):
-        message = f"{evidence} Without one, a post-norm model often stays at the word-frequency loss for good."
+    fault = _breakdown(curves) or _scale_collapse(curves)
+    if fault or not points or (fault := _collapse(curves, points) or _decline(curves, points)):
+        return [fault] if fault else []
+    fault = _plateau(curves, points) or _too_short(curves, points)
+    found = [fault] if fault else []
+    is_stuck = fault and curves.is_old_enough and _guesses_words(curves, points)
+    is_at_risk = curves.trainer.name == "XLM" and trend.present(points) > FREQUENCY_LOSS  # its default has none
+    if (is_stuck or is_at_risk) and (sign := _lack_of_warmup(curves)):
+        message = f"{sign} Without one, a post-norm model often stays at the word-frequency loss for good."
         found.append(Finding("no-warmup", "warning", message, f"Restart with {curves.trainer.warmup}"))
     return found
 
 
-def finite(points: Sequence[Point]) -> list[Point]:
-    return [point for point in points if math.isfinite(point.loss)]
-
-
-def has_fallen(points: Sequence[Point]) -> bool:
-    """Say whether the loss is lower than at the start of the log, by more than noise."""
-    first = trend.initial(points)
-    fall = first - trend.present(points)
-    return points[-1].loss < points[0].loss and fall > max(_MIN_FALL_SHARE * abs(first), 3 * trend.noise(points))
-
-
-def is_below_guessing(curves: Curves) -> bool:
-    """Say whether the loss or the accuracy is better than guessing could be."""
-    points = finite(curves.main)
-    now = trend.present(points)
-    first = trend.initial(points)
-    if _number_of_classes(curves, points):
-        return False
-    if now < _LOWEST_FREQUENCY_LOSS or (accuracy(curves) or 0) >= _READING_ACCURACY:
-        return True
-    began_trained = first < _SMALL_CORPUS_FREQUENCY_LOSS
-    keeps_falling = _is_old_enough(curves) and trend.slope(points, 0.5) == "falling"
-    is_low = now < _SMALL_CORPUS_FREQUENCY_LOSS
-    return is_low and (began_trained or keeps_falling or now < _LOWEST_FREQUENCY_SHARE * first)
-
-
-def accuracy(curves: Curves) -> float | None:
-    """Return the last accuracy, the validation one if there are both, unless it dates from the run's first half."""
-    for points in (curves.validation, curves.training):
-        if points and points[-1].position >= curves.main[-1].position / 2 and points[-1].accuracy is not None:
-            return points[-1].accuracy
-    return None
-
-
 def is_warming_up(curves: Curves) -> bool:
-    rates = [point.lr for point in curves.training if point.lr is not None]
-    return len(rates) > 1 and rates[-1] > rates[-2]
+    return len(curves.rates) > 1 and curves.rates[-1].value > curves.rates[-2].value
 
 
 def _step(curves: Curves, point: Point) -> int | None:
     return int(point.position) if curves.unit == "step" else None
 
 
-def _is_old_enough(curves: Curves) -> bool:
-    if curves.unit == "step":
-        return curves.main[-1].position >= (_STEPS_IF_FINISHED if curves.is_finished else _STEPS_FOR_SLOPE)
-    return len(curves.main) >= (_TRAINING_RECORDS if curves.training else _VALIDATION_RECORDS)
+def _may_guess_words(points: list[Point]) -> bool:
+    return LOWEST_FREQUENCY_LOSS <= trend.present(points) < _IMPOSSIBLE_LOSS
 
 
-def _non_finite(curves: Curves) -> Finding | None:
-    """Report a log that ends in NaN or infinity, even where a loss of 0 hides that."""
-    points = curves.main
-    broken = list(takewhile(_is_broken, reversed(points)))[::-1]
-    if not broken:
+def _breakdown(curves: Curves) -> Finding | None:
+    """Report a log that ends in losses or gradients that are not finite, or in losses of 0."""
+    points, norms = curves.main, dict(curves.gradients)
+    losses = list(takewhile(lambda point: not math.isfinite(point.value), reversed(points)))
+    gradients = list(takewhile(lambda point: not math.isfinite(point.value), reversed(curves.gradients)))
+    zeros = list(takewhile(lambda point: point.value == 0 and not norms.get(point.position, 0) > 0, reversed(points)))
+    # A loss near 0 may simply have been rounded.
+    is_sudden = bool(zeros) and (len(zeros) == len(points) or points[-len(zeros) - 1].value > 0.05)
+    # Under fp16 a few gradients overflow, and their steps are skipped, while the loss scale finds its level.
+    scales = curves.last_scales
+    is_settling = len(set(scales)) > 1 and scales[-1] > 1 and len(points) < 2
+    if losses:
+        first, what = losses[-1], "The loss is not finite"
+    elif gradients and (zeros or scales[-1:] == [1] or (len(gradients) >= _IN_A_ROW and not is_settling)):
+        first, what = gradients[-1], "The gradient is not finite, whatever the loss says,"
+    elif is_sudden and zeros[0].position not in norms:
+        first, what = zeros[-1], "The loss is exactly 0, which is how the Transformers Trainer logs NaN,"
+    elif is_sudden and len(zeros) >= min(_IN_A_ROW, len(points)):
+        message = (
+            f"The loss and the gradient are exactly 0 from {curves.place(zeros[-1])} on: there is nothing to learn."
+        )
+        fix = "Check that each batch has targets that are not ignored, more than one class, or negatives to rank."
+        return Finding("zero-loss", "warning", message, fix, _step(curves, zeros[-1]))
+    else:
         return None
-    last = broken[-1]
-    before = points[-len(broken) - 1] if len(broken) < len(points) else None
-    if not math.isfinite(last.loss):
-        what = "The loss is not finite"
-    elif last.loss == 0 and last.grad_norm is not None and not math.isfinite(last.grad_norm):
-        what = "The gradient is NaN or infinite, and a loss logged as 0 hides that,"
-    elif last.loss == 0 and (before is None or before.loss > 0.05):  # a loss near 0 may simply have been rounded
-        what = "The loss is exactly 0, which is how the Transformers Trainer logs NaN,"
-    elif last.loss and len(broken) >= _NON_FINITE_GRADIENTS and trend.slope(finite(broken), 0) != "falling":
-        what = "The gradient is NaN or infinite"
-    else:  # under fp16 a few gradients overflow, and their steps are skipped
-        return None
-    message = f"{what} from {curves.place(broken[0])} on: the model no longer learns."
-    return Finding("non-finite", "error", message, f"{_GO_BACK}, and bf16 in place of fp16.", _step(curves, broken[0]))
-
-
-def _is_broken(point: Point) -> bool:
-    has_bad_gradient = point.grad_norm is not None and not math.isfinite(point.grad_norm)
-    return has_bad_gradient or not math.isfinite(point.loss) or (point.loss == 0 and not point.grad_norm)
+    message = f"{what} from {curves.place(first)} on: the model no longer learns."
+    return Finding("non-finite", "error", message, f"{_GO_BACK}, and bf16 in place of fp16.", _step(curves, first))
 
 
 def _scale_collapse(curves: Curves) -> Finding | None:
     """Report an fp16 loss scale that only falls. At the start of a run that is normal, until it reaches 1."""
     scales = curves.last_scales
-    falls = list(takewhile(lambda pair: pair[0] < pair[1], pairwise(reversed(scales))))
     has_trained = len(finite(curves.training)) > 1
-    if len(falls) < _HALVINGS or not (has_trained or scales[-1] <= 1):
+    if not (scales and max(scales) >= 2**_HALVINGS * scales[-1] > 0 and (has_trained or scales[-1] <= 1)):
         return None
     message = (
-        f"The loss scale has fallen {len(falls)} times in a row, from {falls[-1][1]:,.10g} to {scales[-1]:,.10g}, and "
-        "no step follows: every gradient overflows, so every step is skipped."
+        f"The loss scale has fallen from {max(scales):,.10g} to {scales[-1]:,.10g}, and no step follows: every "
+        "gradient overflows, so every step is skipped."
     )
     return Finding("non-finite", "error", message, f"{_GO_BACK}, and bf16 in place of fp16.", curves.last_step or None)
 
 
+def _score_drop(curves: Curves) -> float:
+    """Return how far the score is below its best, beyond noise. A training batch's accuracy is too noisy to say."""
+    if not curves.scores or (curves.score and curves.score.is_accuracy and not curves.score.is_validation):
+        return 0
+    levels = trend.levels(curves.scores)
+    return max(levels) - levels[-1] - 3 * trend.noise(curves.scores)
+
+
 def _collapse(curves: Curves, points: list[Point]) -> Finding | None:
     levels = trend.levels(points)
-    best = min(levels)
-    now = levels[-1]
+    best, now = min(levels), levels[-1]
+    if curves.scores and curves.scores[-1].position >= points[-1].position and _score_drop(curves) < _SCORE_DROP:
+        # The score outranks a loss that may be a sum over batches which grow, as spaCy's is.
+        has_risen = curves.scores[-1].value > curves.scores[0].value + _POOR_RISE
+        if levels[0] > _IMPOSSIBLE_LOSS or (has_risen and curves.accuracy is None) or not evidence.doubt(curves):
+            return None
     where = curves.place(points[-1])
     if now - best > max(_COLLAPSE_RISE, _COLLAPSE_RISE_SHARE * best, 3 * trend.noise(points[: len(points) // 2])):
         message = f"The loss was down at {best:.2f}, and is {trend.present(points):.2f} at {where}"
-        accuracies = [point.accuracy for point in points if point.accuracy is not None]
-        if len(accuracies) > 1:
-            message += f"; the accuracy went from {max(accuracies):.0%} to {accuracies[-1]:.0%}"
+        message += f"; {_score_change(curves)}" if len(curves.scores) > 1 else ""
         message += ": the run has diverged."
-    elif now > _IMPOSSIBLE_LOSS and len(points) > 2 and trend.slope(points, 0.5) == "flat":
+    elif now > _IMPOSSIBLE_LOSS and len(points) >= _IN_A_ROW and trend.slope(points, 0.5) == "flat":
         message = f"The loss is {now:.4g} at {where}, far worse than guessing at random, and is not falling."
     else:
         return None
-    fix = "Go back to a checkpoint before the rise, with a lower learning rate and gradient clipping."
-    return Finding("collapse", "error", message, fix, _step(curves, points[-1]))
+    return Finding("collapse", "error", message, f"{_GO_BACK} and gradient clipping.", _step(curves, points[-1]))
 
 
-def _is_stuck(curves: Curves, points: list[Point]) -> bool:
-    """Say whether the loss has settled where a model that only guesses would be."""
-    if not _is_old_enough(curves):
-        return False
-    now = trend.present(points)
-    slope = trend.slope(points, 0.5)
-    right = accuracy(curves)
-    has_long_been_flat = points[0].position <= points[-1].position / 4 and trend.slope(points, 0.25) == "flat"
-    if _number_of_classes(curves, points):
-        return has_long_been_flat and not is_warming_up(curves)
-    if slope == "falling" or now < _LOWEST_FREQUENCY_LOSS or (right or 0) >= _READING_ACCURACY:
-        return False
-    steps = curves.main[-1].position if curves.unit == "step" else 0
-    if is_warming_up(curves) and steps < _STEPS_IN_WARMUP:
-        return False
-    is_guessing = now > _FREQUENCY_LOSS or (right is not None and right < _GUESSING_ACCURACY)
-    if is_guessing:
-        return slope == "flat" or steps >= _STEPS_FOR_LEVEL
-    # With a small vocabulary the level says less than the shape: at most a quick fall at the start, and then nothing.
-    # Without steps, a flat stretch may as well be from the end of a good run.
-    shows_the_start = curves.unit != "record" or now > _SMALL_CORPUS_FREQUENCY_LOSS or has_fallen(points)
-    return has_long_been_flat and shows_the_start and now > _LOWEST_FREQUENCY_SHARE * trend.initial(points)
+def _score_change(curves: Curves) -> str:
+    values = [point.value for point in curves.scores]
+    best, last = (evidence.describe_score(curves, value) for value in (max(values), values[-1]))
+    return f"the score went from {best} to {last.split()[-1]}"
 
 
-def _number_of_classes(curves: Curves, points: list[Point]) -> int | None:
-    """Return 2 or 3 if the loss is, and always was, about that of guessing among so many classes."""
-    if any(figure.is_masked_lm for figure in curves.losses) or trend.initial(points) > 1.2 * trend.present(points):
-        return None
-    now = trend.present(points)
-    return next((classes for classes in (2, 3) if abs(now / math.log(classes) - 1) < _CHANCE_TOLERANCE), None)
-
-
-def _plateau(curves: Curves, points: list[Point]) -> Finding:
-    now = trend.present(points)
-    classes = _number_of_classes(curves, points)
-    if classes:
-        level = f"the loss of guessing among {classes} classes"
-    elif now > _UNIFORM_LOSS:
-        level = "about the loss of guessing at random"
-    elif now > _FREQUENCY_LOSS:
-        level = "about the loss of guessing from word frequencies"
+def _decline(curves: Curves, points: list[Point]) -> Finding | None:
+    """Report held-out results that get worse: as overfitting if the training loss has fallen meanwhile."""
+    validation, drop = finite(curves.validation), _score_drop(curves)
+    best = min(validation, key=lambda point: point.value, default=None)
+    has_risen = best and validation[-1].value - best.value > max(_OVERFITTING_RISE, 4 * trend.noise(validation))
+    if best and has_risen and (drop > _SCORE_DIP or not evidence.score_proves_learning(curves)):
+        change = f"the validation loss rose from {best.value:.2f} to {validation[-1].value:.2f}"
+    elif drop > _SCORE_DROP:
+        best, change = max(curves.scores, key=lambda point: point.value), _score_change(curves)
     else:
-        level = "about the loss of guessing from word frequencies, for a small corpus or vocabulary"
-    message = f"At {curves.place(points[-1])} the loss is {now:.2f} and not falling"
-    if (right := accuracy(curves)) is not None:
-        message += f", with {right:.0%} accuracy"
-    cause, remedy = _suspect(curves, now)
-    message += f". That is {level}, so the model is probably not learning. Likeliest cause: {cause}."
+        return None
+    since = [point for point in finite(curves.training) if point.position >= best.position]
+    message, step = f"Since {curves.place(best)}, {change}", _step(curves, points[-1])
+    if since and trend.has_fallen(since):
+        message += f", while the training loss fell to {trend.present(since):.2f}: the model learns its data by heart."
+        return Finding(
+            "overfitting", "warning", message, f"Use the checkpoint of {curves.place(best)}, or add data.", step
+        )
+    return Finding("collapse", "warning", f"{message}.", f"{_GO_BACK}.", step) if drop > 2 * _SCORE_DROP else None
+
+
+def _plateau(curves: Curves, points: list[Point]) -> Finding | None:
+    """Report a run that has had its chance, and whose most telling curve has gone nowhere."""
+    if is_warming_up(curves) and (curves.unit != "step" or points[-1].position < _STEPS_IN_WARMUP):
+        return None
+    sign = None if evidence.score_proves_learning(curves) else _sign_of_standstill(curves, points)
+    if not sign:
+        return None
+    step = _step(curves, points[-1])
+    if curves.training and trend.has_fallen(points, 0.5) and not _may_guess_words(points):
+        message = f"The training loss fell to {trend.present(points):.2f}, but {sign}."
+        return Finding(
+            "overfitting", "warning", message, "Check the held-out labels and the metric; or add data.", step
+        )
+    cause, remedy = _suspect(curves, points)
+    message = f"At {curves.place(points[-1])} {sign}, so the model is probably not learning. Likeliest cause: {cause}."
     fix = f"{remedy}; or let `maskwright migrate -- OLD COMMAND` give a command that reports a plateau within minutes."
-    return Finding("plateau", "warning", message, fix, _step(curves, points[-1]))
+    return Finding("plateau", "warning", message, fix, step)
 
 
-def _suspect(curves: Curves, loss: float) -> tuple[str, str]:
+def _sign_of_standstill(curves: Curves, points: list[Point]) -> str | None:
+    validation, scores, now = finite(curves.validation), curves.scores, trend.present(points)
+    # Without steps or epochs, a flat stretch may as well be from the end of a good run.
+    is_placed = curves.unit != "record"
+    still_improves = len(validation) > 1 and trend.slope(validation, 0.5) == "falling"
+    if curves.is_old_enough and not still_improves:
+        classes = evidence.classes_at_chance(curves, points)
+        is_telling = len(points) >= 2 * _IN_A_ROW and (curves.accuracy is not None or now < math.log(3.5))
+        if classes and (_has_long_been_flat(points) or (is_telling and trend.slope(points, 0.5) != "falling")):
+            return f"the loss stays about {math.log(classes):.2f}, that of guessing among {classes} classes"
+        if _guesses_words(curves, points):
+            return f"the loss is {now:.2f} and not falling. That is about the loss of guessing words without context"
+    # A language model's accuracy stays low for a long time while its loss falls.
+    if _spans_the_run(curves, scores, 1 / 2) and not (still_improves and not curves.is_finished):
+        is_early = curves.accuracy is not None and _may_guess_words(points) and trend.slope(points, 0.5) == "falling"
+        is_poor = trend.present(scores) < min(_POOR_SCORE, trend.initial(scores) + _POOR_RISE)
+        if (is_poor or evidence.is_frozen(scores)) and not is_early and evidence.doubt(curves):
+            return f"the score stays at {evidence.describe_score(curves, scores[-1].value)}"
+    if (
+        _spans_the_run(curves, validation, 1 / 3)
+        and trend.is_still(validation)
+        and (is_placed or _may_guess_words(points))
+    ):
+        return f"the validation loss has never moved from {validation[-1].value:.2f}"
+    if _spans_the_run(curves, points, 1 / 10) and trend.is_still(points) and is_placed and evidence.doubt(curves):
+        return f"the loss has never moved from {now:.2f}"
+    return None
+
+
+def _spans_the_run(curves: Curves, points: list[Point], share: float) -> bool:
+    """Say whether a curve is long enough to judge, and begins within this share of the run."""
+    is_long = len(points) >= _IN_A_ROW and (curves.is_old_enough or curves.unit != "step")
+    return is_long and points[0].position <= share * points[-1].position
+
+
+def _has_long_been_flat(points: list[Point]) -> bool:
+    return points[0].position <= points[-1].position / 4 and trend.slope(points, 0.25) == "flat"
+
+
+def _guesses_words(curves: Curves, points: list[Point]) -> bool:
+    """Say whether the loss has settled where a language model that only guesses would be."""
+    now, slope, accuracy = trend.present(points), trend.slope(points, 0.5), curves.accuracy
+    if slope == "falling" or not _may_guess_words(points) or (accuracy or 0) >= evidence.READING_ACCURACY:
+        return False
+    if now > FREQUENCY_LOSS or (accuracy is not None and accuracy < _GUESSING_ACCURACY):
+        return slope == "flat" or (curves.unit == "step" and points[-1].position >= _STEPS_FOR_LEVEL)
+    # With a small vocabulary the level says less than the shape: at most a quick fall at the start, and then nothing.
+    shows_the_start = curves.unit != "record" or now > evidence.SMALL_CORPUS_FREQUENCY_LOSS or trend.has_fallen(points)
+    return (
+        _has_long_been_flat(points)
+        and shows_the_start
+        and now > evidence.LOWEST_FREQUENCY_SHARE * trend.initial(points)
+    )
+
+
+def _suspect(curves: Curves, points: list[Point]) -> tuple[str, str]:
     """Return the likeliest cause of a plateau that the log supports, and its remedy."""
-    rates = [point.lr for point in curves.training if point.lr is not None and math.isfinite(point.lr)]
-    peak = max(rates, default=0)
+    peak = max((point.value for point in finite(curves.rates)), default=0)
     warmup = curves.trainer.warmup
     if peak > _HIGH_LR:
         return f"a high learning rate ({peak:.2g})", f"Restart at a learning rate of {peak / 10:.1g}, with {warmup}"
     if 0 < peak < _LOW_LR:
         return f"a low learning rate ({peak:.2g})", "Restart at a learning rate of about 1e-4"
-    if loss > _UNIFORM_LOSS:
-        cause = "the weights hardly change, or this is a sum of several losses"
-        return cause, "Check that the optimizer steps, and that fp16 does not skip every step"
+    if not _guesses_words(curves, points) or trend.present(points) > _UNIFORM_LOSS:
+        cause = "weights that hardly change, wrong labels, or an unsuitable learning rate"
+        return (
+            cause,
+            "Check that the optimizer steps and that the labels fit their texts, and try another learning rate",
+        )
     if _lack_of_warmup(curves):
         return "no warm-up", f"Restart with {warmup}"
-    if not rates:
-        cause = "no warm-up, or a small batch (the log has no learning rate to tell by)"
-        return cause, f"Restart with {warmup} and a larger batch"
-    return (
-        "too high a learning rate for the batch size",
-        "Restart with a third of the learning rate, and a larger batch",
-    )
+    if not peak:
+        return "no warm-up, or a small batch (no rate is logged)", f"Restart with {warmup} and a larger batch"
+    return "too high a learning rate for the batch size", "Restart with a third of the rate, and a larger batch"
 
 
 def _lack_of_warmup(curves: Curves) -> str | None:
     """Return the evidence that the run had no warm-up, if there is any."""
-    points = [point for point in curves.training if point.lr]
+    points = [point for point in curves.rates if point.value]
     if len(points) < 2:
         return None
-    rates = [point.lr or 0 for point in points]
-    if min(rates) == max(rates):
+    rates = [point.value for point in points]
+    if math.isclose(min(rates), max(rates)):
         return f"The learning rate is {rates[0]:.2g} throughout the log, with no sign of a warm-up."
     shows_the_start = points[0].position <= points[-1].position / 10
     if shows_the_start and rates[0] == max(rates):
@@ -264,38 +264,13 @@ def _lack_of_warmup(curves: Curves) -> str | None:
     return None
 
 
-def _has_learned_nothing_yet(curves: Curves, points: list[Point]) -> bool:
-    is_young = not _is_old_enough(curves) and curves.unit == "step"
-    return is_young and trend.present(points) > _FREQUENCY_LOSS and not has_fallen(points)
-
-
-def _too_short(curves: Curves, points: list[Point]) -> Finding:
-    last = points[-1]
-    message = f"Nothing is learned yet at {curves.place(last)}: the loss is {trend.present(points):.2f}"
-    if last.pair_accuracy is not None and abs(last.pair_accuracy - 0.5) < 0.1:
-        message += f", and sentence pairs are at chance ({last.pair_accuracy:.0%} right)"
-    message += (
-        ". From scratch that is normal. If the run began from a checkpoint, that was not loaded, or its vocabulary is "
-        "not the data's: a pretrained model starts below 4."
+def _too_short(curves: Curves, points: list[Point]) -> Finding | None:
+    now = trend.present(points)
+    if curves.is_old_enough or curves.unit != "step" or now <= FREQUENCY_LOSS or trend.has_fallen(points):
+        return None
+    message = (
+        f"Nothing is learned yet at {curves.place(points[-1])}: the loss is {now:.2f}. From scratch that is normal. If "
+        "the run began from a checkpoint, that was not loaded, or its vocabulary is not the data's."
     )
     fix = "Train for some thousand steps; or check the checkpoint's path, and the vocabulary."
-    return Finding("too-short", "info", message, fix, _step(curves, last))
-
-
-def _overfitting(curves: Curves) -> Iterator[Finding]:
-    """Report a validation loss that rises while the training loss falls, unless the accuracy holds."""
-    validation = finite(curves.validation)
-    if len(validation) < 2:
-        return
-    best = min(validation, key=lambda point: point.loss)
-    last = validation[-1]
-    since_best = [point for point in finite(curves.training) if point.position >= best.position]
-    accuracy_holds = last.accuracy is not None and last.accuracy >= (best.accuracy or 0)
-    has_risen = last.loss - best.loss > max(_OVERFITTING_RISE, 4 * trend.noise(validation))
-    if has_risen and since_best and has_fallen(since_best) and not accuracy_holds:
-        message = (
-            f"The validation loss rose from {best.loss:.2f} at {curves.place(best)} to {last.loss:.2f}, while the "
-            f"training loss fell to {trend.present(since_best):.2f}: the model is learning its data by heart."
-        )
-        fix = f"Use the checkpoint of {curves.place(best)}, or add data."
-        yield Finding("overfitting", "warning", message, fix, _step(curves, last))
+    return Finding("too-short", "info", message, fix, _step(curves, points[-1]))

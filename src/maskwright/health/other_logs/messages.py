@@ -92,7 +92,7 @@ _SECONDS_PER_STEP = re.compile(r"(?<![\d.])(\d{1,9}\.\d\d)s/it")
 _ALONE = re.compile(r"(?i)world[ _]size {0,10}[:=] ?1\b(?!\.)")
 _NOT_DISTRIBUTED = re.compile(r"distributed training: False|hvd\.size\(\) ?[:=] ?1\b")
 _LAUNCHED = re.compile(r"(?:nproc[_-]per[_-]node|--ntasks|SLURM_NTASKS|mpirun -np?)[ =:]{1,3}(\d{1,6})")
-_LOG_LINE = re.compile(r"\b(?:INFO|WARNING|DEBUG|[IWE]\d{4})\b|\d:\d\d:\d\d|\bbar_of\d|\*{5} ")
+_LOG_LINE = re.compile(r"\b(?:INFO|WARNING|DEBUG|[IWE]\d{4})\b|\d:\d\d:\d\d|\b(?:bar|batch)_of\d|\*{5} ")
 _FINISHED = re.compile(
     r"Ending the experiment|done training in|Training completed\.|training_loop marked as finished"
     r"|after training is done|`Trainer\.fit` stopped"
@@ -121,11 +121,6 @@ def fatal_error(text: str, when: str, step: int | None) -> Finding | None:
         return None
     message = f"The run failed {when}: {_quote(crash)}."
     fix = "Mend that error, which is the first; any later ones follow from it."
-    if "Cancelled" in _quote(crash) and "TPU" in text:
-        message += " The TPU worker went away, as it does when it is pre-empted or runs out of memory."
-        fix = "Restart the TPU, and try a smaller batch, fewer --iterations_per_loop and earlier checkpoints."
-    if "health HEALTHY" in text:
-        message += " The warnings that the TPU is HEALTHY are routine polls, and harmless."
     return Finding("crashed", "error", message, fix, step)
 
 

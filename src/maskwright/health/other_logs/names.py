@@ -4,10 +4,7 @@ import re
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-Kind = Literal[
-    "step", "max_steps", "epoch", "runtime", "lr", "grad_norm", "loss_scale",
-    "loss", "accuracy", "pair_accuracy", "other",
-]  # fmt: skip
+Kind = Literal["step", "max_steps", "epoch", "runtime", "lr", "grad_norm", "loss_scale", "loss", "score", "other"]
 
 
 class Figure(NamedTuple):
@@ -17,8 +14,10 @@ class Figure(NamedTuple):
     kind: Kind
     rank: int
     is_validation: bool
+    is_training: bool
     is_perplexity: bool
     is_masked_lm: bool
+    is_accuracy: bool
 
 
 class Trainer(NamedTuple):
@@ -26,11 +25,10 @@ class Trainer(NamedTuple):
 
     name: str
     signature: str
-    counts_bits: bool = False
     # The flags that give it a warm-up.
     warmup: str = "a warm-up of some thousand steps"
-    # Why it may print no step for a long time.
-    silence: str = "Many trainers print only every few hundred steps, or once an epoch"
+    counts_bits: bool = False
+    counts_percent: bool = False
 
 
 TRAINERS = (
@@ -38,92 +36,72 @@ TRAINERS = (
         "XLM",
         r"sent/s|valid_[\w-]{0,20}lm_ppl|SLURM job: ",
         warmup="--optimizer adam_inverse_sqrt,lr=0.0001,warmup_updates=30000",
-        silence="XLM prints nothing while it loads its data",
+        counts_percent=True,
     ),
     Trainer(
         "fairseq",
         r"num_updates|fairseq_cli|fairseq\.tasks|(?:\b|_)wpb\b|valid on .valid",
         counts_bits=True,
         warmup="--lr-scheduler polynomial_decay --warmup-updates 10000",
-        silence="fairseq prints only every --log-interval updates",
     ),
     Trainer(
-        "Megatron",
-        r"consumed samples|lm loss|elapsed time per iteration|[Mm]egatron",
-        warmup="--lr-warmup-fraction 0.01",
-        silence="Megatron prints only every --log-interval iterations",
+        "Megatron", r"consumed samples|lm loss|elapsed time per iteration|[Mm]egatron", "--lr-warmup-fraction 0.01"
     ),
-    Trainer(
-        "Composer",
-        r"loss/train/total|\[batch=\d|composer_version",
-        warmup="a scheduler with t_warmup: 0.06dur",
-        silence="Composer prints only every console_log_interval",
-    ),
-    Trainer("NVIDIA's BERT", r"\bDLLL? ", warmup="--warmup_proportion 0.1"),
-    Trainer(
-        "ALBERT for TensorFlow 2",
-        r"lm_example_loss|model_training_utils\.py|cross_device_ops\.py|Number of cores used",
-        warmup="--warmup_proportion 0.1",
-        silence="This trainer prints only once an epoch",
-    ),
-    Trainer(
-        "TensorFlow's BERT or ALBERT",
-        r":tensorflow:|masked_lm_accuracy|global_step/sec",
-        warmup="--num_warmup_steps 10000",
-        silence="This trainer prints a loss only every --iterations_per_loop steps, or when it evaluates",
-    ),
+    Trainer("Composer", r"loss/train/total|\[batch=\d|composer_version", "a scheduler with t_warmup: 0.06dur"),
+    Trainer("NVIDIA's BERT", r"\bDLLL? ", "--warmup_proportion 0.1"),
+    Trainer("ALBERT for TensorFlow 2", r"lm_example_loss|model_training_utils\.py", "--warmup_proportion 0.1"),
+    Trainer("TensorFlow", r":tensorflow:|masked_lm_accuracy|global_step/sec", "--num_warmup_steps 10000"),
     Trainer(
         "the Transformers Trainer",
         r"log_history|\{'(?:eval_)?loss':|train_runtime|train/learning_rate|\[INFO\|trainer\.py|Training Loss\s",
         warmup="--warmup_steps 2000",
-        silence="The Trainer prints a loss only every --logging_steps, by default 500",
     ),
     Trainer("Lightning", r"v_num|_loss_(?:step|epoch)|GPU available: |[Ll]ightning"),
 )
 UNKNOWN_TRAINER = Trainer("an unknown trainer", "")
 
-_VALIDATION_WORDS = {"eval", "evaluation", "val", "valid", "validation", "dev"}
+_VALIDATION_WORDS = {"eval", "evaluation", "evaluating", "val", "valid", "validation", "validating", "dev", "test"}
 _TRAINING_WORDS = {"train", "training"}
-_FILLER_WORDS = {"", "inner", "metrics", "trainer", "value"}
+SPLIT_WORDS = _VALIDATION_WORDS | _TRAINING_WORDS
+_FILLER_WORDS = {"", "inner", "metrics", "trainer", "value", "overall"}
 # After one of these words, a name means something else: "per iteration", "best loss".
-_DISQUALIFYING_WORDS = {
-    "per",
-    "of",
-    "best",
-    "min",
-    "minimum",
-    "max",
-    "num",
-    "test",
-    "every",
-    "last",
-    "optimization",
-    "accumulation",
-    "warmup",
-}
+_DISQUALIFYING = r"per|of|best|min|minimum|max|num|every|last|optimization|accumulation|warmup"
+# spaCy's columns.
+_COLUMNS = {"#": "step", "E": "epoch"}
 
 _MASKED_LM = r"(?:mlm|lm|mask(?:ed)?_lm|masked|lm_example)"
 _PAIR = r"(?:nsp|sop|next_sentence|sentence_order|sentence)"
 _MASKED_LM_LOSS = rf"{_MASKED_LM}_loss(?:_step)?|loss_mlm|mlm(?:_(?!acc|ppl)[a-z]{{2,3}}){{0,2}}|masked_?crossentropy"
 _MASKED_LM_PERPLEXITY = r"(?:[a-z]{2,3}_){0,2}[mc]lm_ppl"
 _PERPLEXITY = r"ppl|(?:language)?perplexity"
+# A score's name may begin with that of a data set, a class or a kind of mean. Higher is better for all of these.
+_PREFIX = rf"(?:(?!(?:{_DISQUALIFYING})_)[a-z0-9]+_)"
+_SUFFIX = r"(?:@\d+|_(?:score|micro|macro|weighted|cosine|corr|correlation|at|\d+))*"
+_TASK_SCORE = rf"(?:f1|matthews|mcc|spearmanr?|pearsonr?|ndcg|mrr|auc|auroc|exact_match){_SUFFIX}"
+_ACCURACIES = (
+    rf"{_PREFIX}*{_MASKED_LM}_?acc(?:uracy)?",
+    r"(?:token)?acc(?:uracy)?",
+    rf"{_PREFIX}+acc(?:uracy)?{_SUFFIX}",
+)
 # Names in lower case, with "_" between words and without the words above. Within a kind, the best comes first.
 _NAMES: tuple[tuple[Kind, str], ...] = (
     ("step", r"num_updates"),
     ("step", r"global_steps?|time_batch"),
     ("step", r"(?:cur_|current_)?(?:step|iteration|iter|update)"),
     ("step", r"batch|steps|updates"),
-    ("step", r"bar_of\d+"),
+    ("step", r"(?:bar|batch)_of\d+"),
     ("max_steps", r"max_steps"),
     ("epoch", r"(?:time_)?epoch"),
     ("lr", r"learning_rate|lr|lr_(?!decay|shrink|scale|warmup|end|patience|power)\w+"),
     ("grad_norm", r"grad(?:ient)?_norm(?:_total)?|gnorm|l2_norm_grad_global|grad_2_0_norm_total"),
     ("loss_scale", r"loss_scale(?:_to)?|loss_scaler"),
     ("runtime", r"runtime"),
-    ("pair_accuracy", rf"{_PAIR}_acc(?:uracy)?"),
-    ("other", rf"{_PAIR}_(?:mean_)?loss|loss_ppl"),
-    ("accuracy", rf"(?:[a-z]{{2,3}}_){{0,2}}{_MASKED_LM}_?acc(?:uracy)?"),
-    ("accuracy", r"(?:token)?acc(?:uracy)?"),
+    ("other", rf"{_PAIR}_(?:(?:mean_)?loss|acc|accuracy)|loss_ppl|grad(?:ient)?_acc"),
+    ("score", rf"f1{_SUFFIX}"),
+    ("score", _TASK_SCORE),
+    ("score", rf"{_PREFIX}+(?:{_TASK_SCORE}|f)"),
+    *(("score", pattern) for pattern in _ACCURACIES),
+    ("score", r"score"),
     ("loss", _MASKED_LM_LOSS),
     ("loss", r"languagecrossentropy|clm(?:_[a-z]{2,3})?"),
     ("loss", r"(?:step_|batch_|total_|reduced_)?loss(?:_step|_total)?"),
@@ -148,23 +126,34 @@ def figure(label: str, section: str = "") -> Figure | None:
     for start in range(len(words)):
         before = words[start - 1].lower() if start else ""
         if found := _look_up(" ".join(words[start:]), section):
-            return None if before in _DISQUALIFYING_WORDS else found
+            return None if re.fullmatch(_DISQUALIFYING, before) else found
     return None
+
+
+def column(heading: str) -> Figure | None:
+    """Return the figure that a table's column holds. Failing a better loss, its parts serve, such as `LOSS NER`."""
+    found = figure(_COLUMNS.get(heading, heading))
+    if not found and heading.lower().startswith("loss") and (loss := figure("loss")):
+        return loss._replace(name=heading, rank=2 * len(_NAMES))
+    return found
 
 
 def _look_up(name: str, section: str) -> Figure | None:
     parts = re.split(r"[ _/.-]", f"{section} {name}".lower())
-    plain = "_".join(part for part in parts if part not in _VALIDATION_WORDS | _TRAINING_WORDS | _FILLER_WORDS)
+    plain = "_".join(part for part in parts if part not in SPLIT_WORDS | _FILLER_WORDS)
     for row, (kind, pattern) in enumerate(_NAMES):
         if re.fullmatch(pattern, plain):
+            is_training = not _TRAINING_WORDS.isdisjoint(parts)
             # Beside a plain `loss`, a `train_loss` is the mean over an epoch.
-            is_epoch_mean = not _TRAINING_WORDS.isdisjoint(parts) and "inner" not in parts
+            is_second_best = (is_training and "inner" not in parts) or "test" in parts
             return Figure(
                 name=name,
                 kind=kind,
-                rank=2 * row + (1 if is_epoch_mean else 0),
+                rank=2 * row + is_second_best,
                 is_validation=not _VALIDATION_WORDS.isdisjoint(parts),
+                is_training=is_training,
                 is_perplexity=pattern in (_MASKED_LM_PERPLEXITY, _PERPLEXITY),
                 is_masked_lm=pattern in (_MASKED_LM_LOSS, _MASKED_LM_PERPLEXITY),
+                is_accuracy=pattern in _ACCURACIES,
             )
     return None

@@ -6,7 +6,6 @@ Every repetition in these patterns is bounded or possessive, so the time is line
 
 import csv
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from maskwright.health.other_logs import names
@@ -24,38 +23,43 @@ class Record:
     def has_loss(self) -> bool:
         return any(figure.kind == "loss" for figure in self.figures)
 
+    def has(self, figures: set[Figure]) -> bool:
+        return not figures.isdisjoint(self.figures)
+
 
 # Some pastes have lost the escape character, or show it as a symbol.
 _COLOUR_CODE = re.compile(r"(?:\x1b|\^\[|\\x1b|\\033|\\u001b|␛|�)\[[0-9;?]{0,20}[A-Za-z]|\[[0-9;]{1,12}m")
 # These give a name to the figures that trainers print without one.
 _REWRITES = (
     (re.compile(r"(?<![\d:.])(\d{1,12}) - {1,20}[\d.]{1,12} sent/s"), r"step=\1 sent/s"),  # XLM
-    (re.compile(r"(?<![\d/])(\d{1,12})/(\d{1,12}) \[(?=[\d=.>])"), r" bar_of\2=\1 ["),  # tqdm and Keras
+    (re.compile(r"(?<![\d/])(\d{1,12})/(\d{1,12}) \[(?=\d)"), r" bar_of\2=\1 ["),  # tqdm
+    (re.compile(r"(?<![\d/])(\d{1,12})/(\d{1,12}) \[(?=[=.>])"), r" batch_of\2=\1 ["),  # Keras
     (re.compile(r'"step": ?\[(\d{1,12}), ?(\d{1,12}),? ?\]'), r'"epoch": \1, "step": \2'),  # NVIDIA's JSON
     (re.compile(r"Saving checkpoints for (?=\d)"), "global_step="),  # TensorFlow
     (re.compile(r"Loss for final step"), "loss"),
     (re.compile(r"loss scaler \d{1,3} "), ""),  # Apex: the scaler's number, and not a scale
 )
 
-_WORD = r"[A-Za-z_][\w/.-]{0,80}+"
+_WORD = r"[A-Za-z_][\w/.@-]{0,80}+"
 _NUMBER = (
     r"\d{1,3}(?:,\d{3}){1,4}(?![\d.])"
     r"|[-+]?(?>\d{1,40}\.?\d{0,40}|\.\d{1,40})(?:[eE][-+]?\d{1,3})?+(?![kKM]\b)"
     r"|[-+]?(?i:nan|inf|infinity)\b"
 )
 _TOKEN = re.compile(
-    # Headings, under which a plain `loss` is a validation loss or the mean over an epoch.
-    r"(?P<validation>valid on .\w{1,40}. subset|[Vv]alidation (?:loss|results) at|Saving dict for"
-    r"|\* (?i:eval (?:results|metrics))|\| valid \||[\"'](?:eval|val|valid|validation)[\"']: ?\{)"
-    r"|(?P<training>\| train \|)"
+    # Headings, under which a plain `loss` is a validation loss.
+    r"(?P<heading>Saving dict for|\* (?i:eval (?:results|metrics))|[\"'](?:eval|val|valid|validation)[\"']: ?\{)"
     r"|(?P<bracket>\}|(?<![:=])(?<![:=] )\{)"
-    rf"|(?<![\w/.-])(?P<label>{_WORD}(?: {_WORD}){{0,2}}?)"
+    rf"|(?<![\w/.-])(?P<label>{_WORD}(?: {_WORD}){{0,2}}?)(?: ?\([a-z ]{{1,20}}\))?"
     r"(?:[\"'”’]?[ \t]*+(?:[:=]|->)[ \t]*+(?:tensor\(|np\.float\d\d\()?[\"'“‘\[]?|[ \t]++)"
     rf"(?P<number>{_NUMBER})(?P<percent> ?%(?![|:]))?"
 )
+# Such a word says whose the figures after it on its line are, as in `DEV : loss 0.4`.
+_SPLIT_WORD = re.compile(rf"(?i)(?<![\w/.-])(?:{'|'.join(names.SPLIT_WORDS)})(?![\w/-]|\.\w)")
 _LINE = re.compile(r"[^\r\n]+")
 _LONGEST_TABLE_LINE = 20_000
-_DELIMITERS = ("\t", ";", ",", "|", " ")
+_DELIMITERS = ("\t", ";", ",", "|", "  ", " ")
+_BLANK = re.compile(r"(?i)|-+|nolog|none|null|n/?a")
 
 
 def clean(text: str) -> str:
@@ -88,8 +92,7 @@ def scan(text: str) -> list[Record]:
         previous = figures or previous
         if len(figures) > 1:
             grouper.close()
-        for token in tokens:
-            grouper.add(token)
+        grouper.add_line(tokens, line.start())
         if len(figures) > 1:
             grouper.close()
     grouper.close()
@@ -104,19 +107,21 @@ class _Grouper:
         self._text_length = text_length
         self._open = Record()
         self._names: set[str] = set()
-        self._section = ""
+        self._heading = ""
+        self._split = ""
         # How many characters each name's last value had.
         self._widths: dict[str, int] = {}
 
-    def add(self, token: re.Match[str]) -> None:
-        if token["label"]:
-            self._add_figure(token)
-        elif token["bracket"]:
-            self.close()
-        else:
-            if self._open.has_loss:
+    def add_line(self, tokens: list[re.Match[str]], start: int) -> None:
+        self._split = ""
+        for token in tokens:
+            if token["label"] and (plain := names.figure(token["label"])):
+                self._add_figure(token, plain, _SPLIT_WORD.findall(token.string, start, token.end()))
+                start = token.end()
+            elif token["bracket"] or (token["heading"] and self._open.has_loss):
                 self.close()
-            self._section = "validation" if token["validation"] else "training"
+            if token["heading"]:
+                self._heading = "validation"
 
     def add_whole(self, record: Record) -> None:
         self.close()
@@ -125,15 +130,14 @@ class _Grouper:
     def close(self) -> None:
         """End the open record. A heading lasts until a record under it ends."""
         if self._open.figures:
+            if self.records and self.records[-1].figures.items() < self._open.figures.items():
+                self.records.pop()  # XLM prints each result alone, and then with the others
             self.records.append(self._open)
             self._open = Record()
             self._names = set()
-            self._section = ""
+            self._heading = self._split = ""
 
-    def _add_figure(self, token: re.Match[str]) -> None:
-        plain = names.figure(token["label"])
-        if not plain:
-            return
+    def _add_figure(self, token: re.Match[str], plain: Figure, split_words: list[str]) -> None:
         number = token["number"]
         is_cut_off = token.end("number") >= self._text_length - 2 and len(number) < self._widths.get(plain.name, 0) - 1
         if is_cut_off and number[-1] in "0123456789." and not token.string[-1].isspace():
@@ -142,9 +146,11 @@ class _Grouper:
         if plain.name in self._names:
             self.close()
         self._names.add(plain.name)
-        figure = names.figure(token["label"], self._section) or plain
+        self._split = split_words[-1] if split_words else self._split
+        is_marked = plain.is_training or plain.is_validation
+        figure = plain if is_marked else names.figure(token["label"], self._heading or self._split) or plain
         value = float(number.replace(",", ""))
-        self._open.figures[figure] = value / 100 if token["percent"] and figure.kind == "accuracy" else value
+        self._open.figures[figure] = value / 100 if token["percent"] and figure.kind == "score" else value
         self._open.end = token.end()
 
 
@@ -157,36 +163,44 @@ class _Table:
 
     def row(self, line: str) -> dict[Figure, float]:
         """Return the figures in a line, or none if it is not one of the table's rows."""
-        cells = _cells(line, self.delimiter)
-        if not 2 <= len(cells) <= len(self.columns) + 1:
-            return {}
-        return dict(self._numbers(cells))
+        for delimiter in (self.delimiter, *_DELIMITERS):  # a program may print its header and its rows differently
+            cells = _cells(line, delimiter)
+            fits = 2 <= len(cells) <= len(self.columns) + 1 and delimiter == self.delimiter
+            if (fits or len(cells) == len(self.columns)) and (numbers := self._numbers(cells)):
+                return numbers
+        return {}
 
-    def _numbers(self, cells: list[str]) -> Iterator[tuple[Figure, float]]:
+    def _numbers(self, cells: list[str]) -> dict[Figure, float]:
+        numbers = {}
         for figure, cell in zip(self.columns, cells, strict=False):
             # A count's commas separate thousands; any other comma is a decimal one.
             is_count = figure and figure.kind == "step"
-            number = cell.replace(",", "" if is_count else ".").replace(" ", "")
+            number = re.sub(r" |%|/\d+$", "", cell.replace(",", "" if is_count else "."))
             if figure and re.fullmatch(_NUMBER, number):
-                yield figure, float(number)
+                numbers[figure] = float(number)
+            elif figure and not _BLANK.fullmatch(number):
+                return {}
+        return numbers
 
 
 def _header(line: str) -> _Table | None:
-    """Return the table that this line heads: one with a column of losses, and one of steps or epochs."""
+    """Return the table that this line heads: one with a column of losses, and another of a known figure."""
     if "loss" not in line.lower():
         return None
     for delimiter in _DELIMITERS:
-        columns = [names.figure(cell) if len(cell) < 200 else None for cell in _cells(line, delimiter)]
-        kinds = {figure.kind for figure in columns if figure}
+        columns = [names.column(cell) if len(cell) < 200 else None for cell in _cells(line.strip("=* "), delimiter)]
+        kinds = [figure.kind for figure in columns if figure]
         is_prose = delimiter == " " and not all(columns[:2])
         if "loss" in kinds and len(kinds) > 1 and not is_prose:
-            return _Table(delimiter, columns)
+            return _Table(delimiter if delimiter != "  " else " ", columns)
     return None
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
     if len(line) > _LONGEST_TABLE_LINE:
         return []
+    if delimiter == "  ":
+        return re.split(r"\s{2,}", line.strip())
     if delimiter == " ":
         return re.findall(r"(?:Training|Validation) Loss|No log|\S+", line)
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]

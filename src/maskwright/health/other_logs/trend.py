@@ -1,4 +1,4 @@
-"""Measures a noisy loss curve: its level, and whether it still falls."""
+"""Measures a noisy curve: its level, and whether it has moved or still falls."""
 
 import math
 import statistics
@@ -21,34 +21,52 @@ _MIN_FALL_SHARE = 0.03
 _MIN_SPAN_SHARE = 0.1
 # With fewer points, the scatter around a line says nothing of the noise.
 _FEWEST_FOR_NOISE = 6
+# Still: within the first share of its level throughout, and lower at the end by less than the second.
+_STILL_RANGE = 0.03
+_STILL_FALL = 0.005
 
 
 def levels(points: Sequence[Point]) -> list[float]:
-    """Return the median loss in each short stretch of the curve, oldest first."""
+    """Return the median in each short stretch of the curve, oldest first."""
     width = _window(points)
     ends = reversed(range(len(points), width - 1, -width))
-    return [statistics.median(point.loss for point in points[end - width : end]) for end in ends]
+    return [statistics.median(point.value for point in points[end - width : end]) for end in ends]
 
 
 def present(points: Sequence[Point]) -> float:
-    """Return the loss now: the last one if the curve ends smoothly, or else the median of the last few."""
-    losses = [point.loss for point in points[-_window(points) :]]
-    is_smooth = losses in (sorted(losses), sorted(losses, reverse=True))
-    return losses[-1] if is_smooth else statistics.median(losses)
+    """Return the value now: the last one if the curve ends smoothly, or else the median of the last few."""
+    values = [point.value for point in points[-_window(points) :]]
+    is_smooth = values in (sorted(values), sorted(values, reverse=True))
+    return values[-1] if is_smooth else statistics.median(values)
 
 
 def initial(points: Sequence[Point]) -> float:
-    """Return the loss at the start of the log, smoothed as `present` is."""
+    """Return the value at the start of the log, smoothed as `present` is."""
     return present(points[::-1])
 
 
 def noise(points: Sequence[Point]) -> float:
-    """Return the standard deviation of one logged loss, from how much its neighbours' differences vary."""
+    """Return the standard deviation of one logged value, from how much its neighbours' differences vary."""
     if len(points) < _FEWEST_FOR_NOISE:
         return 0
-    changes = [after.loss - before.loss for before, after in pairwise(points)]
+    changes = [after.value - before.value for before, after in pairwise(points)]
     # For normal noise, the median second difference is 1.65 standard deviations.
-    return statistics.median(abs(after - before) for before, after in pairwise(changes)) / 1.65
+    return statistics.median_low(abs(after - before) for before, after in pairwise(changes)) / 1.65
+
+
+def has_fallen(points: Sequence[Point], share: float = 0.05) -> bool:
+    """Say whether the loss is below its start by this share and by more than noise, and has kept half of its fall."""
+    first, third = initial(points), max(1, len(points) // 3)
+    fall = first - present(points)
+    early, late = (statistics.fmean(point.value for point in part) for part in (points[:third], points[-third:]))
+    # A quick fall shows at the curve's ends, and a slow one in the means of its first and last thirds.
+    is_clear = max(fall / 5, (early - late) / math.sqrt(2 / third) / 3.5) > noise(points)
+    return is_clear and fall > max(share * abs(first), (first - min(levels(points))) / 2)
+
+
+def is_still(points: Sequence[Point]) -> bool:
+    found = levels(points)
+    return max(found) - min(found) < _STILL_RANGE * found[0] and found[0] - found[-1] < _STILL_FALL * found[0]
 
 
 def slope(points: Sequence[Point], since_share: float) -> Slope:
@@ -60,14 +78,14 @@ def slope(points: Sequence[Point], since_share: float) -> Slope:
     positions = [point.position for point in stretch]
     if positions[0] >= end:
         return "unknown"
-    line = statistics.linear_regression(positions, [point.loss for point in stretch])
+    line = statistics.linear_regression(positions, [point.value for point in stretch])
     length = (1 - since_share) * end
     fall = -line.slope * length
     standard_error = noise(stretch) / (statistics.pstdev(positions) * math.sqrt(len(stretch))) * length
     is_long_enough = end - positions[0] >= _MIN_SPAN_SHARE * end
     if not is_long_enough and len(stretch) < _FEWEST_FOR_NOISE:
         return "unknown"
-    if fall > max(min(_MIN_FALL, _MIN_FALL_SHARE * stretch[-1].loss), 3 * standard_error):
+    if fall > max(min(_MIN_FALL, _MIN_FALL_SHARE * stretch[-1].value), 3 * standard_error):
         return "falling"
     return "flat" if is_long_enough else "unknown"
 

@@ -2,12 +2,13 @@
 
 import math
 import time
+from bisect import bisect_right
 from pathlib import Path
 
 from maskwright import units
 from maskwright.errors import InputError
-from maskwright.health.other_logs import learning, messages, names, records, trend
-from maskwright.health.other_logs.curves import Curves, Point, from_records
+from maskwright.health.other_logs import evidence, learning, messages, names, records, trend
+from maskwright.health.other_logs.curves import Curves, finite, from_records
 from maskwright.health.other_logs.records import Record
 from maskwright.health.verdict import Health, RunState, Status, problem_headline, worst_first
 from maskwright.telemetry.events import Eval, Finding, Step
@@ -39,12 +40,11 @@ def _assess(found: list[Record], text: str, path: Path) -> tuple[History, Status
     when = f"after {curves.place(curves.main[-1])}" if curves.main else "before any loss was logged"
     error = messages.fatal_error(closing, when, curves.last_step or None)
     state = _state(curves, bool(error), messages.says_finished(closing), path)
-    points = learning.finite(curves.main)
-    has_learned = bool(points) and learning.has_fallen(points) and learning.is_below_guessing(curves)
+    doubt = evidence.doubt(curves)
     candidates = [
         error,
         messages.separate_jobs(opening),
-        messages.unused_gpu(text, matters=not has_learned and state != "finished"),
+        messages.unused_gpu(text, matters=bool(doubt) and state != "finished"),
         *learning.findings(curves),
     ]
     # The first finding with each code is the most direct one.
@@ -52,17 +52,17 @@ def _assess(found: list[Record], text: str, path: Path) -> tuple[History, Status
     if not (curves.main or curves.last_step or findings or messages.looks_like_a_log(text)):
         fix = "Name a run folder, or a trainer's console output, trainer_state.json, metrics.csv or TensorBoard file."
         raise InputError("bad-input", f"{path} holds no training steps, and is no log that Maskwright can read.", fix)
-    if not curves.main and not error:
+    if not (curves.main or curves.gradients or error):
         findings.append(_no_loss(curves, state))
     findings = worst_first([*findings, _what_was_read(curves)])
-    health, verdict = _verdict(curves, state, findings, has_learned)
-    validation = learning.finite(curves.validation[-1:])
+    health, verdict = _verdict(curves, state, findings, doubt)
+    validation = finite(curves.validation[-1:])
     status = Status(
         state=state,
         step=curves.last_step,
         health=health,
         verdict=verdict,
-        loss=validation[0].loss if validation else None,
+        loss=validation[0].value if validation else None,
         baseline=None,
         findings=findings,
     )
@@ -81,10 +81,11 @@ def _state(curves: Curves, has_failed: bool, says_finished: bool, path: Path) ->
 def _no_loss(curves: Curves, state: RunState) -> Finding:
     if state == "finished":
         steps = f" after {units.plural(curves.last_step, 'step')}," if curves.last_step else ""
-        message = f"The run finished{steps} before any loss was logged. {curves.trainer.silence}."
+        message = f"The run finished{steps} before any loss was logged."
         return Finding("too-short", "info", message, "Train for longer, or log more often.", curves.last_step or None)
     missing = "loss" if curves.last_step else "step"
-    message = f"No {missing} is logged, and no error shows. {curves.trainer.silence}, so silence is not a hang."
+    silence = "Many trainers print only every few hundred steps, or once an epoch, so silence is not a hang."
+    message = f"No {missing} is logged, and no error shows. {silence}"
     fix = "See whether the devices are busy. `maskwright migrate -- OLD COMMAND` gives a command that shows every step."
     return Finding("quiet-log", "info", message, fix)
 
@@ -101,41 +102,36 @@ def _what_was_read(curves: Curves) -> Finding:
         message += f", from {', '.join(labels[:4])}, up to {curves.place(curves.main[-1])}"
     if curves.main and curves.trainer.counts_bits:
         message += ". Its losses are in bits, and are given here in nats"
-    message += ". It cannot tell the text's word-frequency loss (usually 6 to 8), or whether the model uses context."
-    fix = "For a direct measure, run `maskwright evaluate MODEL TEXT` on a model in Transformers format."
+    message += ". It cannot tell what guessing would score (for a masked LM, usually a loss of 6 to 8)."
+    fix = "For a direct measure, run `maskwright evaluate MODEL FILE` on a model in Transformers format."
     return Finding("limited-log", "info", message, fix)
 
 
-def _verdict(curves: Curves, state: RunState, findings: list[Finding], has_learned: bool) -> tuple[Health, str]:
+def _verdict(curves: Curves, state: RunState, findings: list[Finding], doubt: str | None) -> tuple[Health, str]:
     """Return the run's health, and a few sentences that give the evidence for it."""
     problems = [finding for finding in findings if finding.severity != "info"]
     summary = _summary(curves, is_sound=not problems)
     if problems:
         return "unhealthy", f"{problem_headline(problems, state)}. {summary}"
-    if has_learned:
-        return "healthy", f"Healthy. Nothing wrong shows in this log. {summary}"
-    if learning.finite(curves.main) and learning.is_below_guessing(curves):
-        settle = "It shows no clear fall of the loss either; a longer part of the log would settle it."
-        return "unknown", f"Nothing wrong shows in this log. {summary} {settle}"
-    lead = "Too short to tell" if state == "finished" else "Too early to tell"
-    settle = "A loss that goes on falling, well below that of guessing (for a masked LM, 5 to 8), would settle it."
-    if not curves.main:
-        settle = "Some logged losses would settle it."
-    return "unknown", f"{lead}. Nothing wrong shows in this log. {summary} {settle}"
+    if doubt:
+        is_young = not (curves.main and curves.is_old_enough) or learning.is_warming_up(curves)
+        lead = "Too short to" if state == "finished" else "Too early to"
+        return "unknown", f"{lead if is_young else 'Cannot'} tell. {summary} {doubt}"
+    return "healthy", f"Healthy. Nothing wrong shows in this log. {summary}"
 
 
 def _summary(curves: Curves, is_sound: bool) -> str:
-    """Return the present losses, and for a sound run how the main one has moved."""
-    points = learning.finite(curves.main)
+    """Return the present losses and score, and for a sound run how the main loss has moved."""
+    points = finite(curves.main)
     if not points:
         return "No finite loss was logged." if curves.main else "No loss was logged."
     split = "training" if curves.training else "validation"
-    name = f"masked-LM {split} loss" if any(figure.is_masked_lm for figure in curves.losses) else f"{split} loss"
+    name = f"masked-LM {split} loss" if curves.is_masked_lm else f"{split} loss"
     now = trend.present(points)
     figure = f"{now:.2f} nats ({now / math.log(2):.2f} bits)" if curves.trainer.counts_bits else f"{now:.2f}"
     if points[-1] is not curves.main[-1]:
         text = f"The last finite {name} was {figure}"
-    elif is_sound and learning.has_fallen(points):
+    elif is_sound and trend.has_fallen(points):
         text = f"The {name} fell from {trend.initial(points):.2f} to {figure}"
         if trend.slope(points, 0.5) == "falling":
             text += ", and is still falling"
@@ -144,26 +140,27 @@ def _summary(curves: Curves, is_sound: bool) -> str:
     if learning.is_warming_up(curves):
         text += ", in warm-up"
     if curves.training and curves.validation:
-        text += f"; validation loss {curves.validation[-1].loss:.2f}"
-    if (accuracy := learning.accuracy(curves)) is not None:
-        text += f"; accuracy {accuracy:.0%}"
+        text += f"; validation loss {curves.validation[-1].value:.2f}"
+    if curves.scores:
+        text += f"; {evidence.describe_score(curves, curves.scores[-1].value)}"
     return f"{text}."
 
 
 def _history(curves: Curves) -> History:
     """Return the curves as events, for the plots. Without steps, the training losses are numbered."""
+    positions = [point.position for point in curves.main]
+    rates, gradients = dict(curves.rates), dict(curves.gradients)
+    accuracies = dict(curves.scores if curves.accuracy is not None else [])
 
-    def number(value: float | None) -> float:
-        return math.nan if value is None else value
+    def step(position: float) -> int:
+        return int(position) if curves.unit == "step" else bisect_right(positions, position)
 
-    def as_step(index: int, point: Point) -> Step:
-        step = int(point.position) if curves.unit == "step" else index
-        return Step(step=step, loss=point.loss, lr=number(point.lr), grad_norm=number(point.grad_norm))
-
-    history = History(steps=[as_step(index, point) for index, point in enumerate(curves.training, 1)])
-    if curves.unit != "epoch":
-        history.evals = [
-            Eval(step=int(point.position), loss=point.loss, baseline=math.nan, accuracy=number(point.accuracy))
-            for point in curves.validation
-        ]
-    return history
+    steps = [
+        Step(step=step(at), loss=loss, lr=rates.get(at, math.nan), grad_norm=gradients.get(at, math.nan))
+        for at, loss in curves.training
+    ]
+    evals = [
+        Eval(step=step(at), loss=loss, baseline=math.nan, accuracy=accuracies.get(at, math.nan))
+        for at, loss in curves.validation
+    ]
+    return History(steps=steps, evals=evals)
