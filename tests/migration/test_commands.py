@@ -3,33 +3,37 @@
 import contextlib
 import random
 import shlex
+from pathlib import Path
 
 import pytest
-from helpers import MICRO, SHAPE, Command, events, shared
+from helpers import MICRO, SHAPE, Command, events
 
 import maskwright
 from maskwright import InputError
-from maskwright.migration import tools
+from maskwright.migration import shell, tools
 
 
 def case(name):
-    return shared(f"../cases/commands/{name}.cmd").read_text()
+    return (Path(__file__).parents[1] / f"cases/commands/{name}.cmd").read_text()
 
 
-def assert_translated(old, parts, phrases=""):
+def assert_translated(old, parts, named=""):
     result = maskwright.migrate(old)
     (command,) = result.commands
     assert not [part for part in parts.split("|") if f" {part} " not in f" {' '.join(command)} "], command
-    assert not [phrase for phrase in phrases.split("|") if phrase not in " ".join(result.notes)], result.notes
-    assert not [note for note in result.notes if "is unknown" in note or "not an argument" in note]
+    assert not [name for name in named.split("|") if name not in " ".join(result.notes)], result.notes
+    for words in shell.commands([old]):
+        invocation = tools.split(words)
+        arguments = tools.parse(invocation.arguments, tools.identify(invocation))
+        assert not arguments.unknown + arguments.stray
 
 
-# What the new command must have, and what the notes must say.
+# What the new command must have, and the flags, codes and figures that the notes must name.
 CASES = {
     "run-mlm-a": (
-        "pretrain some_books|--config shape.json|--tokenizer bert-base-uncased|--seq-len 512|--batch-size 32|"
-        "--lr 5e-05|--epochs 25|objective.names=mlm",
-        "--dataset_name|no-warmup",
+        "pretrain hf://datasets/OWNER/some_books|--config shape.json|--tokenizer bert-base-uncased|--seq-len 512|"
+        "--batch-size 32|--lr 5e-05|--epochs 25|objective.names=mlm",
+        "OWNER|no-warmup",
     ),
     "run-language-modeling": (
         "pretrain posts.txt|--from bert-base-uncased|--valid held.txt|--seq-len 128|--batch-size 8|--lr 5e-5|"
@@ -37,16 +41,20 @@ CASES = {
     ),
     "fairseq-train-a": (
         "--recipe roberta|--size base|--batch-size 1024|--lr 0.0005|--warmup 10000|objective.mask_rate=0.2",
-        "1,024 sequences a device|--total-num-update",
+        "1,024|--total-num-update",
     ),
     "albert-as-module-a": ("--recipe albert|--config shape.json|--batch-size 4096|--steps 125000",),
     "lamb-phase1": ("--size large|--batch-size 39936|--lr 0.003248",),
-    "create-datasets": ("maskwright prepare TEXT", "`maskwright prepare TEXT` replaces"),
-    "flags-only": ("--recipe albert|--steps 2000000", "ALBERT's"),
+    "create-datasets": ("maskwright prepare TEXT",),
+    "flags-only": ("--recipe albert|--steps 2000000", "ALBERT"),
     "joined-backslashes-a": ("--out /data/result|--epochs 3",),
-    "xlm-reload-model": ("model.heads=16", "--reload_model|from scratch|--from needs the Transformers format"),
-    "evaluate-only": ("maskwright evaluate MODEL books.tfrecord", "only evaluates"),
-    "bucket-paths-a": ("--out example/result", "cannot be used (gs://example/rows"),
+    "xlm-reload-model": ("model.heads=16", "--reload_model|--from"),
+    "evaluate-only": ("maskwright evaluate MODEL books.tfrecord",),
+    "bucket-paths-a": (
+        "pretrain gs://example/rows/*.tfrecord|--out gs://example/result|--config example/shape.json",
+        ".[gs]|gs://example/shape.json",
+    ),
+    "command-substitution": ("pretrain notes.txt|--steps 3000", "$(pwd)"),
     "xlm-with-comments": ("--out dumped/first|model.width=2048|model.layers=12",),
 }
 
@@ -57,7 +65,7 @@ def test_commands_shaped_like_public_reports(name):
 
 
 def test_another_program_with_the_same_name_is_refused():
-    with pytest.raises(InputError, match="8 of 9 flags are not XLM's") as caught:
+    with pytest.raises(InputError, match="8 of 9") as caught:
         maskwright.migrate(case("same-script-name-a"))
     assert caught.value.code == "unknown-tool"
 
@@ -86,6 +94,41 @@ MLM = "python run_mlm.py --model_type roberta --train_file a.txt --do_train --ma
 )
 def test_how_it_is_typed_does_not_matter(typed):
     assert maskwright.migrate(typed) == maskwright.migrate(MLM)
+
+
+@pytest.mark.parametrize(
+    ("old", "parts", "named"),
+    [
+        (f"{MLM} --dataset_name acme/books", "pretrain hf://datasets/acme/books", ""),
+        (f"{MLM} --dataset_name acme/books --dataset_config_name en", "pretrain hf://datasets/acme/books/en", "en"),
+        (f"{MLM} --dataset_name ./books", "pretrain ./books", ""),
+        (
+            f"{MLM} --validation_file s3a://b/v.txt --output_dir s3://b/o",
+            "--valid s3://b/v.txt|--out s3://b/o",
+            ".[s3]",
+        ),
+        (
+            f"{MLM} --config_name s3://b/m --tokenizer_name s3://b/t",
+            "--config b/m/config.json|--tokenizer b/t",
+            "s3://b/t",
+        ),
+        (f"{MLM} --output_dir hdfs://host/o", "--out host/o", "hdfs://host/o"),
+        (
+            "train.py --exp_name a --lgs en --dump_path gs://b --data_path gs://d",
+            "gs://d/train.en.pth|--out gs://b/a",
+            "",
+        ),
+        ("create_pretraining_data.py --input_file=gs://b/a.txt --output_file=gs://b/a.tf", "--out gs://b/a-corpus", ""),
+    ],
+)
+def test_addresses_are_kept_where_they_work(old, parts, named):
+    assert_translated(old, parts, named)
+
+
+@pytest.mark.parametrize("output", ["$(date +%s)", "`date +%F`", '$(dirname "$(ls 2>/dev/null; true)")'])
+def test_another_commands_output_is_one_word_and_is_named(output):
+    for old in (f"{MLM} --output_dir run-{output} --seed 3", f"X={output}\n{MLM} --output_dir run-$X --seed 3"):
+        assert_translated(old, f"--out run-{output}|--seed 3", output)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +173,7 @@ def test_a_script_of_several_commands():
         "python my_copy.py --input_file=a.tf --max_predictions_per_seq=20 --do_train"
     )
     assert [command[1] for command in result.commands] == ["prepare", "pretrain"]
-    assert "`cd bert` is no training command, and was left out." in result.notes
+    assert any("cd bert" in note for note in result.notes)
 
 
 BASES = {
@@ -168,7 +211,7 @@ def test_the_new_command_runs(old, text, tmp_path, monkeypatch):
 
 
 def test_variables_cannot_fill_the_memory():
-    with pytest.raises(InputError, match="longer than"):
+    with pytest.raises(InputError, match="100,000"):
         maskwright.migrate("A=xx\n" + "A=$A$A\n" * 60 + MLM)
 
 

@@ -122,7 +122,7 @@ def test_no_flag_is_dropped_in_silence():
         "python create_pretraining_data.py --input_file=a,b --output_file=o.tf --dupe_facter=5 --max_seq_length 64"
     )
     assert result.commands == [["maskwright", "prepare", "a", "b", "--lowercase", "--out", "o-corpus"]]
-    assert "--dupe_facter is unknown, and was not translated. Did you mean dupe_factor?" in result.notes
+    assert any("--dupe_facter" in note and "dupe_factor" in note for note in result.notes)
     assert any(note.startswith("--max_seq_length") for note in result.notes)
     with pytest.raises(InputError, match=r"other\.py"):
         maskwright.migrate("python other.py")

@@ -1,7 +1,8 @@
 """The rules for the original trainers: BERT, ALBERT, NVIDIA's two phases, XLM and SentiBERT."""
 
 import json
-from pathlib import PurePath
+import posixpath
+from functools import partial
 
 from maskwright.errors import InputError
 from maskwright.migration.translation import NO_WARMUP, Translation
@@ -118,7 +119,7 @@ def xlm(old: Translation) -> None:
     steps = [(kind, part) for kind in ("mlm", "clm") for part in old.value(f"{kind}_steps").split(",") if part]
     names = dict.fromkeys("tlm" if "-" in part and kind == "mlm" else kind for kind, part in steps)
     old.options |= {
-        "--out": str(PurePath(old.value("dump_path"), old.value("exp_name"))),
+        "--out": posixpath.join(old.value("dump_path"), old.value("exp_name")).removeprefix("./"),
         "--steps": str(epoch * int(old.number("max_epoch"))),
         "eval_every": str(epoch),
         "objective.names": ",".join(names or ["mlm"]),
@@ -135,22 +136,22 @@ def xlm(old: Translation) -> None:
     if old.value("validation_metrics"):
         old.options["keep_best"] = "true"
     _xlm_optimizer(old)
-    data = PurePath(old.value("data_path", "data"))
+    in_data = partial(posixpath.join, old.value("data_path", "data"))
     languages = old.value("lgs", "en").split("-")
     if steps and {part for _, part in steps if "-" not in part} != set(languages):
         old.notes.append("--mlm_steps and --clm_steps name other languages than --lgs; here each of --lgs is trained.")
     if len(languages) == 1:
-        old.text = [str(data / f"train.{languages[0]}.pth")]
-        old.options |= {"--valid": str(data / f"valid.{languages[0]}.pth"), "--language": languages[0]}
+        old.text = [in_data(f"train.{languages[0]}.pth")]
+        old.options |= {"--valid": in_data(f"valid.{languages[0]}.pth"), "--language": languages[0]}
     else:
-        sources = [{"path": str(data / f"train.{name}.pth"), "language": name} for name in languages]
+        sources = [{"path": in_data(f"train.{name}.pth"), "language": name} for name in languages]
         for pair in sorted({"-".join(sorted(part.split("-"))) for _, part in steps if "-" in part}):
-            sides = [str(data / f"train.{pair}.{name}.pth") for name in pair.split("-")]
+            sides = [in_data(f"train.{pair}.{name}.pth") for name in pair.split("-")]
             sources.append({"path": sides[0], "aligned": sides[1]})
         old.text = ["sources.yaml"]
         old.notes.append(f"Write this to sources.yaml first: sources: {json.dumps(sources)}")
     old.notes.append(
-        f"A new tokenizer is trained. To keep XLM's, add --tokenizer {data / 'codes'} (with `vocab` beside it)."
+        f"A new tokenizer is trained. To keep XLM's, add --tokenizer {in_data('codes')} (with `vocab` beside it)."
     )
 
 
@@ -187,7 +188,7 @@ def create_data(old: Translation) -> None:
     """Translate a script that writes TFRecords into `prepare`."""
     old.set_text(_inputs(old))
     if output := old.value("output_file"):
-        old.options["--out"] = str(PurePath(output.split(",")[0]).with_suffix("")) + "-corpus"
+        old.options["--out"] = posixpath.splitext(output.split(",")[0])[0] + "-corpus"
     if model := old.value("spm_model_file"):
         old.options["--tokenizer"] = model
 

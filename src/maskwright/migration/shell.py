@@ -12,9 +12,14 @@ _LONGEST = 100_000
 # What word processors and web pages make of quotes, dashes and spaces.
 _TYPOGRAPHY = str.maketrans({"‘": "'", "’": "'", "“": '"', "”": '"', "\xa0": " ", "\ufeff": "", "\u200b": ""})
 _LONG_DASH = re.compile(r"(?<!\S)[–—]-?(?=[A-Za-z])")
+# What only a shell can fill in: another command's output, or a variable.
+_OUTPUT = r"\$\((?:[^()]|\([^()]*\))*\)|(?<=.)`[^`#]+`"
+UNRESOLVED = re.compile(rf"{_OUTPUT}|\$\{{?\w+\}}?")
+# A command's output stays one word, since these stand in for its special characters while the line is split.
+_SPECIAL, _STAND_INS = " ;&|'\"", "\ue000\ue001\ue002\ue003\ue004\ue005"
 # Quoted text is matched only so that it is passed over.
 _NOISE = re.compile(
-    r"""(?P<quoted>'[^']*'|"[^"]*")"""
+    rf"""(?P<quoted>'[^']*'|"[^"]*"|{_OUTPUT})"""
     r"|(?<!\S)#.*"  # a comment
     r"|`#[^`]*`"
     r"|(?<!\S)[12&]?>>?&? *[^\s;&|]+"  # a redirection
@@ -69,15 +74,16 @@ def _require_short(length: int) -> None:
 def _statements(text: str) -> Iterator[list[str]]:
     """Yield the words between one `;`, `&&` or line break and the next. What follows a pipe is left out."""
     for line in _logical_lines(text):
+        hidden = re.sub(_OUTPUT, lambda match: match[0].translate(str.maketrans(_SPECIAL, _STAND_INS)), line)
         # A backslash before a letter is from a Windows path.
-        lexer = shlex.shlex(re.sub(r"\\(?=\w)", r"\\\\", line), posix=True, punctuation_chars=";&|")
+        lexer = shlex.shlex(re.sub(r"\\(?=\w)", r"\\\\", hidden), posix=True, punctuation_chars=";&|")
         lexer.whitespace_split = True
         lexer.commenters = ""
         words: list[str] = []
         is_piped = False
         for word in [*lexer, ";"]:
             if word not in (";", "&", "&&", "||", "|", "|&"):
-                words.append(word)
+                words.append(word.translate(str.maketrans(_STAND_INS, _SPECIAL)))
                 continue
             if words and not is_piped:
                 yield words

@@ -1,7 +1,7 @@
 """The rule for Transformers' `run_mlm.py` and `run_language_modeling.py`."""
 
+import posixpath
 import re
-from pathlib import PurePath
 
 from maskwright import families
 from maskwright.errors import InputError
@@ -28,12 +28,7 @@ def masked_lm(old: Translation) -> None:
     old.options["--seq-len"] = str(seq_len if seq_len > 0 else 512)
     if seq_len <= 0:
         old.notes.append("No length is given, so the old script took the tokenizer's limit. That is 512 for most.")
-    if dataset := old.value("dataset_name"):
-        part = " ".join(filter(None, (dataset, old.value("dataset_config_name"))))
-        old.notes.append(
-            f"--dataset_name: data sets are not downloaded. Save the training split of {part} in the folder {dataset} "
-            "first, as text, JSON Lines or Parquet."
-        )
+    dataset = _dataset(old)
     if old.is_on("do_eval") and not old.is_on("do_train"):
         old.evaluate_only(old.value("model_name_or_path"), [old.value("validation_file") or dataset])
         return
@@ -44,6 +39,19 @@ def masked_lm(old: Translation) -> None:
     _model(old)
     _budget(old)
     _schedule(old)
+
+
+def _dataset(old: Translation) -> str:
+    """Return the address of the data set on the Hub, or its folder if the name is a path."""
+    name = old.value("dataset_name")
+    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
+        return name
+    if "/" not in name:
+        old.notes.append(f"--dataset_name: replace OWNER with the owner of {name}, as its page on the Hub gives it.")
+        name = f"OWNER/{name}"
+    if config := old.value("dataset_config_name"):
+        old.notes.append(f"--dataset_config_name: {config} is taken to be a folder of the data set, as it mostly is.")
+    return f"hf://datasets/{name}/{config}".rstrip("/")
 
 
 def _model(old: Translation) -> None:
@@ -64,7 +72,7 @@ def _model(old: Translation) -> None:
     if family:
         old.options["--recipe"] = families.get(family).recipe
     if config and not published:
-        old.options["--config"] = config if config.endswith(".json") else str(PurePath(config, "config.json"))
+        old.options["--config"] = config if config.endswith(".json") else posixpath.join(config, "config.json")
     else:
         old.options["--size"] = published[2] if published else "base"
     keys = {theirs: ours for ours, theirs in families.get(family or "bert").config_keys.items()}

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
+from maskwright.buckets import remote
+from maskwright.data.readers import hub
 from maskwright.errors import InputError, closest
 from maskwright.migration import fairseq, launchers, originals, shell, tools, trainer
 from maskwright.migration.tools import Arguments, Invocation, Tool
@@ -22,7 +24,8 @@ RULES: dict[str, Callable[[Translation], None]] = {
     "fairseq": fairseq.train,
     "fairseq's data": fairseq.preprocess,
 }
-_BUCKET = re.compile(r"\b(?:gs|s3a?|hdfs|az|abfss?|oss)://")
+# These are read from the local disk only.
+_LOCAL_OPTIONS = ("--config", "--tokenizer")
 
 
 def translate(pasted: Sequence[str]) -> tuple[list[list[str]], list[str]]:
@@ -47,7 +50,7 @@ def translate(pasted: Sequence[str]) -> tuple[list[list[str]], list[str]]:
         notes += result.notes
     if not commands:
         raise refusals[0] if refusals else tools.unknown_tool("This is not a command that Maskwright can translate.")
-    if variables := dict.fromkeys(re.findall(r"\$\{?\w+\}?", " ".join(word for words in commands for word in words))):
+    if variables := dict.fromkeys(shell.UNRESOLVED.findall(" ".join(word for words in commands for word in words))):
         notes.append(f"Write out {', '.join(variables)}: the old command does not give the value.")
     # A note is printed as a shell comment, which a line break would end.
     return commands, [" ".join(note.split()) for note in notes]
@@ -57,22 +60,36 @@ def _translate(invocation: Invocation, tool: Tool, batch_options: Sequence[str])
     arguments = tools.parse(invocation.arguments, tool)
     launcher = launchers.read(invocation.launcher, batch_options)
     defaults = {flag: str(value) for flag, value in tool.defaults.items()}
-    local = {flag: _BUCKET.sub("", value) for flag, value in arguments.values.items()}
-    result = Translation(defaults | local, invocation.program, launcher, tool.command, notes=list(launcher.notes))
+    given = {flag: value.replace("s3a://", "s3://") for flag, value in arguments.values.items()}  # Hadoop's name
+    result = Translation(defaults | given, invocation.program, launcher, tool.command, notes=list(launcher.notes))
     if not re.fullmatch(tool.script, invocation.program):
         result.notes.append(f"By its flags, this is {tool.name}'s {tool.example}.")
-    if in_buckets := [value for value in arguments.values.values() if _BUCKET.search(value)]:
-        result.notes.append(
-            f"Without an extra, and for vocabularies, bucket paths cannot be used ({', '.join(in_buckets)}). They are "
-            'local paths here: copy the inputs there; or install ".[gs]" or ".[s3]", and restore the others.'
-        )
     result.options |= {key: str(value) for key, value in tool.always.items()}
     result.options |= {key: result.old[flag] for flag, key in tool.flags.items() if result.old.get(flag)}
     RULES[tool.name](result)
     if result.command != "evaluate":
         result.options.setdefault("--out", "run" if result.command == "pretrain" else "corpus")
+    _settle_addresses(result)
     result.notes += _account_for(arguments, tool, result)
     return result
+
+
+def _settle_addresses(result: Translation) -> None:
+    """Keep the addresses that Maskwright can use, and put a local path in place of any other."""
+
+    def usable(value: str, key: str = "") -> str:
+        scheme, is_address, path = value.partition("://")
+        if not is_address or value.startswith(hub.PREFIX):
+            return value
+        if remote.is_address(value) and key not in _LOCAL_OPTIONS:
+            if (note := f'{scheme}:// addresses need an extra: pip install ".[{scheme}]".') not in result.notes:
+                result.notes.append(note)
+            return value
+        result.notes.append(f"{key or 'The text'} cannot be at {value}, so it is the local {path}: copy it as needed.")
+        return path
+
+    result.text = [usable(name) for name in result.text]
+    result.options = {key: usable(value, key) for key, value in result.options.items()}
 
 
 def _account_for(arguments: Arguments, tool: Tool, result: Translation) -> Iterator[str]:
