@@ -13,6 +13,9 @@ import pytest
 from helpers import documents
 
 from maskwright import InputError, Settings
+from maskwright.data.readers import columns
+from maskwright.data.readers.columns import Columns
+from maskwright.data.readers.records import first_records
 from maskwright.tasks.finetune import registry
 
 TEXTS = [line for lines in documents(12, seed=5) for line in lines][:40]
@@ -36,14 +39,15 @@ def json_lines(records):
 class Read:
     """What `finetune` makes of a file."""
 
-    def __init__(self, path, content=None, split="train", **options):
+    def __init__(self, path, content=None, split="train", known=(), **options):
         if content is not None:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         file = registry.inspect(path, Settings(**options), split)
         settings = Settings(**options | registry.infer_settings(file, Settings(**options)), text=[str(path)])
         task = registry.task_class(settings.task)
         self.task = settings.task
-        self.items = list(task.read(file, settings))
+        self.columns = (settings.text_column, settings.pair_column, settings.label_column)
+        self.items = task.tidied(list(task.read(file, settings)), known, file, settings)
         self.labels = task.labels_in(self.items, settings)
         self.said = " ".join([*file.remarks, *(finding.message for finding in file.findings.values())])
 
@@ -62,6 +66,10 @@ SAME_TABLE = {
     "details.tsv": lines([("Exported by", "Ann"), ("Rows", 40), (), *HEADED]),
     "groups.csv": written([("Input", "", "Labels"), *((text, "x", label) for text, label in HEADED)]),
     "german.csv": written([("Export",), ("Mein Kommentar", "Stimmung"), *ROWS], delimiter=";"),
+    "group-over-no-header.tsv": lines([("Values", ""), *(row[::-1] for row in ROWS)]),
+    "units.csv": written([HEADED[0], ("", "-"), *ROWS]),
+    "fenced.csv": f"```csv\n{written(HEADED)}```\n",
+    "spellings.csv": written([*HEADED[:-2], (TEXTS[-2], "SPAM"), (TEXTS[-1], "Ham.")]),
     "gaps.tsv": "\n".join(lines([row[::-1]]) for row in ROWS),
     "joined.tsv": lines(HEADED[:20] + HEADED[:1] + HEADED[20:]),
     "no-extension": lines(row[::-1] for row in ROWS),
@@ -77,7 +85,7 @@ def test_forms_of_one_table(name, tmp_path):
 
 @pytest.mark.parametrize("first", [("Great phone", "ham"), ("Great phone", "Ham"), ("Thanks", "other")])
 def test_a_short_first_row_is_an_example(first, tmp_path):
-    assert Read(tmp_path / "a.tsv", lines([first, *ROWS])).rows == [first, *ROWS]
+    assert Read(tmp_path / "a.tsv", lines([first, *ROWS])).rows == [(first[0], first[1].lower()), *ROWS]
 
 
 def test_an_unclear_first_row_is_asked_about(tmp_path):
@@ -135,9 +143,170 @@ def test_a_label_before_each_text(tmp_path):
 def test_missing_labels_empty_texts_and_two_spellings_are_reported(tmp_path):
     read = Read(tmp_path / "a.tsv", lines([*HEADED, ("Some text.", "NaN"), ("", "ham"), ("More text.", "Spam")]))
     assert "'NA' in 1 row" in Read(tmp_path / "b.tsv", lines([*HEADED, ("Some text.", "NA")])).said
-    assert read.labels == ["Spam", "ham", "spam"]
-    for words in ("1 of 43 rows have a missing label", "1 of 43 rows have an empty text", "'spam' and 'Spam'"):
+    assert read.labels == ["ham", "spam"]
+    for words in ("1 of 43 rows have a missing label", "1 of 43 rows have an empty text", "'Spam' as 'spam'"):
         assert words in read.said
+
+
+@pytest.mark.parametrize("form", ["{:,.2f}", "${:.2f}", "points", "spaces"])
+def test_scores_with_marks_of_thousands_or_money(form, tmp_path):
+    scores = [n * 731 + 0.25 for n in range(40)]
+    marks = {"points": str.maketrans(",.", ".,"), "spaces": str.maketrans(",.", " ,")}.get(form)
+    cells = [f"{score:,.2f}".translate(marks) if marks else form.format(score) for score in scores]
+    read = Read(tmp_path / "a.tsv", table(text=TEXTS, price=cells))
+    assert (read.task, [item.number for item in read.items]) == ("regress", scores)
+
+
+def table(**cells):
+    return lines([cells, *zip(*((each * 40)[:40] for each in cells.values()), strict=True)])
+
+
+ROW_NUMBERS = list(range(1, 41))
+TEAMS = ["billing", "delivery", "repair"]
+PEOPLE = [
+    f"{first} {last}"
+    for first in ("Ann", "Omar", "Li", "Eva", "Tom")
+    for last in ["Abe", "Roy", "Diaz", "Kim", "Oz", "Lund", "Sato", "Okoye"]
+]
+MOLECULES = [f"C{'C' * (n % 7)}(=O)N{'c1ccccc1' * (n // 7)}O" for n in range(40)]
+COMPOUNDS = [f"{'di' * (n % 5)}{'ox' * (n // 5)}ic acid" for n in range(40)]
+KEYS = {
+    "numbers": ROW_NUMBERS,
+    "codes": [f"T-{n * 37 % 101}" for n in range(40)],
+    "hashes": [f"{n * 0x9E3779B97F4A7C15F39 + 16**20:x}" for n in range(40)],
+    "addresses": [f"https://example.org/{text.replace(' ', '-')}" for text in TEXTS],
+    "days": [f"2024-03-0{n % 4 + 1}" for n in range(40)],
+    "times": [f"3/{n % 4 + 1}/2024 9:{n + 10} PM" for n in range(40)],
+    "months": [f"{n % 4 + 1} March 2024" for n in range(40)],
+    "created_at": [45_000 + n % 4 for n in range(40)],
+    "userId": [7, 3, 9],
+}
+
+
+def refusal(path, content, **options):
+    with pytest.raises(InputError) as caught:
+        Read(path, content, **options)
+    return caught.value
+
+
+def sample_of(path, content):
+    path.write_text(content)
+    return first_records(registry.inspect(path, Settings(), "train"))
+
+
+@pytest.mark.parametrize("name", [*KEYS, "people", "name"])
+def test_keys_and_names_are_never_taken_as_the_text(name, tmp_path):
+    path = tmp_path / "a.tsv"
+    cells = {name: (KEYS | {"people": PEOPLE, "name": COMPOUNDS})[name]}
+    assert refusal(path, table(**cells, label=TEAMS)).code == "text-column"
+    assert Read(path, text_column=name).columns == (name, None, "label")
+    sample = sample_of(path, table(**cells, team=TEAMS))
+    with pytest.raises(InputError, match="--text-column"):
+        columns.evident_text_column(sample, path)
+    with pytest.raises(InputError, match="--text-column"):
+        columns.input_columns(sample, Columns("text", None, None), path)
+    for texts in (TEXTS, MOLECULES):
+        assert Read(path, table(**cells, given=texts, team=TEAMS)).columns == ("given", None, "team")
+        assert columns.evident_text_column(sample_of(path, table(**cells, given=texts)), path) == "given"
+
+
+@pytest.mark.parametrize("name", KEYS)
+def test_keys_are_never_taken_or_advised_as_the_label(name, tmp_path):
+    for others in ({}, {"team": TEAMS, "urgency": [1, 2, 3, 4]}):
+        error = refusal(tmp_path / "a.tsv", table(**{name: KEYS[name]}, text=TEXTS, **others))
+        assert error.code == "label-column"
+        assert name not in str(error).replace(str(tmp_path), "").replace("row numbers", "")
+
+
+@pytest.mark.parametrize(
+    ("cells", "code"),
+    [
+        ({"compound": COMPOUNDS, "structure": MOLECULES, "label": [0, 1]}, "text-column"),
+        ({"search": ["garden furniture", "kitchen equipment"], "item": TEXTS, "label": [0, 1, 2]}, "text-column"),
+        ({"text": TEXTS, "score": [5, 0, 17], "category": TEAMS}, "label-column"),
+        ({"text": TEXTS, "price": [n / 8 for n in range(40)], "currency": ["EUR", "USD"]}, "label-column"),
+        ({"text": TEXTS, "quality": [0, 1], "speed": [0, 0, 1]}, "label-column"),
+        ({"text": TEXTS, "team": TEAMS, "late": [0, 1], "paid": [0, 0, 1]}, "label-column"),
+        ({"text": TEXTS, "score": ["0,5", "1.250", "3,75"]}, "label-column"),
+        ({"text": TEXTS, "label": ["bug", "bug|login", "login", "bug;login"]}, "label-column"),
+        ({"Sentence": [1] * 20 + [2] * 20, "Word": COMPOUNDS, "Tag": ["O", "B-PER", "I-PER"]}, "label-column"),
+    ],
+)
+def test_an_unsafe_guess_is_refused(cells, code, tmp_path):
+    assert refusal(tmp_path / "a.tsv", table(**cells)).code == code
+
+
+def test_strings_without_a_header_are_texts(tmp_path):
+    rows = [(molecule, str(number % 2)) for number, molecule in enumerate(MOLECULES)]
+    assert Read(tmp_path / "a.csv", written(rows)).rows == rows
+
+
+def test_a_columns_number_is_not_trusted_in_another_file(tmp_path):
+    sample = sample_of(tmp_path / "a.tsv", lines(zip(ROW_NUMBERS, TEXTS, strict=True)))
+    assert columns.input_columns(sample, Columns("1", None, None), tmp_path).text_column == "2"
+
+
+@pytest.mark.parametrize(
+    ("cells", "labels"),
+    [
+        (["billing", "bug|login", "billing|bug", "login"], ["billing", "bug", "login"]),
+        (["billing", "bug|login"], ["billing", "bug", "login"]),
+        (["bug", "BUG|login", "login", "bug | login", ""], ["bug", "login"]),
+        (["bug", "bug; login", "login"], ["bug", "login"]),
+    ],
+)
+def test_combined_labels_are_divided(cells, labels, tmp_path):
+    read = Read(tmp_path / "a.tsv", table(text=TEXTS, labels=cells))
+    assert (read.task, read.labels) == ("multilabel", labels)
+
+
+def test_one_late_combination_is_found(tmp_path):
+    read = Read(tmp_path / "a.tsv", lines([*HEADED, *ROWS * 60, ("Both of them.", "ham|spam"), *ROWS]))
+    assert (read.task, read.labels) == ("multilabel", ["ham", "spam"])
+
+
+@pytest.mark.parametrize("cells", [["tax", "bug,login"], ["bug", "bug, login"], ["bug", "login", "bug/login"]])
+def test_what_may_be_one_class_or_several_labels_takes_the_task(cells, tmp_path):
+    path = tmp_path / "a.tsv"
+    assert "--task multilabel" in str(refusal(path, table(text=TEXTS, label=cells)))
+    assert Read(path, task="classify").labels == sorted(cells)
+    assert {"bug", "login"} <= {*Read(path, task="multilabel").labels}
+
+
+def test_a_class_may_have_a_mark_in_its_name(tmp_path):
+    cells = ["Food, drink", "Sci/Tech", "good", "very good"]
+    assert Read(tmp_path / "a.tsv", table(text=TEXTS, label=cells)).labels == cells
+
+
+@pytest.mark.parametrize("task", [None, "multilabel"])
+@pytest.mark.parametrize(("no", "yes"), [(0, 1), ("0.0", "1.0"), ("FALSE", "TRUE"), ("no", "Yes"), ("", "x")])
+def test_a_column_for_each_label(no, yes, task, tmp_path):
+    flags = {"late": [no, yes], "lost, stolen": [no, no, yes], "never": [0]}
+    read = Read(tmp_path / "a.tsv", table(id=ROW_NUMBERS, note=TEXTS, **flags), task=task)
+    assert (read.task, read.columns) == ("multilabel", ("note", None, 'late,"lost, stolen",never'))
+    both = ("late", "lost, stolen")
+    assert [item.labels for item in read.items[:6]] == [(), both[:1], both[1:], both[:1], (), both]
+
+
+def test_columns_of_labels_can_be_listed_and_are_checked(tmp_path):
+    path = tmp_path / "a.tsv"
+    content = table(text=TEXTS, late=[0, 1], lost=[0, 0, 1], read=[1, 0], team=TEAMS)
+    assert Read(path, content + "Total\t20\t13\t20\t\n", label_column="LATE, lost").labels == ["late", "lost"]
+    assert Read(path, content, label_column="late").task == "classify"
+    for row in ("More.\t0\t-1\t0\trepair\n", "More.\t0\t\t0\trepair\n"):
+        assert "line 42" in str(refusal(path, content + row, task="multilabel"))
+    assert refusal(path, content, label_column="late,lost", known=["late", "lost", "read"]).code == "label-column"
+
+
+def test_lists_of_booleans_are_flags(tmp_path):
+    content = json_lines({"text": text, "labels": [n % 2 == 0, False, n % 3 == 0]} for n, text in enumerate(TEXTS))
+    assert [item.labels for item in Read(tmp_path / "a.jsonl", content).items[:4]] == [("0", "2"), (), ("0",), ("2",)]
+    assert Read(tmp_path / "a.jsonl", known=["False", "True"]).labels == ["False", "True"]
+
+
+def test_the_labels_of_a_stored_run_stay_apart(tmp_path):
+    known = ["-", "Spam", "ham", "spam"]
+    assert Read(tmp_path / "a.tsv", lines([*HEADED, ("More.", "Spam"), ("", "-")]), known=known).labels == known
 
 
 def test_class_names_splits_and_unused_timestamps(tmp_path):

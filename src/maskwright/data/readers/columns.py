@@ -1,30 +1,29 @@
 """Decides which of a table's columns hold the text, the second text and the label. All thresholds are guesses."""
 
+import csv
+import shlex
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from maskwright.data.readers.column_kinds import Column, describe
 from maskwright.errors import InputError, nearest
 
 TEXT_NAMES = ("text", "content", "body", "document", "article", "sentence", "paragraph", "raw_content")
-_LABEL_NAMES = (
-    "label",
-    "gold_label",
-    "labels",
-    "score",
-    "is_duplicate",
-    "quality",
-    "target",
-    "class",
-    "category",
-    "sentiment",
-)
+_PROSE_NAMES = (*TEXT_NAMES, "review", "comment", "message", "tweet", "description")
+# These name the label whatever else a table has, and the rest only where they have no rival.
+_SURE_LABEL_NAMES = ("label", "gold_label", "labels")
+_LABEL_NAMES = (*_SURE_LABEL_NAMES, "score", "is_duplicate", "quality", "target", "class", "category", "sentiment")
 _PAIR_NAMES = (
     ("sentence1", "sentence2"),
     ("question1", "question2"),
     ("premise", "hypothesis"),
     ("question", "sentence"),
+    ("question", "passage"),
+    ("query", "passage"),
+    ("query", "document"),
+    ("claim", "evidence"),
     ("text", "text_pair"),
     ("text1", "text2"),
     ("text_a", "text_b"),
@@ -32,13 +31,7 @@ _PAIR_NAMES = (
 )
 # Names that mark a row as a header.
 USUAL_NAMES = frozenset(
-    [
-        *TEXT_NAMES,
-        *_LABEL_NAMES,
-        *chain(*_PAIR_NAMES),
-        *("id", "idx", "index", "title", "review", "comment", "message", "tweet", "description", "rating", "intent"),
-        "anchor",
-    ]
+    [*_PROSE_NAMES, *_LABEL_NAMES, *chain(*_PAIR_NAMES), "id", "idx", "index", "title", "rating", "intent", "anchor"]
 )
 
 
@@ -62,87 +55,108 @@ def named_column(name: str, columns: list[str], path: Path, option: str) -> str:
     raise InputError("text-column", message, nearest(name, columns))
 
 
-def as_text(value: Any) -> str | None:
-    """Return a string, bytes or a list of strings as one string, and anything else as None."""
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        return "\n".join(value)
-    if isinstance(value, bytes):
-        return value.decode(errors="surrogateescape")
-    return value if isinstance(value, str) else None
+def listed_columns(names: str) -> list[str]:
+    """Return the columns that one setting lists, with commas between them."""
+    return next(csv.reader([names.replace("\n", " ")], skipinitialspace=True))
 
 
-def prose_lengths(records: Sequence[dict[str, Any]]) -> dict[str, int]:
-    """Count the characters of prose in each column, leaving out ASCII without spaces: identifiers, dates and URLs."""
-    lengths = dict.fromkeys(columns_of(records), 0)
-    for record in records:
-        for name, value in record.items():
-            text = (as_text(value) or "").strip()
-            if (" " in text or not text.isascii()) and any(map(str.isalpha, text)):
-                lengths[name] += len(text)
-    return lengths
+def described(sample: Sequence[dict[str, Any]]) -> dict[str, Column]:
+    return {name: describe(name, sample) for name in columns_of(sample)}
 
 
 def evident_text_column(records: list[dict[str, Any]], path: Path) -> str:
-    """Return the column that holds the text: one with a usual name, or else the only one with much prose.
-
-    The shares of the longest column that count as much, a half and a quarter, are guesses.
-    """
-    lengths = prose_lengths(records)
-    longest = max(lengths.values(), default=0)
-    for usual in TEXT_NAMES:
-        for column, length in lengths.items():
-            if column.casefold() == usual and (usual == "text" or length >= longest / 2):
-                return column
-    candidates = [column for column, length in lengths.items() if length >= longest / 4]
-    if len(candidates) == 1:
-        return candidates[0]
-    if not candidates:
+    """Return the column that holds the text: one with a usual name, or else the only one with much text."""
+    columns = described(records)
+    if not columns:
         raise InputError("text-column", f"The records of {path} have no fields.", "Give each a `text` field.")
-    raise InputError(
-        "text-column",
-        f"In {path}, the text could be in any of: {', '.join(candidates[:20])}.",
-        f"Choose one, as in --text-column {candidates[0]}.",
-    )
+    longest = max(column.length * (column.kind == "prose") for column in columns.values())
+    for usual in TEXT_NAMES:
+        for name, column in columns.items():
+            is_ample = column.length >= longest / 2 and column.kind not in ("keys", "numbers")
+            if name.casefold() == usual and (usual == "text" or is_ample):
+                return name
+    return _text_columns(columns, path, most=1)[0]
+
+
+def _text_columns(columns: dict[str, Column], path: Path, most: int, rivals: Sequence[str] = ()) -> list[str]:
+    """Return the text's column or a pair's two, unless another could be it. Keys and names are never taken."""
+
+    def having(*kinds: str) -> list[str]:
+        return [name for name, column in columns.items() if column.kind in kinds]
+
+    short = having("classes", "names", "strings")
+    if len(columns) == 1 and having("classes"):
+        return short
+    usual = [name for name in short if name.casefold() in _PROSE_NAMES]
+    texts = having("prose") or usual or having("strings")
+    longest = max((columns[name].length for name in texts), default=0)
+    texts = [name for name in texts if columns[name].length > longest / 4]
+    others = [name for name in (*having("strings"), *rivals) if columns[name].length > longest / 4]
+    others += [name for name in having("names") if columns[name].length > longest]
+    is_named = any(name.casefold() in _PROSE_NAMES for name in texts)
+    others = [name for name in others if name not in texts and not is_named]
+    if others or not 1 <= len(texts) <= (most if having("prose") else 1):
+        raise unclear(path, "text", texts + others)
+    return texts
 
 
 def input_columns(sample: list[dict[str, Any]], trained_on: Columns, path: Path) -> Columns:
     """Return the columns to predict from: those of the training file if this one has them, else the evident ones."""
-    names = {name.casefold() for name in sample[0]}
+    # A column's number says nothing about what another file has there.
+    names = {
+        name.casefold()
+        for name, column in described(sample).items()
+        if not name.isdigit() or column.kind in ("prose", "strings")
+    }
     if trained_on.text_column and {name.casefold() for name in trained_on[:2] if name} <= names:
         return trained_on
     found = find_columns(sample, Columns(None, None, None), path, labelled=False)
     if trained_on.text_column and bool(found.pair_column) != bool(trained_on.pair_column):
-        raise unclear(path, "text", list(sample[0]))
+        wanted = "pairs of texts" if trained_on.pair_column else "single texts"
+        message = f"The model takes {wanted}, and {path} has the columns {', '.join(columns_of(sample)[:20])}."
+        fix = "Name them with --text-column and --pair-column." if trained_on.pair_column else "Pass --text-column."
+        raise InputError("text-column", message, fix)
     return found
 
 
 def find_columns(sample: list[dict[str, Any]], given: Columns, path: Path, labelled: bool = True) -> Columns:
     """Return the text, pair and label columns: as given, or else inferred from their names and content."""
-    names = columns_of(sample)
-    text, pair, label = as_spelt_in_file(given, names, path)
-    free = {name.casefold(): name for name in names if name != label}
-    prose = prose_lengths(sample)
+    columns = described(sample)
+    text, pair, label = as_spelt_in_file(given, list(columns), path)
     if not text:
-        named = [(free[first], free[second]) for first, second in _PAIR_NAMES if {first, second} <= free.keys()]
-        longest = max((prose[name] for name in free.values()), default=0)
-        texts = [name for name in free.values() if prose[name] > longest / 4 and name.casefold() not in _LABEL_NAMES]
-        if named:
-            candidates = list(named[0])
-        elif "text" in free:
-            candidates = [free["text"]]
-        else:
-            candidates = texts
-        if not candidates and len(others := [name for name in free if name not in _LABEL_NAMES]) == 1:
-            candidates = [free[others[0]]]  # texts of one word each
-        if len(candidates) not in (1, 2):
-            raise unclear(path, "text", candidates or names)
-        text = candidates[0]
-        if not pair:
-            pair = candidates[1] if len(candidates) == 2 else None
-    others = [name for name in names if name not in (text, pair)]
-    if not label:
-        label = _label_column(sample, others, path) if labelled else None
+        labels = [label] if label else [name for name in columns if name.casefold() in _LABEL_NAMES]
+        free = {name: column for name, column in columns.items() if name not in (pair, *labels)}
+        spelt = {name.casefold(): name for name in free}
+        named = [names for names in (*_PAIR_NAMES, ("text",)) if spelt.keys() >= {*names}]
+        # Beside the label, short texts that recur may be the queries of pairs.
+        rivals = [name for name, column in free.items() if labels and column.kind == "classes"]
+        found = [spelt[name] for name in named[0]] if named else _text_columns(free, path, 1 if pair else 2, rivals)
+        text = found[0]
+        pair = pair or (found[1] if len(found) == 2 else None)
+    if labelled and not label:
+        label = _label_column({name: column for name, column in columns.items() if name not in (text, pair)}, path)
     return Columns(text, pair, label)
+
+
+def flag_columns(sample: list[dict[str, Any]], given: Columns, is_expected: bool) -> list[str]:
+    """Return the columns that each say whether a row has one label, if that is how the table gives its labels.
+
+    Unless several labels a row are expected, no other column may look like the label.
+    """
+    if given.label_column:
+        is_one = given.label_column.strip().casefold() in map(str.casefold, columns_of(sample))
+        return [] if is_one or "," not in given.label_column else listed_columns(given.label_column)
+    columns = described(sample)
+    flags = [name for name, column in columns.items() if column.is_flag]
+    usual = [name for name in columns if name.casefold() in _LABEL_NAMES]
+    others = [name for name, column in columns.items() if column.is_label_like and column.kind != "prose"]
+    has_rival = not {*usual} <= {*flags} if is_expected else usual or not {*others} <= {*flags}
+    return flags if sum(columns[name].varies for name in flags) > 1 and not has_rival else []
+
+
+def as_listed(names: list[str]) -> str:
+    """Return the setting from which `listed_columns` gives these."""
+    return ",".join('"{}"'.format(name.replace('"', '""')) if {*name} & {*',"'} else name for name in names)
 
 
 def as_spelt_in_file(columns: Columns, names: list[str], path: Path) -> Columns:
@@ -158,30 +172,31 @@ def as_spelt_in_file(columns: Columns, names: list[str], path: Path) -> Columns:
     )
 
 
-def _label_column(sample: list[dict[str, Any]], names: list[str], path: Path) -> str:
-    for usual in _LABEL_NAMES:
-        for name in names:
-            if name.casefold() == usual:
-                return name
-    values = {name: [str(record.get(name) or "").strip() for record in sample] for name in names}
-    names = [name for name in names if any(record.get(name) not in (None, "") for record in sample)] or names
-    filled = [
-        name for name in names if sum(record.get(name) not in (None, "") for record in sample) > 0.9 * len(sample)
-    ]
-    few = [name for name in filled if 1 < len({*values[name]}) <= len(sample) / 2]
-    for candidates in (
-        names,
-        few,
-        [name for name in few if all(value.isdigit() or not value for value in values[name])],
-    ):
-        if len(candidates) == 1:
-            return candidates[0]
-    raise unclear(path, "label", few or names)
+def _label_column(columns: dict[str, Column], path: Path) -> str:
+    spelt = {name.casefold(): name for name in columns}
+    if sure := [spelt[name] for name in _SURE_LABEL_NAMES if name in spelt]:
+        return sure[0]
+    possible = [name for name, column in columns.items() if column.kind not in ("keys", "empty")]
+    candidates = [name for name in possible if name.casefold() in _LABEL_NAMES]
+    candidates = candidates or [name for name in possible if columns[name].is_label_like] or possible
+    flags = [name for name in possible if columns[name].is_flag]
+    if len(flags) > 1 and {*flags} & {*candidates}:
+        message = f"In {path}, the label could be in any of: {', '.join([*dict.fromkeys(candidates + flags)][:20])}."
+        fix = f"Choose one with --label-column; or, if a row can have several, list them, as in {as_listed(flags[:2])}."
+        raise InputError("label-column", message, fix)
+    if len(flags) == 1 and flags[0] in candidates and all(map(str.isdigit, columns)):  # as in CoLA
+        return flags[0]
+    if len(candidates) != 1:
+        raise unclear(path, "label", candidates)
+    return candidates[0]
 
 
 def unclear(path: Path, what: str, candidates: list[str]) -> InputError:
     if not candidates:
-        fix = "Give a table of texts and labels. If it is one, name its separator with --delimiter."
-        return InputError(f"{what}-column", f"{path} has no column for the {what}.", fix)
-    message = f"In {path}, the {what} could be in any of: {', '.join(candidates[:20])}."
-    return InputError(f"{what}-column", message, f"Choose one, as in --{what}-column {candidates[0]}.")
+        message = f"{path} has no column that looks like the {what}: ids, dates and row numbers are not taken for it."
+        return InputError(
+            f"{what}-column", message, f"Name it with --{what}-column, or the separator with --delimiter."
+        )
+    could_be = "could be in any of:" if len(candidates) > 1 else "may or may not be in"
+    message = f"In {path}, the {what} {could_be} {', '.join(candidates[:20])}."
+    return InputError(f"{what}-column", message, f"Name it, as in --{what}-column {shlex.quote(candidates[0])}.")

@@ -42,8 +42,9 @@ def records(file: InputFile) -> Iterator[Record]:
                     f"{place} opens a quote that closes on line {last_line}, but the lines between look like rows."
                 )
                 raise InputError("bad-record", message, f"{_QUOTES_FIX} If they are one text, pass --quotes.")
-            # The header comes again where files were joined end to end.
-            if row != layout.header and any(map(str.strip, row)):
+            # The header comes again where files were joined end to end. A table from a chat ends in a fence.
+            is_fence = row == ["```"] and layout.width > 1
+            if row != layout.header and any(map(str.strip, row)) and not is_fence:
                 yield Record(
                     place, line, dict.fromkeys(names) | dict(zip(names, _cells(row, layout, place), strict=False))
                 )

@@ -2,42 +2,84 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import lru_cache
+from itertools import zip_longest
 from typing import Any
 
 from maskwright.data.readers import labels, records, tables
-from maskwright.data.readers.columns import Columns, as_spelt_in_file
-from maskwright.data.readers.input_file import InputFile
+from maskwright.data.readers.columns import Columns, as_spelt_in_file, flag_columns, named_column
+from maskwright.data.readers.input_file import InputFile, Record
 from maskwright.data.readers.tables import Labelled
 from maskwright.errors import InputError
 
 # A list as Python, JSON or NumPy print it.
 _PRINTED_LIST = re.compile(r"\[.*]|\(.*\)|\{.*}", re.DOTALL)
 _MEMBER = re.compile(r"""'([^']*)'|"([^"]*)"|([^,\s][^,]*)""")
+# A table with a column for each label has millions of cells, and few different ones.
+_as_flag = lru_cache(64)(labels.as_flag)
 
 
-def separator(cells: list[Any]) -> str | None:
-    """Return what separates the labels in these cells, if any holds several and is no list."""
+def separator(file: InputFile, column: str) -> str | None:
+    """Return what separates the labels in a column's cells, if any holds several and is no list."""
+    cells = (record.fields.get(column) for record in records.records(file))
     counts = Counter(cell.strip() for cell in cells if isinstance(cell, str) and not _PRINTED_LIST.fullmatch(cell))
-    if mark := next((mark for mark in "|;," if any(mark in cell for cell in counts)), None):
-        return mark
-    return " " if labels.example_of_several(counts) else None
+    found = labels.several(counts)
+    mark = next((mark for mark in "|;," if any(mark in cell for cell in counts)), found and found.separator)
+    left = labels.several(Counter(part.strip() for cell in counts for part in cell.split(mark))) if mark else None
+    if left and left.is_sure:
+        message = f"{file.path}: {column!r} has labels divided by {mark!r}, but also {left.example[:80]}."
+        fix = f"Divide them all alike; or, if that is one label, pass --set 'label_separator={mark}'."
+        raise InputError("label-column", message, fix)
+    return mark
+
+
+def columns_of_flags(file: InputFile, columns: Columns) -> list[str]:
+    """Return the columns, as the file spells them, if the label's setting lists one for each label."""
+    listed = flag_columns([dict.fromkeys(file.columns)], columns, is_expected=True)
+    return [named_column(name, list(file.columns), file.path, "--label-column") for name in listed]
 
 
 def examples(file: InputFile, columns: Columns, mark: str | None) -> Iterator[Labelled]:
-    """Yield the rows with their labels. If every row is an equally long list of 0 and 1, the places are the labels."""
-    columns = as_spelt_in_file(columns, list(file.columns), file.path)
-    rows = zip(tables.examples(file, columns._replace(label_column=None)), records.records(file), strict=True)
-    items = [
-        replace(item, labels=_split(row.fields.get(str(columns.label_column)), mark, row.place)) for item, row in rows
+    """Yield the rows with their labels, which are in one column or each in its own."""
+    flags = columns_of_flags(file, columns)
+    texts = tables.examples(file, columns._replace(label_column=None), needs_text=True)
+    rows = records.records(file)
+    if flags:
+        # An empty cell means no, unless its column spells that out.
+        sample = records.first_records(file)
+        full = {name for name in flags if any(_as_flag(str(fields.get(name))) is False for fields in sample)}
+        for item, row in zip_longest(texts, tables.without_totals(rows, flags[0], file)):
+            if row:
+                yield replace(item, labels=_flagged(row, flags, full))
+        return
+    column = str(as_spelt_in_file(columns, list(file.columns), file.path).label_column)
+    for item, row in zip(texts, rows, strict=True):
+        yield replace(item, labels=_split(row.fields.get(column), mark, row.place))
+
+
+def with_places_as_labels(items: list[Labelled], known: Collection[str]) -> list[Labelled]:
+    """If every row is an equally long list of flags, return the items with the places of those that are set."""
+    values = {label for item in items for label in item.labels}
+    if len({len(item.labels) for item in items}) != 1 or len(items[0].labels) < 2:
+        return items
+    flags = {value: labels.as_flag(value) for value in values}
+    if None in flags.values() or (values - {"0", "1"}) & {*known}:
+        return items
+    return [
+        replace(item, labels=tuple(str(place) for place, value in enumerate(item.labels) if flags[value]))
+        for item in items
     ]
-    are_flags = len({len(item.labels) for item in items}) == 1 and all({*item.labels} <= {"0", "1"} for item in items)
-    for item in items:
-        if are_flags and len(item.labels) > 1:
-            yield replace(item, labels=tuple(str(place) for place, flag in enumerate(item.labels) if flag == "1"))
-        else:
-            yield item
+
+
+def _flagged(row: Record, columns: list[str], full: set[str]) -> tuple[str, ...]:
+    cells = {name: "" if (cell := row.fields.get(name)) is None else str(cell) for name in columns}
+    for name, cell in cells.items():
+        if _as_flag(cell) is None and (name in full or (cell and labels.as_label(cell))):
+            message = f"{row.place} has {cell[:80]!r} in the column {name!r}, which is neither 0 nor 1."
+            raise InputError("bad-record", message, "Mend that row, or list the labels' columns with --label-column.")
+    return tuple(name for name, cell in cells.items() if _as_flag(cell))
 
 
 def _split(cell: Any, mark: str | None, place: str) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from maskwright.data.readers.input_file import ClassName
 from maskwright.errors import InputError
@@ -12,7 +12,9 @@ from maskwright.errors import InputError
 # What pandas, Excel and databases write for no value. "NA" and "None" are real classes too often to be listed.
 _MISSING = {"NaN", "nan", "NAN", "<NA>", "#N/A", "NULL", "null", "\\N", "#VALUE!", "#DIV/0!", "#REF!", "#NUM!"}
 _DECIMAL_COMMA = re.compile(r"([-+]?\d+),(\d+(?:[eE][-+]?\d+)?)")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_GROUPED = re.compile(r"[-+]?\d{1,3}([,. \xa0\u202f'])\d{3}(\1\d{3})*(?!\1)[.,]\d+")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[,.]\d{3}")
+_FLAGS = dict.fromkeys(("1", "true", "yes", "y", "x"), True) | dict.fromkeys(("0", "false", "no", "n"), False)
 _LIST = re.compile(r"\[.*]|\(.*,.*\)", re.DOTALL)
 
 
@@ -28,8 +30,21 @@ def as_label(value: Any) -> str | None:
     return None if text in _MISSING else text
 
 
+def as_flag(value: Any) -> bool | None:
+    """Return whether a cell says yes or no, if it says either."""
+    return _FLAGS.get((as_label(value) or "").casefold())
+
+
+def folded(label: str) -> str:
+    """Return what all spellings of one label have in common."""
+    return re.sub(r"(?<=\w)\.$", "", label.casefold().replace("_", " "))
+
+
 def as_number(label: str) -> float | None:
     """Return the label as a finite number, with a decimal point or comma, if it is one."""
+    label = label.strip("$€£¥% ")
+    if grouped := _GROUPED.fullmatch(label):
+        label = label.replace(grouped[1], "")
     comma = _DECIMAL_COMMA.fullmatch(label)
     try:
         value = float(f"{comma[1]}.{comma[2]}" if comma else label.replace("−", "-"))
@@ -47,45 +62,67 @@ def in_order(labels: set[str]) -> list[str]:
 
 
 def are_scores(counts: Counter[str]) -> bool:
-    """Return whether labels are regression targets: nearly all numbers, and not all whole ones."""
+    """Return whether labels are regression targets: mostly numbers, and not all whole ones."""
     numbers = {label: number for label in counts if (number := as_number(label)) is not None}
-    are_numbers = sum(counts[label] for label in numbers) > 0.9 * counts.total()
+    are_numbers = sum(counts[label] for label in numbers) > counts.total() / 2
     return are_numbers and any(not number.is_integer() for number in numbers.values())
 
 
 def require_clear_commas(counts: Counter[str], column: str) -> None:
-    """Refuse scores in which a comma could mark either decimals or thousands."""
+    """Refuse scores in which a comma, or a point among decimal commas, could mark either decimals or thousands."""
     with_commas = [label for label in counts if _DECIMAL_COMMA.fullmatch(label)]
-    if with_commas and all(map(_THOUSANDS.fullmatch, with_commas)):
-        message = f"{column} has scores such as {with_commas[0]}, whose comma could mark decimals or thousands."
+    unclear = with_commas if all(map(_THOUSANDS.fullmatch, with_commas)) else [*filter(_has_grouping_point, counts)]
+    if unclear:
+        message = f"{column} has scores such as {unclear[0]}, whose mark could be one of decimals or thousands."
         raise InputError("label-column", message, "Write them with a decimal point, and without marks of thousands.")
 
 
-def example_of_several(counts: Counter[str]) -> str | None:
-    """Return a cell that lists several labels, if the column has such: a list, or labels that also occur alone."""
+def _has_grouping_point(label: str) -> bool:
+    return "." in label and bool(_THOUSANDS.fullmatch(label))
+
+
+class Several(NamedTuple):
+    """A cell that seems to hold several labels. A list has no `separator`."""
+
+    example: str
+    separator: str | None
+    is_sure: bool
+
+
+def several(counts: Counter[str]) -> Several | None:
+    """Return the evidence, if there is any, that the cells of a column hold several labels."""
     if lists := [label for label in counts if _LIST.fullmatch(label) and re.search(r"[,'\"]|\d \d|^\[]", label)]:
-        return lists[0]
-    for separator in ",;| ":
-        parts = {label: [part.strip() for part in label.split(separator)] for label in counts if separator in label}
-        if parts and _are_combinations(parts, counts, separator):
-            return next(iter(parts))
+        return Several(lists[0], None, True)
+    for mark in "|;, /+&":
+        cells = [label for label in counts if mark in label]
+        if cells and (is_sure := _are_combinations(cells, counts, mark)) is not None:
+            return Several(cells[0], mark, is_sure)
     return None
 
 
-def _are_combinations(parts: dict[str, list[str]], counts: Counter[str], separator: str) -> bool:
-    """Say whether labels that hold a separator, given with their parts, combine other labels."""
-    known = sum(all(name in counts for name in names) for names in parts.values())
+def _are_combinations(cells: list[str], counts: Counter[str], mark: str) -> bool | None:
+    """Return True if the cells with this mark combine labels, False if they may, and None if they do not."""
+    parts = [[folded(part.strip()) for part in cell.split(mark)] for cell in cells]
+    alone = {folded(label) for label in counts if mark not in label}
+    known = sum(alone.issuperset(names) for names in parts)
     occur_alone = known >= 0.6 * len(parts)
-    if separator == " ":
-        return occur_alone and known > 2
-    if not all(map(_DECIMAL_COMMA.fullmatch, parts)):
-        return occur_alone or len(parts) > len({name for names in parts.values() for name in names})
-    # Scores such as 2,5 and 4 look the same, but have few different fractions or few whole numbers.
-    fractions = {fraction for _, fraction in parts.values()} - {"5", "25", "75"}
-    alone = counts.total() - sum(counts[label] for label in parts)
-    are_sorted = all(float(first) < float(second) and second[0] != "0" for first, second in parts.values())
-    has_many_classes = len({first for first, _ in parts.values()}) > 2
-    return len(fractions) > 1 and alone >= 0.3 * counts.total() and (occur_alone or (are_sorted and has_many_classes))
+    if mark in " /+&":
+        return (mark == " " and known > 2) if occur_alone else None
+    if all(map(_DECIMAL_COMMA.fullmatch, cells)):
+        # Scores such as 2,5 and 4 look the same, but have few different fractions or few whole numbers.
+        fractions = {fraction for _, fraction in parts} - {"5", "25", "75"}
+        are_often_alone = sum(counts[cell] for cell in cells) <= 0.7 * counts.total()
+        are_sorted = all(float(first) < float(second) and second[0] != "0" for first, second in parts)
+        are_ordered_classes = are_sorted and len({first for first, _ in parts}) > 2
+        return False if len(fractions) > 1 and are_often_alone and (occur_alone or are_ordered_classes) else None
+    if all(as_number(cell) is not None for cell in cells):  # with marks of thousands
+        return None
+    uses = Counter(name for names in parts for name in names)
+    if mark == "|" or occur_alone or len(parts) > len(uses):
+        return True
+    # One name may hold a comma, as "Food, drink" does.
+    are_names = all(", " in cell for cell in cells) and max(uses.values()) == 1 and alone.isdisjoint(uses)
+    return None if are_names else False
 
 
 def perhaps_missing(counts: Counter[str]) -> str | None:
@@ -93,12 +130,3 @@ def perhaps_missing(counts: Counter[str]) -> str | None:
     doubtful = [label for label in counts if label.casefold() in ("na", "n/a", "none", "?", "-")]
     others_are_numbers = all(as_number(label) is not None for label in counts if label not in doubtful)
     return next((label for label in doubtful if others_are_numbers or label.casefold() in ("na", "n/a")), None)
-
-
-def spelt_two_ways(counts: Counter[str]) -> tuple[str, str] | None:
-    """Return two labels that differ only in letter case or a full stop, if there are any."""
-    spellings: dict[str, str] = {}
-    for label in counts:
-        if (first := spellings.setdefault(label.casefold().rstrip("."), label)) != label:
-            return first, label
-    return None

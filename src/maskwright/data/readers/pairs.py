@@ -39,7 +39,8 @@ def find_columns(file: InputFile, settings: Settings) -> dict[str, Any]:
     first, second, score = columns.as_spelt_in_file(given, names, file.path)
     negatives = [columns.named_column(name, names, file.path, "negative_columns") for name in settings.negative_columns]
     negatives = negatives or [name for name in names if _NEGATIVE.fullmatch(name) and name not in (first, second)]
-    prose = [name for name, length in columns.prose_lengths(sample).items() if length and name not in negatives]
+    kinds = {name: column.kind for name, column in columns.described(sample).items()}
+    prose = [name for name in names if kinds.get(name) == "prose" and name not in negatives]
     if not (first or second) and len(prose) == 3 and all(map(str.isdigit, names)):
         first, second, *negatives = prose
     second = second or _named(names, SECOND_NAMES, first)
@@ -50,10 +51,16 @@ def find_columns(file: InputFile, settings: Settings) -> dict[str, Any]:
         raise InputError("text-column", message, "Name them with --text-column and --pair-column.")
     first = first or free.pop(0)
     second = second or free.pop(0)
-    filled = [name for name in names if any(row.get(name) not in (None, "") for row in sample)]
+    filled = [name for name in names if kinds.get(name, "empty") != "empty"]
     others = [name for name in filled if name not in (first, second, *negatives)]
     score = score or _named(others, _SCORE_NAMES, None)
-    if not score and len(others) == 1 and others[0].isdigit() and others[0] == filled[-1]:
+    if (
+        not score
+        and len(others) == 1
+        and others[0].isdigit()
+        and others[0] == filled[-1]
+        and kinds[others[0]] != "keys"
+    ):
         score = others[0]
     if score and negatives:
         message = f"{file.path} has both negatives ({negatives[0]}) and scores ({score})."

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from maskwright.data.readers import arrow_records, delimited, json_records
-from maskwright.data.readers.columns import as_text
+from maskwright.data.readers.column_kinds import as_text
 from maskwright.data.readers.input_file import InputFile, Record
 from maskwright.data.readers.open import MAX_RECORD, too_large
 from maskwright.data.readers.stream import Item, ReaderContext, document

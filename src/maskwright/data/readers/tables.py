@@ -3,13 +3,14 @@
 import math
 import re
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from maskwright.data.readers import labels, records
 from maskwright.data.readers.columns import Columns, as_spelt_in_file
-from maskwright.data.readers.input_file import InputFile, Record
+from maskwright.data.readers.input_file import ClassName, InputFile, Record
 from maskwright.errors import InputError
 from maskwright.telemetry.events import Finding, Severity
 
@@ -38,6 +39,16 @@ class Labelled:
         """The label as a finite number, if it is one."""
         return labels.as_number(self.label or "")
 
+    @property
+    def all_labels(self) -> tuple[str, ...]:
+        return self.labels if self.label is None else (self.label,)
+
+    def renamed(self, names: Mapping[str, str]) -> "Labelled":
+        if names.keys().isdisjoint(self.all_labels):
+            return self
+        label = self.label and names.get(self.label, self.label)
+        return replace(self, label=label, labels=tuple(dict.fromkeys(names.get(each, each) for each in self.labels)))
+
 
 def spread_sample(file: InputFile) -> list[dict[str, Any]]:
     """Return rows from all over the file, since it may be sorted by label."""
@@ -52,14 +63,14 @@ def spread_sample(file: InputFile) -> list[dict[str, Any]]:
     return sample
 
 
-def examples(file: InputFile, columns: Columns) -> Iterator[Labelled]:
+def examples(file: InputFile, columns: Columns, needs_text: bool = False) -> Iterator[Labelled]:
     """Yield the table's rows as examples; without a label column, unlabelled. Oddities go to the file's findings."""
     if not file.columns:
         return
     columns = as_spelt_in_file(columns, list(file.columns), file.path)
     rows = records.records(file)
     if columns.label_column:
-        rows = _without_totals(rows, columns.label_column, file)
+        rows = without_totals(rows, columns.label_column, file)
     total = 0
     empty = _Tally()
     unlabelled = _Tally()
@@ -72,12 +83,39 @@ def examples(file: InputFile, columns: Columns) -> Iterator[Labelled]:
         if not item.text or item.pair == "":
             empty.add(item.place)
         yield item
-    if columns.label_column and total and empty.count == total:
+    if (columns.label_column or needs_text) and total and empty.count == total:
         raise InputError(
             "empty-input", f"Every text in {file.path} is empty.", "Name the right one with --text-column."
         )
     empty.report(file, total, "have an empty text", "Check --text-column, or remove them.")
     unlabelled.report(file, total, "have a missing label, such as NaN, and are left out", "Label or remove them.")
+
+
+def with_one_spelling(items: list[Labelled], known: Collection[str], file: InputFile) -> list[Labelled]:
+    """Return the items with each label in its commonest spelling. Labels that a model already has stay apart."""
+    usual: dict[str, str] = {}
+    names = {}
+    for label, _ in Counter(label for item in items for label in item.all_labels).most_common():
+        spelling = usual.setdefault(labels.folded(label), label)
+        if spelling != label and label not in known and not isinstance(label, ClassName):
+            names[label] = spelling
+    if names:
+        listed = ", ".join(f"{label!r} as {spelling!r}" for label, spelling in list(names.items())[:5])
+        message = f"{file.path} spells a label in several ways, which are read as one: {listed}."
+        note_oddity(file, "case", message, "If they are different labels, give them different names.")
+    return [item.renamed(names) for item in items]
+
+
+def without_headings(items: list[Labelled], is_label: Callable[[str], bool], file: InputFile) -> list[Labelled]:
+    """Return the items without rows such as a title or units, which have no text and something else for a label."""
+    kept = []
+    for item in items:
+        if item.text or item.pair or all(map(is_label, item.all_labels)):
+            kept.append(item)
+        else:
+            message = f"{item.place} has no text, and a label that no text has. Such rows are left out."
+            note_oddity(file, "heading", message, "Remove them.", "info")
+    return kept
 
 
 @dataclass
@@ -115,7 +153,7 @@ def _example(record: Record, columns: Columns) -> Labelled:
     return Labelled(first, second, sys.intern(name) if type(name) is str else name, place, line)
 
 
-def _without_totals(rows: Iterator[Record], label_column: str, file: InputFile) -> Iterator[Record]:
+def without_totals(rows: Iterator[Record], label_column: str, file: InputFile) -> Iterator[Record]:
     """Yield the rows, but not a last one that only sums up the others, as spreadsheets have."""
     last = next(rows, None)
     if last is None:

@@ -1,7 +1,7 @@
 """What a fine-tuning task provides: how its files are read, its head, its loss and its metrics."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -75,6 +75,14 @@ class SupervisedTask(ABC):
     @abstractmethod
     def read(cls, file: InputFile, settings: Settings) -> Iterable[Any]:
         """Read a file of labelled items."""
+
+    @classmethod
+    def tidied(cls, items: list[Any], known: Collection[str], file: InputFile, settings: Settings) -> list[Any]:
+        """Return the items of a file, mended where only all of them together show what was meant.
+
+        The `known` labels, which a model already has, stay as they are: so a stored run reads what it always has.
+        """
+        return items
 
     @classmethod
     @abstractmethod

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +12,7 @@ from maskwright import units
 from maskwright.config.schema import Settings
 from maskwright.data.readers import labels as label_kinds
 from maskwright.data.readers import records, tables
-from maskwright.data.readers.columns import Columns, find_columns, input_columns
+from maskwright.data.readers.columns import Columns, find_columns, flag_columns, input_columns
 from maskwright.data.readers.input_file import TABLES, InputFile
 from maskwright.data.readers.plain import numbered_lines
 from maskwright.data.readers.tables import Labelled
@@ -32,6 +32,7 @@ from maskwright.tasks.finetune.dataset import Dataset
 _MOST_CHARACTERS_PER_TOKEN = 200
 # Where one label has a larger share, accuracy says little, and Matthews' correlation is the main metric. A guess.
 _LOPSIDED_SHARE = 2 / 3
+_TAG = re.compile(r"O|[BIESLUM]-\S+")
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _INNER_CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
@@ -52,21 +53,25 @@ class Classify(SupervisedTask):
         """Find the columns. Unless a task was named, the labels can make it `regress` or `multilabel`."""
         require_table(file)
         sample = tables.spread_sample(file)
-        columns = find_columns(sample, _columns(settings), file.path)
-        if not settings.task and _has_several_labels(sample, str(columns.label_column)):
+        if not settings.task:
+            _refuse_tags(sample, file)
+            if flag_columns(sample, given_columns(settings), is_expected=False):
+                return {"task": "multilabel"}
+        columns = find_columns(sample, given_columns(settings), file.path)
+        cells = (row.get(str(columns.label_column)) for row in sample)
+        several = label_kinds.several(Counter(label_kinds.as_label(cell) or "" for cell in cells if cell is not None))
+        if not settings.task and several and several.is_sure:  # its rows may have no label, which classes refuse
             return {"task": "multilabel"}
         counts = Counter(str(item.label) for item in tables.examples(file, columns))
         column = f"{file.path}: the column {columns.label_column!r}"
         is_regression = settings.task not in (None, "classify")
-        several = None if is_regression else label_kinds.example_of_several(counts)
-        if several:
+        if not is_regression and (several := label_kinds.several(counts)):
+            if not settings.task and several.is_sure:
+                return {"task": "multilabel"}
             _refuse_several_labels(several, column, file, settings)
         if is_regression or (not settings.task and label_kinds.are_scores(counts)):
             label_kinds.require_clear_commas(counts, column)
             return {"task": settings.task or "regress", **columns._asdict()}
-        if spellings := label_kinds.spelt_two_ways(counts):
-            message = f"{column} has both {spellings[0]!r} and {spellings[1]!r}, which are nearly the same."
-            tables.note_oddity(file, "case", message, "If they are one class, spell them alike.")
         if doubtful := label_kinds.perhaps_missing(counts):
             rows = units.plural(counts[doubtful], "row")
             message = f"{column} has the label {doubtful!r} in {rows}, which becomes a class."
@@ -76,14 +81,22 @@ class Classify(SupervisedTask):
     @classmethod
     def read(cls, file: InputFile, settings: Settings) -> Iterator[Labelled]:
         require_table(file)
-        return tables.examples(file, _columns(settings))
+        return tables.examples(file, given_columns(settings))
+
+    @classmethod
+    def tidied(
+        cls, items: list[Labelled], known: Collection[str], file: InputFile, settings: Settings
+    ) -> list[Labelled]:
+        items = tables.with_one_spelling(items, known, file)
+        of_texts = {*known, *(label for item in items if item.text or item.pair for label in item.all_labels)}
+        return tables.without_headings(items, of_texts.__contains__, file)
 
     @classmethod
     def read_unlabelled(cls, file: InputFile, settings: Settings, columns_named: bool) -> Iterator[Labelled]:
         if file.format == "text" and not settings.pair_column and not columns_named:
             return (Labelled(text, None, None, "", line) for line, text in numbered_lines(file))
         require_table(file)
-        columns = _columns(settings)._replace(label_column=None)
+        columns = given_columns(settings)._replace(label_column=None)
         if not columns_named:
             columns = input_columns(records.first_records(file), columns, file.path)
         return tables.examples(file, columns)
@@ -195,26 +208,31 @@ def require_table(file: InputFile) -> None:
         raise no_examples(file)
 
 
-def _has_several_labels(sample: list[dict[str, Any]], column: str) -> bool:
-    """Say whether rows have lists of labels. Two numbers with a comma between them could also be a score."""
-    counts = Counter(str(label_kinds.as_label(row[column])) for row in sample if row.get(column) not in (None, ""))
-    several = label_kinds.example_of_several(counts)
-    return several is not None and any(label_kinds.as_number(label) is None for label in counts)
+def _refuse_tags(sample: list[dict[str, Any]], file: InputFile) -> None:
+    for name in file.columns:
+        cells = {str(row[name]).strip() for row in sample if row.get(name)}
+        if "O" in cells and len(cells) > 1 and all(map(_TAG.fullmatch, cells)):
+            message = f"{file.path} seems to have one word a row, with its tag in the column {name!r}."
+            fix = "Save it as CoNLL: a word and its tag on each line, and an empty line after each sentence."
+            raise InputError("label-column", message, f"{fix} To classify each row, pass --task classify.")
 
 
-def _refuse_several_labels(example: str, column: str, file: InputFile, settings: Settings) -> None:
-    """Refuse rows with several labels. A user who asks for classes is only warned, unless they are true lists."""
-    message = f"{column} has rows with several labels, such as {example[:80]}, but a class is only one."
+def _refuse_several_labels(several: label_kinds.Several, column: str, file: InputFile, settings: Settings) -> None:
+    """Refuse rows that may have several labels. A user who asks for classes gets them, unless they are true lists."""
+    message = f"{column} has rows that seem to have several labels, such as {several.example[:80]}."
+    if not settings.task:
+        other = "if each is one class, --task classify"
+        if label_kinds.as_number(several.example) is not None:
+            other = "if they are scores with a decimal comma, --task regress"
+        raise InputError("label-column", message, f"Pass --task multilabel; or, {other}.")
     fix = "Pass --task multilabel, or keep one label a row."
-    if settings.task and not example.startswith("["):
+    if several.example.startswith("["):
+        raise InputError("label-column", message, fix)
+    if several.is_sure:
         tables.note_oddity(file, "several", f"{message} Each combination becomes a class.", fix)
-        return
-    if label_kinds.as_number(example) is not None:
-        fix += " If they are scores with a decimal comma, pass --task regress."
-    raise InputError("label-column", message, fix)
 
 
-def _columns(settings: Settings) -> Columns:
+def given_columns(settings: Settings) -> Columns:
     return Columns(settings.text_column, settings.pair_column, settings.label_column)
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from maskwright.data.sampling.rng import hashed
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.runtime.context import RankContext
-from maskwright.tasks.finetune import audit, holdout, registry, tfidf
+from maskwright.tasks.finetune import audit, holdout, registry, renaming, tfidf
 from maskwright.tasks.finetune.base import SupervisedTask, no_examples
 from maskwright.tasks.finetune.dataset import Dataset, encode_in_chunks
 from maskwright.telemetry.events import Finding, Reference
@@ -73,21 +73,28 @@ def note_remarks(file: InputFile, log: Log) -> None:
         log.note(f"In {file.path}: {'; '.join(file.remarks)}.")
 
 
-def read_both(train_file: InputFile, settings: Settings, context: RankContext, held_out: Sequence[int] = ()) -> Items:
+def read_both(
+    train_file: InputFile,
+    settings: Settings,
+    context: RankContext,
+    held_out: Sequence[int] = (),
+    known: Collection[str] = (),
+) -> Items:
     """Read the training file and the validation file; without the second, hold out a share of the first.
 
-    A resumed run gives the share that it has `held_out`, which so outlasts any change to the rules or their libraries.
+    A resumed run gives the share that it has `held_out` and its `known` labels, which so outlast any change of rules.
     """
     log = context.log
     valid_file = inspect_file(settings, "valid", log) if settings.valid else train_file
     detect.refuse_idle_options([train_file, valid_file], settings)
     context.stage("reading the examples")
     task_class = registry.task_class(settings.task)
-    items = read_items(task_class, train_file, settings, log)
+    items = read_items(task_class, train_file, settings, log, known)
     labels = task_class.labels_in(items, settings)
     is_held_out = not settings.valid or (settings.sampling > 1 and _is_one_split(train_file, valid_file))
     if not is_held_out:
-        split = holdout.Split(items, read_items(task_class, valid_file, settings, log), [], may_overlap=True)
+        valid = renaming.as_spelt_in(labels, read_items(task_class, valid_file, settings, log, labels), log)
+        split = holdout.Split(items, valid, [], may_overlap=True)
     elif held_out:
         split = holdout.divided(items, set(held_out))
     elif settings.sampling == 1:
@@ -104,8 +111,11 @@ def read_both(train_file: InputFile, settings: Settings, context: RankContext, h
     return Items(split.train, split.valid, labels, split.places, findings)
 
 
-def read_items(task_class: type[SupervisedTask], file: InputFile, settings: Settings, log: Log) -> list[Any]:
-    items = list(task_class.read(file, settings))
+def read_items(
+    task_class: type[SupervisedTask], file: InputFile, settings: Settings, log: Log, known: Collection[str] = ()
+) -> list[Any]:
+    """Read a labelled file, for a model that has the `known` labels or else for a new one."""
+    items = task_class.tidied(list(task_class.read(file, settings)), known, file, settings)
     for finding in file.findings.values():
         log.emit(finding)
     if not items:

@@ -1,7 +1,7 @@
 """Multi-label classification: any number of labels for each text, or pair of texts."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import Tensor
 from maskwright.config.schema import Settings
 from maskwright.data.readers import label_lists, tables
 from maskwright.data.readers import labels as label_kinds
-from maskwright.data.readers.columns import Columns, find_columns
+from maskwright.data.readers.columns import as_listed, find_columns, flag_columns
 from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.tables import Labelled
 from maskwright.data.sampling.packing import IGNORE
@@ -20,7 +20,7 @@ from maskwright.errors import InputError
 from maskwright.runtime.context import Tensors
 from maskwright.tasks.finetune import calibration, metrics
 from maskwright.tasks.finetune.base import Scores
-from maskwright.tasks.finetune.classify import Classify, require_table
+from maskwright.tasks.finetune.classify import Classify, given_columns, require_table
 from maskwright.tasks.finetune.dataset import Dataset
 
 
@@ -37,16 +37,30 @@ class Multilabel(Classify):
     def infer_settings(cls, file: InputFile, settings: Settings) -> dict[str, Any]:
         require_table(file)
         sample = tables.spread_sample(file)
-        given = Columns(settings.text_column, settings.pair_column, settings.label_column)
+        given = given_columns(settings)
+        if flags := flag_columns(sample, given, is_expected=True):
+            others = [{name: cell for name, cell in row.items() if name not in flags} for row in sample]
+            columns = find_columns(others, given._replace(label_column=None), file.path, labelled=False)
+            return columns._replace(label_column=as_listed(flags))._asdict()
         columns = find_columns(sample, given, file.path)
-        cells = [row.get(str(columns.label_column)) for row in sample]
-        return {**columns._asdict(), "label_separator": settings.label_separator or label_lists.separator(cells)}
+        separator = settings.label_separator or label_lists.separator(file, str(columns.label_column))
+        return {**columns._asdict(), "label_separator": separator}
 
     @classmethod
     def read(cls, file: InputFile, settings: Settings) -> Iterator[Labelled]:
         require_table(file)
-        columns = Columns(settings.text_column, settings.pair_column, settings.label_column)
-        return label_lists.examples(file, columns, settings.label_separator)
+        return label_lists.examples(file, given_columns(settings), settings.label_separator)
+
+    @classmethod
+    def tidied(
+        cls, items: list[Labelled], known: Collection[str], file: InputFile, settings: Settings
+    ) -> list[Labelled]:
+        flags = label_lists.columns_of_flags(file, given_columns(settings))
+        if 0 < len(flags) < len(known):
+            message = f"{file.path} has columns for {len(flags)} labels, and the model has {len(known)}."
+            raise InputError("label-column", message, f"Give each its column: {', '.join(list(known)[:20])}.")
+        items = items if flags else label_lists.with_places_as_labels(items, known)
+        return super().tidied(items, known, file, settings)
 
     @classmethod
     def labels_in(cls, items: list[Labelled], settings: Settings) -> list[str]:

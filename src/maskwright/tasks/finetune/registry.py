@@ -7,6 +7,7 @@ from typing import Any, get_args
 from maskwright.config.consistency import refuse_idle
 from maskwright.config.schema import Settings, TaskName
 from maskwright.data.readers import detect
+from maskwright.data.readers.columns import listed_columns
 from maskwright.data.readers.input_file import InputFile, Split
 from maskwright.tasks.finetune.base import SupervisedTask
 
@@ -45,7 +46,9 @@ def inspect(path: Path, settings: Settings, split: Split) -> InputFile:
 
 
 def named_columns(settings: Settings) -> list[str]:
-    return [name for name in (settings.text_column, settings.pair_column, settings.label_column) if name]
+    label = settings.label_column
+    labels = listed_columns(label) if label and settings.task == "multilabel" else [label]
+    return [name for name in (settings.text_column, settings.pair_column, *labels) if name]
 
 
 def infer_settings(file: InputFile, settings: Settings) -> dict[str, Any]:

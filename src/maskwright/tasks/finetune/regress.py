@@ -4,13 +4,15 @@ A model trains on labels less `target_mean`, over `target_std`. It is exported i
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
 
 from maskwright.config.schema import Settings
+from maskwright.data.readers import labels as label_kinds
+from maskwright.data.readers import tables
 from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.tables import Labelled
 from maskwright.data.sampling.packing import IGNORE
@@ -30,6 +32,12 @@ class Regress(Classify):
     def recognises(cls, file: InputFile, settings: Settings) -> bool:
         """Leave the table to `Classify`, which reads its labels anyway."""
         return False
+
+    @classmethod
+    def tidied(
+        cls, items: list[Labelled], known: Collection[str], file: InputFile, settings: Settings
+    ) -> list[Labelled]:
+        return tables.without_headings(items, lambda label: label_kinds.as_number(label) is not None, file)
 
     @classmethod
     def labels_in(cls, items: list[Labelled], settings: Settings) -> list[str]:

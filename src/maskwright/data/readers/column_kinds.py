@@ -1,0 +1,95 @@
+"""Says what a table's column holds, by its name and a sample of its cells. All thresholds are guesses."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
+
+from maskwright.data.readers import labels
+
+# `keys` are ids, row numbers, dates and addresses. `strings` have no spaces, as SMILES and single words have none.
+Kind = Literal["empty", "keys", "numbers", "classes", "names", "strings", "prose"]
+
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|[\W_]+")
+_KEY_NAME = re.compile(
+    r"(id|date|unnamed)\b.*|(created|updated) (on|utc|time)"
+    r"|(.* )?(id|idx|index|uuid|guid|no|nr|number|url|date|datetime|timestamp|at|created|updated)"
+)
+_LABEL_WORD = re.compile(r"\b(label|class|category|target|intent|topic)\b")
+_NAME_NAME = re.compile(r"(.* |user|file|sur|nick)?name|author|user")
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_DAY = rf"\d{{4}}([-/.]\d\d?){{2}}|(19|20)\d\d-\d\d|(\d\d?[-/.]){{2}}\d\d|(\d\d?\w*[- ])?{_MONTH}\w*\.?[- ]\d"
+_KEY = re.compile(
+    rf"((mon|tue|wed|thu|fri|sat|sun)\w*,? )?({_DAY})([\d\W]|[tz]|[ap]m|utc|gmt|st|nd|rd|th)*"
+    r"|\w+://\S+|\S+@\S+\.\w+|(?=.*\d)[\da-f-]{16,}",
+    re.IGNORECASE,
+)
+_CODE = re.compile(r"[A-Za-z_#-]+\d[\d_-]*")
+_LONGEST_KEY = 300
+
+
+class Column(NamedTuple):
+    kind: Kind
+    # In characters, over the whole sample.
+    length: int
+    # Whether nearly every row has a value, and the values are numbers or recur, as labels do.
+    is_label_like: bool
+    # Whether the values say yes or no, and whether both are said.
+    is_flag: bool
+    varies: bool
+
+
+def as_text(value: Any) -> str | None:
+    """Return a string, bytes or a list of strings as one string, and anything else as None."""
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return "\n".join(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    return value if isinstance(value, str) else None
+
+
+def describe(name: str, sample: Sequence[dict[str, Any]]) -> Column:
+    values = [record.get(name) for record in sample]
+    cells = [cell for value in values if value is not None and (cell := (as_text(value) or str(value)).strip())]
+    texts = [text for value in values if (text := (as_text(value) or "").strip())]
+    different = len(set(cells))
+    recurs = different <= len(cells) / 2
+    kind = _kind(name, cells, texts, recurs)
+    has_gaps = len(cells) <= 0.9 * len(values)
+    is_number = _mostly(cells, lambda cell: labels.as_number(cell) is not None)
+    is_label_like = kind != "keys" and not has_gaps and different > 1 and (recurs or is_number)
+    is_flag = kind != "keys" and _mostly(cells, lambda cell: labels.as_flag(cell) is not None)
+    return Column(kind, sum(map(len, texts)), is_label_like, is_flag, different > 1 or has_gaps)
+
+
+def _kind(name: str, cells: list[str], texts: list[str], recurs: bool) -> Kind:
+    words = _WORD_START.sub(" ", name.replace("#", " no ")).casefold().strip()
+    if not cells:
+        return "empty"
+    if (_KEY_NAME.fullmatch(words) and not _LABEL_WORD.search(words)) or _are_keys(cells, recurs):
+        return "keys"
+    if sum(any(map(str.isalpha, text)) for text in texts) <= len(cells) / 2:
+        return "numbers"
+    if recurs and _mostly(texts, lambda text: len(text.split()) <= 2 and (text.isascii() or len(text) <= 12)):
+        return "classes"
+    if _NAME_NAME.fullmatch(words) or _mostly(texts, lambda text: len(text.split()) <= 3 and text.istitle()):
+        return "names"
+    return "prose" if sum(" " in text or not text.isascii() for text in texts) > len(texts) / 5 else "strings"
+
+
+def _are_keys(cells: list[str], recurs: bool) -> bool:
+    if _mostly(cells, lambda cell: len(cell) <= _LONGEST_KEY and _KEY.fullmatch(cell)):
+        return True
+    if recurs or len(cells) < 3:
+        return False
+    if all(cell.isdecimal() and len(cell) <= _LONGEST_KEY for cell in cells):
+        return all(int(first) < int(second) for first, second in pairwise(cells))
+    has_one_width = len(set(map(len, cells))) == 1
+    return _mostly(
+        cells, lambda cell: _CODE.fullmatch(cell) or (has_one_width and cell.isalnum() and not cell.isalpha())
+    )
+
+
+def _mostly(cells: list[str], holds: Callable[[str], object]) -> bool:
+    return sum(count for cell, count in Counter(cells).items() if holds(cell)) > 0.9 * len(cells)

@@ -1,0 +1,117 @@
+"""Matches the labels of a validation or test file with a model's, which may spell or number them otherwise."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from maskwright.data.readers.input_file import ClassName
+from maskwright.data.readers.labels import folded, in_order
+from maskwright.data.readers.tables import Labelled
+from maskwright.errors import InputError, nearest
+from maskwright.telemetry.log import Log
+
+# The model's label for each of the file's, also as in "0=ham,1=spam".
+LabelMap = str | Mapping[Any, str] | None
+# How public data sets number these labels: GLUE, SNLI and XNLI; RTE and QNLI; SST-2 and TweetEval. Models often differ.
+_USUAL_ORDERS = (
+    ["entailment", "neutral", "contradiction"],
+    ["entailment", "not entailment"],
+    ["negative", "positive"],
+    ["negative", "neutral", "positive"],
+)
+# A test file is expected to have the first and the last of so many classes. A guess.
+_FEW_LABELS = 10
+_SHOWN = 10
+
+
+class Renamed(NamedTuple):
+    items: list[Any]
+    # Whether the file's numbers were only assumed to be the model's.
+    is_guess: bool
+
+
+def as_spelt_in(labels: list[str], items: list[Any], log: Log) -> list[Any]:
+    """Return the items with their labels spelt as these are."""
+    return _renamed(items, _by_spelling(_found(items), labels), log) if _have_classes(items, labels) else items
+
+
+def for_model(labels: list[str], items: list[Any], label_map: LabelMap, is_published: bool, log: Log) -> Renamed:
+    """Return the items with a model's labels: as `label_map` says, else by spelling, else by number if that is safe."""
+    if not _have_classes(items, labels):
+        if label_map:
+            raise InputError("bad-setting", "--label-map cannot apply: the model classifies no texts.", "Drop it.")
+        return Renamed(items, False)
+    found = _found(items)
+    names = _by_spelling(found, labels) | _stated(label_map or {}, found, labels)
+    by_number = {} if names else _by_number(found, labels, is_published)
+    names |= by_number
+    if unknown := [label for label in found if label not in names]:
+        place = next(item.place for item in items if unknown[0] in item.all_labels)
+        message = f"{place} has the label {unknown[0]!r}, which is none of the model's: {', '.join(labels[:20])}."
+        free = [label for label in _usual_order(labels) or labels if label not in names.values()]
+        raise InputError("unknown-label", message, _advice(dict(zip(unknown, free or labels, strict=False))))
+    return Renamed(_renamed(items, names, log), bool(by_number))
+
+
+def misnumbered(labels: list[str]) -> InputError:
+    """Return the error for a guess that the model's answers have shown to be wrong."""
+    message = f"The answers show that the file does not number its labels as the model does ({', '.join(labels[:20])})."
+    return InputError("unknown-label", message, "Say what each number means, as in --label-map 0=NAME,1=NAME.")
+
+
+def _have_classes(items: list[Any], labels: list[str]) -> bool:
+    return isinstance(items[0], Labelled) and len(labels) > 1
+
+
+def _found(items: list[Labelled]) -> list[str]:
+    found = {label: label for item in items for label in item.all_labels}
+    return [found[label] for label in in_order({*found})]
+
+
+def _by_spelling(found: list[str], labels: list[str]) -> dict[str, str]:
+    spelt = {folded(label): label for label in labels} | {label: label for label in labels}
+    return {label: name for label in found if (name := spelt.get(label) or spelt.get(folded(label)))}
+
+
+def _stated(label_map: str | Mapping[Any, str], found: list[str], labels: list[str]) -> dict[str, str]:
+    pairs = [pair.partition("=")[::2] for pair in label_map.split(",")] if isinstance(label_map, str) else label_map
+    stated = {str(theirs).strip(): str(ours).strip() for theirs, ours in dict(pairs).items()}
+    spelt = _by_spelling(list(stated.values()), labels)
+    for theirs, ours in stated.items():
+        if ours not in spelt:
+            message = f"--label-map gives {ours!r} for {theirs!r}, but the model has {', '.join(labels[:20])}."
+            raise InputError("bad-setting", message, nearest(ours, labels) if ours else "Write FILE=MODEL,FILE=MODEL.")
+    return {label: spelt[stated[theirs]] for label, theirs in _by_spelling(found, list(stated)).items()}
+
+
+def _by_number(found: list[str], labels: list[str], is_published: bool) -> dict[str, str]:
+    """Return the model's label for each of the file's numbers, or nothing if they may well be numbered otherwise."""
+    are_unnamed = labels == [f"LABEL_{number}" for number in range(len(labels))]
+    numbers = {str(number): number for number in range(len(labels))}
+    if are_unnamed:
+        numbers |= {label: label.number for label in found if isinstance(label, ClassName)}
+    places = [numbers.get(label, len(labels)) for label in found]
+    # A file with 0 and 1 is of another task than a model with three classes.
+    fits = max(places, default=0) < len(labels) and (len(labels) > _FEW_LABELS or {0, len(labels) - 1} <= {*places})
+    # Our own models have their labels in alphabetical order, which is no file's numbering.
+    usual = _usual_order(labels)
+    is_safe = labels == usual if usual else is_published
+    return {label: labels[place] for label, place in zip(found, places, strict=True)} if fits and is_safe else {}
+
+
+def _usual_order(labels: list[str]) -> list[str] | None:
+    spelt = {folded(label): label for label in labels}
+    return next(([spelt[name] for name in order] for order in _USUAL_ORDERS if {*order} == spelt.keys()), None)
+
+
+def _advice(names: dict[str, str]) -> str:
+    pairs = ",".join(f"{theirs}={ours}" for theirs, ours in list(names.items())[:_SHOWN])
+    return f"Correct it, or say which label of the model each stands for, as in --label-map {shlex.quote(pairs)}."
+
+
+def _renamed(items: list[Labelled], names: dict[str, str], log: Log) -> list[Labelled]:
+    changed = {label: name for label, name in names.items() if label != name}
+    if changed:
+        listed = ", ".join(f"{label!r} as {name!r}" for label, name in list(changed.items())[:_SHOWN])
+        log.note(f"The file's labels are read as the model's: {listed}{', and so on' * (len(changed) > _SHOWN)}.")
+    return [item.renamed(changed) for item in items]
