@@ -81,10 +81,12 @@ class Handler(BaseHTTPRequestHandler):
                 content = file.read_bytes()
                 seconds = self.server.seconds_for_weights if file.suffix in (".bin", ".safetensors") else 0
                 return self.reply(content, headers={"ETag": f'"{hashlib.sha1(content).hexdigest()}"'}, seconds=seconds)
-        elif match := re.fullmatch(r"/api/(datasets/[^/]+/[^/]+)", path):
+        elif match := re.fullmatch(r"/api/(datasets/[^/]+/[^/]+)/revision/.+", path):
+            return self.reply({"id": match[1], "sha": COMMIT})
+        elif match := re.fullmatch(r"/api/(datasets/[^/]+/[^/]+)/tree/[^/]+", path):
             files = [file for file in (root / match[1]).rglob("*") if file.is_file()]
-            siblings = [{"rfilename": str(file.relative_to(root / match[1]))} for file in files]
-            return self.reply({"id": match[1], "sha": COMMIT, "siblings": siblings})
+            entries = [{"path": str(file.relative_to(root / match[1])), "size": file.stat().st_size} for file in files]
+            return self.reply([entry | {"type": "file", "oid": COMMIT} for entry in entries])
         return self.reply({}, 404, {"X-Error-Code": "EntryNotFound"})
 
     do_HEAD = do_GET
