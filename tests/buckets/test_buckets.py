@@ -1,5 +1,6 @@
 """Inputs and outputs in a bucket, on a real S3-compatible server."""
 
+import contextlib
 import itertools
 import json
 import shutil
@@ -16,8 +17,9 @@ from helpers import FLAGS, Command, as_text, documents, losses, private_network,
 
 import maskwright
 from maskwright import InputError
-from maskwright.buckets import remote
+from maskwright.buckets import remote, snapshot
 from maskwright.buckets.mirror import Mirror
+from maskwright.telemetry.log import Log
 
 pytestmark = private_network
 
@@ -77,8 +79,10 @@ def test_killed_during_an_upload_it_resumes_on_a_fresh_machine(pretrain, relay, 
         return False
 
     def committed():
-        manifest = f"{place}/run/.maskwright-bucket"
-        return json.loads(s3.cat(manifest))["files"] if s3.exists(manifest) else {}
+        with contextlib.suppress(FileNotFoundError):
+            manifests = s3.cat(f"{place}/run/.maskwright-bucket.*", on_error="omit")
+            return {name for content in manifests.values() for name in json.loads(content)["files"]}
+        return set()
 
     first = pretrain("first", before=partial(faults.hang_at, 12))
     wait_until(lambda: "checkpoints/step-00000010/state.json" in committed())
@@ -150,10 +154,31 @@ def test_work_that_could_not_be_uploaded_is_uploaded_by_the_next_command(pretrai
 def test_a_job_that_has_been_replaced_stops(pretrain, s3, place):
     first = pretrain("first", "--steps", 10_000, before=partial(faults.slow_steps, 0.05))
     wait_until(lambda: s3.glob(f"{place}/run/checkpoints/*/state.json"))
+    first.signal(signal.SIGSTOP)
     second = pretrain("second", "--steps", 10_000, before=partial(faults.slow_steps, 0.05))
-    assert "taken over" in first.fails(2, "already-running").stderr
+    wait_until(lambda: s3.exists(f"{place}/run/checkpoints/step-00000050/state.json"))
+    first.signal(signal.SIGCONT)
+    first.fails(2, "already-running")
     second.signal(signal.SIGTERM)
     second.ends(75)
+
+
+def test_a_job_that_another_overtakes_leaves_its_run_whole(pretrain, s3, place, trained, tmp_path):
+    gate = tmp_path / "gate"
+    slow = pretrain("slow", "--seed", 1, before=partial(faults.hold_planning, gate))
+    wait_until(gate.exists)
+    pretrain("quick").ends(0)
+    stored = remote_versions(s3, place)
+    gate.unlink()
+    slow.fails(2, "already-running")
+    # Neither does a command that is refused take the folder.
+    pretrain("third", "--seed", 2).ends(2)
+    assert remote_versions(s3, place) == stored
+    assert weights(downloaded(s3, place, tmp_path)) == weights(trained)
+
+
+def remote_versions(s3, place):
+    return {name: details["ETag"] for name, details in s3.find(place, detail=True).items()}
 
 
 class Interrupted:
@@ -171,37 +196,96 @@ class Interrupted:
         return getattr(self.client, name)
 
 
-# An upload writes the manifest, two files and the manifest, deletes a file, and writes the manifest.
-@pytest.mark.parametrize("write", range(6))
-def test_a_takeover_holds_at_any_point_of_an_upload(write, s3, place, tmp_path, monkeypatch):
-    def job(name):
-        (tmp_path / name).mkdir()
-        mirror = Mirror(place, tmp_path / name, ["log", "step-1", "step-2", "step-3"])
-        mirror.pull(lambda size: None)
+@pytest.fixture
+def job(s3, place, tmp_path, monkeypatch):
+    """Starts a job that has the cache of this name."""
+    monkeypatch.setattr(remote, "filesystem", lambda address: s3)
+
+    def start(name):
+        (tmp_path / name).mkdir(exist_ok=True)
+        mirror = Mirror(place, tmp_path / name, ["events.jsonl", "checkpoints"])
+        mirror.pull(lambda size: None, Log())
         return mirror
 
-    def save(mirror, step):
-        for earlier in mirror.folder.glob("step-*"):
-            earlier.unlink()
-        for name in ("log", f"step-{step}"):
-            (mirror.folder / name).write_text(f"{mirror.folder.name} {'.' * step}")
-        mirror.push()
+    return start
 
-    monkeypatch.setattr(remote, "filesystem", lambda address: s3)
+
+def save(mirror, step):
+    shutil.rmtree(mirror.folder / "checkpoints", ignore_errors=True)
+    (mirror.folder / f"checkpoints/{step}").mkdir(parents=True)
+    for name in ("events.jsonl", f"checkpoints/{step}/state.json"):
+        (mirror.folder / name).write_text(f"{mirror.folder.name} {'.' * step}")
+    mirror.push()
+
+
+def contents(folder):
+    return {path.relative_to(folder).as_posix(): path.read_text() for path in folder.rglob("*.json*")}
+
+
+# An upload writes three manifests and deletes three, and writes two files and deletes one.
+@pytest.mark.parametrize("write", range(9))
+def test_a_takeover_holds_at_any_point_of_an_upload(write, job, s3):
     old = job("old")
     save(old, 1)
-    new = job("new")
-    old._store = Interrupted(s3, write, lambda: save(new, 1))
-    with pytest.raises(InputError, match="taken over"):
+    successors = []
+    old._store = Interrupted(s3, write, lambda: successors.append(job("new")) or save(successors[0], 4))
+    with pytest.raises(InputError, match="Another job"):
         save(old, 2)
         save(old, 3)
-    save(new, 2)
+    save(successors[0], 5)
     resumed = job("resumed")
-    assert {path.name: path.read_text() for path in resumed.folder.glob("[!.]*")} == {
-        "log": "new ..",
-        "step-2": "new ..",
-    }
-    save(resumed, 3)
+    assert contents(resumed.folder) == {"events.jsonl": "new .....", "checkpoints/5/state.json": "new ....."}
+    save(resumed, 6)
+
+
+@pytest.mark.parametrize("write", range(7))
+def test_of_two_jobs_that_start_alike_only_one_can_commit(write, job, s3):
+    save(job("earlier"), 1)
+    one, other = job("one"), job("other")
+    refused = []
+
+    def attempt(mirror):
+        try:
+            save(mirror, 2)
+        except InputError:
+            refused.append(mirror)
+
+    one._store = Interrupted(s3, write, lambda: attempt(other))
+    attempt(one)
+    assert refused == [other if write else one]
+    assert set(contents(job("resumed").folder).values()) == {"one .." if write else "other .."}
+
+
+def test_work_that_never_reached_the_bucket_is_set_aside(job, tmp_path):
+    loser = job("loser")
+    save(job("winner"), 1)
+    with pytest.raises(InputError):
+        save(loser, 2)
+    own = contents(loser.folder)
+    assert contents(job("loser").folder) == contents(tmp_path / "winner")
+    (aside,) = tmp_path.glob("loser-*")
+    assert contents(aside) == own
+    save(job("loser"), 3)
+    assert contents(job("winner").folder) == contents(loser.folder)
+    assert not list(tmp_path.glob("winner-*"))
+
+
+def test_a_folder_whose_manifest_has_no_number_is_resumed(job, s3, place):
+    s3.pipe({f"{place}/checkpoints/1/state.json": b"old", f"{place}/.maskwright-owner": b"w"})
+    entries = {"checkpoints/1/state.json": [3, 10**18, s3.info(f"{place}/checkpoints/1/state.json")["ETag"]]}
+    manifest = {"maskwright_bucket": 1, "writer": "w", "files": entries, "pending": []}
+    s3.pipe(f"{place}/.maskwright-bucket", json.dumps(manifest).encode())
+    mirror = job("new")
+    assert contents(mirror.folder) == {"checkpoints/1/state.json": "old"}
+    save(mirror, 2)
+    assert contents(job("next").folder) == contents(mirror.folder)
+
+
+def test_a_log_does_not_grow_while_it_is_uploaded(tmp_path):
+    (tmp_path / "events.jsonl").write_text("one\n")
+    with snapshot.taken(tmp_path, ["events.jsonl"]) as (copies, _), (tmp_path / "events.jsonl").open("a") as log:
+        print("two", file=log, flush=True)
+        assert (copies / "events.jsonl").read_text() == "one\n"
 
 
 def test_a_missing_extra_gives_its_install_command(text, monkeypatch):

@@ -3,12 +3,14 @@
 The bucket holds the folder's own files, and a manifest that lists those of the last complete upload. Only they count.
 Before any object is written or deleted, the manifest names it as pending, so that ours are always known from others'.
 
-A bucket has no lock. A job names itself as owner once, and then reads the manifest; before each upload it writes the
-manifest, and then reads the owner. So either a replaced job stops, or its successor knows what it may still upload.
+Manifests are numbered, the highest counts, and the bucket lets each number be created only once. A job writes the next
+only on top of its own, or of the one that it started from. So of two jobs, one finds that the other has come between.
 """
 
 import contextlib
 import os
+import re
+import time
 import uuid
 from collections.abc import Callable, Collection
 from pathlib import Path, PurePosixPath
@@ -20,14 +22,15 @@ from maskwright import files
 from maskwright.buckets import remote, snapshot
 from maskwright.buckets.snapshot import Stamps
 from maskwright.errors import InputError
+from maskwright.telemetry.log import Log
 
 FORMAT = 1
-MANIFEST = ".maskwright-bucket"
-_OWNER = ".maskwright-owner"
-# In the local folder: its name as a writer, once it has uploaded.
+_MANIFEST = ".maskwright-bucket"
+# One without a number is the oldest.
+_NUMBERED = re.compile(rf"{re.escape(_MANIFEST)}(?:\.(\d+))?")
+# In the local folder: its name as a writer, and the manifest that it last fetched or wrote.
 _WRITER = ".writer"
-# And the manifest that it started from.
-_PULLED = ".pulled"
+_KNOWN = ".pulled"
 # A user may edit these, and their version is then kept.
 _EDITABLE = ("config.yaml", "report.html", "model/README.md")
 
@@ -52,8 +55,20 @@ class _Manifest(BaseModel):
         return name in self.pending or (name in self.files and self.files[name].version == stored.version)
 
 
+_EMPTY = _Manifest(maskwright_bucket=FORMAT)
+
+
+class _Contents(NamedTuple):
+    """What a bucket holds at one time."""
+
+    objects: dict[str, remote.Object]
+    manifest: _Manifest
+    # The manifests' names, by number.
+    manifests: dict[int, str]
+
+
 class Mirror:
-    """A local folder, whose entries of the given names belong at an address. The newest job to upload owns that."""
+    """A local folder, whose entries of the given names belong at an address."""
 
     def __init__(self, address: str, folder: Path, names: Collection[str]) -> None:
         self.address = address.rstrip("/")
@@ -62,20 +77,17 @@ class Mirror:
         self._store = remote.filesystem(address)
         # What the bucket is known to hold of the folder.
         self.uploaded: Stamps = {}
-        # Once this job owns the address. It is not read again, since the previous owner may yet overwrite it.
-        self._own_manifest: _Manifest | None = None
         # What the previous owner was uploading, which may arrive at any time.
         self._inherited: set[str] = set()
 
     def require_writable(self) -> None:
         probe = f"{self.address}/.{uuid.uuid4().hex}.partial"
-        self._store.pipe_file(probe, b"")
+        self._store.pipe_file(probe, b"", mode="create")
         self._store.rm_file(probe)
 
-    def pull(self, advance: Callable[[float], None]) -> None:
+    def pull(self, advance: Callable[[float], None], log: Log) -> None:
         """Give the folder the bucket's last complete upload, unless it has gone on from there."""
-        objects = self._objects()
-        manifest = self._manifest()
+        objects, manifest, _ = self._contents()
         if not manifest.writer:
             self._require_absent(objects)
         wanted = {name: entry for name, entry in manifest.files.items() if name in objects}
@@ -84,11 +96,8 @@ class Mirror:
         for unit in {PurePosixPath(name).parts[0] for name in manifest.pending} & {"model", *_EDITABLE}:
             wanted = {name: entry for name, entry in wanted.items() if PurePosixPath(name).parts[0] != unit}
         local = snapshot.scan(self.folder, self.names)
-        if manifest.writer != self._writer() and manifest.model_dump_json() != self._read(_PULLED):
-            for name, stamp in local.items():
-                if name not in wanted or stamp != self.uploaded[name]:
-                    self._remove_locally(name)
-            (self.folder / _WRITER).unlink(missing_ok=True)
+        if not self._goes_on_from(manifest):
+            self._make_way(local, wanted, log)
         elif any(name.startswith("checkpoints/") and remote.is_index(name) for name in local):
             # Those that it lacks were removed on purpose, as after a divergence.
             wanted = {name: entry for name, entry in wanted.items() if not name.startswith("checkpoints/")}
@@ -97,16 +106,35 @@ class Mirror:
             remote.download(f"{self.address}/{name}", self.folder / name, advance)
             os.utime(self.folder / name, ns=(wanted[name].mtime_ns,) * 2)
 
-        remote.transfer(download, [name for name in wanted if not (self.folder / name).exists()])
-        if manifest.writer:
-            files.write_atomically(self.folder / _PULLED, manifest.model_dump_json())
+        try:
+            remote.transfer(download, [name for name in wanted if not (self.folder / name).exists()])
+        except FileNotFoundError:
+            raise self._taken() from None
+        self._remember(manifest)
+
+    def _make_way(self, local: Stamps, wanted: dict[str, _Entry], log: Log) -> None:
+        """Clear the folder for another job's work. If it has work that never reached the bucket, all is set aside."""
+        stored = {(name, entry[:2]) for name, entry in [*self._known().files.items(), *wanted.items()]}
+        if any(remote.is_index(name) and (name, stamp) not in stored for name, stamp in local.items()):
+            aside = self.folder.with_name(f"{self.folder.name}-{time.strftime('%Y%m%d-%H%M%S')}")
+            aside.mkdir()
+            for entry in {PurePosixPath(name).parts[0] for name in local}:
+                (self.folder / entry).rename(aside / entry)
+            log.note(f"{self.address} has changed, and lacks this machine's last work, which is now in {aside}.")
+        else:
+            for name, stamp in local.items():
+                if name not in wanted or stamp != wanted[name][:2]:
+                    self._remove_locally(name)
+        (self.folder / _WRITER).unlink(missing_ok=True)
 
     def push(self) -> None:
         """Upload what has changed, then the manifest, and then delete what the folder no longer has."""
         with snapshot.taken(self.folder, self.names) as (links, stamps):
-            manifest = self._own_manifest or self._take_over()
-            objects = self._objects()
-            self._require_ownership(manifest)
+            contents = objects, manifest, _ = self._contents()
+            if manifest.writer and not self._goes_on_from(manifest):
+                raise self._taken()
+            if manifest.writer != self._writer():
+                self._inherited = set(manifest.pending).difference(_EDITABLE)
             late = [name for name in self._inherited if name in objects and not manifest.owns(name, objects[name])]
             manifest = manifest.model_copy(update={"pending": [*manifest.pending, *late]})
             foreign = {name for name, stored in objects.items() if not manifest.owns(name, stored)}
@@ -119,77 +147,73 @@ class Mirror:
             if clashes := foreign.intersection(changed).difference(_EDITABLE):
                 raise self._would_overwrite(min(clashes))
             changed = [name for name in changed if name not in foreign]
-            self._write(manifest.model_copy(update={"pending": sorted({*manifest.pending, *changed})}))
-            self._require_ownership(manifest)
+            contents = self._commit(contents, manifest.files, {*manifest.pending, *changed})
             remote.transfer(lambda name: self._store.put_file(str(links / name), f"{self.address}/{name}"), changed)
         objects = self._objects()
-        self._require_ownership(manifest)
         entries = {name: intact[name] for name in stamps if name in intact}
         entries |= {name: _Entry(*stamps[name], objects[name].version) for name in changed}
-        obsolete = [name for name in objects if name not in stamps and manifest.owns(name, objects[name])]
-        self._commit(manifest.model_copy(update={"files": entries, "pending": obsolete}))
+        obsolete = [name for name in objects if name not in stamps and contents.manifest.owns(name, objects[name])]
+        contents = self._commit(contents, entries, obsolete)
+        for name in sorted(obsolete, key=remote.is_index, reverse=True):
+            self._store.rm_file(f"{self.address}/{name}")
+        if obsolete:
+            self._commit(contents, entries, [])
         self.uploaded = stamps
 
-    def _commit(self, manifest: _Manifest) -> None:
-        """Write the manifest, and delete the objects that it has as pending."""
-        self._write(manifest)
-        for name in sorted(manifest.pending, key=remote.is_index, reverse=True):
-            self._store.rm_file(f"{self.address}/{name}")
-        if not manifest.files:
-            (self.folder / _WRITER).unlink()
-            self._own_manifest = None
-            self._store.rm_file(f"{self.address}/{MANIFEST}")
-            self._store.rm_file(f"{self.address}/{_OWNER}")
-        elif manifest.pending:
-            self._write(manifest.model_copy(update={"pending": []}))
+    def _commit(self, before: _Contents, entries: dict[str, _Entry], pending: Collection[str]) -> _Contents:
+        """Write the next manifest, unless another job has."""
+        if not self._writer():
+            files.write_atomically(self.folder / _WRITER, uuid.uuid4().hex)
+        manifest = _Manifest(maskwright_bucket=FORMAT, writer=self._writer(), files=entries, pending=sorted(pending))
+        number = max(before.manifests, default=0) + 1
+        failure = None
+        try:
+            content = manifest.model_dump_json().encode()
+            self._store.pipe_file(f"{self.address}/{_MANIFEST}.{number}", content, mode="create")
+        except OSError as error:  # servers differ in how they say that it exists, and it may be ours from a retry
+            failure = error
+        after = self._contents()
+        if after.manifest != manifest:
+            raise failure if failure and after.manifest == before.manifest else self._taken()
+        self._remember(manifest)
+        # The one before stays, so that a listing that is under way cannot miss both.
+        for earlier in sorted(after.manifests)[:-2]:
+            self._store.rm_file(f"{self.address}/{after.manifests[earlier]}")
+        return after
 
-    def _take_over(self) -> _Manifest:
-        """Name this folder as the address's owner, and return the manifest in its name."""
-        writer = self._writer() or uuid.uuid4().hex
-        self._store.pipe_file(f"{self.address}/{_OWNER}", writer.encode())
-        manifest = self._manifest()
-        self._inherited = set(manifest.pending).difference(_EDITABLE)
-        self._own_manifest = manifest.model_copy(update={"writer": writer})
-        return self._own_manifest
-
-    def _require_ownership(self, manifest: _Manifest) -> None:
-        if self._fetch(_OWNER) not in (None, manifest.writer.encode()):
-            message = f"Another job has taken over {self.address}, so this one uploads no more."
-            fix = f"Give each job its own --out. This one's files are in {self.folder}, until a command is repeated."
-            raise InputError("already-running", message, fix)
+    def _goes_on_from(self, manifest: _Manifest) -> bool:
+        is_own = bool(manifest.writer) and manifest.writer == self._writer()
+        return is_own or manifest == self._known()
 
     def _writer(self) -> str:
-        return self._read(_WRITER)
-
-    def _read(self, name: str) -> str:
-        path = self.folder / name
+        path = self.folder / _WRITER
         return path.read_text() if path.exists() else ""
 
-    def _write(self, manifest: _Manifest) -> None:
-        self._store.pipe_file(f"{self.address}/{MANIFEST}", manifest.model_dump_json().encode())
-        self._own_manifest = manifest
-        if not self._writer():
-            files.write_atomically(self.folder / _WRITER, manifest.writer)
+    def _known(self) -> _Manifest:
+        path = self.folder / _KNOWN
+        return _Manifest.model_validate_json(path.read_bytes()) if path.exists() else _EMPTY
+
+    def _remember(self, manifest: _Manifest) -> None:
+        if manifest != self._known():
+            files.write_atomically(self.folder / _KNOWN, manifest.model_dump_json())
 
     def _objects(self) -> dict[str, remote.Object]:
         prefix = f"{self.address}/"
         listed = remote.objects(self.address).items()
         return {address.removeprefix(prefix): stored for address, stored in listed if address.startswith(prefix)}
 
-    def _fetch(self, name: str) -> bytes | None:
-        try:
-            return bytes(self._store.cat_file(f"{self.address}/{name}"))
-        except FileNotFoundError:
-            return None
+    def _contents(self) -> _Contents:
+        objects = self._objects()
+        manifests = {int(match[1] or 0): match[0] for match in map(_NUMBERED.fullmatch, objects) if match}
+        return _Contents(objects, self._manifest(manifests[max(manifests)]) if manifests else _EMPTY, manifests)
 
-    def _manifest(self) -> _Manifest:
-        stored = self._fetch(MANIFEST)
-        if stored is None:
-            return _Manifest(maskwright_bucket=FORMAT)
+    def _manifest(self, name: str) -> _Manifest:
         try:
-            manifest = _Manifest.model_validate_json(stored)
+            manifest = _Manifest.model_validate_json(self._store.cat_file(f"{self.address}/{name}"))
+        except FileNotFoundError:  # since it was listed
+            raise self._taken() from None
         except ValidationError:
-            raise self._would_overwrite(MANIFEST) from None
+            raise self._would_overwrite(name) from None
         if manifest.maskwright_bucket > FORMAT:
             message = f"{self.address} was written by a newer Maskwright."
             raise InputError("newer-format", message, "Upgrade Maskwright.")
@@ -208,6 +232,12 @@ class Mirror:
         with contextlib.suppress(OSError):
             for parent in Path(name).parents[:-1]:
                 (self.folder / parent).rmdir()
+
+    def _taken(self) -> InputError:
+        message = f"Another job is writing to {self.address}, so this one has stopped, and leaves that folder to it."
+        return InputError(
+            "already-running", message, f"Give each job its own --out. This one's files are in {self.folder}."
+        )
 
     def _would_overwrite(self, name: str) -> InputError:
         message = (

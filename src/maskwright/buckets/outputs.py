@@ -47,10 +47,11 @@ def destination(out: StrPath) -> Destination:
 
 @contextmanager
 def mirrored(
-    out: Destination, names: Collection[str], context: RankContext, uploads: bool = True
+    out: Destination, names: Collection[str], context: RankContext, has_started: Callable[[], bool] = lambda: True
 ) -> Iterator[Callable[[], None]]:
     """Fetch what the bucket has of these entries, and upload them as they change. A local folder needs nothing.
 
+    Nothing is uploaded until the work `has_started`, so a refused command cannot take the folder from another job.
     Yields a function that completes the upload, as the end of the block also does.
     """
     if not out.address:
@@ -60,21 +61,21 @@ def mirrored(
     context.log.stage(f"fetching any earlier work from {out.address} into {out.folder}", kind=StageKind.LOADING)
     with remote.explained("write to", out.address):
         mirror.require_writable()
-        mirror.pull(context.advance)
-    if not uploads:
-        yield lambda: None
-        return
+        mirror.pull(context.advance, context.log)
     done = threading.Event()
-    thread = threading.Thread(target=_keep_uploading, args=(mirror, done, context), daemon=True, name="uploads")
+    thread = threading.Thread(
+        target=_keep_uploading, args=(mirror, has_started, done, context), daemon=True, name="uploads"
+    )
     thread.start()
 
     def complete() -> None:
-        if not done.is_set() and _is_behind(mirror, with_logs=True):
+        if has_started() and not done.is_set() and _is_behind(mirror, with_logs=True):
             # Shown, but no event: a stage after the run's end would read as a new start.
             context.log.activity = Activity(f"uploading to {out.address}", kind=StageKind.LOADING)
         done.set()
         thread.join()
-        _upload_the_rest(mirror, context)
+        if has_started():
+            _upload_the_rest(mirror, context)
 
     try:
         yield complete
@@ -89,11 +90,13 @@ def _is_behind(mirror: Mirror, with_logs: bool) -> bool:
     return snapshot.without_logs(stamps) != snapshot.without_logs(mirror.uploaded)
 
 
-def _keep_uploading(mirror: Mirror, done: threading.Event, context: RankContext) -> None:
+def _keep_uploading(
+    mirror: Mirror, has_started: Callable[[], bool], done: threading.Event, context: RankContext
+) -> None:
     uploaded_at = time.monotonic()
     has_warned = False
     while not done.wait(_POLL_SECONDS):
-        if not _is_behind(mirror, with_logs=time.monotonic() - uploaded_at > _LOG_SECONDS):
+        if not (has_started() and _is_behind(mirror, with_logs=time.monotonic() - uploaded_at > _LOG_SECONDS)):
             continue
         try:
             with remote.explained("upload to", mirror.address, MaskwrightError):

@@ -55,7 +55,8 @@ def taken(folder: Path, names: Collection[str]) -> Iterator[tuple[Path, Stamps]]
             with contextlib.suppress(FileNotFoundError):
                 for name in stamps:
                     (links / name).parent.mkdir(parents=True, exist_ok=True)
-                    (links / name).hardlink_to(folder / name)
+                    # A link to a log would grow during its upload, after its size has been announced.
+                    (shutil.copyfile if is_log(name) else os.link)(folder / name, links / name)
                 if without_logs(stamps) == without_logs(scan(folder, names)):
                     break
             shutil.rmtree(links)

@@ -87,7 +87,8 @@ def _run_as_one_rank(request: RunRequest, kind: str, world: ProcessGroup, sessio
         if world.is_main:
             stack.enter_context(output_folder.locked(request.out))
         destination = request.destination if world.is_main else outputs.Destination(request.out)
-        complete_upload = stack.enter_context(outputs.mirrored(destination, ENTRIES, context, not request.dry_run))
+        mirrored = outputs.mirrored(destination, ENTRIES, context, lambda: directory.has_started)
+        complete_upload = stack.enter_context(mirrored)
         if world.is_main:
             stack.enter_context(directory.owned(request.dry_run, request.settings.tracker))
         stack.enter_context(as_rank(context, context.device, request.given, request.out, on_stall))
