@@ -12,9 +12,10 @@ import socket
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
+import huggingface_hub.constants
 import psutil
 import safetensors.torch
 import torch
@@ -23,6 +24,9 @@ from torch.utils._pytree import tree_leaves
 
 from maskwright.buckets import outputs
 from maskwright.data.corpus import parts, scan, shards
+from maskwright.hf import verify
+from maskwright.reporting import report
+from maskwright.run import train
 from maskwright.runtime import device
 from maskwright.tasks.pretrain.language_model import LanguageModelTask
 from maskwright.telemetry import heartbeats
@@ -276,8 +280,52 @@ def failing_uploads():
     outputs.Mirror.push, outputs._RETRY_SECONDS = refuse, 0.1
 
 
+def _held(function, gate):
+    """Makes the file `gate`, and calls the function once that is deleted."""
+
+    def call(*arguments):
+        gate.touch()
+        while gate.exists():
+            with suppress(Exception):  # as torch's ONNX exporter does, to try another way
+                time.sleep(0.01)
+        return function(*arguments)
+
+    return call
+
+
+def hold_export(gate):
+    verify.difference = _held(verify.difference, gate)
+
+
+def hold_planning(gate):
+    train.make_plan = _held(train.make_plan, gate)
+
+
+def signal_in_report(number):
+    write = report.write
+    report.write = lambda *arguments: signal.raise_signal(number) or write(*arguments)
+
+
 def full_disk():
     def refuse(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     safetensors.torch.save_file = refuse
+
+
+def hub_at(address):
+    """Points the Hub's client at a stand-in on loopback, which offline mode would keep it from too."""
+    huggingface_hub.constants.ENDPOINT, huggingface_hub.constants.HF_HUB_OFFLINE = address, False
+
+
+def note_contacts(path):
+    """Notes each attempt to reach a host. Offline mode is off, as it is for users."""
+
+    def note(event, arguments):
+        if event == "socket.getaddrinfo" or (event == "socket.connect" and isinstance(arguments[1], tuple)):
+            with path.open("a") as file:
+                print(arguments, file=file)
+            raise ConnectionRefusedError
+
+    huggingface_hub.constants.HF_HUB_OFFLINE = False
+    sys.addaudithook(note)

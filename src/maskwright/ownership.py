@@ -14,6 +14,8 @@ from typing import Literal
 from maskwright import files
 from maskwright.errors import InputError
 
+# In an output folder, while a command works there.
+LOCK = ".lock"
 Checksums = dict[str, list[int]]
 
 

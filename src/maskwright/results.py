@@ -47,10 +47,10 @@ class Trained:
 
 @dataclass(frozen=True)
 class Exported:
-    """`onnx` is that model's file, and `url` the repository that was pushed to."""
+    """`onnx` is that model's file, and `url` the repository that was pushed to. Only a run has a `step`."""
 
     out: str
-    step: int
+    step: int | None
     onnx: str | None = None
     url: str | None = None
 
@@ -64,6 +64,7 @@ class Evaluation:
     accuracy: float
     perplexity: float
     targets: int
+    findings: list[Finding]
 
 
 @dataclass(frozen=True)

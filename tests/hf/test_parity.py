@@ -16,6 +16,7 @@ from maskwright.health.verdict import Outcome
 from maskwright.hf import export
 from maskwright.hf import load as hf_load
 from maskwright.runtime.process_group import ProcessGroup
+from maskwright.runtime.signals import StopFlag
 from maskwright.tasks.pretrain.language_model import LanguageModelTask
 from maskwright.telemetry.log import Log
 from maskwright.training import checkpoint_format
@@ -70,7 +71,8 @@ def test_exports_match_and_come_back(recipe, corpus, tmp_path):
         settings=settings, state=TrainState(), data_fingerprint="", special_ids=opened.vocabulary.ids, heads=model.heads
     )
     checkpoint_format.save_checkpoint(tmp_path, record, opened.vocabulary, {"model": model.state_dict()})
-    export.export_checkpoint(checkpoint_format.newest(tmp_path, Log()), folder := tmp_path / "model", Outcome())
+    folder = tmp_path / "model"
+    export.export_checkpoint(checkpoint_format.newest(tmp_path, Log()), folder, Outcome(), StopFlag())
     stock, info = getattr(transformers, CASES[recipe][0]).from_pretrained(folder, output_loading_info=True)
     assert not info["missing_keys"]
     assert not info["unexpected_keys"]

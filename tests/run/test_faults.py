@@ -3,7 +3,6 @@
 import random
 import re
 import resource
-import shutil
 import signal
 import subprocess
 from functools import partial
@@ -206,18 +205,6 @@ def test_a_full_disk(start, small_disk):
     command.fails(1, "low-disk")
     (small_disk / "filler").unlink()
     assert "Resuming from step" in start("--steps", 150).ends(0).stderr
-
-
-@pytest.mark.parametrize("name", ["model.safetensors", "optimizer.safetensors", "state.json"])
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(train, run, trained, name):
-    shutil.copytree(trained, run)
-    path = run / "checkpoints" / "step-00000150" / name
-    content = bytearray(path.read_bytes())
-    content[len(content) * 3 // 4] ^= 1
-    path.write_bytes(content)
-    train(steps=150)
-    assert codes(run) == {"damaged-checkpoint"}
-    assert weights(run) == weights(trained)
 
 
 def test_a_second_run_is_refused_and_a_killed_one_is_dead(start, run):

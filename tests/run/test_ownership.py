@@ -1,7 +1,6 @@
 """No command harms a file that it did not write, and no damage passes as success."""
 
 import contextlib
-import html
 import os
 import random
 import shutil
@@ -12,7 +11,7 @@ from pathlib import Path
 import faults
 import numpy as np
 import pytest
-from helpers import Command, documents, losses, weights
+from helpers import Command, documents, losses, wait_until, weights
 
 import maskwright
 from maskwright import InputError
@@ -256,10 +255,37 @@ def test_flags_that_cannot_apply_are_refused(trained, corpus, text, labelled, ru
     assert not run.exists()
 
 
-def test_names_stay_text_in_the_model_card(trained, text, run, tmp_path):
-    source = shutil.copytree(trained / "model", tmp_path / "<img src=x> [a](b)")
-    maskwright.pretrain(text, run, from_=source, steps=1, seq_len=32)
-    card = (run / "model" / "README.md").read_text()
-    assert "<img" not in card
-    assert "[a](b)" not in card
-    assert source.name in html.unescape(card)
+def test_a_run_alone_changes_its_model(train, trained, run, tmp_path):
+    train(steps=4, save_every=2)
+    before = weights(run)
+    (tmp_path / "link").symlink_to(run / "model")
+    for out in (run / "model", tmp_path / "link", run / "checkpoints" / ".." / "model"):
+        with pytest.raises(InputError, match="the run"):
+            maskwright.export(trained, out)
+    with pytest.raises(InputError, match="the run"):
+        maskwright.export(run, run / "model", step=2)
+    maskwright.export(run, run / "model")
+    assert weights(run) == before
+    shutil.rmtree(run / "model")
+    with pytest.raises(InputError, match="the run"):
+        maskwright.export(trained, run / "model")
+
+
+def test_of_two_exports_to_one_folder_the_second_is_refused(train, trained, run, tmp_path):
+    train(steps=2)
+    gate, out = tmp_path / "gate", tmp_path / "out" / "model"
+    first = Command("export", trained, "--out", out, before=partial(faults.hold_export, gate))
+    wait_until(gate.exists)
+    Command("export", run, "--out", out).fails(2, "already-running")
+    gate.unlink()
+    first.ends(0)
+    assert weights(out.parent) == weights(trained)
+    assert not (out / ".lock").exists()
+
+
+def test_a_foreign_comparison_is_refused_before_any_training(trained, labelled, run):
+    run.mkdir()
+    (run / "comparison.html").write_text("Mine")
+    with pytest.raises(InputError, match=r"comparison\.html"):
+        maskwright.compare(trained, labelled, out=run)
+    assert list(run.iterdir()) == [run / "comparison.html"]

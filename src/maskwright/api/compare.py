@@ -20,6 +20,7 @@ from maskwright.config.request import Overrides, gather
 from maskwright.errors import InputError, MaskwrightError, nearest
 from maskwright.files import StrPath
 from maskwright.hf.library import locate
+from maskwright.reporting.report import require_replaceable
 from maskwright.reporting.safe_stream import SafeStream, printable
 from maskwright.results import Candidate, Comparison, Trained
 from maskwright.run import output_folder
@@ -65,9 +66,11 @@ def compare(
     if compare_random:
         starts[f"{names[0]} with random weights"] = (names[0], settings | {"random_weights": True})
     folder = Path(out).expanduser()
+    page = folder / "comparison.html"
     results = {}
     with as_files(train, valid, folder, keep=True) as (train, valid), output_folder.created(folder):
         files.require_writable(folder)
+        require_replaceable(page)
         for name, (model, overrides) in starts.items():
             call = partial(finetune, model, train, valid, set=overrides, **options)
             results[name] = _tune(partial(_train, call, name, folder), settings.get("lr"), seed_range, metric)
@@ -75,7 +78,6 @@ def compare(
     candidates = [_summary(name, runs) for name, runs in results.items()]
     scores = {name: [run.metrics[metric] for run in runs] for name, runs in results.items()}
     best, is_significant, verdict = _judge(scores, metric)
-    page = folder / "comparison.html"
     if launchers.detect().rank == 0:
         report([run for candidate in candidates for run in candidate.runs], out=page)
     first = results[best][0]

@@ -1,51 +1,80 @@
-"""`export`: a run's checkpoint as a Transformers folder."""
+"""`export`: a run's checkpoint, or another model, as a Transformers folder."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from maskwright import extras
 from maskwright.api.status import examine
 from maskwright.buckets import inputs, remote
+from maskwright.errors import InputError
 from maskwright.files import StrPath
 from maskwright.health.verdict import Outcome
 from maskwright.hf import export_folder, hub
 from maskwright.results import Exported
 from maskwright.run import output_folder
-from maskwright.run.directory import outcome_at
-from maskwright.run.session import open_session
+from maskwright.run.directory import outcome_at, run_that_owns
+from maskwright.run.session import Session, open_session
 from maskwright.telemetry import jsonl
 
 
 def export(
     run: StrPath, out: StrPath, *, step: int | None = None, onnx: bool = False, push: str | None = None
 ) -> Exported:
-    """Write a checkpoint as a stock Transformers folder: by default the one that the run exports itself.
+    """Write a model as a stock Transformers folder. Of a run, by default the checkpoint that it exports itself.
 
-    `onnx` adds `model.onnx`. `push` names a repository on the Hub to upload the folder to.
+    `run` may also be a Transformers folder or a Hub model. `onnx` adds `model.onnx`. `push` names a repository on the
+    Hub to upload the folder to.
     """
-    source = Path(inputs.cached(os.fspath(run))).expanduser()
+    name = os.fspath(run)
+    source = Path(inputs.cached(name)).expanduser()
     folder = Path(out).expanduser()
     if onnx:
         extras.require("onnx", "--onnx")
     if push:
         hub.require_login(push)
-    with open_session() as session, output_folder.created(folder.parent):
+    with open_session() as session, _claimed(folder, source, step):
         export_folder.require_replaceable(folder, in_run=False, with_onnx=onnx)
-        if remote.is_address(run):
-            for name in ("checkpoints", jsonl.NAME):
-                inputs.fetch(f"{str(run).rstrip('/')}/{name}", session.log, session.stop)
-        session.log.stage(f"exporting the model, and checking it in Transformers{' and onnxruntime' if onnx else ''}")
-        from maskwright.hf.export import export_checkpoint
-        from maskwright.training import checkpoint_format
-
-        checkpoint = checkpoint_format.to_export(source, session.log, step)
-        outcome = Outcome()
-        if (source / jsonl.NAME).exists():
-            history, _ = examine(source)
-            outcome = outcome_at(history, checkpoint.step)
-        export_checkpoint(checkpoint, folder.resolve(), outcome, onnx)
+        for entry in ("checkpoints", jsonl.NAME) if remote.is_address(name) else ():
+            if inputs.exists(address := f"{name.rstrip('/')}/{entry}"):
+                inputs.fetch(address, session.log, session.stop)
+        step = _write(name, source, folder.resolve(), step, onnx, session)
         url = None
         if push:
             session.log.stage(f"pushing to {push}")
-            url = hub.push(folder, export_folder.exported_files(folder), push)
-    return Exported(str(folder), checkpoint.step, str(folder / export_folder.ONNX) if onnx else None, url)
+            with session.stop.at_once(f"pushing to {push}"):
+                url = hub.push(folder, export_folder.exported_files(folder), push)
+    return Exported(str(folder), step, str(folder / export_folder.ONNX) if onnx else None, url)
+
+
+@contextmanager
+def _claimed(folder: Path, source: Path, step: int | None) -> Iterator[None]:
+    """Keep other commands out of the folder. A run's model must stay the one that its scores describe."""
+    owner = run_that_owns(folder)
+    if owner and (owner != source.resolve() or step is not None):
+        message = f"{folder} is where the run {owner} keeps the model that its scores describe."
+        raise InputError("output-exists", message, "Give another --out.")
+    if folder.resolve() == source.resolve():
+        raise InputError("output-exists", f"{folder} is the model that is to be read.", "Give another --out.")
+    with output_folder.created(folder), output_folder.locked(owner or folder):
+        yield
+
+
+def _write(name: str, source: Path, folder: Path, step: int | None, onnx: bool, session: Session) -> int | None:
+    """Export a checkpoint and return its step, or else a model that has no run."""
+    session.log.stage(f"exporting the model, and checking it in Transformers{' and onnxruntime' if onnx else ''}")
+    from maskwright.hf.export import export_checkpoint, export_published
+    from maskwright.hf.load import open_model
+    from maskwright.planning import inference
+    from maskwright.training import checkpoint_format
+
+    has_log = (source / jsonl.NAME).exists()
+    if not (has_log or step is not None or checkpoint_format.folders(source)):
+        model = open_model(name, session.log)
+        export_published(model, inference.settings_for(model, {}), folder, session.stop, onnx)
+        return None
+    checkpoint = checkpoint_format.to_export(source, session.log, step)
+    outcome = outcome_at(examine(source)[0], checkpoint.step) if has_log else Outcome()
+    export_checkpoint(checkpoint, folder, outcome, session.stop, onnx)
+    return checkpoint.step

@@ -70,7 +70,7 @@ def _rank_row(rank: maskwright.RankCheckup) -> list[str]:
 
 
 def export(
-    run: o.Run,
+    run: Annotated[str, typer.Argument(metavar="MODEL", help="A run, a Transformers folder or a Hub model.")],
     out: Annotated[str, o.option("DIR", "A new or empty folder.")],
     step: Annotated[
         int | None, o.option("N", "The checkpoint's step; by default the one that the run exports itself.")
@@ -78,11 +78,12 @@ def export(
     onnx: Annotated[bool, typer.Option("--onnx", help="Also write DIR/model.onnx, checked in onnxruntime.")] = False,
     push: Annotated[str | None, o.option("REPO", "Upload it to this Hub repository, private if it is new.")] = None,
 ) -> Output:
-    """Write a checkpoint as a stock Transformers folder.
+    """Write a model, or one of its checkpoints, as a stock Transformers folder.
 
     \b
     maskwright export run --out model-so-far
     """
     result = maskwright.export(**locals())
     also = [(name, place) for name, place in (("onnx", result.onnx), ("pushed to", result.url)) if place]
-    return Output(result, [f"Step {result.step:,} is in {result.out}", *table(also)])
+    what = "The model" if result.step is None else f"Step {result.step:,}"
+    return Output(result, [f"{what} is in {result.out}", *table(also)])

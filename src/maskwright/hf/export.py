@@ -7,6 +7,7 @@ import safetensors.torch
 import torch
 
 from maskwright import files
+from maskwright.config.schema import Settings
 from maskwright.errors import MaskwrightError
 from maskwright.health.verdict import Outcome
 from maskwright.hf import configs, export_folder, mean_layer, model_card, sentence, stock, tokenizers, verify, weights
@@ -14,30 +15,53 @@ from maskwright.hf.export_folder import PHRASE_HEAD
 from maskwright.hf.library import quiet_transformers
 from maskwright.hf.load import Pretrained, from_checkpoint
 from maskwright.model.model import Model, exported_heads
+from maskwright.runtime.signals import StopFlag
 from maskwright.tasks.finetune.registry import task_class
 from maskwright.training import checkpoint_format
-from maskwright.training.checkpoint_format import Checkpoint, CheckpointMetadata
+from maskwright.training.checkpoint_format import Checkpoint
 
 
-def export_checkpoint(checkpoint: Checkpoint, folder: Path, outcome: Outcome, with_onnx: bool = False) -> None:
+def export_checkpoint(
+    checkpoint: Checkpoint, folder: Path, outcome: Outcome, stop: StopFlag, with_onnx: bool = False
+) -> None:
     """Write the checkpoint's model to the folder, with the outcome of its run in the model card."""
     metadata = checkpoint.metadata
     source = from_checkpoint(checkpoint, str(checkpoint.folder))
-    vocabulary = source.vocabulary
     model = _exported_model(source, exported_heads(metadata.heads))
+    card = model_card.text(
+        metadata.settings, metadata.heads, source.provenance, source.vocabulary, outcome, metadata.state.spent
+    )
+    _write(source, model, metadata.settings, card, folder, stop, with_onnx)
+
+
+def export_published(source: Pretrained, settings: Settings, folder: Path, stop: StopFlag, with_onnx: bool) -> None:
+    """Write a model that has no run here, from the Hub or a Transformers folder."""
+    model = source.with_heads(task_class(settings.task).head if settings.task else "words")
+    card = model_card.text(settings, model.heads, source.provenance, source.vocabulary, Outcome())
+    _write(source, model, settings, card, folder, stop, with_onnx)
+
+
+def _write(
+    source: Pretrained, model: Model, settings: Settings, card: str, folder: Path, stop: StopFlag, with_onnx: bool
+) -> None:
+    vocabulary = source.vocabulary
     in_stock_form = mean_layer.added(model)
     # So that a pipeline which truncates does so where `predict` does.
-    longest_input = source.task_settings["seq_len"] if "sequence" in model.heads else source.config.max_positions
+    longest_input = (
+        source.task_settings.get("seq_len", settings.seq_len)
+        if "sequence" in model.heads
+        else source.config.max_positions
+    )
     try:
-        with export_folder.replacing(folder) as draft, quiet_transformers() as transformers:
-            _hf_config(transformers, in_stock_form, source, metadata).save_pretrained(draft)
+        with export_folder.replacing(folder) as draft, stop.at_once("exporting"), quiet_transformers() as transformers:
+            _hf_config(transformers, in_stock_form, source, settings).save_pretrained(draft)
             _save_tensors(weights.to_hf(in_stock_form, vocabulary.ids["pad"]), draft / "model.safetensors")
             if "phrases" in model.heads and model.phrases:
                 _save_tensors(model.phrases.state_dict(prefix="phrases."), draft / PHRASE_HEAD)
-            if metadata.settings.embedding.pooling:
-                sentence.write(draft, metadata.settings)
+            if settings.embedding.pooling:
+                sentence.write(draft, settings)
             tokenizers.save(vocabulary, source.config, draft, longest_input)
-            (draft / "README.md").write_text(model_card.text(metadata, vocabulary, outcome), encoding="utf-8")
+            (draft / "README.md").write_text(card, encoding="utf-8")
             if problem := verify.difference(transformers, draft, model, vocabulary):
                 message = f"Transformers {transformers.__version__} does not reproduce the exported model: {problem}."
                 raise MaskwrightError("export-mismatch", message, "The checkpoints are intact. Please report this.")
@@ -65,8 +89,7 @@ def _save_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:
     path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors makes its files private
 
 
-def _hf_config(transformers: Any, model: Model, source: Pretrained, metadata: CheckpointMetadata) -> Any:
-    settings = metadata.settings
+def _hf_config(transformers: Any, model: Model, source: Pretrained, settings: Settings) -> Any:
     config = model.config
     values: dict[str, Any] = {"dtype": "float32"}
     if source.task_settings:
@@ -83,7 +106,7 @@ def _hf_config(transformers: Any, model: Model, source: Pretrained, metadata: Ch
     # As on the Hub, a model with a pair head is listed as a masked LM, which is how pipelines use it.
     values["architectures"] = [config.traits.class_name(tuple(head for head in model.heads if head != "pair"))]
     if config.traits.languages:
-        values["causal"] = settings.objective.names == ["clm"] and "words" in metadata.heads
+        values["causal"] = settings.objective.names == ["clm"] and "words" in model.heads
     values = configs.to_hf(config, source.vocabulary.ids) | values
     hf_config = transformers.AutoConfig.for_model(config.family, **values)
     # The class drops the keys that only Transformers 4 reads.

@@ -46,7 +46,7 @@ def require_replaceable(folder: Path, *, in_run: bool, with_onnx: bool = False) 
     elif ledger.read() is not None or _has_our_card(folder):
         ledger.require_own([*names, CARD])
     else:
-        ownership.require_absent(folder, [path.name for path in files.entries(folder)])
+        ownership.require_absent(folder, [path.name for path in files.entries(folder, without=[ownership.LOCK])])
 
 
 def is_complete(folder: Path) -> bool:

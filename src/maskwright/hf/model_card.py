@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,21 @@ import yaml
 
 from maskwright import units
 from maskwright.buckets import remote
+from maskwright.config.schema import Settings
 from maskwright.config.yaml_files import parse_yaml
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.health.verdict import Outcome
 from maskwright.hf.export_folder import CARD
 from maskwright.tasks.finetune.registry import task_class
-from maskwright.training.checkpoint_format import CheckpointMetadata, Provenance
+from maskwright.training.checkpoint_format import Provenance
+from maskwright.training.state import Progress
 from maskwright.version import __version__
 
 # The Hub takes no other form of language code.
 _LANGUAGE = re.compile("[a-z]{2,3}|multilingual|code")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
+_LINK = re.compile(r"https?://\S+|LICENSE(\.\w+)?")
 # With these a pipeline answers as `predict` does: for a long text too, and in whole words.
 _PIPELINE_OPTIONS = {
     "text-classification": ", truncation=True",
@@ -45,18 +50,26 @@ def provenance(folder: Path, name: str) -> Provenance:
     return Provenance(**stated)
 
 
-def text(metadata: CheckpointMetadata, vocabulary: Vocabulary, outcome: Outcome) -> str:
-    settings = metadata.settings
+def text(
+    settings: Settings,
+    heads: Collection[str],
+    inherited: Provenance,
+    vocabulary: Vocabulary,
+    outcome: Outcome,
+    spent: Progress | None = None,
+) -> str:
+    """Return the card. It is made to be published, so it names no file or folder."""
+    inherited = published_part(inherited)
     config = settings.model
     pipeline = task_class(settings.task).pipeline if settings.task else "fill-mask"
-    if "replaced" in metadata.heads:
+    if "replaced" in heads:
         pipeline = "feature-extraction"
     if settings.embeds:
         pipeline = "sentence-similarity"
     parts = [
-        _front_matter(metadata, pipeline, outcome),
+        _front_matter(settings, inherited, pipeline, outcome),
         f"# {config.model_type}, {config.layers} layers of width {config.width}",
-        _training(metadata),
+        _training(settings, inherited, spent),
         outcome.verdict,
         _usage(pipeline, vocabulary),
     ]
@@ -71,20 +84,25 @@ def text(metadata: CheckpointMetadata, vocabulary: Vocabulary, outcome: Outcome)
                 "model(**inputs, langs=langs)",
             )
         )
-    if config.has_mean_layer and "sequence" in metadata.heads:
+    if config.has_mean_layer and "sequence" in heads:
         parts.append(
             f"Its config.json has {config.layers + 1} layers. The last only takes the mean of the tokens' states, "
             "and should not be trained."
         )
-    if "phrases" in metadata.heads:
+    if "phrases" in heads:
         parts.append("`phrase_head.safetensors` holds SentiBERT's phrase head, which only Maskwright reads.")
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _front_matter(metadata: CheckpointMetadata, pipeline: str | None, outcome: Outcome) -> str:
+def published_part(inherited: Provenance) -> Provenance:
+    """Return it without the local paths that other tools put in their cards."""
+    forms = {"base_model": _HUB_NAME, "license_link": _LINK}
+    private = [key for key, form in forms.items() if not form.fullmatch(getattr(inherited, key) or "")]
+    return inherited.model_copy(update=dict.fromkeys(private))
+
+
+def _front_matter(settings: Settings, inherited: Provenance, pipeline: str | None, outcome: Outcome) -> str:
     """Return the Hub's metadata. Of the user's text it holds only language codes."""
-    settings = metadata.settings
-    inherited = metadata.provenance
     languages = [settings.language] if settings.language else settings.model.languages or inherited.language
     fields = {
         "library_name": "sentence-transformers" if settings.embeds else "transformers",
@@ -105,10 +123,12 @@ def _front_matter(metadata: CheckpointMetadata, pipeline: str | None, outcome: O
     return f"---\n{yaml.safe_dump(stated, sort_keys=False, default_flow_style=None)}---"
 
 
-def _training(metadata: CheckpointMetadata) -> str:
-    settings = metadata.settings
-    spent = metadata.state.spent
-    origin = f", starting from {_as_text(settings.from_)}" if settings.from_ else ""
+def _training(settings: Settings, inherited: Provenance, spent: Progress | None) -> str:
+    base = _as_text(inherited.base_model or "an unpublished model")
+    if not spent:
+        return f"Exported with Maskwright {__version__}, unchanged, from a model that is or descends from {base}."
+    is_direct = not inherited.base_model or str(settings.from_).partition("@")[0] == inherited.base_model
+    origin = f", starting from {'' if is_direct else 'a descendant of '}{base}" if settings.from_ else ""
     return (
         f"Trained with Maskwright {__version__} ({settings.task or ', '.join(settings.objective.names)}) for "
         f"{units.plural(spent.steps, 'step')} and {units.count(spent.tokens)} tokens, in rows of up to "

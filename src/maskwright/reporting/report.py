@@ -35,6 +35,14 @@ def write_several(runs: Mapping[Path, tuple[History, Status]], path: Path) -> Pa
     return _save(path, page)
 
 
+def require_replaceable(path: Path) -> None:
+    _ledger(path).require_own([path.name])
+
+
+def _ledger(path: Path) -> Ledger:
+    return Ledger(path.parent, "report", _looks_like_a_report)
+
+
 def _exported_scores(history: History) -> str:
     return formatting.evaluation(history.exported) if history.exported else ""
 
@@ -58,7 +66,7 @@ def _save(path: Path, page: str) -> Path:
     if not path.parent.is_dir():
         raise InputError("bad-output", f"{path.parent} is no folder.", "Create it, or give another --out.")
     try:
-        Ledger(path.parent, "report", _looks_like_a_report).write(path.name, page)
+        _ledger(path).write(path.name, page)
     except OSError as error:
         raise files.write_failure(error, "the report", path.parent, len(page)) from None
     return path

@@ -43,7 +43,7 @@ class RunDirectory:
     # What earlier commands left: any steps, and the end of a finished run.
     had_steps: bool = False
     was_finished: bool = False
-    # Until training starts, a refused command leaves no trace.
+    # Until training starts, a refused command leaves no trace, and nothing is uploaded.
     has_started: bool = False
     _earlier_settings: dict[str, Any] | None = None
     _trackers: Trackers | None = None
@@ -159,7 +159,7 @@ def check_destinations(run: Path) -> None:
     is_marked = Ledger(run, "run").read() is not None
     if os.path.lexists(log) and not jsonl.is_ours(log, may_be_torn=is_marked):
         raise ownership.would_overwrite(log)
-    has_checkpoints = any(run.glob("checkpoints/step-*/state.json"))
+    has_checkpoints = _has_checkpoints(run)
     if not has_checkpoints:
         ownership.require_absent(run / "model", [path.name for path in files.entries(run / "model")])
     if is_marked or has_checkpoints or log.exists():
@@ -171,6 +171,19 @@ def check_destinations(run: Path) -> None:
     # Another run's settings may be put here to start from. They are kept.
     if not ((run / _CONFIG).is_file() and b"\nformat: 1" in (run / _CONFIG).read_bytes()):
         ownership.require_absent(run, [_CONFIG])
+
+
+def run_that_owns(model: Path) -> Path | None:
+    """Return the run whose model is, or is to be, in this folder."""
+    for path in (Path(os.path.abspath(model)), model.resolve()):  # noqa: PTH100 - a run's `model` may be a link
+        run = path.parent
+        if path.name == "model" and (Ledger(run, "run").read() is not None or _has_checkpoints(run)):
+            return run.resolve()
+    return None
+
+
+def _has_checkpoints(run: Path) -> bool:
+    return any(run.glob("checkpoints/step-*/state.json"))
 
 
 def record_for_rank_0(run: Path, error: MaskwrightError, step: int) -> None:

@@ -48,7 +48,10 @@ def masked_lm(source: Pretrained, given: Request, scratch: Path, session: Sessio
     with torch.no_grad():
         result = evaluation.evaluate(model, corpus, settings, context, batch_size, step=0, tokens=_MOST_TOKENS)
     scores = result.objectives["mlm"]
-    return Evaluation(result.loss, result.baseline, result.accuracy, scores["perplexity"], int(scores["targets"]))
+    findings = list(session.history.findings.values())
+    return Evaluation(
+        result.loss, result.baseline, result.accuracy, scores["perplexity"], int(scores["targets"]), findings
+    )
 
 
 def labelled(source: Pretrained, given: Request, session: Session) -> Scored:

@@ -15,10 +15,10 @@ import filelock
 
 from maskwright import files, ownership
 from maskwright.errors import InputError
+from maskwright.ownership import LOCK
 from maskwright.runtime import launchers
 from maskwright.telemetry import heartbeats
 
-_LOCK = ".lock"
 # What flock gives on a file system without it, such as Lustre mounted with `noflock`.
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 _CAN_DELETE_OPEN_FILES = os.name != "nt"
@@ -48,11 +48,11 @@ def created(folder: Path) -> Iterator[None]:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Hold the folder's lock. The system drops it when this process ends, however that happens."""
-    is_new = not (folder / _LOCK).exists()
-    if _is_foreign_lock(folder / _LOCK):
-        raise ownership.would_overwrite(folder / _LOCK)
+    is_new = not (folder / LOCK).exists()
+    if _is_foreign_lock(folder / LOCK):
+        raise ownership.would_overwrite(folder / LOCK)
     # The fallback is a marker file, which would outlast a killed job on another host.
-    lock = filelock.FileLock(folder / _LOCK, fallback_to_soft=False)
+    lock = filelock.FileLock(folder / LOCK, fallback_to_soft=False)
     try:
         lock.acquire(timeout=1)
     except filelock.Timeout:
@@ -62,21 +62,16 @@ def locked(folder: Path) -> Iterator[None]:
             raise files.unwritable(folder, error) from None
         if _has_live_owner(folder):
             raise _taken(folder) from None
-    is_refused = False
     try:
         yield
-    except InputError:
-        is_refused = True
-        raise
     finally:
-        is_unwanted = (is_refused and is_new) or files.entries(folder) == [folder / _LOCK]
         # Where possible it is deleted while held, so that nobody else locks it meanwhile.
-        if is_unwanted and _CAN_DELETE_OPEN_FILES:
-            (folder / _LOCK).unlink(missing_ok=True)
+        if is_new and _CAN_DELETE_OPEN_FILES:
+            (folder / LOCK).unlink(missing_ok=True)
         lock.release()
-        if is_unwanted and not _CAN_DELETE_OPEN_FILES:
+        if is_new and not _CAN_DELETE_OPEN_FILES:
             with contextlib.suppress(OSError):
-                (folder / _LOCK).unlink()
+                (folder / LOCK).unlink()
 
 
 def _has_live_owner(folder: Path) -> bool:
@@ -112,5 +107,6 @@ def _taken(folder: Path) -> InputError:
     if launcher != "none" and not owner_is_established:
         message = f"{launcher} started this process as a rank 0, but {who} has just claimed {folder} as rank 0 too."
         return InputError("launcher-conflict", message, launchers.ONE_JOB)
-    fix = f"Watch it with `maskwright status {folder}`, or give another --out."
+    wait = f"Watch it with `maskwright status {folder}`" if owner else "Wait for it to end"
+    fix = f"{wait}, or give another --out."
     return InputError("already-running", f"{folder} is in use by {who}.", fix)

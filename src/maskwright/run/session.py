@@ -62,3 +62,5 @@ def open_session(on_fatal: FatalHandler | None = None) -> Iterator[Session]:
     log.listeners.append(history.add)
     with signals.handled() as stop, terminal.showing(log, history):
         yield Session(log, history, stop, on_fatal or default_fatal_handler.get())
+        # A signal that came too late for the work must still stop whatever the caller does next.
+        stop.check(log.activity.name)

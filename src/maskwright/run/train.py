@@ -9,7 +9,7 @@ import torch
 from maskwright import units
 from maskwright.config.request import to_yaml
 from maskwright.health.verdict import assess
-from maskwright.hf import export_folder, stock
+from maskwright.hf import export_folder, model_card, stock
 from maskwright.hf.export import export_checkpoint
 from maskwright.planning.plan import RunPlan
 from maskwright.planning.planner import make_plan
@@ -18,6 +18,7 @@ from maskwright.results import Trained
 from maskwright.run import resume
 from maskwright.run.directory import RunDirectory, outcome_at
 from maskwright.runtime.context import RunContext
+from maskwright.runtime.signals import StopFlag
 from maskwright.telemetry.events import End, Plan, Resume, Samples, Start
 from maskwright.training import checkpoint_format, memory
 from maskwright.training.checkpoint_format import Checkpoint, CheckpointMetadata
@@ -32,6 +33,7 @@ def train(request: RunRequest, context: RunContext, directory: RunDirectory) -> 
     world = context.world
     log = context.log
     checkpoint = world.broadcast_object(checkpoint_format.newest(request.out, log) if world.is_main else None)
+    newest_step = checkpoint.step if checkpoint else None
     plan = make_plan(request, checkpoint, context)
     if checkpoint and resume.budget_has_grown(checkpoint, plan.settings):
         if world.is_main:
@@ -40,7 +42,8 @@ def train(request: RunRequest, context: RunContext, directory: RunDirectory) -> 
     elif checkpoint and checkpoint.state.finished:
         log.note(f"This run is already finished, at step {checkpoint.step:,}. A larger budget would continue it.")
         if world.is_main and not request.dry_run:
-            _complete(directory, checkpoint.step)
+            _complete(directory, checkpoint.step, context.stop)
+            directory.has_started = True
         directory.history.end = directory.history.end or End("finished", checkpoint.step)
         return _result(request, directory)
 
@@ -56,13 +59,13 @@ def train(request: RunRequest, context: RunContext, directory: RunDirectory) -> 
         _log_start(request, plan, trainer)
         return _result(request, directory, trainer.log_plan())
 
-    result = _fit(request, plan, trainer, directory, is_resumed=checkpoint is not None)
+    result = _fit(request, plan, trainer, directory, newest_step)
     if world.is_main:
         log.emit(Samples(result.step, result.samples))
         # The export needs room for two copies of the weights.
         del trainer
         gc.collect()
-        _export(directory, result.step)
+        _export(directory, result.step, context.stop)
     return _result(request, directory, result.plan)
 
 
@@ -97,14 +100,17 @@ def _build_trainer(request: RunRequest, plan: RunPlan, checkpoint: Checkpoint | 
 
 
 def _fit(
-    request: RunRequest, plan: RunPlan, trainer: Trainer, directory: RunDirectory, is_resumed: bool
+    request: RunRequest, plan: RunPlan, trainer: Trainer, directory: RunDirectory, newest_step: int | None
 ) -> TrainResult:
+    """`newest_step` is that of the newest checkpoint that could be read, if the run is resumed."""
     context = trainer.context
+    is_resumed = newest_step is not None
     if is_resumed or directory.had_steps:
         context.log.emit(Resume(trainer.state.step))
     directory.has_started = True
     _log_start(request, plan, trainer)
     if context.world.is_main:
+        checkpoint_format.set_aside_after(request.out, newest_step or 0)
         checkpoint_format.remove_after(request.out, trainer.state.step)
         directory.write_config(to_yaml(plan.settings))
     if not is_resumed and plan.settings.from_:
@@ -129,21 +135,22 @@ def _log_start(request: RunRequest, plan: RunPlan, trainer: Trainer) -> None:
             parameters=sum(parameter.numel() for parameter in trainer.model.parameters()),
             corpus=plan.audit,
             settings=settings.model_dump(),
+            base_model=model_card.published_part(trainer.checkpointer.metadata.provenance).base_model,
         )
     )
 
 
-def _complete(directory: RunDirectory, last_step: int) -> None:
+def _complete(directory: RunDirectory, last_step: int, stop: StopFlag) -> None:
     """Write whatever a finished run lacks of its export and its report."""
     if not (export_folder.is_complete(directory.path / "model") and directory.was_finished):
         export_folder.require_replaceable(directory.path / "model", in_run=True)
         directory.log.emit(Resume(last_step))
-        _export(directory, last_step)
+        _export(directory, last_step, stop)
     elif not (directory.path / "report.html").exists():
         directory.write_report()
 
 
-def _export(directory: RunDirectory, last_step: int) -> None:
+def _export(directory: RunDirectory, last_step: int, stop: StopFlag) -> None:
     """Export the finished run's model, and close its log with the report."""
     log = directory.log
     log.stage("exporting the model, and checking it in Transformers")
@@ -151,7 +158,7 @@ def _export(directory: RunDirectory, last_step: int) -> None:
     history = directory.history
     if history.exported and history.exported.step != checkpoint.step:  # the best checkpoint is damaged
         log.emit(replace(history.evals[-1], best_step=checkpoint.step))
-    export_checkpoint(checkpoint, directory.path / "model", outcome_at(history, checkpoint.step))
+    export_checkpoint(checkpoint, directory.path / "model", outcome_at(history, checkpoint.step), stop)
     if export_folder.has_edited_card(directory.path / "model"):
         log.note("The model card has been edited, so it is kept as it is.")
     log.emit(End("finished", last_step))

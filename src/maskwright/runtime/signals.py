@@ -1,4 +1,4 @@
-"""Stopping on a signal. The handler only sets a flag, which the work checks where stopping is safe."""
+"""Stopping on a signal. The handler sets a flag, which the work checks where stopping is safe."""
 
 import signal
 import threading
@@ -19,6 +19,7 @@ class StopFlag:
 
     signal: str | None = None
     is_deferred: bool = False
+    interrupts: bool = False
 
     def check(self, doing: str) -> None:
         """Raise `Stopped` if a signal has come. `doing` completes "Stopped while ..."."""
@@ -34,6 +35,19 @@ class StopFlag:
         finally:
             self.is_deferred = False
 
+    @contextmanager
+    def at_once(self, doing: str) -> Iterator[None]:
+        """Let a signal interrupt the block: for a library's long call, which cannot check, and loses nothing."""
+        try:
+            self.interrupts = True
+            self.check(doing)
+            yield
+        except KeyboardInterrupt:
+            self.signal = self.signal or "SIGINT"
+        finally:
+            self.interrupts = False
+        self.check(doing)
+
 
 @contextmanager
 def handled() -> Iterator[StopFlag]:
@@ -45,6 +59,9 @@ def handled() -> Iterator[StopFlag]:
 
     def request_stop(number: int, _frame: FrameType | None) -> None:
         stop.signal = signal.Signals(number).name
+        if stop.interrupts:
+            stop.interrupts = False
+            raise KeyboardInterrupt  # which libraries let through, and clean up after
 
     handlers: dict[str, Any] = dict.fromkeys(_STOPPING, request_stop)
     handlers["SIGHUP"] = signal.SIG_IGN

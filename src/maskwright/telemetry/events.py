@@ -55,6 +55,8 @@ class Start(_Timed):
     parameters: int
     corpus: dict[str, Any]
     settings: dict[str, Any]
+    # The published model that the run descends from.
+    base_model: str | None = None
     format: int = FORMAT
 
 

@@ -3,22 +3,24 @@
     checkpoints/step-N/model.safetensors, optimizer.safetensors, tokenizer.json
     checkpoints/step-N/state.json    format, settings, state, and a checksum of every file and of itself
 
-A finished run's last checkpoint is renamed `finished-N` when a larger budget goes back behind it.
+A finished run's last checkpoint is renamed `finished-N` when a larger budget goes back behind it. A damaged one
+is renamed `damaged-N`, and one that cannot be read for another reason stops the command: neither is ever deleted.
 """
 
+import itertools
 import json
 import os
 import re
 import zlib
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from tokenizers import Tokenizer
 from torch import Tensor
 
@@ -133,14 +135,20 @@ def write_metadata(folder: Path, metadata: CheckpointMetadata) -> None:
 def load_checkpoint(folder: Path) -> Checkpoint | None:
     """Open a checkpoint without checking its tensors. Returns None if its metadata is damaged."""
     try:
-        content = json.loads((folder / _METADATA).read_bytes())
+        with _reading(folder):
+            content = json.loads((folder / _METADATA).read_bytes())
         if content["format"] > FORMAT:
             raise InputError("newer-format", f"{folder} was written by a newer Maskwright.", "Upgrade Maskwright.")
         if content["checksum"] != _json_checksum(content["record"]):
             return None
-        return Checkpoint(folder, CheckpointMetadata.model_validate(content["record"]))
-    except (OSError, ValueError, KeyError, TypeError):
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
+    try:
+        return Checkpoint(folder, CheckpointMetadata.model_validate(content["record"]))
+    except ValidationError as error:
+        name = ".".join(map(str, error.errors()[0]["loc"]))
+        message = f"{folder} is intact, but this Maskwright cannot use its `{name}`: a newer one wrote it."
+        raise InputError("newer-format", message, "Upgrade Maskwright.") from None
 
 
 def load_verified(folder: Path, log: Log) -> Checkpoint | None:
@@ -149,16 +157,29 @@ def load_verified(folder: Path, log: Log) -> Checkpoint | None:
     damaged = _first_damaged_file(checkpoint) if checkpoint else _METADATA
     if checkpoint and not damaged:
         return replace(checkpoint, tokenizer=(folder / "tokenizer.json").read_text(encoding="utf-8"))
-    message = f"{folder / str(damaged)} is missing or fails its checksum, so that checkpoint is passed over."
+    message = f"{folder / str(damaged)} is missing or fails its checksum, so that checkpoint is passed over, and kept."
     log.emit(Finding("damaged-checkpoint", "warning", message, "Check the disk, or the copy that brought it here."))
     return None
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    """Refuse on an error that says nothing about the files themselves, and may pass."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise
+    except OSError as error:
+        message = f"Cannot read {error.filename or folder}: {error.strerror}. No checkpoint has been changed."
+        fix = "Check the disk and the permissions, and repeat the command. If it cannot be mended, move it away."
+        raise InputError("io-error", message, fix) from None
 
 
 def folders(run: Path, *, with_finished: bool = False) -> dict[int, Path]:
     """Return the run's checkpoint folders by step, oldest first."""
     pattern = r"(?:step|finished)-(\d+)" if with_finished else r"step-(\d+)"
     found = []
-    for path in (run / "checkpoints").glob("*"):
+    for path in files.entries(run / "checkpoints"):
         match = re.fullmatch(pattern, path.name)
         # A folder that has only other files was kept for their sake.
         if match and (not files.entries(path) or any((path / name).exists() for name in _FILES)):
@@ -182,6 +203,9 @@ def to_export(run: Path, log: Log, step: int | None = None) -> Checkpoint:
     """Return the checkpoint of this step; by default the best one if the run keeps it, and otherwise the newest."""
     found = folders(run, with_finished=True)
     if step is None and (latest := newest(run, log)):
+        if not latest.state.finished:
+            message = f"{run} has not finished: its newest checkpoint is of step {latest.step:,}."
+            log.emit(Finding("unfinished-run", "info", message, "Repeat its command for the finished model."))
         best_step = latest.state.best_step
         if best_step == latest.step or best_step not in found:
             return latest
@@ -210,24 +234,44 @@ def remove_old(run: Path, keep: int, state: TrainState) -> None:
     earlier = [load_checkpoint(found[step]) for step in found if step in kept]
     kept |= {checkpoint.state.best_step for checkpoint in earlier if checkpoint}
     for step, folder in found.items():
-        if step not in kept:
+        if step in kept:
+            continue
+        if load_checkpoint(folder):
             files.discard(folder, _FILES, _scratch(run))
+        else:
+            _set_aside(folder, "damaged")
 
 
 def remove_after(run: Path, step: int) -> None:
-    """Remove the checkpoints of later steps, except that one which finished a run is set aside."""
-    for later, folder in reversed(folders(run).items()):
-        if later <= step:
-            break
-        checkpoint = load_checkpoint(folder)
-        aside = folder.with_name(f"finished-{later:08}")
-        if checkpoint and checkpoint.state.finished and not aside.exists():
-            folder.rename(aside)
-            for foreign in files.entries(aside, without=_FILES):
-                folder.mkdir(exist_ok=True)
-                foreign.rename(folder / foreign.name)
+    """Remove the checkpoints of later steps, except those that are damaged or finished a run, which are set aside."""
+    for folder in _after(run, step):
+        checkpoint = load_verified(folder, Log())
+        if not checkpoint:
+            _set_aside(folder, "damaged")
+        elif checkpoint.state.finished:
+            _set_aside(folder, "finished")
         else:
             files.discard(folder, _FILES, _scratch(run))
+
+
+def set_aside_after(run: Path, step: int) -> None:
+    """Set aside the checkpoints that were passed over for this step's, whether or not they can be read by now."""
+    for folder in _after(run, step):
+        _set_aside(folder, "damaged")
+
+
+def _after(run: Path, step: int) -> list[Path]:
+    return [folder for later, folder in reversed(folders(run).items()) if later > step]
+
+
+def _set_aside(folder: Path, prefix: str) -> None:
+    """Give a checkpoint a free name with this prefix. Files that are not ours stay where they are."""
+    name = folder.name.replace("step", prefix)
+    choices = (folder.with_name(f"{name}-{number}" if number > 1 else name) for number in itertools.count(1))
+    aside = folder.rename(next(path for path in choices if not path.exists()))
+    for foreign in files.entries(aside, without=_FILES):
+        folder.mkdir(exist_ok=True)
+        foreign.rename(folder / foreign.name)
 
 
 def size_of(tensors: TensorGroups) -> int:
@@ -243,9 +287,10 @@ def _scratch(run: Path) -> Path:
 def _first_damaged_file(checkpoint: Checkpoint) -> str | None:
     for name, checksum in checkpoint.metadata.checksums.items():
         try:
-            if files.checksum(checkpoint.folder / name) != checksum:
-                return name
-        except OSError:
+            with _reading(checkpoint.folder / name):
+                if files.checksum(checkpoint.folder / name) != checksum:
+                    return name
+        except FileNotFoundError:
             return name
     return None
 

@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -107,7 +108,8 @@ class Checkpointer:
     def _write(self, state: TrainState, tensors: TensorGroups) -> int:
         metadata = self.metadata.model_copy(update={"state": state})
         checkpoint_format.save_checkpoint(self.run, metadata, self.vocabulary, tensors)
-        checkpoint_format.remove_old(self.run, self.settings.keep_checkpoints, state)
+        with suppress(MaskwrightError, OSError):  # the new one is saved, and the next save tries this again
+            checkpoint_format.remove_old(self.run, self.settings.keep_checkpoints, state)
         return state.step
 
 
