@@ -80,6 +80,23 @@ def weights(run):
     return (run / "model" / "model.safetensors").read_bytes()
 
 
+def wandb_records(path):
+    """Read a run's file: after a header, records that each have a checksum, a length and a type, in 32 KB blocks."""
+    from wandb.proto import wandb_internal_pb2
+
+    content = path.read_bytes()
+    at, record = 7, b""
+    while at + 7 <= len(content):
+        if -at % 32768 < 7:
+            at += -at % 32768
+        length, kind = int.from_bytes(content[at + 4 : at + 6], "little"), content[at + 6]
+        record += content[at + 7 : at + 7 + length]
+        at += 7 + length
+        if kind in (1, 4):
+            yield wandb_internal_pb2.Record.FromString(record)
+            record = b""
+
+
 def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not condition():

@@ -5,26 +5,16 @@ import socket
 
 import mlflow
 import pytest
-from helpers import codes, losses
-from wandb.proto import wandb_internal_pb2
+from helpers import codes, losses, wandb_records
 
 from maskwright.reporting import trackers
+from maskwright.reporting.scalars import scalars_of
+from maskwright.telemetry.events import Eval, Step, decode
 
 
 def wandb_history(path):
-    """Read a run's file: after a header, records that each have a checksum, a length and a type, in 32 KB blocks."""
-    content = path.read_bytes()
-    at, record = 7, b""
-    while at + 7 <= len(content):
-        if -at % 32768 < 7:
-            at += -at % 32768
-        length, kind = int.from_bytes(content[at + 4 : at + 6], "little"), content[at + 6]
-        record += content[at + 7 : at + 7 + length]
-        at += 7 + length
-        if kind in (1, 4):
-            items = wandb_internal_pb2.Record.FromString(record).history.item
-            yield {item.key or item.nested_key[0]: json.loads(item.value_json) for item in items}
-            record = b""
+    for record in wandb_records(path):
+        yield {item.key or item.nested_key[0]: json.loads(item.value_json) for item in record.history.item}
 
 
 def test_both_trackers_get_every_loss_and_one_run_across_a_resume(train, run, tmp_path, monkeypatch):
@@ -50,6 +40,15 @@ def test_both_trackers_get_every_loss_and_one_run_across_a_resume(train, run, tm
         row["train/step"]: row["train/loss"] for file in files for row in wandb_history(file) if "train/loss" in row
     }
     assert sent == pytest.approx(dict(enumerate(losses(run), 1)))
+
+
+def test_no_number_is_named_as_the_folder_of_another(train, run):
+    """MLflow's file store keeps each under its name."""
+    train(steps=2, recipe="bert")
+    events = map(decode, (run / "events.jsonl").read_bytes().splitlines())
+    names = {name for event in events if isinstance(event, Step | Eval) for name in scalars_of(event)}
+    assert {"train/loss_nsp", "eval/loss_mlm"} <= names
+    assert names.isdisjoint(name.rpartition("/")[0] for name in names)
 
 
 def test_a_tracker_that_fails_or_hangs_does_not_stop_the_run(train, monkeypatch):

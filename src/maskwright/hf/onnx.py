@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 import torch
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
 from maskwright.data.tokenizer.vocabulary import Vocabulary
@@ -68,14 +69,13 @@ def _convert(graph: _Graph, example: dict[str, Tensor], path: Path) -> None:
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
-            torch.onnx.export(
+            program = torch.onnx.export(
                 graph,
                 tuple(example.values()),
-                path,
                 input_names=graph.inputs,
                 output_names=graph.outputs,
                 dynamic_shapes=(tuple(axes for _ in example),),
-                external_data=sum(weight.nbytes for weight in graph.parameters()) > _LARGEST_SINGLE_FILE,
+                dynamo=True,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -83,6 +83,10 @@ def _convert(graph: _Graph, example: dict[str, Tensor], path: Path) -> None:
         raise MaskwrightError("export-mismatch", message, "Export without --onnx.") from None
     finally:
         logging.disable(disabled)
+    assert program
+    # Each node has the stack trace that made it, with this machine's paths.
+    ClearMetadataAndDocStringPass()(program.model)
+    program.save(path, external_data=sum(weight.nbytes for weight in graph.parameters()) > _LARGEST_SINGLE_FILE)
 
 
 def _require_same(graph: _Graph, session: Any, batch: dict[str, Tensor]) -> None:

@@ -19,9 +19,9 @@ def scalars_of(event: Step | Eval | Usage) -> dict[str, float]:
             "train/tokens_per_second": event.tokens_per_second,
         }
         if len(event.losses) > 1:
-            scalars |= {f"train/loss/{name}": loss for name, loss in event.losses.items()}
+            scalars |= {f"train/loss_{name}": loss for name, loss in event.losses.items()}
         return scalars
     scalars = {"eval/loss": event.loss, "eval/baseline": event.baseline, "eval/accuracy": event.accuracy}
     scalars |= {f"eval/{name}": value for name, value in event.metrics.items()}
-    scalars |= {f"eval/loss/{name}": scores["loss"] for name, scores in event.objectives.items()}
+    scalars |= {f"eval/loss_{name}": scores["loss"] for name, scores in event.objectives.items()}
     return scalars

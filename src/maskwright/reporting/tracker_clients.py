@@ -1,9 +1,11 @@
 """Sends a run's events to one tracker: `python -m maskwright.reporting.tracker_clients NAME RUN OFFSET`.
 
-Each client takes its project, address and login from its own environment variables.
+Each client takes its project, address and login from its own environment variables. docs/privacy.md lists all that
+is sent.
 """
 
 import hashlib
+import importlib
 import itertools
 import math
 import os
@@ -21,16 +23,40 @@ from maskwright.telemetry.events import End, Eval, Event, Start, Step, Usage, de
 
 _POLL_SECONDS = 1.0
 _BLOCK_BYTES = 1 << 20
+# Settings that may name files.
+_PATHS = ("text", "valid", "from", "tokenizer", "add_words", "objective.lexicon")
+# Left alone, its client sends the git remote, the command, the host, the user, the packages and the console.
+_WANDB_SETTINGS = {
+    "console": "off",
+    "disable_code": True,
+    "disable_git": True,
+    "docker": "",
+    "host": "",
+    "program": "maskwright",
+    "save_code": False,
+    "x_disable_machine_info": True,
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_save_requirements": False,
+}
+_DEFAULT_VARIABLES = {
+    # Both clients would otherwise report to their makers.
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "WANDB_ERROR_REPORTING": "false",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # by default it would retry for minutes
+    "WANDB_PROJECT": "maskwright",
+}
 Blocks = Iterator[list[Event]]
 
 
 def to_wandb(run: Path, settings: dict[str, Any], blocks: Blocks) -> None:
     import wandb
 
-    os.environ.setdefault("WANDB_PROJECT", "maskwright")
     os.environ.setdefault("WANDB_DIR", str(run))
     os.environ.setdefault("WANDB_NAME", run.name)
-    client = wandb.init(id=_identity(run), resume="allow", config=settings, allow_val_change=True)
+    client = wandb.init(
+        id=_identity(run), resume="allow", config=settings, allow_val_change=True, settings=_WANDB_SETTINGS
+    )
     # Its own steps cannot go back, as ours do on resuming.
     client.define_metric("*", step_metric="train/step")
     failed = True
@@ -43,19 +69,21 @@ def to_wandb(run: Path, settings: dict[str, Any], blocks: Blocks) -> None:
 
 
 def to_mlflow(run: Path, settings: dict[str, Any], blocks: Blocks) -> None:
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # by default it would retry for minutes
     import mlflow
-    from mlflow.entities import Metric
+    from mlflow.entities import Metric, Param
 
-    if "MLFLOW_EXPERIMENT_ID" not in os.environ:
-        mlflow.set_experiment(os.environ.get("MLFLOW_EXPERIMENT_NAME", "maskwright"))
+    # Unlike `mlflow.start_run`, the client adds no tags for the user, the script's path and the git remote.
+    client = mlflow.MlflowClient()
+    experiment = os.environ.get("MLFLOW_EXPERIMENT_ID")
+    if not experiment:
+        experiment = mlflow.set_experiment(os.environ.get("MLFLOW_EXPERIMENT_NAME", "maskwright")).experiment_id
     identity = _identity(run)
-    earlier = mlflow.search_runs(filter_string=f"tags.maskwright_run = '{identity}'", output_format="list")
-    if earlier:
-        run_id = mlflow.start_run(earlier[0].info.run_id).info.run_id
+    if earlier := client.search_runs([experiment], f"tags.maskwright_run = '{identity}'"):
+        run_id = earlier[0].info.run_id
+        client.update_run(run_id, "RUNNING")
     else:
-        run_id = mlflow.start_run(run_name=run.name, tags={"maskwright_run": identity}).info.run_id
-        mlflow.log_params(settings)
+        run_id = client.create_run(experiment, tags={"maskwright_run": identity}, run_name=run.name).info.run_id
+        client.log_batch(run_id, params=[Param(key, str(value)) for key, value in settings.items()])
     status = "KILLED"
     for events in blocks:
         metrics = []
@@ -65,8 +93,8 @@ def to_mlflow(run: Path, settings: dict[str, Any], blocks: Blocks) -> None:
                 metrics += [Metric(tag, value, int(1000 * event.time), event.step) for tag, value in finite.items()]
             elif isinstance(event, End):
                 status = {"finished": "FINISHED", "failed": "FAILED", "stopped": "KILLED"}[event.state]
-        mlflow.MlflowClient().log_batch(run_id, metrics)
-    mlflow.end_run(status)
+        client.log_batch(run_id, metrics)
+    client.set_terminated(run_id, status)
 
 
 def _identity(run: Path) -> str:
@@ -75,12 +103,20 @@ def _identity(run: Path) -> str:
         return hashlib.sha256(file.readline()).hexdigest()[:16]
 
 
+def _shareable(start: Start) -> dict[str, Any]:
+    settings = {key: value for key, value in relevant_settings.of_run(start).items() if key not in _PATHS}
+    return settings | ({"base_model": start.base_model} if start.base_model else {})
+
+
 def _follow(path: Path, offset: int) -> Blocks:
     """Yield the events from an offset on as they are written, until standard input closes."""
     closed = threading.Event()
+    # On Windows, loading NumPy or starting a process waits for a pending read of standard input itself.
+    pipe = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     def wait_for_the_end() -> None:
-        os.read(0, 1)
+        os.read(pipe, 1)
         closed.set()
 
     threading.Thread(target=wait_for_the_end, daemon=True).start()
@@ -98,13 +134,16 @@ def _follow(path: Path, offset: int) -> Blocks:
 
 
 def main(name: str, run: Path, offset: int) -> None:
+    for variable, value in _DEFAULT_VARIABLES.items():
+        os.environ.setdefault(variable, value)
+    importlib.import_module(name)  # before any thread reads
     blocks = _follow(run / jsonl.NAME, offset)
     read = []
     for events in blocks:
         read.append(events)
         if start := next((event for event in events if isinstance(event, Start)), None):
             send = to_wandb if name == "wandb" else to_mlflow
-            send(run, relevant_settings.of_run(start), itertools.chain(read, blocks))
+            send(run, _shareable(start), itertools.chain(read, blocks))
 
 
 if __name__ == "__main__":
