@@ -64,4 +64,6 @@ def first_line(error: BaseException) -> str:
 def is_out_of_memory(error: BaseException) -> bool:
     """Say whether an allocation failed. Only CUDA's allocator has an error class; the others differ by message."""
     has_own_class = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
-    return has_own_class or any(phrase in str(error) for phrase in _OUT_OF_MEMORY_PHRASES)
+    # oneDNN's words. With " descriptor" after them, they mean that it lacks a kernel.
+    is_from_onednn = first_line(error).endswith("could not create a primitive")
+    return has_own_class or is_from_onednn or any(phrase in str(error) for phrase in _OUT_OF_MEMORY_PHRASES)

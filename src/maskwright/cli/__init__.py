@@ -76,7 +76,12 @@ def _collect_garbage_less_often() -> None:
     """Skip the full collections while torch is imported and at exit, which take seconds and free little."""
     young, middle, _ = gc.get_threshold()
     gc.set_threshold(young, middle, 1000)  # Python's own is 10; young garbage is collected as ever
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # which would report each of its uncollected objects as a leak
+        gc.freeze()
 
 
 def _interrupted() -> Stopped:

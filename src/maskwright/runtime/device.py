@@ -208,6 +208,8 @@ def open_device(kind: str, settings: Settings, world: ProcessGroup) -> Device:
         return _open_xla(settings.precision)
     precision = "fp32" if settings.precision == "auto" else settings.precision
     if kind == "mps":
+        # By default it may take 1.7 times the recommended memory, and so swaps where it should fail and retry.
+        torch.mps.set_per_process_memory_fraction(1.0)
         return Device(torch.device("mps"), "mps (Apple GPU)", precision, torch.mps.recommended_max_memory())
     host.keep_freed_memory()
     memory = (host.memory_free() + host.memory_used()) // world.local_size

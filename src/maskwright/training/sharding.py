@@ -5,7 +5,13 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.distributed.tensor import DTensor
+
+if torch.distributed.is_available():
+    from torch.distributed.tensor import DTensor
+else:
+
+    class DTensor:  # type: ignore[no-redef]
+        """Some builds of torch lack `distributed`, and there nothing is sharded."""
 
 
 def is_sharded(tensor: Tensor) -> bool:
