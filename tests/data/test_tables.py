@@ -166,7 +166,7 @@ TEAMS = ["billing", "delivery", "repair"]
 PEOPLE = [
     f"{first} {last}"
     for first in ("Ann", "Omar", "Li", "Eva", "Tom")
-    for last in ["Abe", "Roy", "Diaz", "Kim", "Oz", "Lund", "Sato", "Okoye"]
+    for last in ["McRae", "Roy", "Diaz", "Kim", "Oz", "Lund", "Sato", "Okoye"]
 ]
 MOLECULES = [f"C{'C' * (n % 7)}(=O)N{'c1ccccc1' * (n // 7)}O" for n in range(40)]
 COMPOUNDS = [f"{'di' * (n % 5)}{'ox' * (n // 5)}ic acid" for n in range(40)]
@@ -227,6 +227,7 @@ def test_keys_are_never_taken_or_advised_as_the_label(name, tmp_path):
         ({"text": TEXTS, "price": [n / 8 for n in range(40)], "currency": ["EUR", "USD"]}, "label-column"),
         ({"text": TEXTS, "quality": [0, 1], "speed": [0, 0, 1]}, "label-column"),
         ({"text": TEXTS, "team": TEAMS, "late": [0, 1], "paid": [0, 0, 1]}, "label-column"),
+        ({"text": TEXTS, "label_id": [0, 1], "label_text": ["no", "yes"]}, "label-column"),
         ({"text": TEXTS, "score": ["0,5", "1.250", "3,75"]}, "label-column"),
         ({"text": TEXTS, "label": ["bug", "bug|login", "login", "bug;login"]}, "label-column"),
         ({"Sentence": [1] * 20 + [2] * 20, "Word": COMPOUNDS, "Tag": ["O", "B-PER", "I-PER"]}, "label-column"),

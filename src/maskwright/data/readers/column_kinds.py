@@ -35,9 +35,8 @@ class Column(NamedTuple):
     length: int
     # Whether nearly every row has a value, and the values are numbers or recur, as labels do.
     is_label_like: bool
-    # Whether the values say yes or no, and whether both are said.
+    # Whether the values say yes or no.
     is_flag: bool
-    varies: bool
 
 
 def as_text(value: Any) -> str | None:
@@ -50,17 +49,18 @@ def as_text(value: Any) -> str | None:
 
 
 def describe(name: str, sample: Sequence[dict[str, Any]]) -> Column:
-    values = [record.get(name) for record in sample]
-    cells = [cell for value in values if value is not None and (cell := (as_text(value) or str(value)).strip())]
-    texts = [text for value in values if (text := (as_text(value) or "").strip())]
+    values = [value for record in sample if (value := record.get(name)) is not None]
+    found = [value if isinstance(value, str) else as_text(value) for value in values]
+    texts = [*filter(None, map(str.strip, filter(None, found)))]
+    cells = [*texts, *(str(value) for value, text in zip(values, found, strict=True) if text is None or value == [])]
     different = len(set(cells))
     recurs = different <= len(cells) / 2
     kind = _kind(name, cells, texts, recurs)
-    has_gaps = len(cells) <= 0.9 * len(values)
+    has_gaps = len(cells) <= 0.9 * len(sample)
     is_number = _mostly(cells, lambda cell: labels.as_number(cell) is not None)
     is_label_like = kind != "keys" and not has_gaps and different > 1 and (recurs or is_number)
     is_flag = kind != "keys" and _mostly(cells, lambda cell: labels.as_flag(cell) is not None)
-    return Column(kind, sum(map(len, texts)), is_label_like, is_flag, different > 1 or has_gaps)
+    return Column(kind, sum(map(len, texts)), is_label_like, is_flag)
 
 
 def _kind(name: str, cells: list[str], texts: list[str], recurs: bool) -> Kind:
@@ -69,11 +69,11 @@ def _kind(name: str, cells: list[str], texts: list[str], recurs: bool) -> Kind:
         return "empty"
     if (_KEY_NAME.fullmatch(words) and not _LABEL_WORD.search(words)) or _are_keys(cells, recurs):
         return "keys"
-    if sum(any(map(str.isalpha, text)) for text in texts) <= len(cells) / 2:
+    if _count(texts, lambda text: any(map(str.isalpha, text))) <= len(cells) / 2:
         return "numbers"
     if recurs and _mostly(texts, lambda text: len(text.split()) <= 2 and (text.isascii() or len(text) <= 12)):
         return "classes"
-    if _NAME_NAME.fullmatch(words) or _mostly(texts, lambda text: len(text.split()) <= 3 and text.istitle()):
+    if _NAME_NAME.fullmatch(words) or _mostly(texts, _is_proper_name):
         return "names"
     return "prose" if sum(" " in text or not text.isascii() for text in texts) > len(texts) / 5 else "strings"
 
@@ -91,5 +91,14 @@ def _are_keys(cells: list[str], recurs: bool) -> bool:
     )
 
 
+def _is_proper_name(text: str) -> bool:
+    words = text.split(maxsplit=4)
+    return text.istitle() if len(words) == 1 else len(words) <= 3 and words[0][0].isupper() and words[-1][0].isupper()
+
+
+def _count(cells: list[str], holds: Callable[[str], object]) -> int:
+    return sum(count for cell, count in Counter(cells).items() if holds(cell))
+
+
 def _mostly(cells: list[str], holds: Callable[[str], object]) -> bool:
-    return sum(count for cell, count in Counter(cells).items() if holds(cell)) > 0.9 * len(cells)
+    return _count(cells, holds) > 0.9 * len(cells)

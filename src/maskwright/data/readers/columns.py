@@ -151,7 +151,9 @@ def flag_columns(sample: list[dict[str, Any]], given: Columns, is_expected: bool
     usual = [name for name in columns if name.casefold() in _LABEL_NAMES]
     others = [name for name, column in columns.items() if column.is_label_like and column.kind != "prose"]
     has_rival = not {*usual} <= {*flags} if is_expected else usual or not {*others} <= {*flags}
-    return flags if sum(columns[name].varies for name in flags) > 1 and not has_rival else []
+    # Columns that always agree, or never do, give one label twice.
+    patterns = {tuple(str(row.get(name)) for name in flags) for row in sample}
+    return flags if len(flags) > 1 and len(patterns) > 2 and not has_rival else []
 
 
 def as_listed(names: list[str]) -> str:
