@@ -28,8 +28,8 @@ def gather(flags: Mapping[str, Any], config: StrPath | None = None, overrides: O
     typed |= {key.rstrip("_"): _plain(value) for key, value in flags.items() if value is not None}
     if typed.get("size") not in (None, in_file.get("size")):
         in_file = {key: value for key, value in in_file.items() if key not in SIZE_KEYS}
-    _check_keys(in_file, f" in {config}")
-    _check_keys(typed, "")
+    in_file = _checked(in_file, f" in {config}")
+    typed = _checked(typed, "")
     request = {key: value for key, value in overlay(in_file, typed).items() if value not in (None, [])}
     validated = as_request(make_settings(request))
     return {key: validated[key] for key in request}
@@ -40,20 +40,26 @@ def _read_config(path: Path) -> Request:
     if model_files.is_model_config(content):
         content = {"model": model_files.model_settings(content)}
     values = flatten(content)
+    if isinstance(values.get("text"), str):
+        values["text"] = [values["text"]]
     if "format" in values:  # written by a run, which today's recipes must not change
         defaults = as_request(Settings())
         return {key: defaults[key] for key in ADDED_LATER} | values
     return values
 
 
-def _check_keys(values: Request, place: str) -> None:
+def _checked(given: Request, place: str) -> Request:
+    """Return settings whose keys all exist, without the sections that have nothing under them."""
     known = as_request(Settings())
+    sections = {key.rpartition(".")[0] for key in known}
+    values = {key: value for key, value in given.items() if key not in sections or value not in (None, "", [])}
     for key in values:
         if key not in known:
             raise InputError("unknown-setting", f"There is no setting {key!r}{place}.", nearest(key, known))
     budgets = [key for key in BUDGET if values.get(key) is not None]
     if len(budgets) > 1:
         raise InputError("bad-setting", f"Both {' and '.join(budgets)} set the budget{place}.", "Keep one of them.")
+    return values
 
 
 def overlay(*layers: Mapping[str, Any]) -> Request:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,26 @@ MAX_BYTES = 16_000_000
 MAX_NESTING = 100
 # Counted with every alias written out.
 MAX_VALUES = 1_000_000
-_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+# YAML 1.1 reads the language `no` as false, `010` as 8 and `1:30` as 90. As text, the schema converts them rightly.
+_KEPT_AS_TEXT = re.compile(r"yes|no|on|off|0[\d_]+|\d[\d_]*:[\d:.]+|\d{4}-\d\d-\d\d", re.IGNORECASE)
+_FALSE_SPACE = re.compile(r" *\t|[^#]*\xa0")
+
+
+class _Loader(yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader):  # type: ignore[misc]
+    def resolve(self, kind: type, value: str, implicit: Any) -> Any:
+        if kind is yaml.ScalarNode and _KEPT_AS_TEXT.fullmatch(value):
+            return self.DEFAULT_SCALAR_TAG
+        return super().resolve(kind, value, implicit)
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        """Refuse a repeated key, of which PyYAML would keep only the last."""
+        seen = set()
+        for key, _ in [] if hasattr(node, "is_flat") else node.value:  # keys that `<<` has merged in may repeat
+            if (name := str(key.value)) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{name!r} is given twice", problem_mark=key.start_mark)
+            seen.add(name)
+        vars(node)["is_flat"] = True
+        super().flatten_mapping(node)
 
 
 def read_yaml(path: Path) -> Any:
@@ -34,12 +54,21 @@ def parse_yaml(text: str | bytes, place: str) -> Any:
     """Parse one YAML document. Errors name `place`."""
     try:
         _check_expansion(text, place)
-        return _within_limits(yaml.load(text, _LOADER), place)
+        return _within_limits(yaml.load(text, _Loader), place)
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{place}, line {mark.line + 1}" if mark else place
         cause = getattr(error, "problem", None) or first_line(error)
-        raise InputError("bad-yaml", f"{where} is not valid YAML: {cause}.", "Mend it; save it as UTF-8.") from None
+        raise InputError("bad-yaml", f"{where} is not valid YAML: {cause}.", _fix(text, mark)) from None
+
+
+def _fix(text: str | bytes, mark: yaml.Mark | None) -> str:
+    """Show the line at fault, or else what an editor does not show."""
+    lines = (text if isinstance(text, str) else text.decode(errors="replace")).splitlines()
+    for number, line in enumerate(lines[: mark.line + 1] if mark else [], 1):
+        if _FALSE_SPACE.match(line):
+            return f"Put plain spaces for the tab or no-break space in line {number}: {line[:80]!r}."
+    return f"Mend {lines[mark.line][:80]!r}." if mark and mark.line < len(lines) else "Mend it; save it as UTF-8."
 
 
 def _check_expansion(text: str | bytes, place: str) -> None:
@@ -48,7 +77,7 @@ def _check_expansion(text: str | bytes, place: str) -> None:
     sizes: dict[str | None, int] = {}
     # For each open list or mapping: its anchor, and the number of values before it.
     enclosing: list[tuple[str | None, int]] = []
-    for event in yaml.parse(text, _LOADER):
+    for event in yaml.parse(text, _Loader):
         if isinstance(event, yaml.CollectionEndEvent):
             anchor, before = enclosing.pop()
             sizes[anchor] = values - before
