@@ -1,16 +1,23 @@
 """Web pages, PDF files and Word documents."""
 
 import json
+import os
+import subprocess
+import sys
 import textwrap
+from itertools import chain
 
 import docx
 import matplotlib
 import pytest
-from helpers import documents
+from docx.opc.packuri import PackURI
+from docx.opc.part import Part
+from helpers import codes, documents
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
 import maskwright
+from maskwright.data.readers import web_pages, word
 
 PAGE = """<!DOCTYPE html><html><head><meta charset="{charset}"><title>Trades</title>
 <style>.menu {{ color: red; margin: 0 auto }}</style><script>window.track = function () {{ return 1; }};</script></head>
@@ -37,6 +44,8 @@ def save_pdf(path, paragraphs):
     with matplotlib.rc_context({"pdf.fonttype": 42}), PdfPages(path) as pdf:
         for paragraph in paragraphs:
             figure = Figure((8, 11))
+            if paragraph.startswith("Scanned"):
+                figure.add_axes((0, 0, 1, 1), xticks=[], yticks=[]).imshow([[0, 1], [1, 0]], aspect="auto")
             figure.text(0.1, 0.5, textwrap.fill(paragraph, 70))
             pdf.savefig(figure)
 
@@ -81,6 +90,198 @@ def test_scanned_and_broken_files_are_named_and_skipped(tmp_path):
         assert expected in messages
     with pytest.raises(maskwright.InputError, match="probably scanned"):
         maskwright.prepare(folder / "scan.pdf", tmp_path / "none")
+
+
+def unread(findings):
+    return [finding.message for finding in findings if finding.code == "skipped-input"]
+
+
+def test_pages_without_text_are_named_wherever_the_corpus_is_used(train, run, tmp_path):
+    folder = folder_of(tmp_path / "in", ".html", save_html)
+    save_pdf(folder / "deed.pdf", [DOCUMENTS[0][0], "", "Scanned with a free app, on 5 March", DOCUMENTS[1][0], "5"])
+    first, again = (unread(maskwright.prepare(folder, tmp_path / "out").findings) for _ in range(2))
+    assert first == again
+    (message,) = first
+    assert "deed.pdf, 3 pages" in message
+    assert "page 2, page 3, page 5" in message
+    for text in (folder, tmp_path / "out"):
+        assert unread(train(text=text, out=tmp_path / f"{text.name}-run", steps=1).findings) == first
+        assert "skipped-input" in codes(tmp_path / f"{text.name}-run")
+
+
+def words(text):
+    return f'<w:r><w:t xml:space="preserve">{text}</w:t></w:r>'
+
+
+def paragraph(*content):
+    return f"<w:p>{''.join(content)}</w:p>"
+
+
+def table(*rows):
+    return f"<w:tbl>{''.join(f'<w:tr>{row}</w:tr>' for row in rows)}</w:tbl>"
+
+
+def field(kind):
+    return f'<w:r><w:fldChar w:fldCharType="{kind}"/></w:r>'
+
+
+NAMESPACES = f'{docx.oxml.ns.nsdecls("w", "m")} xmlns:mc="http://schemas.openxmlformats.org/markup-compatibility/2006"'
+BOX = f"<w:txbxContent>{paragraph(words('Boxed.'))}</w:txbxContent>"
+NOT = words("not ")
+INSIDE_A_SENTENCE = {
+    "insertion": f"<w:ins>{NOT}</w:ins><w:del><w:r><w:delText>very</w:delText><w:br/></w:r></w:del>",
+    "deleted insertion": f"{NOT}<w:ins><w:del>{words('very ')}</w:del></w:ins>",
+    "move": f"<w:moveFrom>{words('very ')}</w:moveFrom><w:moveTo>{NOT}</w:moveTo>",
+    "control": f"<w:sdt><w:sdtContent><w:smartTag><w:hyperlink>{NOT}</w:hyperlink></w:smartTag></w:sdtContent></w:sdt>",
+    "prompt": f"{NOT}<w:sdt><w:sdtPr><w:showingPlcHdr/></w:sdtPr><w:sdtContent>{words('Tap')}</w:sdtContent></w:sdt>",
+    "simple field": f'<w:hyperlink><w:fldSimple w:instr="REF a">{NOT}</w:fldSimple></w:hyperlink>',
+    "field": f"{field('begin')}<w:r><w:instrText>REF a</w:instrText></w:r>{field('separate')}{NOT}{field('end')}",
+    "ruby": f"<w:r><w:ruby><w:rt>{words('nɒt')}</w:rt><w:rubyBase>{NOT}</w:rubyBase></w:ruby></w:r>",
+    "equation": "<m:oMath><m:r><m:t>not </m:t></m:r></m:oMath>",
+    "deleted break": f"<w:pPr><w:rPr><w:del/></w:rPr></w:pPr></w:p><w:p>{NOT}",
+}
+BODIES = {
+    **{
+        name: (paragraph(words("It is "), content, words("liable.")), ["It is not liable."])
+        for name, content in INSIDE_A_SENTENCE.items()
+    },
+    "text box": (
+        paragraph(
+            words("It is "),
+            f"<w:r><mc:AlternateContent><mc:Choice>{BOX}</mc:Choice><mc:Fallback>{BOX}</mc:Fallback></mc:AlternateContent></w:r>",
+            words("so."),
+        ),
+        ["It is so.", "Boxed."],
+    ),
+    "tables": (
+        table(
+            f"<w:sdt><w:sdtContent><w:tc>{table(f'<w:tc>{paragraph(NOT)}</w:tc>')}</w:tc></w:sdtContent></w:sdt>",
+            f"<w:trPr><w:del/></w:trPr><w:tc>{paragraph(words('Gone.'))}</w:tc>",
+        ),
+        ["not "],
+    ),
+    "characters": (
+        paragraph(
+            "<w:pPr><w:tabs><w:tab/></w:tabs></w:pPr>",
+            "<w:r><w:t>a</w:t><w:noBreakHyphen/><w:t>b</w:t><w:tab/></w:r>",
+            '<w:r><w:t>c</w:t><w:br w:type="page"/><w:t>d</w:t></w:r>',
+        ),
+        ["a-b\tc", "d"],
+    ),
+    "notes": (
+        paragraph(
+            words("It is"),
+            '<w:r><w:footnoteReference w:id="1"/><w:endnoteReference w:id="1"/></w:r>',
+            '<w:del><w:r><w:footnoteReference w:id="2"/></w:r></w:del>',
+            words(" so."),
+        )
+        + paragraph(words("Next.")),
+        ["It is so.", "The footnote 1.", "The endnote 1.", "Next."],
+    ),
+}
+
+
+def save_body(path, body):
+    document = docx.Document()
+    document.element.body[:0] = docx.oxml.parse_xml(f"<w:body {NAMESPACES}>{body}</w:body>")
+    for kind in ("footnote", "endnote"):
+        notes = "".join(f'<w:{kind} w:id="{n}">{paragraph(words(f"The {kind} {n}."))}</w:{kind}>' for n in (1, 2))
+        content = f"<w:{kind}s {NAMESPACES}>{notes}</w:{kind}s>".encode()
+        part = Part(PackURI(f"/word/{kind}s.xml"), "application/xml", content, document.part.package)
+        document.part.relate_to(part, f"http://schemas.openxmlformats.org/officeDocument/2006/relationships/{kind}s")
+    document.save(path)
+    return path
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_a_word_document_reads_as_with_its_changes_accepted(name, tmp_path):
+    body, lines = BODIES[name]
+    text, gaps = word.text_of(save_body(tmp_path / "a.docx", body))
+    assert (list(filter(None, text.split("\n"))), gaps) == (lines, [])
+
+
+def test_what_a_word_document_only_embeds_is_named(tmp_path):
+    assert len(word.text_of(save_body(tmp_path / "a.docx", paragraph(NOT) + "<w:altChunk/>"))[1]) == 1
+
+
+TOPICS = ["Overview", "Social security", "Related work", "Share capital", "Comments", "Hidden layers", "Results"]
+PROSE = [" ".join(lines) for lines in documents(len(TOPICS))]
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        '<section id="{id}"><h2>{title}</h2><p>{text}</p></section>',
+        '<div class="section" id="{id}"><div><h2>{title}</h2></div><p>{text}</p></div>',
+        '<div id="sec-{id}"><h2>2.1 {title}</h2><p>{text}</p></div>',
+        '<h2 id="{id}">{title}</h2><p>{text}</p>',
+    ],
+)
+def test_a_section_is_kept_whatever_its_topic(section, tmp_path):
+    body = "".join(
+        section.format(id=title.lower().replace(" ", "-"), title=title, text=text)
+        for title, text in zip(TOPICS, PROSE, strict=True)
+    )
+    (tmp_path / "a.html").write_text(PAGE.format(body=body, charset="utf-8"))
+    text, gaps = web_pages.text_of(tmp_path / "a.html", None)
+    assert [line.removeprefix("2.1 ") for line in text.split("\n")] == [*chain(*zip(TOPICS, PROSE, strict=True))]
+    assert not gaps
+
+
+def test_a_section_that_is_left_out_is_named(tmp_path):
+    body = "".join(f"<h2>Part</h2><p>{text}</p>" for text in PROSE[2:])
+    body += f'<div class="newsletter"><h2>Our news</h2><p>{PROSE[0]}</p></div><aside><h2>Ads</h2>{PROSE[1]}</aside>'
+    (tmp_path / "a.html").write_text(PAGE.format(body=body, charset="utf-8"))
+    (message,) = unread(maskwright.prepare(tmp_path / "a.html", tmp_path / "out").findings)
+    assert "a.html, 1 section" in message
+    assert "Our news" in message
+
+
+@pytest.mark.parametrize(
+    ("actual", "declared", "flag", "sentence"),
+    [
+        ("utf-8", "utf-8", "cp1252", "Die Größe der Tür."),
+        ("utf-8", "iso-8859-1", None, "Die Größe der Tür."),
+        ("cp1252", "iso-8859-1", None, "The “café” is open."),
+        ("cp1251", "windows-1251", "cp1252", "Добрый день."),
+        ("cp1252", "utf-8", "cp1252", "The “café” is open."),
+    ],
+)
+def test_a_page_is_read_in_its_own_encoding(actual, declared, flag, sentence, tmp_path):
+    (tmp_path / "a.html").write_text(page([*PROSE, sentence], declared), encoding=actual)
+    assert web_pages.text_of(tmp_path / "a.html", flag)[0].endswith(sentence)
+
+
+def test_a_page_of_unknown_encoding_is_refused(tmp_path):
+    folder = folder_of(tmp_path / "in", ".html", save_html)
+    (folder / "old.html").write_text(page(DOCUMENTS[0], ""), encoding="cp1252")
+    with pytest.raises(maskwright.InputError, match=r"old\.html, line 4 .*--encoding"):
+        maskwright.prepare(folder, tmp_path / "out")
+    assert maskwright.prepare(folder, tmp_path / "out", encoding="cp1252").documents == 7
+
+
+def prepare_after(code, source, tmp_path, *flags):
+    """Runs `prepare` in a process with a temporary folder of its own."""
+    (tmp_path / "tmp").mkdir()
+    script = f"import os, resource\n{code}\nfrom maskwright.cli import main; main()"
+    command = [sys.executable, "-B", "-c", script, "prepare", source, "--out", tmp_path / "out", "--json", *flags]
+    return subprocess.run(command, env=os.environ | {"TMPDIR": str(tmp_path / "tmp")}, capture_output=True)
+
+
+def test_a_killed_command_leaves_no_text_behind(tmp_path):
+    kill = "from maskwright.data.corpus import build; build.scan = lambda *_: os.kill(os.getpid(), 9)"
+    assert prepare_after(kill, folder_of(tmp_path / "in", ".html", save_html), tmp_path, "--dedup").returncode == -9
+    assert not list((tmp_path / "tmp").iterdir())
+    assert not [path for path in (tmp_path / "out").rglob("*") if path.is_file() and b"Caf" in path.read_bytes()]
+
+
+@pytest.mark.parametrize(("suffix", "place"), [(".html", "tmp"), (".txt", "out")])
+def test_a_disk_without_room_is_named(suffix, place, tmp_path):
+    limit = "resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))"
+    done = prepare_after(limit, folder_of(tmp_path / "in", suffix, save_html), tmp_path)
+    error = json.loads(done.stdout)["error"]
+    assert error["code"] in ("low-disk", "write-failed")
+    assert str(tmp_path / place) in error["message"]
 
 
 def test_workers_give_the_same_corpus(tmp_path):

@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import tempfile
+import tracemalloc
 from pathlib import Path
 
 import pyarrow as pa
@@ -21,6 +22,7 @@ import maskwright
 from maskwright import InputError
 from maskwright.config.schema import ReadingSettings
 from maskwright.data.readers import text as text_readers
+from maskwright.data.readers.open import encoding_of
 from maskwright.data.readers.sources import Group, Source
 from maskwright.data.readers.stream import END, ReaderContext
 from maskwright.hf import tokenizers
@@ -47,7 +49,8 @@ def written(write):
 FORMS = {
     "bom.txt": TEXT.encode("utf-8-sig"),
     "utf16.txt": TEXT.encode("utf-16"),
-    "unmarked-utf16.txt": TEXT.encode("utf-16-be"),
+    "utf16-be.txt": f"\ufeff{TEXT}".encode("utf-16-be"),
+    "utf32.txt": TEXT.encode("utf-32"),
     "crlf.txt": TEXT.replace("\n", "\r\n"),
     "cr.txt": TEXT.replace("\n", "\r"),
     "UPPER.TXT": TEXT,
@@ -81,12 +84,12 @@ def put(path, content):
     return path
 
 
-def inspected(path):
-    return text_readers.inspect(Source(path, Group()), ReadingSettings())
+def inspected(path, **options):
+    return text_readers.inspect(Source(path, Group()), ReadingSettings(**options))
 
 
-def read(path):
-    return text_readers.read(Source(path, Group()), inspected(path), ReaderContext(ReadingSettings()))
+def read(path, **options):
+    return text_readers.read(Source(path, Group()), inspected(path, **options), ReaderContext(ReadingSettings()))
 
 
 def fingerprint(text, **options):
@@ -137,6 +140,53 @@ def test_an_older_encoding_is_named_and_can_be_given(tmp_path):
     with pytest.raises(InputError, match=rf"old.txt, line {len(DOCS[0])} .*--encoding cp1252"):
         fingerprint(path)
     assert fingerprint(path, encoding="cp1252") == fingerprint(put(tmp_path / "new.txt", text))
+
+
+@pytest.mark.parametrize("suffix", ["txt", "jsonl", "csv", "txt.gz"])
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1252", "Größe “café”"),
+        ("cp1251", "Добрый день"),
+        ("gb18030", "联通 公司"),
+        ("shift_jis", "東京 です"),
+        ("utf-16-le", "plain words"),
+        ("utf-16-be", "Добрый день"),
+    ],
+)
+def test_an_encoding_applies_only_to_the_files_that_need_it(encoding, words, suffix, tmp_path):
+    def saved(lines, encoding):
+        records = [{"id": n, "text": line} for n, line in enumerate(lines)]
+        forms = {"jsonl": "\n".join(json.dumps(r, ensure_ascii=False) for r in records), "csv": delimited(records)}
+        content = forms.get(suffix, "\n".join(lines)).encode(encoding)
+        return put(tmp_path / f"a.{suffix}", gzip.compress(content, 1) if suffix.endswith("gz") else content)
+
+    lines = [*["Some plain words " * 40 + "end."] * 150, f"It ends with {words}."]
+    for actual in ("utf-8", "utf-16", encoding):
+        assert [item for item in read(saved(lines, actual), encoding=encoding) if item] == lines, actual
+    with pytest.raises(InputError, match=rf"a\.{suffix}, line \d+ .*--encoding") as caught:
+        list(read(saved(lines, encoding)))
+    assert caught.value.code == "encoding"
+
+
+def test_an_encoding_in_seven_bits_can_be_given(tmp_path):
+    assert next(read(put(tmp_path / "mail.txt", "東京です".encode("iso2022_jp")), encoding="iso2022_jp")) == "東京です"
+
+
+def test_damage_in_a_utf8_file_does_not_change_its_encoding(tmp_path):
+    path = put(tmp_path / "a.txt", "The café is open.\n".encode() * 9000 + b"Cut at \xc3")
+    with pytest.raises(InputError, match="line 9001"):
+        list(read(path, encoding="latin-1"))
+
+
+def test_the_encoding_of_a_large_file_is_settled_in_little_memory(tmp_path):
+    path = put(tmp_path / "a.txt", b"plain " * 5_000_000 + "é".encode())
+    tracemalloc.start()
+    try:
+        assert encoding_of(path, "cp1252") == "utf-8"
+        assert tracemalloc.get_traced_memory()[1] < 3_000_000
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,10 @@
 """Findings from a corpus's audit."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from maskwright.telemetry.events import Finding
+from maskwright.telemetry.log import Log
 
 # The shares above which a corpus gets a warning. All are guesses.
 UNKNOWN_RATE = 0.01
@@ -26,6 +27,13 @@ def audit_findings(audit: Mapping[str, Any]) -> Iterator[Finding]:
         message = f"At least {audit['markup_rate']:.0%} of the text is markup, which the model would spend itself on."
         fix = "Save each web page as a .html file, of which only the main text is read; or remove the tags first."
         yield Finding("markup", "warning", message, fix)
+
+
+def warn_of_unread(messages: Iterable[str], log: Log) -> None:
+    """Warn of the documents, pages and sections that gave no text. A corpus keeps the messages, for all who use it."""
+    for message in messages:
+        fix = "If that should be read, save it as plain text; a scan takes OCR."
+        log.emit(Finding("skipped-input", "warning", message, fix, subject=message))
 
 
 def unknown_tokens(audit: Mapping[str, Any]) -> Finding:

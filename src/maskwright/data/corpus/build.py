@@ -1,10 +1,10 @@
 """From sources to a finished corpus: scan, tokenizer, shards, merge, audit."""
 
 import json
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 from maskwright import files, units
 from maskwright.data.corpus import audit, cached_tokenizer, merge, parts, shards, store
 from maskwright.data.corpus import folder as corpus_folder
-from maskwright.data.corpus.extract import extract_documents
+from maskwright.data.corpus.extract import extracted
 from maskwright.data.corpus.folder import DRAFT, SHARDS
 from maskwright.data.corpus.parts import Inspected
 from maskwright.data.corpus.scan import TextStats, scan
@@ -27,7 +27,7 @@ from maskwright.data.readers.stream import ReaderContext
 from maskwright.data.tokenizer import added_words
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
-from maskwright.health.corpus import unknown_tokens
+from maskwright.health.corpus import unknown_tokens, warn_of_unread
 from maskwright.reporting import formatting
 from maskwright.runtime import host
 from maskwright.runtime.context import RankContext
@@ -55,6 +55,7 @@ def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Cor
         _open_when_visible(folder, rank) if world.broadcast_object(world.is_main and store.is_corpus(folder)) else None
     )
     if all(world.all_gather_object(_is_same(existing, spec, "stamp", spec.stamp()))) and existing:
+        warn_of_unread(existing.index.get("unread", []), rank.log)
         return existing
 
     if world.is_main and not existing:
@@ -62,18 +63,17 @@ def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Cor
     inputs = _inspect(spec, rank)
     if not existing:
         text.refuse_idle_options([*inputs[0].values(), *inputs[1].values()], spec.options)
-    with tempfile.TemporaryDirectory() as scratch:
-        train, valid = (
-            extract_documents(sources, Path(scratch, split), spec.options.encoding, _cores(spec, rank), rank)
-            for split, sources in zip(("train", "valid"), inputs, strict=True)
-        )
+    extract = partial(extracted, encoding=spec.options.encoding, cores=_cores(spec, rank), rank=rank)
+    with extract(inputs[0]) as (train, unread), extract(inputs[1]) as (valid, unread_valid):
+        unread += unread_valid
+        warn_of_unread(unread, rank.log)
         report: dict[str, Any] = {}
         if spec.options.dedup and train:
             from maskwright.data.corpus.dedup import deduplicate
 
             train, report["removed"] = deduplicate(train, valid, _reader_context(spec), rank)
             rank.log.note(f"Removed {formatting.removed(report['removed'])}.")
-        return _build(spec, (train, valid), report, existing, folder, rank)
+        return _build(spec, (train, valid), report, unread, existing, folder, rank)
 
 
 def _build_on_each_host(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Corpus:
@@ -118,6 +118,7 @@ def _build(
     spec: CorpusSpec,
     inputs: tuple[Inspected, Inspected],
     report: dict[str, Any],
+    unread: list[str],
     existing: store.Corpus | None,
     folder: Path,
     rank: RankContext,
@@ -165,6 +166,7 @@ def _build(
                 "additions": spec.additions(),
                 "replaceable": spec.replaces,
                 "options": spec.options.model_dump(include=set(spec.settings())),
+                "unread": unread,
             }
             _merge(folder / DRAFT, train_shards, valid_shards, vocabulary, index, report, rank)
             corpus_folder.install(folder)

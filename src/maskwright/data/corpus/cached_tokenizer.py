@@ -28,8 +28,12 @@ def train_once(options: ReadingSettings, stats: TextStats, folder: Path, origin:
         vocabulary = tokenizer_train.train(kind, stats.sample, stats.alphabet, size, bool(options.lowercase))
         if options.vocab_size and vocabulary.size < 0.98 * size:
             rank.log.note(f"This text supports only {vocabulary.size:,} pieces.")
-        corpus_folder.begin(folder)
-        files.write_atomically(cache, gzip.compress(vocabulary.tokenizer.to_str().encode(), 1))
+        content = gzip.compress(vocabulary.tokenizer.to_str().encode(), 1)
+        try:
+            corpus_folder.begin(folder)
+            files.write_atomically(cache, content)
+        except OSError as error:
+            raise files.write_failure(error, "the tokenizer", folder, len(content)) from None
     trained = rank.world.broadcast_object(_read_cache(cache) if rank.world.is_main else "")
     return complete(Tokenizer.from_str(trained))
 

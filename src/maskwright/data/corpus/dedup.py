@@ -4,8 +4,10 @@ The signatures and their index are kept in a temporary database on disk, so memo
 """
 
 import hashlib
+import os
 import re
 import sqlite3
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
@@ -92,9 +94,17 @@ def deduplicate(
                 marked[source] = replace(file, dropped=bytes(dropped))
     except sqlite3.OperationalError as error:
         fix = "It takes 1 KB a document: set TMPDIR to a larger disk, and repeat the command."
-        raise MaskwrightError("low-disk", f"Cannot write the index of --dedup: {error}.", fix) from None
+        raise MaskwrightError(
+            "low-disk", f"Cannot write the index of --dedup in {_sqlite_folder()}: {error}.", fix
+        ) from None
     report = {name: counts[name] for name in ("documents", "exact", "near", "validation", "characters")}
     return marked, report | {"examples": examples}
+
+
+def _sqlite_folder() -> str:
+    """Return where SQLite keeps a database without a name (https://sqlite.org/tempfiles.html)."""
+    named = [os.environ.get("SQLITE_TMPDIR", ""), os.environ.get("TMPDIR", ""), "/var/tmp"]
+    return next((folder for folder in named if os.access(folder, os.W_OK)), None) or tempfile.gettempdir()
 
 
 def _signature(lines: Iterator[str], rank: RankContext) -> tuple[np.ndarray, str, int]:

@@ -60,7 +60,9 @@ def inspect_with_evidence(
         stated = options.file_format or _by_extension(path) or _binary_format(path, start)
         file = InputFile(path, stated or "text")
         if stated not in _BINARY:
-            file = replace(file, encoding=encoding_of(start, options.encoding))
+            file = replace(file, encoding=encoding_of(path, options.encoding))
+            if file.encoding == options.encoding:
+                file = file.with_remark(f"the encoding {file.encoding} (--encoding)")
             head = head_text(path, file.encoding, table_layout.HEAD_CHARACTERS)
             file = _with_layout(file, head, stated, options, use, split, names)
     sample = records.first_records(file) if file.format in TABLES else []

@@ -1,19 +1,28 @@
 """Reads web pages, PDF files and Word documents. Each file is one document, whose text a library extracts."""
 
-import logging
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from maskwright import units
+from maskwright.data.readers import web_pages, word
 from maskwright.data.readers.input_file import InputFile
-from maskwright.data.readers.open import MAX_RECORD, open_bytes
+from maskwright.data.readers.open import MAX_RECORD, head_bytes
 from maskwright.data.readers.stream import Item, ReaderContext, document
 from maskwright.errors import MaskwrightError, first_line
 
-# A PDF with fewer characters a page is taken for a scan, with at most a stamp or page numbers as text. A guess.
+# A page with fewer characters has at most its number as text; one that is mostly a picture, a stamp too. Guesses.
 _LEAST_CHARACTERS_PER_PAGE = 20
+_LEAST_CHARACTERS_BESIDE_A_SCAN = 200
+
+
+class Extracted(NamedTuple):
+    text: str
+    # The names of the pages or sections that gave no text.
+    gaps: list[str]
+    # Why the whole file gave none.
+    problem: str = ""
 
 
 class _NoText(Exception):
@@ -21,72 +30,63 @@ class _NoText(Exception):
 
 
 def read(file: InputFile, context: ReaderContext) -> Iterator[Item]:
-    """Yield the text that `extract` has saved."""
+    """Yield the text that was extracted."""
     assert file.extracted
-    return document(file.extracted.read_text(encoding="utf-8"))
+    return document(file.extracted())
 
 
-def extract(file: InputFile, encoding: str | None) -> str | None:
-    """Save the file's text as `file.extracted`. If it has none, return the reason."""
-    assert file.extracted
+def extract(file: InputFile, encoding: str | None) -> Extracted:
     try:
-        text = EXTRACTORS[file.format](file.path, encoding)
+        text, gaps = EXTRACTORS[file.format](file.path, encoding)
     except _NoText as error:
-        return str(error)
+        return Extracted("", [], str(error))
     except MaskwrightError as error:
-        return error.message.rstrip(".")
+        if error.code in ("encoding", "bad-setting"):  # a flag mends these
+            raise
+        return Extracted("", [], error.message.rstrip("."))
     except Exception as error:  # each parser has error classes of its own
-        return f"it is damaged or locked ({first_line(error)})"
-    if not text.strip():
-        return "it has no text"
-    file.extracted.write_text(text.replace("\0", ""), encoding="utf-8", errors="ignore")
-    return None
+        return Extracted("", [], f"it is damaged or locked ({first_line(error)})")
+    return Extracted(text.replace("\0", ""), gaps, "" if text.strip() else "it has no text")
 
 
-def _html(path: Path, encoding: str | None) -> str:
-    """Return a page's main text, without its menus, footer, scripts and readers' comments."""
-    import trafilatura
-
-    logging.getLogger("trafilatura").setLevel(logging.CRITICAL)
-    with open_bytes(path) as stream:
-        content = stream.read(MAX_RECORD + 1)
-    if len(content) > MAX_RECORD:
+def _html(path: Path, encoding: str | None) -> tuple[str, list[str]]:
+    if len(head_bytes(path, MAX_RECORD + 1)) > MAX_RECORD:
         raise _NoText(f"it is larger than {units.size(MAX_RECORD)}")
-    page = content.decode(encoding) if encoding else content
-    return trafilatura.extract(page, include_comments=False) or ""
+    return web_pages.text_of(path, encoding)
 
 
-def _pdf(path: Path, _encoding: str | None) -> str:
+def _pdf(path: Path, _encoding: str | None) -> tuple[str, list[str]]:
     import pypdfium2
 
+    pages = []
+    gaps = []
     with pypdfium2.PdfDocument(path) as pdf:
-        pages = [page.get_textpage().get_text_bounded() for page in pdf]
-    # PDFium puts this character in place of the hyphen of a word that is divided between two lines.
-    text = " ".join(" ".join(pages).replace("\x02", "").split())
+        for number, page in enumerate(pdf, 1):
+            # PDFium puts this character in place of the hyphen of a word that is divided between two lines.
+            pages.append(" ".join(page.get_textpage().get_text_bounded().replace("\x02", "").split()))
+            length = len(pages[-1])
+            if length < _LEAST_CHARACTERS_PER_PAGE or (length < _LEAST_CHARACTERS_BESIDE_A_SCAN and _is_picture(page)):
+                gaps.append(f"page {number}")
+    text = " ".join(filter(None, pages))
     if len(text) < _LEAST_CHARACTERS_PER_PAGE * len(pages):
-        raise _NoText("it has next to no text, and is probably scanned, which takes OCR")
-    return text
+        raise _NoText(f"it has next to no text in {units.plural(len(pages), 'page')}, and is probably scanned")
+    return text, gaps
 
 
-def _docx(path: Path, _encoding: str | None) -> str:
-    import docx
+def _is_picture(page: Any) -> bool:
+    """Say whether images cover most of a PDF's page."""
+    from pypdfium2.raw import FPDF_PAGEOBJ_IMAGE
 
+    boxes = [image.get_bounds() for image in page.get_objects([FPDF_PAGEOBJ_IMAGE])]
+    area = sum((right - left) * (top - bottom) for left, bottom, right, top in boxes)
+    return bool(area > page.get_width() * page.get_height() / 2)
+
+
+def _docx(path: Path, _encoding: str | None) -> tuple[str, list[str]]:
     with zipfile.ZipFile(path) as archive:
         if sum(part.file_size for part in archive.infolist() if part.filename.endswith(".xml")) > MAX_RECORD:
             raise _NoText(f"its XML is larger than {units.size(MAX_RECORD)}")
-    return "\n".join(_paragraphs(docx.Document(str(path))))
+    return word.text_of(path)
 
 
-def _paragraphs(container: Any) -> Iterator[str]:
-    """Yield the paragraphs of a Word document or a cell in order, with those in its tables."""
-    for block in container.iter_inner_content():
-        if hasattr(block, "rows"):
-            # A merged cell is listed at each place that it covers.
-            cells = {cell._tc: cell for row in block.rows for cell in row.cells}
-            for cell in cells.values():
-                yield from _paragraphs(cell)
-        else:
-            yield block.text
-
-
-EXTRACTORS: dict[str, Callable[[Path, str | None], str]] = {"html": _html, "pdf": _pdf, "docx": _docx}
+EXTRACTORS: dict[str, Callable[[Path, str | None], tuple[str, list[str]]]] = {"html": _html, "pdf": _pdf, "docx": _docx}

@@ -1,5 +1,6 @@
 """What is known about an input file once it has been inspected. Readers follow it, and guess nothing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -62,8 +63,8 @@ class InputFile:
     # As pretraining text: the column to read, or what ends a document in plain text.
     text_column: str = ""
     documents: str = "blank-line"
-    # Where the text of a web page, a PDF or a Word document is kept while a corpus is built.
-    extracted: Path | None = None
+    # Returns the text of a web page, a PDF or a Word document, while a corpus is built.
+    extracted: Callable[[], str] | None = None
     # For each document in turn, 1 if it is left out as a duplicate.
     dropped: bytes = b""
     # What was inferred, in words for the user.

@@ -3,11 +3,11 @@
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-import charset_normalizer
+from charset_normalizer.utils import identify_sig_or_bom
 from xopen import xopen
 
 from maskwright import units
@@ -42,30 +42,28 @@ def head_bytes(path: Path, size: int = 1 << 16) -> bytes:
         return stream.read(size)
 
 
-def encoding_of(head: bytes, requested: str | None = None) -> str:
-    """Return the encoding of a file that starts with these bytes: its form of Unicode, or else the requested one."""
+def encoding_of(path: Path, requested: str | None = None) -> str:
+    """Return the encoding that a file's byte-order mark names, or else UTF-8. Nothing is guessed from the text.
+
+    One flag serves all of a command's files, so `requested` is for those alone that are not UTF-8.
+    """
     try:
         b" ".decode(requested or "utf-8", "ignore")
     except LookupError:
         message = f"There is no text encoding {requested!r}."
         raise InputError("bad-setting", message, "Use a name such as cp1252, gb18030 or utf-16-le.") from None
-    # Nearly any bytes are valid as unmarked UTF-16, so that is a candidate only where NULs abound.
-    unmarked = ["utf_16_le", "utf_16_be"] if head.count(0) > len(head) / 40 and not requested else []
-    whole_characters = head[: len(head) - _cut_character(head)]
-    found = charset_normalizer.from_bytes(
-        whole_characters,
-        steps=1,
-        cp_isolation=["utf_8", "utf_16", "utf_32", *unmarked],
-        preemptive_behaviour=False,
-    ).best()
-    if found and (found.bom or unmarked or not head.isascii()):
-        return found.encoding.replace("_", "-")
-    return requested or "utf-8"
+    marked, _ = identify_sig_or_bom(head_bytes(path, 4))
+    return marked or (requested if requested and not _is_utf8(path) else "utf-8")
 
 
-def _cut_character(head: bytes) -> int:
-    """Return how many bytes to drop from a file's start so that it does not end inside a character."""
-    return next((cut for cut in range(0, len(head), 4) if head[-1 - cut] < 0x80), 0)
+def _is_utf8(path: Path) -> bool:
+    """Say whether a file decodes as UTF-8 until it has left ASCII. Damage after that is for its reader to report."""
+    with suppress(UnicodeError), open_text(path, "utf-8") as stream:
+        # UTF-16 and ISO 2022 can be written in ASCII's bytes, with these among them.
+        while "\0" not in (block := stream.read(1 << 16)) and "\x1b$" not in block:
+            if not (block and block.isascii()):
+                return True
+    return False
 
 
 def head_text(path: Path, encoding: str, size: int = 1 << 20) -> str:
@@ -87,7 +85,7 @@ def record_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
     """Yield whole lines, with their line ends, for formats in which a line cannot be cut."""
     number = 0
     try:
-        with open_text(path, encoding or encoding_of(head_bytes(path))) as stream:
+        with open_text(path, encoding or encoding_of(path)) as stream:
             for number, line in enumerate(iter(lambda: stream.readline(MAX_RECORD + 1), ""), 1):
                 if len(line) > MAX_RECORD:
                     raise too_large(f"{path}, line {number}")
@@ -106,8 +104,8 @@ def too_large(place: str) -> InputError:
 def holds_nul(path: Path, line: int) -> InputError:
     return InputError(
         "encoding",
-        f"{path}, line {line} holds NUL bytes: it is a binary file, or UTF-16 without a byte-order mark.",
-        "Convert it to text, or pass --encoding utf-16-le (or utf-16-be).",
+        f"{path}, line {line} holds NUL bytes: it is binary, damaged there, or UTF-16 without a byte-order mark.",
+        "Remove them, or pass --encoding utf-16-le (or utf-16-be).",
     )
 
 

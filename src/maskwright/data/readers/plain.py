@@ -8,7 +8,7 @@ from pathlib import Path
 
 from maskwright.data.readers import xlm
 from maskwright.data.readers.input_file import InputFile
-from maskwright.data.readers.open import encoding_of, head_bytes, holds_nul, open_text, record_lines, undecodable
+from maskwright.data.readers.open import encoding_of, holds_nul, open_text, record_lines, undecodable
 from maskwright.data.readers.stream import END, MAX_LINE, Item, ReaderContext, cut, cut_point
 from maskwright.errors import InputError
 
@@ -120,7 +120,7 @@ class _AlignedFile:
         if path.suffix == ".pth":
             self._lines = xlm.sentences(path)
         else:
-            self._lines = record_lines(path, encoding_of(head_bytes(path), encoding))
+            self._lines = record_lines(path, encoding_of(path, encoding))
         self.num_lines = 0
         self.last_text_line = 0
 
