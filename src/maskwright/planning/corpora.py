@@ -17,6 +17,7 @@ from maskwright.data.tokenizer import added_words
 from maskwright.data.tokenizer.train import KINDS as TOKENIZER_KINDS
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError, closest
+from maskwright.health.corpus import warn_of_unread
 from maskwright.runtime.context import RankContext
 from maskwright.runtime.signals import StopFlag
 from maskwright.telemetry.events import Finding
@@ -105,7 +106,7 @@ def check_inputs(settings: Settings, log: Log, stop: StopFlag) -> None:
     names = [] if prepared_folder(settings.text) else list(settings.text)
     if settings.valid:
         names.append(settings.valid)
-    find_sources([name for name in names if not name.startswith(hub.PREFIX)], None, Log(), split=None)
+    find_sources(names, None, Log(), split=None)
 
 
 def obtain(
@@ -124,15 +125,18 @@ def obtain(
     if resumes:  # the stored names may not have been given again
         for name in settings.text:
             inputs.fetch(name, context.log, context.stop)
-    valid = find_sources([settings.valid], settings.language, context.log, "valid") if settings.valid else []
+    valid = (
+        find_sources([settings.valid], settings.language, context.log, "valid", context.world) if settings.valid else []
+    )
     prepared = prepared_folder(settings.text)
     if not prepared:
-        train = find_sources(settings.text, settings.language, context.log)
+        train = find_sources(settings.text, settings.language, context.log, "train", context.world)
         words = None if resumes and vocabulary else added_words.requested(settings.add_words)
         spec = CorpusSpec(train, valid, settings, vocabulary, replaces, words)
         return (resumes and _as_first_release_read(spec, settings, folder)) or build_corpus(spec, folder, context)
     corpus = store.open_corpus(prepared)
     _require_tokenizer(corpus, vocabulary, settings)
+    warn_of_unread(corpus.index.get("unread", []), context.log)
     if not valid:
         return corpus
     folder.mkdir(exist_ok=True)
@@ -158,7 +162,7 @@ def for_evaluation(settings: Settings, vocabulary: Vocabulary, folder: Path, con
             message = f"{corpus.folder} has added words, which {settings.from_} lacks."
             raise InputError("tokenizer-mismatch", message, "Name the text itself.")
         return corpus
-    sources = find_sources(settings.text, settings.language, context.log, "valid")
+    sources = find_sources(settings.text, settings.language, context.log, "valid", context.world)
     return build_corpus(CorpusSpec([], sources, settings, vocabulary), folder, context)
 
 

@@ -4,8 +4,10 @@ import glob
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from maskwright.data.readers import hub, splits
 from maskwright.data.readers.input_file import Split
 from maskwright.data.readers.open import head_bytes
 from maskwright.errors import InputError, closest, nearest
+from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry import jsonl
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log
@@ -29,6 +32,7 @@ _NOT_TEXT = {
 _PAGE_ASSETS = {".css", ".js", ".map", ".svg", ".ico", ".webp", ".woff", ".woff2", ".ttf", ".eot", ".download"}
 _MANIFEST_KEYS = ("path", "language", "weight", "aligned", "aligned_language", "text_column")
 _MANIFEST_EXAMPLE = "Write `sources:` and under it lines like `- {path: en.txt, language: en, weight: 1}`."
+_Expand = Callable[[str, Path], list[Path]]
 
 
 @dataclass(frozen=True)
@@ -57,20 +61,26 @@ class Source:
 
 
 def find_sources(
-    arguments: Sequence[str], language: str | None, log: Log, split: Split | None = "train"
+    arguments: Sequence[str],
+    language: str | None,
+    log: Log,
+    split: Split | None = "train",
+    world: ProcessGroup | None = None,
 ) -> list[Source]:
     """Return the files that the arguments name, each once, with those of a group together.
 
-    A saved `DatasetDict` gives only its part for this split, or with None all of its parts.
+    A saved `DatasetDict` gives only its part for this split, or with None all of its parts; with None, the Hub's
+    data sets give nothing. All ranks of `world` must make the call.
     """
+    expand = partial(_expand, log=log, split=split, world=world or ProcessGroup())
     sources: list[Source] = []
     for argument in arguments:
         argument = inputs.fetch(argument, log)
         path = Path(argument).expanduser()
         if path.suffix.lower() in (".yaml", ".yml") and path.is_file():
-            sources += _from_manifest(path, language, log, split)
+            sources += _from_manifest(path, language, expand)
         else:
-            sources += [Source(file, Group(language)) for file in _expand(argument, Path(), log, split)]
+            sources += [Source(file, Group(language)) for file in expand(argument, Path())]
     first_mentions: dict[Source, Source] = {}
     for source in sources:
         first_mentions.setdefault(replace(source, path=source.path.resolve()), source)
@@ -91,10 +101,10 @@ def stamps(sources: Sequence[Source]) -> list[Any]:
     return entries
 
 
-def _expand(argument: str, base: Path, log: Log, split: Split | None = "train") -> list[Path]:
+def _expand(argument: str, base: Path, log: Log, split: Split | None, world: ProcessGroup) -> list[Path]:
     """Return the text files that a file name, a folder or a glob stands for, relative to `base`."""
     if argument.startswith(hub.PREFIX):
-        return hub.download(argument, split, log)
+        return hub.download(argument, split, log, world) if split else []
     if not remote.is_address(argument) and (address := inputs.address_of(base)):  # a manifest's, in a bucket
         scheme, _, folder = address.partition("://")
         argument = f"{scheme}://{posixpath.normpath(posixpath.join(folder, argument))}"
@@ -158,19 +168,23 @@ def _is_our_output(folder: Path, names: list[str]) -> bool:
     return is_corpus or jsonl.is_ours(folder / jsonl.NAME)
 
 
-def _from_manifest(manifest: Path, language: str | None, log: Log, split: Split | None) -> Iterator[Source]:
+def _from_manifest(manifest: Path, language: str | None, expand: _Expand) -> Iterator[Source]:
     """Yield the sources that a YAML manifest lists. Its paths are relative to its own folder."""
     content = read_yaml(manifest)
     entries = content.get("sources") if isinstance(content, dict) else content
-    if not isinstance(entries, list) or not entries:
+    if not isinstance(entries, list) or not any(entries):
         raise InputError("bad-manifest", f"{manifest} lists no sources.", _MANIFEST_EXAMPLE)
+    if isinstance(content, dict) and (stray := [key for key in _MANIFEST_KEYS if content.get(key) is not None]):
+        raise InputError("bad-manifest", f"{manifest} has {stray[0]!r} outside any source.", _MANIFEST_EXAMPLE)
     for number, given in enumerate(entries, 1):
+        if given is None:
+            continue
         place = f"{manifest}, source {number}"
         entry = _checked_entry(given, place)
-        files = _expand(str(entry["path"]), manifest.parent, log, split)
-        group = Group(_language(entry.get("language")) or language, weight=float(entry["weight"]))
+        files = expand(str(entry["path"]), manifest.parent)
+        group = Group(_language(entry.get("language")) or language, weight=entry["weight"])
         if entry.get("aligned"):
-            yield from _aligned(entry, files, group, manifest.parent, place, log)
+            yield from _aligned(entry, files, group, manifest.parent, place, expand)
         else:
             column = entry.get("text_column")
             if column:
@@ -189,18 +203,23 @@ def _checked_entry(given: Any, place: str) -> dict[str, Any]:
             raise InputError("bad-manifest", f"{place} has an unknown key {key!r}.", nearest(str(key), _MANIFEST_KEYS))
     if not entry.get("path"):
         raise InputError("bad-manifest", f"{place} has no path.", _MANIFEST_EXAMPLE)
-    weight = entry.get("weight", 1.0)
-    if not isinstance(weight, int | float) or not 0 < weight < 1e9:
-        raise InputError("bad-manifest", f"{place} has the weight {weight!r}.", "Give a positive number.")
-    return entry | {"weight": weight}
+    weight = entry.get("weight")
+    with suppress(TypeError, ValueError):  # to YAML, 1e3 is text
+        if 0 < (number := 1.0 if weight is None else float(weight)) < 1e9:
+            return entry | {"weight": number}
+    raise InputError("bad-manifest", f"{place} has the weight {weight!r}.", "Give a positive number.")
 
 
-def _aligned(entry: dict[str, Any], files: list[Path], group: Group, base: Path, place: str, log: Log) -> list[Source]:
+def _aligned(
+    entry: dict[str, Any], files: list[Path], group: Group, base: Path, place: str, expand: _Expand
+) -> list[Source]:
     """Pair each of an entry's files with the file that holds its translation."""
     other = entry["aligned"]
     if not isinstance(other, dict):
         other = {"path": other, "language": entry.get("aligned_language")}
-    partners = _expand(str(other.get("path")), base, log)
+    partners = expand(str(other.get("path")), base)
+    if not (files and partners):  # on the Hub, and not asked for
+        return []
     if len(partners) != len(files):
         message = f"{place} pairs {units.plural(len(files), 'file')} with {len(partners)}."
         raise InputError("misaligned", message, "Give each file exactly one aligned file.")
@@ -213,8 +232,6 @@ def _aligned(entry: dict[str, Any], files: list[Path], group: Group, base: Path,
 
 
 def _language(value: Any) -> str | None:
-    if value is False:  # YAML reads Norwegian's code as false
-        return "no"
     return str(value) if value else None
 
 
