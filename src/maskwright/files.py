@@ -3,6 +3,8 @@
 import errno
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 import zlib
 from collections.abc import Collection, Iterator
@@ -14,6 +16,7 @@ from maskwright.errors import InputError, MaskwrightError, first_line
 
 StrPath = str | os.PathLike[str]
 _FULL = (errno.ENOSPC, errno.EDQUOT)
+_REMOVE_AT_END_OF_INPUT = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
 
 
 def write_atomically(path: Path, content: str | bytes, *, durable: bool = True) -> None:
@@ -45,6 +48,24 @@ def scratch_folder(path: Path) -> Iterator[Path]:
         yield path
     finally:
         shutil.rmtree(path, ignore_errors=True)
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """Yield a private folder in TMPDIR. It may hold private text, so it goes even if this process is killed."""
+    with tempfile.TemporaryDirectory() as name:
+        # The pipe closes however this process ends. In a session of its own, signals to our group pass it by.
+        janitor = [sys.executable, "-I", "-S", "-c", _REMOVE_AT_END_OF_INPUT, name]
+        with subprocess.Popen(janitor, stdin=subprocess.PIPE, start_new_session=True) as process:
+            try:
+                yield Path(name)
+            except (OSError, MaskwrightError) as error:
+                if getattr(error, "errno", None) not in _FULL and getattr(error, "code", "") != "low-disk":
+                    raise
+                message = f"{Path(name).parent} has no room for this command's temporary files."
+                raise MaskwrightError("low-disk", message, "Set TMPDIR to a larger disk.") from None
+            finally:
+                process.kill()
 
 
 @contextmanager

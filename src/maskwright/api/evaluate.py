@@ -1,10 +1,11 @@
 """`evaluate`: a masked LM's loss on text, a fine-tuned model's scores on labelled data, or retrieval."""
 
 import os
-import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
-from maskwright.api.in_memory import InMemory, as_files
+from maskwright import files
+from maskwright.api.in_memory import InMemory, as_files, chosen_splits
 from maskwright.api.inputs import Paths, path_list, settings_among
 from maskwright.buckets import inputs
 from maskwright.config.request import gather, make_settings
@@ -12,6 +13,7 @@ from maskwright.errors import InputError
 from maskwright.files import StrPath
 from maskwright.results import Evaluation, Scored
 from maskwright.run.session import open_session
+from maskwright.telemetry.events import Finding
 
 
 def evaluate(
@@ -22,6 +24,7 @@ def evaluate(
     text_column: str | None = None,
     pair_column: str | None = None,
     label_column: str | None = None,
+    label_map: str | Mapping[str, str] | Mapping[int, str] | None = None,
     encoding: str | None = None,
     file_format: str | None = None,
     delimiter: str | None = None,
@@ -36,12 +39,12 @@ def evaluate(
     A BEIR folder measures retrieval. Otherwise a fine-tuned model is scored on a labelled file, and a masked LM by
     its loss on the text: on a fixed sample of 500,000 tokens, if it has more.
     """
-    flags = settings_among(locals(), "model")
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        as_files(None, text, Path(scratch)) as (_, text),
-        open_session() as session,
-    ):
+    flags = settings_among(locals(), "label_map", "model")
+    split = chosen_splits(text, "valid")
+    with files.temporary_folder() as scratch, as_files(None, text, scratch) as (_, text), open_session() as session:
+        if split:
+            fix = "To score another, pass that split alone."
+            session.log.emit(Finding("chosen-split", "info", f"The split {split[0]} is scored.", fix))
         given = gather(flags | {"text": path_list(text)})
         session.announce_torch()
         from maskwright.data.readers import beir
@@ -55,8 +58,10 @@ def evaluate(
         given["text"] = list(map(inputs.cached, given["text"]))
         source = open_model(os.fspath(model), session.log)
         first, *others = (Path(name).expanduser() for name in given["text"])
+        if label_map and (source.is_masked_lm or beir.recognises(first)):
+            raise InputError("bad-setting", "--label-map cannot apply: no labels are scored.", "Drop it.")
         if beir.recognises(first) and not others:
             return evaluation.retrieval(source, first, given, session)
         if source.is_masked_lm:
-            return evaluation.masked_lm(source, given, Path(scratch), session)
-        return evaluation.labelled(source, given, session)
+            return evaluation.masked_lm(source, given, scratch, session)
+        return evaluation.labelled(source, given, label_map, session)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from maskwright.api.in_memory import InMemory, as_files
-from maskwright.api.inputs import settings_among
+from maskwright.api.inputs import one_path, settings_among
 from maskwright.buckets.outputs import destination
 from maskwright.config.request import Overrides, gather
 from maskwright.errors import InputError
@@ -62,7 +62,9 @@ def finetune(
         raise InputError("bad-usage", "The run has no folder.", "Name one, as out=.")
     run, address = destination(out)
     with as_files(train, valid, run, keep=not dry_run) as (train, valid):
-        given = gather(flags | {"from": model, "text": [train], "valid": valid}, config, set)
+        given = gather(
+            flags | {"from": model, "text": [one_path(train)], "valid": valid and one_path(valid)}, config, set
+        )
         return _finetune(RunRequest("finetune", given, run, dry_run, address=address), compare_random)
 
 

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import reprlib
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
@@ -12,6 +13,7 @@ from maskwright.files import StrPath
 
 Paths = StrPath | Sequence[StrPath]
 _LONGEST_FILE_NAME = 255
+_SAMPLE = 100
 
 
 def settings_among(arguments: Mapping[str, Any], *others: str) -> dict[str, Any]:
@@ -25,9 +27,30 @@ def path_list(paths: Paths) -> list[StrPath]:
     for path in found:
         if not isinstance(path, str | os.PathLike) or _is_prose(os.fspath(path)):
             given = reprlib.repr(path) if isinstance(path, str) else f"A {type(path).__name__}"
-            fix = "Give paths, a Dataset, a pandas or Arrow table, or strings wrapped as maskwright.Texts(strings)."
+            fix = "Give a path; or a list, a dict, a DataFrame, a Dataset, or strings as maskwright.Texts(strings)."
             raise InputError("bad-input", f"{given} is not a path.", fix)
     return found
+
+
+def one_path(paths: Paths) -> StrPath:
+    found = path_list(paths)
+    if len(found) > 1:
+        fix = "Name one file. If they are texts, wrap them as maskwright.Texts(strings)."
+        raise InputError("bad-input", f"{reprlib.repr(found)} are taken for {len(found):,} paths.", fix)
+    return found[0]
+
+
+def are_paths(items: Sequence[Any]) -> bool:
+    """Say whether a list names files. One that is mistyped must not be taken for text, so text needs evidence."""
+    sample = items[:_SAMPLE]
+    if not all(isinstance(item, str | os.PathLike) for item in sample):
+        return False
+    texts = [item for item in sample if isinstance(item, str) and _is_text(item)]
+    return bool(sample) and (len(texts) <= len(sample) / 2 or any(map(os.path.exists, sample)))
+
+
+def _is_text(item: str) -> bool:
+    return _is_prose(item) or (len(item.split()) > 2 and not re.search(r"\.\w+$|^\S*[/\\]", item))
 
 
 def _is_prose(name: str) -> bool:

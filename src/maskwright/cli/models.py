@@ -1,14 +1,13 @@
 """Commands that use a model."""
 
 import json
-import tempfile
 from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 
 import maskwright
-from maskwright import units
+from maskwright import files, units
 from maskwright.cli import options as o
 from maskwright.cli.output import Output, columns, table
 from maskwright.reporting import formatting
@@ -28,6 +27,7 @@ def evaluate(
     text_column: o.TextColumn = None,
     pair_column: o.PairColumn = None,
     label_column: o.LabelColumn = None,
+    label_map: Annotated[str | None, o.option("0=NAME,1=NAME", "The model's label for each of the file's.")] = None,
     encoding: o.Encoding = None,
     file_format: o.FileFormat = None,
     delimiter: o.Delimiter = None,
@@ -150,7 +150,7 @@ def predict(
 
 def _as_one_object(answers: Iterator[str]) -> Iterator[str]:
     """Yield the JSON of `Predictions`. The answers wait in a file, so that a failure can still be the only output."""
-    with tempfile.TemporaryFile("w+") as spool:
+    with files.temporary_folder() as folder, (folder / "answers").open("w+") as spool:
         for number, answer in enumerate(answers):
             spool.write(f", {answer}" if number else answer)
         spool.seek(0)

@@ -29,7 +29,7 @@ Lowercase = Annotated[
 ]
 TextColumn = Annotated[str | None, option("NAME", "The column or field that holds the text.")]
 PairColumn = Annotated[str | None, option("NAME", "The column with each pair's second text.")]
-LabelColumn = Annotated[str | None, option("NAME", "The column to predict.")]
+LabelColumn = Annotated[str | None, option("NAME", "The column to predict; or one for each label, with commas.")]
 Documents = Annotated[str | None, option("blank-line|line|file", "What ends a document in plain text.")]
 Sentences = Annotated[str | None, option("line|split", "Whether each line is a sentence, or is split.")]
 Encoding = Annotated[str | None, option("NAME", "For files that are neither UTF-8 nor marked, such as cp1252.")]

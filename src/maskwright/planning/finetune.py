@@ -13,6 +13,7 @@ from maskwright.config import consistency
 from maskwright.config.request import Request, as_request, as_typed, make_settings, resolved
 from maskwright.config.schema import ResolvedSettings, Settings
 from maskwright.data.readers.input_file import InputFile
+from maskwright.errors import InputError
 from maskwright.hf.load import Pretrained, open_model
 from maskwright.model.model import Model
 from maskwright.planning import pretrained, starting_head
@@ -42,6 +43,7 @@ _DEFAULTS: Request = {
     "keep_best": True,
     "sampling": 2,
 }
+_SCORE_TEXTS = ("classify", "regress", "multilabel")
 _BERT_BASE_LR = 3e-5
 _LR_WIDTH_POWER = 1.25
 _MOST_EPOCHS = 20
@@ -99,7 +101,8 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
 
 
 def resumed_plan(settings: ResolvedSettings, checkpoint: Checkpoint, context: RunContext) -> RunPlan:
-    items = read_both(inspect_file(settings, "train", context.log), settings, context, checkpoint.metadata.held_out)
+    stored = checkpoint.metadata
+    items = read_both(inspect_file(settings, "train", context.log), settings, context, stored.held_out, stored.labels)
     plan = _plan(settings, encode(items, settings, checkpoint.vocabulary(), context), context, None)
     return replace(plan, longest_input=checkpoint.metadata.longest_input)
 
@@ -141,6 +144,13 @@ def _settings_for_reading(request: RunRequest, train_file: InputFile, source: Pr
     flags = [as_typed(key, value) for key, value in inferred.items() if value and key not in given]
     if flags:
         log.note(f"Inferred from the training file: {' '.join(flags)}")
+    if inferred["task"] == "embed" and "task" not in given and source.task_settings.get("task") in _SCORE_TEXTS:
+        message = (
+            f"{source.name} is a classifier or a reranker, but {train_file.path} has pairs without labels, which would "
+            "train an embedding model in its place."
+        )
+        fix = "Give each pair a label or a score, with some that do not match; or pass --task embed."
+        raise InputError("bad-setting", message, fix)
     task_class = registry.task_class(inferred["task"])
     config = source.config
     defaults = _DEFAULTS | {

@@ -12,6 +12,7 @@ from maskwright.config import consistency
 from maskwright.config.request import Request, flatten, make_settings
 from maskwright.config.schema import Settings
 from maskwright.data.readers import beir, detect
+from maskwright.data.readers.columns import require_same_texts
 from maskwright.errors import InputError
 from maskwright.health.causes import known_cause, permuted_labels
 from maskwright.health.corpus import UNKNOWN_RATE, unknown_tokens
@@ -20,8 +21,9 @@ from maskwright.planning import corpora, inference
 from maskwright.results import Evaluation, Scored
 from maskwright.run.session import Session
 from maskwright.tasks.embedding import texts
-from maskwright.tasks.finetune import analysis, audit, registry
+from maskwright.tasks.finetune import analysis, audit, registry, renaming
 from maskwright.tasks.finetune.adapter import predict_logits
+from maskwright.tasks.finetune.classify import given_columns
 from maskwright.tasks.finetune.dataset import encode_in_chunks
 from maskwright.tasks.finetune.examples import note_remarks, read_items
 from maskwright.tasks.pretrain import evaluation
@@ -54,7 +56,7 @@ def masked_lm(source: Pretrained, given: Request, scratch: Path, session: Sessio
     )
 
 
-def labelled(source: Pretrained, given: Request, session: Session) -> Scored:
+def labelled(source: Pretrained, given: Request, label_map: renaming.LabelMap, session: Session) -> Scored:
     from maskwright.tasks.finetune import scoring  # loads SciPy
 
     log = session.log
@@ -71,8 +73,12 @@ def labelled(source: Pretrained, given: Request, session: Session) -> Scored:
     trained_on = registry.named_columns(settings)
     if not trained_on or settings.embeds or (names and not names.issuperset(map(str.casefold, trained_on))):
         found = task_class.infer_settings(file, make_settings(given, {"task": settings.task}))
-        settings = settings.model_copy(update=found)
-    items = read_items(task_class, file, settings, log)
+        as_trained, settings = given_columns(settings), settings.model_copy(update=found)
+        if task_class.head == "sequence":
+            require_same_texts(as_trained, given_columns(settings), file.path, file.columns)
+    items = read_items(task_class, file, settings, log, source.labels)
+    is_published = "label_column" not in source.task_settings
+    items, is_guess = renaming.for_model(source.labels, items, label_map, is_published, log)
     task = task_class(source.labels, source.vocabulary, settings)
     context = session.inference_context(settings)
     data = encode_in_chunks(task.encode, items, context.advance)
@@ -86,6 +92,8 @@ def labelled(source: Pretrained, given: Request, session: Session) -> Scored:
     summary = analysis.summary(task, data, logits)
     findings = list(session.history.findings.values())
     if "permutation" in summary:
+        if is_guess:
+            raise renaming.misnumbered(source.labels)
         findings.append(permuted_labels(summary["permutation"]))
     else:
         findings += _below_baseline(metrics, baselines, "the trivial answer", findings)
@@ -120,8 +128,7 @@ def retrieval(source: Pretrained, folder: Path, given: Request, session: Session
     def embed(strings: Sequence[str], role: str = "document") -> np.ndarray:
         vectors = texts.embed(model, tokenizer(strings, role), source.vocabulary.ids["pad"], settings, context)
         context.advance(len(strings))
-        is_cosine = settings.embedding.similarity == "cosine"
-        return torch.nn.functional.normalize(torch.from_numpy(vectors)).numpy() if is_cosine else vectors
+        return vectors
 
     def measure(indices: np.ndarray, scores: np.ndarray) -> dict[str, list[float]]:
         ids = list(documents)
@@ -135,11 +142,12 @@ def retrieval(source: Pretrained, folder: Path, given: Request, session: Session
         return search.per_query(results, judgements)
 
     context.stage("embedding the documents", len(queries) + len(documents))
-    ours = measure(*search.by_vectors(embed(list(queries.values()), "query"), list(documents.values()), embed))
+    asked = embed(list(queries.values()), "query")
+    ours = measure(*search.by_vectors(asked, list(documents.values()), embed, settings.embedding.similarity))
     if tokenizer.truncated:
         session.log.note(f"{tokenizer.truncated:,} texts were truncated to --seq-len {settings.seq_len}.")
     context.stage("searching with BM25")
-    bm25 = measure(*search.by_bm25(list(queries.values()), list(documents.values())))
+    bm25 = measure(*search.by_bm25(list(queries.values()), list(documents.values()), settings.language))
     metrics, baselines = ({name: statistics.fmean(each[name]) for name in each} for each in (ours, bm25))
     by_loss = sorted(zip(ours["ndcg_at_10"], bm25["ndcg_at_10"], queries, strict=True), key=lambda row: row[0] - row[1])
     return Scored(

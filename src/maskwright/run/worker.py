@@ -7,7 +7,6 @@ import os
 import pickle
 import signal
 import sys
-import tempfile
 from pathlib import Path
 
 from maskwright import files
@@ -26,8 +25,7 @@ def run_workers(request: RunRequest, processes: int, session: Session) -> Traine
 
     session.log.stage(f"starting {processes} processes")
     session.log.speaks = False
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+    with files.temporary_folder() as folder:
         (folder / "request").write_bytes(pickle.dumps(request))
         exit_codes = spawn.run(_MODULE, folder, processes, session.stop)
         outcomes = [pickle.loads(path.read_bytes()) for path in sorted(folder.glob("outcome-*"))]

@@ -111,12 +111,17 @@ def input_columns(sample: list[dict[str, Any]], trained_on: Columns, path: Path)
     if trained_on.text_column and {name.casefold() for name in trained_on[:2] if name} <= names:
         return trained_on
     found = find_columns(sample, Columns(None, None, None), path, labelled=False)
+    require_same_texts(trained_on, found, path, columns_of(sample))
+    return found
+
+
+def require_same_texts(trained_on: Columns, found: Columns, path: Path, names: Sequence[str]) -> None:
+    """Refuse single texts for a model that was trained on pairs, and the reverse."""
     if trained_on.text_column and bool(found.pair_column) != bool(trained_on.pair_column):
         wanted = "pairs of texts" if trained_on.pair_column else "single texts"
-        message = f"The model takes {wanted}, and {path} has the columns {', '.join(columns_of(sample)[:20])}."
+        message = f"The model takes {wanted}, and {path} has the columns {', '.join(names[:20])}."
         fix = "Name them with --text-column and --pair-column." if trained_on.pair_column else "Pass --text-column."
         raise InputError("text-column", message, fix)
-    return found
 
 
 def find_columns(sample: list[dict[str, Any]], given: Columns, path: Path, labelled: bool = True) -> Columns:

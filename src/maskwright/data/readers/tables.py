@@ -75,7 +75,7 @@ def examples(file: InputFile, columns: Columns, needs_text: bool = False) -> Ite
     empty = _Tally()
     unlabelled = _Tally()
     for record in rows:
-        item = _example(record, columns)
+        item = _example(record, columns, has_nulls=not file.table)
         total += 1
         if columns.label_column and item.label is None:
             unlabelled.add(item.place)
@@ -139,11 +139,12 @@ def note_oddity(file: InputFile, subject: str, message: str, fix: str, severity:
     file.findings[subject] = Finding("odd-examples", severity, message, fix, subject=f"{file.path}: {subject}")
 
 
-def _example(record: Record, columns: Columns) -> Labelled:
+def _example(record: Record, columns: Columns, has_nulls: bool) -> Labelled:
+    """A null label is marked as missing. An empty cell may instead be a title, or a row that has slipped."""
     place, line, fields = record
     text, pair, label = columns
     name = None
-    if label:
+    if label and not (has_nulls and fields.get(label, "") is None):
         if fields.get(label) is None or not str(fields[label]).strip():
             fix = "Mend or remove that row; if it is a title, pass --skip-rows."
             raise InputError("bad-record", f"{place} has nothing in the column {label!r}.", fix)

@@ -40,7 +40,7 @@ def by_vectors(
     queries: np.ndarray,
     documents: Sequence[str],
     embed: Callable[[Sequence[str]], np.ndarray],
-    similarity: Similarity = "dot",
+    similarity: Similarity,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each query's best documents and their scores. Only one block of the documents' vectors is held."""
     scores = torch.zeros(len(queries), 0)
