@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check bench bench-quality gpu-check test-xla
+.PHONY: demo test check bench bench-quality gpu-check test-xla test-install
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -31,6 +31,12 @@ bench: .venv/installed
 
 bench-quality: .venv/installed
 	$(BIN)/python benchmarks/quality.py $(ARGS)
+
+# What users get: the newest versions that the ranges admit, and the default build of torch. Takes about 8 GB.
+test-install:
+	$(PYTHON) -m venv .venv-latest
+	.venv-latest/bin/pip install --quiet --upgrade --upgrade-strategy eager .
+	.venv-latest/bin/python tests/check_install.py
 
 # Installs nothing, so that it runs offline, on whichever torch the GPU's machine has.
 gpu-check:

@@ -94,6 +94,17 @@ def out_of_memory_from(first_step, rows_that_fit):
     )
 
 
+def onednn_fails(message):
+    """At step 5, until the micro-batch is smaller."""
+
+    def fail(losses, rows, step):
+        if step == 5 and len(rows["ids"]) > 4:
+            raise RuntimeError(message)
+        return losses
+
+    _in_losses(fail)
+
+
 def _use_up_freed_memory():
     """Fill the holes in the heap, which a step could reuse without meeting a limit on the address space."""
     libc = ctypes.CDLL(None)

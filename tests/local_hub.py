@@ -116,6 +116,7 @@ class Handler(BaseHTTPRequestHandler):
             (folder := self.server.folder / match[1]).mkdir(parents=True, exist_ok=True)
             for entry in map(json.loads, body.splitlines()):
                 if entry["key"] == "file":
-                    (folder / entry["value"]["path"]).write_bytes(base64.b64decode(entry["value"]["content"]))
+                    (path := folder / entry["value"]["path"]).parent.mkdir(exist_ok=True)
+                    path.write_bytes(base64.b64decode(entry["value"]["content"]))
             return self.reply({"commitUrl": f"{self.server.url}/{match[1]}/commit/{COMMIT}", "commitOid": COMMIT})
         return self.reply({})

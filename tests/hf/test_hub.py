@@ -11,10 +11,12 @@ from types import SimpleNamespace
 
 import huggingface_hub
 import local_hub
+import onnxruntime
 import published
 import pytest
 import safetensors.torch
 import torch
+import transformers
 from helpers import as_text, documents, private_network, wait_until, weights
 from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
 from sentence_transformers import SentenceTransformer
@@ -145,6 +147,21 @@ try:
 except Stopped as stopped:
     sys.exit(stopped.exit_status)
 """
+
+
+def test_a_published_model_is_shipped_as_onnx_where_transformers_js_looks(hub, corpus, tmp_path):
+    base = published.save(hub.folder / "acme/base", "bert", corpus, transformers.AutoModelForSequenceClassification)
+    (base / "README.md").write_text("---\nlicense: mit\n---\n")
+    hub.command("export", "acme/base", "--out", tmp_path / "shipped", "--onnx", "--push", "me/mine")
+    mine = hub.folder / "me/mine"
+    assert (mine / "onnx/model.onnx").read_bytes() == (tmp_path / "shipped/model.onnx").read_bytes()
+    card = huggingface_hub.ModelCard.load(mine / "README.md").data
+    assert (card.base_model, card.license) == ("acme/base", "mit")
+    inputs = transformers.AutoTokenizer.from_pretrained(mine)(["The old baker kneads dough."], return_tensors="pt")
+    expected = transformers.AutoModelForSequenceClassification.from_pretrained(base)(**inputs).logits
+    session = onnxruntime.InferenceSession(mine / "onnx/model.onnx")
+    (logits,) = session.run(None, {name: values.numpy() for name, values in inputs.items()})
+    assert logits[0].tolist() == pytest.approx(expected[0].tolist(), abs=1e-4)
 
 
 def test_a_signal_ends_a_push_in_the_middle_of_a_large_file(hub, tmp_path):

@@ -5,6 +5,7 @@ import re
 import resource
 import signal
 import subprocess
+import tempfile
 from functools import partial
 
 import faults
@@ -76,6 +77,13 @@ def test_running_out_of_memory_halves_the_micro_batch(start, run, trained):
     start("--steps", 150, before=partial(faults.out_of_memory_from, 5, 2)).ends(0)
     assert codes(run) == {"out-of-memory"}
     assert losses(run)[:15] == pytest.approx(losses(trained)[:15], abs=1e-3)
+
+
+def test_onednns_failure_to_allocate_is_running_out_of_memory(start, run):
+    lacks_kernel = partial(faults.onednn_fails, "could not create a primitive descriptor for a matmul primitive")
+    start("--steps", 6, "--out", run.with_name("other"), before=lacks_kernel).fails(1, "internal-error")
+    start("--steps", 6, before=partial(faults.onednn_fails, "could not create a primitive")).ends(0)
+    assert codes(run) == {"out-of-memory"}
 
 
 def test_running_out_of_memory_with_one_row_ends_the_run(start):
@@ -187,6 +195,15 @@ def small_disk(run):
         pytest.skip("cannot mount a small file system here")
     yield run
     subprocess.run(["umount", "--lazy", run], check=True)
+
+
+def test_a_full_temporary_folder_is_named(small_disk, trained, text, monkeypatch):
+    (small_disk / "filler").write_bytes(bytes(4 * 2**20 - 20_000))
+    monkeypatch.setattr(tempfile, "tempdir", str(small_disk))
+    for data in (text, maskwright.Texts([text.read_text()])):
+        with pytest.raises(maskwright.MaskwrightError, match=f"{small_disk} .*TMPDIR") as failure:
+            maskwright.evaluate(trained, data)
+        assert failure.value.code == "low-disk"
 
 
 def test_no_room_is_asked_for_checkpoints_that_will_never_be_written(train):

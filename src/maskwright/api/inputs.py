@@ -34,6 +34,8 @@ def path_list(paths: Paths) -> list[StrPath]:
 
 def one_path(paths: Paths) -> StrPath:
     found = path_list(paths)
+    if not found:
+        raise InputError("empty-input", "The list has no rows.", "Give data that has.")
     if len(found) > 1:
         fix = "Name one file. If they are texts, wrap them as maskwright.Texts(strings)."
         raise InputError("bad-input", f"{reprlib.repr(found)} are taken for {len(found):,} paths.", fix)
@@ -46,7 +48,7 @@ def are_paths(items: Sequence[Any]) -> bool:
     if not all(isinstance(item, str | os.PathLike) for item in sample):
         return False
     texts = [item for item in sample if isinstance(item, str) and _is_text(item)]
-    return bool(sample) and (len(texts) <= len(sample) / 2 or any(map(os.path.exists, sample)))
+    return len(texts) <= len(sample) / 2 or any(map(os.path.exists, sample))
 
 
 def _is_text(item: str) -> bool:

@@ -170,7 +170,7 @@ class ReadingSettings(SettingsGroup):
     sentences: Literal["auto", "line", "split"] = "auto"
     """Whether each line is a sentence, or is split into sentences."""
     encoding: str | None = None
-    """For files that are neither UTF-8 nor marked."""
+    """For files that are not UTF-8, and neither marked nor declared."""
     file_format: str | None = None
     """Overrides what each file's name and first bytes suggest."""
     delimiter: Annotated[str, AfterValidator(one_character)] | None = None

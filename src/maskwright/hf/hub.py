@@ -11,7 +11,7 @@ from typing import Any
 
 from maskwright import units
 from maskwright.errors import InputError, MaskwrightError, first_line
-from maskwright.hf.export_folder import CARD, MODULES, PHRASE_HEAD, SENTENCE_CONFIG, TRANSFORMER_CONFIG
+from maskwright.hf.export_folder import CARD, MODULES, ONNX, PHRASE_HEAD, SENTENCE_CONFIG, TRANSFORMER_CONFIG
 from maskwright.hf.library import loading, locate, quiet_transformers
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry.log import Log, StageKind
@@ -141,7 +141,9 @@ def push(folder: Path, files: list[str], repo: str) -> str:
     api = huggingface_hub.HfApi()
     with quiet_transformers(), _pushing(repo):
         url = api.create_repo(repo, private=True, exist_ok=True)
-        additions = [huggingface_hub.CommitOperationAdd(file, folder / file) for file in files]
+        # transformers.js looks only under onnx/. The Hub stores equal files once.
+        places = {file: file for file in files} | {f"onnx/{file}": file for file in files if file.startswith(ONNX)}
+        additions = [huggingface_hub.CommitOperationAdd(place, folder / file) for place, file in places.items()]
         # Given several large files at once, the client sends them in threads, which no signal stops.
         for addition in additions:
             api.preupload_lfs_files(url.repo_id, [addition])
