@@ -254,6 +254,15 @@ FINE_TUNING = {
     ),
     "one line": ("[Epoch {epoch}] Train: loss {loss}, {name} 99.0% | Val: loss {held}, {name} {percent}%", ""),
     "two lines": ("Epoch {epoch}\n\tTrain Loss: {loss}", "\t Val. Loss: {held} | {name}: {percent}"),
+    "announced": (
+        "Epoch {epoch}\nTraining...\n  Average training loss: {loss}",
+        "Running Validation...\n  {name}: {score}\n  Validation Loss: {held}",
+    ),
+    "bracketed": ("Epoch {epoch}\nTraining loss: {loss}", "Validation loss: {held}\n{name} Score (Weighted): {score}"),
+    "counted": (
+        "Train Epoch: {epoch}\tLoss: {loss}",
+        "Test set: Average loss: {held}, {name}: {right}/2000 ({percent}%)",
+    ),
     "tagged": ("[train] step {epoch}000 loss={loss}", "[eval] step {epoch}000 loss={held} {name}={score}"),
     "tested": ("Epoch: {epoch}, train loss: {loss}, test loss: {held}, test {name}: {score}", ""),
     "notebook": ("Epoch\tTraining Loss\tValidation Loss\t{name}", "{epoch}\t{loss}\t{held}\t{score}"),
@@ -274,6 +283,19 @@ STORIES = {
     "memorises": (FALLS, "0.7 0.8 1 1.3 1.5 1.8", "0.5 0.52 0.49 0.51 0.5 0.51", "overfitting"),
     "declines": (FALLS, "0.4 0.38 0.45 0.6 0.7 0.8", "0.84 0.86 0.85 0.83 0.82 0.8", "overfitting"),
     "gives one answer": ("0.5 0.43 0.42 0.42 0.43 0.42", "0.44 0.42 0.43 0.42 0.42 0.42", "0.85 " * 6, "plateau"),
+    "finds one answer": (
+        "0.55 0.36 0.33 0.33 0.32 0.33",
+        "0.36 0.34 0.33 0.33 0.32 0.33",
+        "0.85" + " 0.9" * 5,
+        "plateau",
+    ),
+    "exhausts a small test": (FALLS, "0.4 0.25 0.2 0.19 0.18 0.18", "0.85" + " 0.95" * 5, "healthy"),
+    "levels off": (
+        "0.6 0.3 0.26 0.25 0.24 0.24",
+        "0.4 0.33 0.31 0.3 0.3 0.3",
+        "0.8 0.86 0.87 0.88 0.88 0.88",
+        "healthy",
+    ),
     "is frozen": ("0.9 0.88 0.85 0.83 0.8 0.78", "0.81 " * 6, "0.7 " * 6, "plateau"),
     "guesses": ("1.65 1.62 1.6 1.62 1.61 1.6", "1.62 1.61 1.6 1.61 1.62 1.61", "0.2 0.22 0.19 0.2 0.21 0.2", "plateau"),
     "forgets": ("0.6 0.35 0.3 0.68 0.7 0.69", "0.4 0.33 0.3 0.69 0.7 0.69", "0.8 0.85 0.87 0.5 0.5 0.5", "collapse"),
@@ -287,7 +309,15 @@ def result(status):
 def epochs(layout, story, name):
     columns = zip(*(map(float, column.split()) for column in STORIES[story][:3]), strict=True)
     return "".join(
-        f"{line}\n".format(epoch=n, loss=loss, held=held, score=score, percent=round(100 * score, 1), name=name)
+        f"{line}\n".format(
+            epoch=n,
+            loss=loss,
+            held=held,
+            score=score,
+            percent=round(100 * score, 1),
+            right=round(2000 * score),
+            name=name,
+        )
         for n, (loss, held, score) in enumerate(columns, 1)
         for line in FINE_TUNING[layout]
     )
@@ -330,6 +360,72 @@ def test_one_evaluation_at_the_end(judge, score, expected):
     assert f"{score:.2f}" in status.verdict
 
 
+def evaluations(validation, training=(0.6, 0.3, 0.2), rates=(4e-5, 2e-5, 1e-6), **scores):
+    """Return three epochs of the Trainer's console."""
+    return "".join(
+        f"{ {'loss': training[n], 'learning_rate': rates[n], 'epoch': n + 1} }\n"
+        f"{ {f'eval_{name}': values[n] for name, values in dict(loss=validation, **scores).items()} }\n"
+        for n in range(3)
+    )
+
+
+@pytest.mark.parametrize("flattering", [{}, {"accuracy": (0.9, 0.92, 0.94)}, {"f1": (0.9, 0.92, 0.94)}])
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("roc_auc", (0.497, 0.503, 0.51)),
+        ("matthews_correlation", (0.01, 0, -0.01)),
+        ("pearson", (math.nan,) * 3),
+        ("r2", (-300, -2, -0.02)),
+        *((name, (0, 0, 0)) for name in ("recall", "macro_fscore", "qwk", "cohen_kappa")),
+    ],
+)
+def test_one_score_at_chance_outweighs_the_others(judge, name, values, flattering):
+    status = judge(evaluations((0.3, 0.24, 0.2), **flattering, **{name: values}))
+    assert result(status) == "plateau"
+    assert f"{name} {values[-1]:.2f}" in status.verdict
+    # With most of its schedule ahead, and a falling validation loss, the run may yet learn.
+    assert result(judge(evaluations((0.3, 0.24, 0.2), rates=(4e-5,) * 3, **flattering, **{name: values}))) == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("scores", "expected"),
+    [
+        ({"roc_auc": (0.7, 0.72, 0.73)}, "healthy"),
+        ({"roc_auc": (0.6, 0.61, 0.62)}, "unknown"),
+        ({"pearson": (math.nan, 0.6, 0.8)}, "healthy"),
+        ({"pearson": (0.6, 0.8, math.nan)}, "overfitting"),
+        ({"f1": (0.36, 0.41, 0.43), "accuracy": (0.94,) * 3}, "healthy"),
+        ({"dev_cosine_ndcg@10": (0.33, 0.37, 0.39), "dev_cosine_recall@1": (0.01,) * 3}, "healthy"),
+        ({"accuracy": (0.36, 0.41, 0.43)}, "unknown"),
+        ({"f1": (0.6, 0.7, 0.8), "accuracy": (0.01, 0.02, 0.03)}, "healthy"),
+        ({"f1": (0.6, 0.7, 0.8), "pr_auc": (0.3, 0.4, 0.45)}, "healthy"),
+        ({"common_auc": (0.7, 0.8, 0.9), "absent_auc": (math.nan,) * 3}, "healthy"),
+    ],
+)
+def test_each_score_has_its_own_scale(judge, scores, expected):
+    assert result(judge(evaluations((0.3, 0.24, 0.2), **scores))) == expected
+
+
+@pytest.mark.parametrize("name", ["spearman_cosine", "accuracy"])
+def test_a_high_score_that_rises_is_no_overfitting(judge, name):
+    assert result(judge(evaluations((4.9, 5.1, 5.2), (4.8, 4.3, 4), **{name: (0.84, 0.86, 0.865)}))) == "healthy"
+
+
+@pytest.mark.parametrize(
+    ("line", "first", "expected"),
+    [
+        ("Epoch {}, Loss: {}", 320, "unknown"),
+        ("Epoch {}\nLosses {{'ner': {}}}", 320, "unknown"),
+        ("Epoch {}, Loss: {}", 25, "collapse"),
+        ("Epoch {}, MLM loss: {}", 320, "collapse"),
+    ],
+)
+def test_a_high_loss_that_has_fallen_may_be_a_sum(judge, line, first, expected):
+    log = "\n".join(line.format(n + 1, 25 + (first - 25) / 2**n + n % 2 / 100) for n in range(30))
+    assert result(judge(log)) == expected
+
+
 def test_summed_losses_that_grow_are_no_collapse_while_the_score_rises(judge):
     rows = [(0, 41.5, 0), (200, 2210.3, 58.1), (400, 1650.9, 74.6), (600, 1902.2, 80.3), (800, 2400.1, 82)]
     table = "".join(f"  0  {step:6}  {loss / 9:12.2f}  {loss:8.2f}  {score:6.2f}\n" for step, loss, score in rows)
@@ -364,6 +460,27 @@ def test_megatron_with_only_the_gradient_not_finite(judge, has_loss, broken, sca
     assert (result(status), status.step) == (expected, 4000)
     if expected == "non-finite":
         assert status.findings[0].step == 4100 - 100 * broken
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "last", "expected"),
+    [
+        ("skipped iterations:   0", "skipped iterations: 100", 8, "non-finite"),
+        ("skipped iterations:   0", "skipped iterations:   2", 8, "healthy"),
+        ("grad norm: 1.812", "grad norm: 0.000", 8, "plateau"),
+        ("grad norm: 1.812", "grad norm: 0.000", 40, "healthy"),  # without clipping it is not measured
+    ],
+)
+def test_megatron_steps_that_change_no_weight(judge, old, new, last, expected):
+    records = lines("megatron", "healthy")
+    status = judge("\n".join([*records[:-last], *(line.replace(old, new) for line in records[-last:])]))
+    assert result(status) == expected
+    assert expected == "healthy" or status.findings[0].step == 3300
+
+
+def test_steps_skipped_while_the_loss_scale_settles_are_no_fault(judge):
+    line = " iteration {}/ 9000 | consumed samples: 8 | loss scale: {}.0 | number of skipped iterations: 1 |\n"
+    assert result(judge("".join(line.format(n, 2 ** (33 - n)) for n in range(1, 12)))) == "unknown"
 
 
 def test_an_overflow_that_passed_is_no_fault(judge):

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, groupby, pairwise
 from typing import Literal, NamedTuple
 
@@ -19,6 +20,8 @@ _MIN_DISTINCT_EPOCH_SHARE = 0.8
 # How long a run must be for a flat curve to count: in steps or, where the log has none, in logged losses.
 _STEPS, _STEPS_IF_FINISHED = 200, 100
 _TRAINING_RECORDS, _VALIDATION_RECORDS = 6, 3
+# A score this near to chance, as a share of the way to a perfect one, is no better.
+_NEAR_CHANCE = 0.05
 _LARGEST_POSITION = 1e12
 # Larger losses are cut to this, so that their squares stay finite.
 _LARGEST_LOSS = 1e30
@@ -38,8 +41,9 @@ class Curves:
     training: list[Point]
     validation: list[Point]
     # At most 1. They are held-out scores if there are any, and are left out if they date from the run's first half.
-    scores: list[Point]
+    logged_scores: list[Point]
     rates: list[Point]
+    # Not finite where every step since the last record was skipped, which trainers do after an overflow.
     gradients: list[Point]
     # The names that the losses and the scores were read from.
     losses: list[Figure]
@@ -55,6 +59,10 @@ class Curves:
     def main(self) -> list[Point]:
         """The training curve or, without one, the validation curve."""
         return self.training or self.validation
+
+    @cached_property
+    def scores(self) -> list[Point]:
+        return [Point(position, _above_chance(value, self.score)) for position, value in self.logged_scores]
 
     @property
     def is_masked_lm(self) -> bool:
@@ -79,19 +87,25 @@ def finite(points: Sequence[Point]) -> list[Point]:
     return [point for point in points if math.isfinite(point.value)]
 
 
+def _above_chance(value: float, score: Figure | None) -> float:
+    """Return a score as a share of the way from chance to 1. NaN, as from one answer to all, counts as 0."""
+    chance = (score and score.chance) or 0
+    return (value - chance) / (1 - chance) if value > chance else 0
+
+
 def from_records(records: Sequence[Record], trainer: Trainer) -> Curves:
     """Choose the best name for each figure, and follow it through the records."""
     records = list(_without_stale_results(_with_held_out_scores(_without_run_mean(record)) for record in records))
     training_losses, validation_losses = (_best(records, "loss", is_validation) for is_validation in (False, True))
-    gradients = _best(records, "grad_norm")
+    gradients, skips = _best(records, "grad_norm"), _best(records, "skips")
     # Megatron leaves a NaN loss out, so that its lines may have only a gradient.
-    anchors = training_losses or validation_losses or gradients
+    anchors = training_losses or validation_losses or gradients or skips
     counter = _step_counter(records, anchors)
     unit, positions = _positions(records, counter, anchors)
 
     def curve(figures: set[Figure], beside: set[Figure] | None = None) -> list[Point]:
         return _in_order([
-            Point(position, _mean([_in_our_units(record.figures[figure], figure, trainer) for figure in found]))
+            Point(position, _joint_value(record, found, trainer))
             for record, position in zip(records, positions, strict=True)
             if position is not None and (found := figures & record.figures.keys()) and record.has(beside or figures)
         ])  # fmt: skip
@@ -99,25 +113,45 @@ def from_records(records: Sequence[Record], trainer: Trainer) -> Curves:
     training, validation = curve(training_losses), curve(validation_losses)
     main = training or validation
     # A score on the training data does not outrank a validation curve.
-    score_names = _best(records, "score", True) or (_best(records, "score") if len(validation) < 2 else set())
-    scores = [point for point in curve(score_names) if -100 <= point.value <= 100]
-    if trainer.counts_percent or any(point.value > 1 for point in scores):
-        scores = [Point(position, value / 100) for position, value in scores]
+    score_names = _ranked(records, "score", True) or (_ranked(records, "score") if len(validation) < 2 else [])
+    score, scores = _telling_score({min(names): curve(names) for names in score_names}, main, trainer)
+    skipped = {
+        after.position: math.nan
+        for before, after in pairwise(curve(skips))
+        if unit == "step" and after.value >= after.position - before.position
+    }
     last_step = _last_step(records, counter, main)
     return Curves(
         trainer=trainer,
         unit=unit,
         training=training,
         validation=validation,
-        scores=scores if scores and main and scores[-1].position >= main[-1].position / 2 else [],
+        logged_scores=scores,
         rates=curve(_best(records, "lr"), beside=anchors),
-        gradients=curve(gradients),
+        gradients=[Point(*point) for point in sorted((dict(curve(gradients)) | skipped).items())],
         losses=sorted({*training_losses, *validation_losses}),
-        score=min(score_names, default=None),
+        score=score,
         last_step=last_step,
         last_scales=_last_scales(records, training_losses),
         is_finished=_is_finished(records, last_step),
     )
+
+
+def _telling_score(
+    candidates: dict[Figure, list[Point]], main: list[Point], trainer: Trainer
+) -> tuple[Figure | None, list[Point]]:
+    """Return a score that ends at chance, since skewed labels can flatter the others; or else the best-named one."""
+    found = []
+    for score, points in candidates.items():
+        kept = [point for point in points if not point.value > 100]
+        scale = 100 if trainer.counts_percent or any(point.value > 1 for point in kept) else 1
+        if kept and main and kept[-1].position >= main[-1].position / 2:
+            found.append((score, [Point(position, value / scale) for position, value in kept]))
+    # A good model's accuracy may be near 0, if it must get many labels right at once.
+    failed = [
+        (s, points) for s, points in found if not s.is_accuracy and _above_chance(points[-1].value, s) < _NEAR_CHANCE
+    ]
+    return (failed or found)[0] if found else (None, [])
 
 
 def _value(record: Record, kind: Kind, is_validation: bool | None = None) -> float | None:
@@ -130,6 +164,12 @@ def _value(record: Record, kind: Kind, is_validation: bool | None = None) -> flo
 
 def _mean(values: Sequence[float]) -> float:
     return sum(values) / len(values)  # unlike fmean, this gives NaN for inf - inf
+
+
+def _joint_value(record: Record, figures: set[Figure], trainer: Trainer) -> float:
+    """Return the mean of equal figures. A class without examples has a NaN score, which says nothing of the rest."""
+    values = [_in_our_units(record.figures[figure], figure, trainer) for figure in figures]
+    return _mean([value for value in values if not math.isnan(value) or min(figures).kind != "score"] or values)
 
 
 def _without_run_mean(record: Record) -> Record:
@@ -163,7 +203,11 @@ def _without_stale_results(records: Iterable[Record]) -> Iterator[Record]:
 
 
 def _best(records: Iterable[Record], kind: Kind, is_validation: bool = False) -> set[Figure]:
-    """Return the best-named figures of a kind among those that are logged regularly, such as one for each language."""
+    return next(iter(_ranked(records, kind, is_validation)), set())
+
+
+def _ranked(records: Iterable[Record], kind: Kind, is_validation: bool = False) -> list[set[Figure]]:
+    """Return a kind's regularly logged figures, best-named first. Equals, such as one for each language, are a set."""
     counts = Counter(
         figure
         for record in records
@@ -171,8 +215,10 @@ def _best(records: Iterable[Record], kind: Kind, is_validation: bool = False) ->
         if figure.kind == kind and figure.is_validation == is_validation
     )
     most = max(counts.values(), default=0)
-    best = min((figure.rank for figure, count in counts.items() if 2 * count >= most), default=None)
-    return {figure for figure in counts if figure.rank == best}
+    regular = {figure.rank for figure, count in counts.items() if 2 * count >= most}
+    # An odd rank is a name's second best, such as its value on the test set, and serves only without the best.
+    ranks = sorted(rank for rank in regular if rank % 2 == 0 or rank - 1 not in regular)
+    return [{figure for figure in counts if figure.rank == rank} for rank in ranks]
 
 
 def _steps_in(record: Record) -> dict[str, float]:

@@ -21,9 +21,13 @@ READING_ACCURACY = 0.15
 _MANY_CLASSES_LOSS = 1.5
 # A score proves learning at one of these levels after that rise; or a high one, once the training loss has fallen so
 # far. A fair one does not prove it, but lets the loss do so.
-_LEVELS_AND_RISES = ((0.3, 0.1), (0.55, 0.03))
+_LEVELS_AND_RISES = ((0.3, 0.1), (0.55, 0.03), (0.8, 0.01))
 _HIGH_SCORE, _FITTED_SHARE = 0.7, 0.3
 _FAIR_SCORE = 0.5
+# Unlike an accuracy, an F1 or a ranking's score is fair at this level after this rise.
+_MODEST_SCORE, _MODEST_RISE = 0.3, 0.05
+# A score counts for so much more if it is known to be above chance.
+_KNOWN_CHANCE_WEIGHT = 1.25
 _VALIDATION_FALL = 0.02
 # How near the loss is to ln(classes), and the accuracy to 1/classes, at chance.
 _CHANCE_NATS, _CHANCE_RATIO = 0.03, 1.3
@@ -42,10 +46,12 @@ def doubt(curves: Curves) -> str | None:
         return "The last validation loss is not finite, so it is unknown how the model does on other data."
     judged = validation if len(validation) > 1 else main
     if scores:
-        now = trend.present(scores)
+        now, rise = _level_and_rise(curves)
         has_many_classes = curves.is_masked_lm or trend.initial(main) > _MANY_CLASSES_LOSS
         fair = READING_ACCURACY if curves.accuracy is not None and has_many_classes else _FAIR_SCORE
-        if now < fair or now < trend.initial(scores) or is_frozen(scores):
+        if curves.accuracy is None and rise >= _MODEST_RISE:
+            fair = _MODEST_SCORE
+        if now < fair or trend.present(scores) < trend.initial(scores) or is_frozen(curves):
             return "The log does not show that this score beats guessing; a clear rise would, or the trivial answer's."
     if not _is_below_guessing(curves, judged):
         return "A loss that goes on falling, well below that of guessing (for a masked LM, 5 to 8), would settle it."
@@ -54,27 +60,48 @@ def doubt(curves: Curves) -> str | None:
     elif not trend.has_fallen(main):
         return "The log shows no clear fall of the loss; a longer part of it would settle it."
     else:
-        has_fallen = not validation or validation[0].value < (trend.initial(main) + trend.present(main)) / 2
+        has_fallen = not validation or validation_keeps_up(curves)
     return None if has_fallen else "The validation loss shows no clear fall; a rising held-out score would settle it."
 
 
+def validation_keeps_up(curves: Curves) -> bool:
+    """Say whether the last validation loss is nearer to the training loss's end than to its start."""
+    main = finite(curves.main)
+    return any(point.value < (trend.initial(main) + trend.present(main)) / 2 for point in curves.validation[-1:])
+
+
 def score_proves_learning(curves: Curves) -> bool:
-    scores, main = curves.scores, finite(curves.main)
-    if not scores or is_frozen(scores) or classes_at_chance(curves, main):
+    main = finite(curves.main)
+    if not curves.scores or is_frozen(curves) or classes_at_chance(curves, main):
         return False
-    now = trend.present(scores)
-    rise = now - trend.initial(scores) - 2 * trend.noise(scores)
+    now, rise = _level_and_rise(curves)
     is_high = now >= _HIGH_SCORE and trend.has_fallen(main, _FITTED_SHARE)
     return is_high or any(now >= level and rise >= least for level, least in _LEVELS_AND_RISES)
 
 
-def is_frozen(scores: list[Point]) -> bool:
-    """Say whether a score with room to rise is always the same, as it is when the model gives one answer to all."""
-    values = [point.value for point in scores]
+def _level_and_rise(curves: Curves) -> tuple[float, float]:
+    now = trend.present(curves.scores)
+    weight = _KNOWN_CHANCE_WEIGHT if curves.score and curves.score.chance is not None else 1
+    return weight * now, now - trend.initial(curves.scores) - 2 * trend.noise(curves.scores)
+
+
+def is_frozen(curves: Curves) -> bool:
+    """Say whether a score with room to rise stays the same, as it does when the model gives one answer to all.
+
+    The model may take the first quarter of the run to find that answer. If the loss falls on after that, it has rather
+    learned all that a small test can show.
+    """
+    start = curves.scores[-1].position / 4
+    late, losses = (
+        [point for point in part if point.position > start] for part in (curves.scores, finite(curves.main))
+    )
+    has_settled = len(late) > 2 and losses and not trend.has_fallen(losses, _FITTED_SHARE)
+    values = [point.value for point in (late if has_settled else curves.scores)]
     return len(values) > 1 and max(values) - min(values) < 0.001 and values[0] < 0.99
 
 
-def describe_score(curves: Curves, value: float) -> str:
+def describe_score(curves: Curves, index: int = -1) -> str:
+    value = curves.logged_scores[index].value
     return f"{curves.score.name} {value:.2f}" if curves.score and curves.accuracy is None else f"accuracy {value:.0%}"
 
 

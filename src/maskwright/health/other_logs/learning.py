@@ -22,10 +22,14 @@ _OVERFITTING_RISE = 0.15
 # A score has dropped by the first, or by the second if the validation loss has risen too.
 _SCORE_DROP, _SCORE_DIP = 0.05, 0.02
 _HALVINGS = 6
+# A loss below this may have been rounded to 0, and so may its gradient.
+_TINY_LOSS = 0.05
 # Fewer points in a row may be chance.
 _IN_A_ROW = 3
 _HIGH_LR = 1e-3
 _LOW_LR = 1e-6
+# A run whose rate has decayed to this share of its peak is as good as over.
+_SPENT_LR_SHARE = 0.1
 
 _GO_BACK = "Go back to a checkpoint before that, with a lower learning rate"
 
@@ -33,7 +37,7 @@ _GO_BACK = "Go back to a checkpoint before that, with a lower learning rate"
 def findings(curves: Curves) -> list[Finding]:
     """Return the first fault that holds, and a lack of warm-up that may be its cause."""
     points = finite(curves.main)
-    fault = _breakdown(curves) or _scale_collapse(curves)
+    fault = _breakdown(curves) or _scale_collapse(curves) or _no_gradient(curves, points)
     if fault or not points or (fault := _collapse(curves, points) or _decline(curves, points)):
         return [fault] if fault else []
     fault = _plateau(curves, points) or _too_short(curves, points)
@@ -64,8 +68,7 @@ def _breakdown(curves: Curves) -> Finding | None:
     losses = list(takewhile(lambda point: not math.isfinite(point.value), reversed(points)))
     gradients = list(takewhile(lambda point: not math.isfinite(point.value), reversed(curves.gradients)))
     zeros = list(takewhile(lambda point: point.value == 0 and not norms.get(point.position, 0) > 0, reversed(points)))
-    # A loss near 0 may simply have been rounded.
-    is_sudden = bool(zeros) and (len(zeros) == len(points) or points[-len(zeros) - 1].value > 0.05)
+    is_sudden = bool(zeros) and (len(zeros) == len(points) or points[-len(zeros) - 1].value > _TINY_LOSS)
     # Under fp16 a few gradients overflow, and their steps are skipped, while the loss scale finds its level.
     scales = curves.last_scales
     is_settling = len(set(scales)) > 1 and scales[-1] > 1 and len(points) < 2
@@ -100,6 +103,15 @@ def _scale_collapse(curves: Curves) -> Finding | None:
     return Finding("non-finite", "error", message, f"{_GO_BACK}, and bf16 in place of fp16.", curves.last_step or None)
 
 
+def _no_gradient(curves: Curves, points: list[Point]) -> Finding | None:
+    """Report a gradient that has become 0. One that always was may just not be measured, as in Megatron unclipped."""
+    zeros = list(takewhile(lambda point: point.value == 0, reversed(curves.gradients)))
+    if not (_IN_A_ROW <= len(zeros) < len(finite(curves.gradients)) and points and trend.present(points) > _TINY_LOSS):
+        return None
+    message = f"The gradient is exactly 0 from {curves.place(zeros[-1])} on: the model no longer learns."
+    return Finding("plateau", "warning", message, f"{_GO_BACK}, and bf16 in place of fp16.", _step(curves, zeros[-1]))
+
+
 def _score_drop(curves: Curves) -> float:
     """Return how far the score is below its best, beyond noise. A training batch's accuracy is too noisy to say."""
     if not curves.scores or (curves.score and curves.score.is_accuracy and not curves.score.is_validation):
@@ -117,11 +129,13 @@ def _collapse(curves: Curves, points: list[Point]) -> Finding | None:
         if levels[0] > _IMPOSSIBLE_LOSS or (has_risen and curves.accuracy is None) or not evidence.doubt(curves):
             return None
     where = curves.place(points[-1])
+    # Any other high loss that has fallen may be a sum over batches, or a squared error.
+    is_too_high = now > _IMPOSSIBLE_LOSS and (curves.is_masked_lm or not trend.has_fallen(points))
     if now - best > max(_COLLAPSE_RISE, _COLLAPSE_RISE_SHARE * best, 3 * trend.noise(points[: len(points) // 2])):
         message = f"The loss was down at {best:.2f}, and is {trend.present(points):.2f} at {where}"
         message += f"; {_score_change(curves)}" if len(curves.scores) > 1 else ""
         message += ": the run has diverged."
-    elif now > _IMPOSSIBLE_LOSS and len(points) >= _IN_A_ROW and trend.slope(points, 0.5) == "flat":
+    elif is_too_high and len(points) >= _IN_A_ROW and trend.slope(points, 0.5) == "flat":
         message = f"The loss is {now:.4g} at {where}, far worse than guessing at random, and is not falling."
     else:
         return None
@@ -130,7 +144,7 @@ def _collapse(curves: Curves, points: list[Point]) -> Finding | None:
 
 def _score_change(curves: Curves) -> str:
     values = [point.value for point in curves.scores]
-    best, last = (evidence.describe_score(curves, value) for value in (max(values), values[-1]))
+    best, last = (evidence.describe_score(curves, index) for index in (values.index(max(values)), -1))
     return f"the score went from {best} to {last.split()[-1]}"
 
 
@@ -163,7 +177,8 @@ def _plateau(curves: Curves, points: list[Point]) -> Finding | None:
     if not sign:
         return None
     step = _step(curves, points[-1])
-    if curves.training and trend.has_fallen(points, 0.5) and not _may_guess_words(points):
+    has_gap = curves.training and not evidence.validation_keeps_up(curves)
+    if has_gap and trend.has_fallen(points, 0.5) and not _may_guess_words(points):
         message = f"The training loss fell to {trend.present(points):.2f}, but {sign}."
         return Finding(
             "overfitting", "warning", message, "Check the held-out labels and the metric; or add data.", step
@@ -186,12 +201,14 @@ def _sign_of_standstill(curves: Curves, points: list[Point]) -> str | None:
             return f"the loss stays about {math.log(classes):.2f}, that of guessing among {classes} classes"
         if _guesses_words(curves, points):
             return f"the loss is {now:.2f} and not falling. That is about the loss of guessing words without context"
-    # A language model's accuracy stays low for a long time while its loss falls.
-    if _spans_the_run(curves, scores, 1 / 2) and not (still_improves and not curves.is_finished):
+    rates = [point.value for point in finite(curves.rates)]
+    is_spent = curves.is_finished or (rates and rates[-1] < _SPENT_LR_SHARE * max(rates))
+    if _spans_the_run(curves, scores, 1 / 2) and (is_spent or not still_improves):
+        # A language model's accuracy stays low for a long time while its loss falls.
         is_early = curves.accuracy is not None and _may_guess_words(points) and trend.slope(points, 0.5) == "falling"
         is_poor = trend.present(scores) < min(_POOR_SCORE, trend.initial(scores) + _POOR_RISE)
-        if (is_poor or evidence.is_frozen(scores)) and not is_early and evidence.doubt(curves):
-            return f"the score stays at {evidence.describe_score(curves, scores[-1].value)}"
+        if (is_poor or evidence.is_frozen(curves)) and not is_early and evidence.doubt(curves):
+            return f"the score stays at {evidence.describe_score(curves)}"
     if (
         _spans_the_run(curves, validation, 1 / 3)
         and trend.is_still(validation)

@@ -4,7 +4,9 @@ import re
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-Kind = Literal["step", "max_steps", "epoch", "runtime", "lr", "grad_norm", "loss_scale", "loss", "score", "other"]
+Kind = Literal[
+    "step", "max_steps", "epoch", "runtime", "lr", "grad_norm", "skips", "loss_scale", "loss", "score", "other"
+]
 
 
 class Figure(NamedTuple):
@@ -18,6 +20,8 @@ class Figure(NamedTuple):
     is_perplexity: bool
     is_masked_lm: bool
     is_accuracy: bool
+    # What guessing scores, if that does not depend on the data.
+    chance: float | None
 
 
 class Trainer(NamedTuple):
@@ -76,8 +80,13 @@ _MASKED_LM_PERPLEXITY = r"(?:[a-z]{2,3}_){0,2}[mc]lm_ppl"
 _PERPLEXITY = r"ppl|(?:language)?perplexity"
 # A score's name may begin with that of a data set, a class or a kind of mean. Higher is better for all of these.
 _PREFIX = rf"(?:(?!(?:{_DISQUALIFYING})_)[a-z0-9]+_)"
-_SUFFIX = r"(?:@\d+|_(?:score|micro|macro|weighted|cosine|corr|correlation|at|\d+))*"
-_TASK_SCORE = rf"(?:f1|matthews|mcc|spearmanr?|pearsonr?|ndcg|mrr|auc|auroc|exact_match){_SUFFIX}"
+_SUFFIX = r"(?:@\d+|_(?:score|micro|macro|weighted|cosine|corr|correlation|corrcoef|at|\d+))*"
+_CHANCES = {
+    **{f"{_PREFIX}*(?:{name}){_SUFFIX}": 0.0 for name in ("matthews|mcc|kappa|qwk", "spearmanr?", "pearsonr?", "r2")},
+    f"{_PREFIX}*(?:(?<!pr_)auc(?:_roc)?|auroc){_SUFFIX}": 0.5,
+}
+_F_SCORE = rf"(?:f1|f[1_]?(?:score|measure|beta)){_SUFFIX}"
+_OTHER_SCORES = ("ndcg", "mrr", r"map@\d+|pr_auc|auprc|average_precision", "exact_match")
 _ACCURACIES = (
     rf"{_PREFIX}*{_MASKED_LM}_?acc(?:uracy)?",
     r"(?:token)?acc(?:uracy)?",
@@ -94,13 +103,16 @@ _NAMES: tuple[tuple[Kind, str], ...] = (
     ("epoch", r"(?:time_)?epoch"),
     ("lr", r"learning_rate|lr|lr_(?!decay|shrink|scale|warmup|end|patience|power)\w+"),
     ("grad_norm", r"grad(?:ient)?_norm(?:_total)?|gnorm|l2_norm_grad_global|grad_2_0_norm_total"),
+    ("skips", r"of_skipped_iterations"),
     ("loss_scale", r"loss_scale(?:_to)?|loss_scaler"),
     ("runtime", r"runtime"),
     ("other", rf"{_PAIR}_(?:(?:mean_)?loss|acc|accuracy)|loss_ppl|grad(?:ient)?_acc"),
-    ("score", rf"f1{_SUFFIX}"),
-    ("score", _TASK_SCORE),
-    ("score", rf"{_PREFIX}+(?:{_TASK_SCORE}|f)"),
+    ("score", _F_SCORE),
+    *(("score", pattern) for pattern in _CHANCES),
+    ("score", rf"{_PREFIX}+(?:{_F_SCORE}|f)"),
+    *(("score", rf"{_PREFIX}*(?:{name}){_SUFFIX}") for name in _OTHER_SCORES),
     *(("score", pattern) for pattern in _ACCURACIES),
+    ("score", rf"{_PREFIX}*recall(?:_(?:score|micro|macro|weighted))?"),
     ("score", r"score"),
     ("loss", _MASKED_LM_LOSS),
     ("loss", r"languagecrossentropy|clm(?:_[a-z]{2,3})?"),
@@ -155,5 +167,6 @@ def _look_up(name: str, section: str) -> Figure | None:
                 is_perplexity=pattern in (_MASKED_LM_PERPLEXITY, _PERPLEXITY),
                 is_masked_lm=pattern in (_MASKED_LM_LOSS, _MASKED_LM_PERPLEXITY),
                 is_accuracy=pattern in _ACCURACIES,
+                chance=_CHANCES.get(pattern),
             )
     return None

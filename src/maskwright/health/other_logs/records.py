@@ -36,7 +36,7 @@ _REWRITES = (
     (re.compile(r"(?<![\d/])(\d{1,12})/(\d{1,12}) \[(?=[=.>])"), r" batch_of\2=\1 ["),  # Keras
     (re.compile(r'"step": ?\[(\d{1,12}), ?(\d{1,12}),? ?\]'), r'"epoch": \1, "step": \2'),  # NVIDIA's JSON
     (re.compile(r"Saving checkpoints for (?=\d)"), "global_step="),  # TensorFlow
-    (re.compile(r"Loss for final step"), "loss"),
+    (re.compile(r"Loss for final step|Losses \{'\w{1,40}'"), "loss"),  # TensorFlow, and spaCy 2
     (re.compile(r"loss scaler \d{1,3} "), ""),  # Apex: the scaler's number, and not a scale
 )
 
@@ -50,9 +50,9 @@ _TOKEN = re.compile(
     # Headings, under which a plain `loss` is a validation loss.
     r"(?P<heading>Saving dict for|\* (?i:eval (?:results|metrics))|[\"'](?:eval|val|valid|validation)[\"']: ?\{)"
     r"|(?P<bracket>\}|(?<![:=])(?<![:=] )\{)"
-    rf"|(?<![\w/.-])(?P<label>{_WORD}(?: {_WORD}){{0,2}}?)(?: ?\([a-z ]{{1,20}}\))?"
+    rf"|(?<![\w/.-])(?P<label>{_WORD}(?: {_WORD}){{0,2}}?)(?: ?\([A-Za-z ,-]{{1,20}}\))?"
     r"(?:[\"'”’]?[ \t]*+(?:[:=]|->)[ \t]*+(?:tensor\(|np\.float\d\d\()?[\"'“‘\[]?|[ \t]++)"
-    rf"(?P<number>{_NUMBER})(?P<percent> ?%(?![|:]))?"
+    rf"(?P<number>{_NUMBER})(?:(?P<percent> ?%(?![|:]))|/(?P<total>[1-9]\d{{0,11}}+)(?![./]))?"
 )
 # Such a word says whose the figures after it on its line are, as in `DEV : loss 0.4`.
 _SPLIT_WORD = re.compile(rf"(?i)(?<![\w/.-])(?:{'|'.join(names.SPLIT_WORDS)})(?![\w/-]|\.\w)")
@@ -87,6 +87,7 @@ def scan(text: str) -> list[Record]:
         figures = [(figure, token["number"]) for token in tokens if (figure := names.figure(token["label"] or ""))]
         if not figures:
             table = _header(line[0]) or table
+            grouper.announced = "".join(_SPLIT_WORD.findall(line[0])[-1:]) or grouper.announced
         elif figures == previous:  # another rank's copy, or a progress bar that is drawn again
             continue
         previous = figures or previous
@@ -104,6 +105,8 @@ class _Grouper:
 
     def __init__(self, text_length: int) -> None:
         self.records: list[Record] = []
+        # The split that a line of words has named since the last loss, as `Running validation...` does.
+        self.announced = ""
         self._text_length = text_length
         self._open = Record()
         self._names: set[str] = set()
@@ -150,7 +153,13 @@ class _Grouper:
         is_marked = plain.is_training or plain.is_validation
         figure = plain if is_marked else names.figure(token["label"], self._heading or self._split) or plain
         value = float(number.replace(",", ""))
-        self._open.figures[figure] = value / 100 if token["percent"] and figure.kind == "score" else value
+        if figure.kind == "score":
+            value /= 100 if token["percent"] else int(token["total"] or 1)
+            announced = None if is_marked or self._split else names.figure(token["label"], self.announced)
+            figure = announced if announced and announced.is_validation else figure
+        elif figure.kind == "loss":
+            self.announced = ""
+        self._open.figures[figure] = value
         self._open.end = token.end()
 
 

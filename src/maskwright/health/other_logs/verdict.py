@@ -142,7 +142,7 @@ def _summary(curves: Curves, is_sound: bool) -> str:
     if curves.training and curves.validation:
         text += f"; validation loss {curves.validation[-1].value:.2f}"
     if curves.scores:
-        text += f"; {evidence.describe_score(curves, curves.scores[-1].value)}"
+        text += f"; {evidence.describe_score(curves)}"
     return f"{text}."
 
 
