@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import faults
+import published
 import pytest
 from helpers import FLAGS, Command, wandb_records
 
@@ -47,13 +48,17 @@ def project(trained, table, tmp_path, monkeypatch):
     return folder
 
 
-def test_an_export_has_the_listed_files_and_no_path(project, text):
+def test_an_export_has_the_listed_files_and_no_path(project, text, corpus):
     model = project / f"{SECRET}-model"
-    (model / "README.md").write_text(f"---\nbase_model: {model}\nlicense: mit\nlicense_link: {model}/LICENSE\n---\n")
+    (model / "README.md").write_text(
+        f"---\nbase_model: {SECRET}/last\nlicense: mit\nlicense_link: {model}/LICENSE\n---\n"
+    )
     maskwright.finetune(model, f"{SECRET}.tsv", out="tuned", steps=2)
     maskwright.export("tuned", "shipped", onnx=True)
     maskwright.pretrain(text, "search", from_=f"{SECRET}-model", recipe="embed", steps=1, seq_len=32, batch_size=8)
-    maskwright.export(model, "again")
+    stock = published.save(project / "stock", "deberta-v2", corpus, cache_dir=str(project), args={"out": f"{SECRET}/a"})
+    (stock / "README.md").write_text(f"---\nbase_model: {model}\nlicense: mit\n---\n")
+    maskwright.export(stock, "again")
     names = set()
     for folder in map(Path, ("tuned/model", "shipped", "search/model", "again")):
         for name in export_folder.exported_files(folder):

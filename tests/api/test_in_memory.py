@@ -18,6 +18,7 @@ from helpers import MICRO, documents, losses, wait_until
 
 import maskwright
 from maskwright import InputError, Texts
+from maskwright.api.inputs import are_paths
 
 TEXTS = ["\n".join(lines) for lines in documents(60)]
 KINDS = {
@@ -68,6 +69,11 @@ LABELLED = {
     "tuples": lambda: ROWS,
     "dicts": lambda: [{"review": text, "stars": label} for text, label in ROWS],
     "columns": lambda: {"text": [text for text, _ in ROWS], "label": np.array([label for _, label in ROWS])},
+    "zip": lambda: zip(*zip(*ROWS, strict=True), strict=True),
+    "two lists": lambda: tuple(map(list, zip(*ROWS, strict=True))),
+    "named tuples": lambda: list(pd.DataFrame(ROWS, columns=["text", "label"]).itertuples()),
+    "to_dict": lambda: pd.DataFrame(ROWS, columns=["text", "label"]).to_dict(),
+    "mixed types": lambda: pd.DataFrame(ROWS, columns=["text", "label"]).assign(note=[1, "a"] * 40),
     "splits": lambda: {"train": ROWS, "test": ROWS[:3]},
     "no number": lambda: pd.DataFrame([*ROWS, ("No label.", None)], columns=["text", "label"]),
     "no string": lambda: pd.DataFrame([("No label.", None), *((text, str(label)) for text, label in ROWS)]),
@@ -98,14 +104,23 @@ def test_labelled_rows_in_memory_give_the_model_of_their_file(kind, trained, tun
 
 def test_a_list_gets_one_answer_for_each_text(tuned, monkeypatch):
     monkeypatch.chdir(tuned.parent)
-    texts = ["run", "", "good film", ROWS[0][0], "12"]
+    texts = ["run", "", "good film", ROWS[0][0], 1984, None]
     answers = maskwright.predict(tuned, texts).predictions
     assert len(answers) == len(texts)
-    for same in (texts[3:4], {"text": texts[3]}, [{"text": texts[3]}], np.array(texts[3:4])):
+    for same in (texts[3], texts[3:4], {"text": texts[3]}, [{"text": texts[3]}], np.array(texts[3:4])):
         assert maskwright.predict(tuned, same).predictions == [
             answers[3] | {"score": pytest.approx(answers[3]["score"])}
         ]
     assert maskwright.predict(tuned, []).predictions == []
+    for unclear in (["rows.tsv"], pd.Series(["rows.tsv"]), {"text": texts[2:4], "source": "web"}):
+        with pytest.raises(InputError) as refusal:
+            maskwright.predict(tuned, unclear)
+        assert refusal.value.code == "bad-input"
+
+
+def test_a_list_is_text_only_on_evidence():
+    assert not are_paths(["今天的天气很好，我们去公园。", "明天可能会下雨。"])
+    assert are_paths(["数据/新闻语料库文本", "my old notes.txt", "My Documents", "s3://bucket/a b c"])
 
 
 def test_pairs_and_single_texts_are_not_taken_for_each_other(tuned, on_pairs):

@@ -147,7 +147,7 @@ def test_what_does_not_fit_the_starting_model_is_refused(trained, text, run, opt
     assert not run.exists()
 
 
-@pytest.mark.parametrize("given", [["A first document.", "A second."], "Many words " * 99, [{"text": "a"}], iter("a")])
+@pytest.mark.parametrize("given", ["A first document.", "Many words " * 99, {"a"}])
 def test_text_in_memory_gets_told_to_be_wrapped(given, run):
     with pytest.raises(InputError, match=r"not a path.*Texts") as caught:
         maskwright.pretrain(given, run)

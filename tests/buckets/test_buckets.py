@@ -9,6 +9,7 @@ import sys
 import threading
 import uuid
 from functools import partial
+from pathlib import Path
 
 import faults
 import local_s3
@@ -153,10 +154,15 @@ def test_work_that_could_not_be_uploaded_is_uploaded_by_the_next_command(pretrai
 
 def test_a_job_that_has_been_replaced_stops(pretrain, s3, place):
     first = pretrain("first", "--steps", 10_000, before=partial(faults.slow_steps, 0.05))
-    wait_until(lambda: s3.glob(f"{place}/run/checkpoints/*/state.json"))
+
+    def newest_step():
+        return max((int(name.split("/")[-2][5:]) for name in s3.glob(f"{place}/run/*/step-*/state.json")), default=0)
+
+    wait_until(newest_step)
     first.signal(signal.SIGSTOP)
+    frozen_at = newest_step()
     second = pretrain("second", "--steps", 10_000, before=partial(faults.slow_steps, 0.05))
-    wait_until(lambda: s3.exists(f"{place}/run/checkpoints/step-00000050/state.json"))
+    wait_until(lambda: newest_step() > frozen_at + 30)
     first.signal(signal.SIGCONT)
     first.fails(2, "already-running")
     second.signal(signal.SIGTERM)
@@ -268,6 +274,28 @@ def test_work_that_never_reached_the_bucket_is_set_aside(job, tmp_path):
     save(job("loser"), 3)
     assert contents(job("winner").folder) == contents(loser.folder)
     assert not list(tmp_path.glob("winner-*"))
+
+
+def test_a_cache_is_set_aside_if_the_bucket_has_lost_its_work(job, s3, place, tmp_path):
+    save(job("only"), 1)
+    own = contents(tmp_path / "only")
+    s3.rm(place, recursive=True)
+    assert not contents(job("only").folder)
+    assert [contents(aside) for aside in tmp_path.glob("only-*")] == [own]
+
+
+@pytest.mark.parametrize(
+    "harm", [Path.unlink, lambda path: path.write_text("cut"), lambda path: shutil.rmtree(path.parent)]
+)
+def test_a_harmed_cache_is_mended_from_the_bucket(harm, job):
+    mirror = job("only")
+    save(mirror, 1)
+    shutil.copytree(mirror.folder / "checkpoints/1", mirror.folder / "checkpoints/2")
+    (mirror.folder / "checkpoints/2/weights.json").write_text("whole")
+    mirror.push()
+    own = contents(mirror.folder)
+    harm(mirror.folder / "checkpoints/2/weights.json")
+    assert contents(job("only").folder) == own
 
 
 def test_a_folder_whose_manifest_has_no_number_is_resumed(job, s3, place):

@@ -135,7 +135,7 @@ def test_destinations_are_checked_before_the_work(train, text, run, tmp_path, mo
     assert sorted(tmp_path.rglob("*")) == [run, run / "checkpoints"]
 
 
-def test_checkpoints_and_exports_may_be_on_another_disk(train, run, tmp_path):
+def test_checkpoints_and_exports_may_be_on_another_disk(train, trained, run, tmp_path):
     if not os.access("/dev/shm", os.W_OK):
         pytest.skip("needs a second file system")
     with tempfile.TemporaryDirectory(dir="/dev/shm") as other:
@@ -145,6 +145,9 @@ def test_checkpoints_and_exports_may_be_on_another_disk(train, run, tmp_path):
             (run / name).symlink_to(Path(other, name))
         assert train(steps=6, save_every=1).step == 6
         assert Path(other, "model", "model.safetensors").exists()
+        with pytest.raises(InputError, match="belongs to a run"):
+            maskwright.export(trained, Path(other, "model"))
+        assert maskwright.export(run, Path(other, "model")).step == 6
 
 
 def test_a_run_that_is_moved_is_not_split(start, run, tmp_path):
@@ -260,14 +263,16 @@ def test_a_run_alone_changes_its_model(train, trained, run, tmp_path):
     before = weights(run)
     (tmp_path / "link").symlink_to(run / "model")
     for out in (run / "model", tmp_path / "link", run / "checkpoints" / ".." / "model"):
-        with pytest.raises(InputError, match="the run"):
+        with pytest.raises(InputError, match="belongs to a run"):
             maskwright.export(trained, out)
-    with pytest.raises(InputError, match="the run"):
+    with pytest.raises(InputError, match="belongs to a run"):
         maskwright.export(run, run / "model", step=2)
     maskwright.export(run, run / "model")
+    with pytest.raises(InputError, match="holds a model"):
+        train(out=run / "model", steps=1)
     assert weights(run) == before
     shutil.rmtree(run / "model")
-    with pytest.raises(InputError, match="the run"):
+    with pytest.raises(InputError, match="belongs to a run"):
         maskwright.export(trained, run / "model")
 
 

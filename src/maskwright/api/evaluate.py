@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from maskwright import files
-from maskwright.api.in_memory import InMemory, as_files, chosen_splits
+from maskwright.api.arrow_tables import chosen_splits
+from maskwright.api.in_memory import InMemory, as_files
 from maskwright.api.inputs import Paths, path_list, settings_among
 from maskwright.buckets import inputs
 from maskwright.config.request import gather, make_settings

@@ -14,7 +14,7 @@ from maskwright.health.verdict import Outcome
 from maskwright.hf import export_folder, hub
 from maskwright.results import Exported
 from maskwright.run import output_folder
-from maskwright.run.directory import outcome_at, run_that_owns
+from maskwright.run.directory import holds_a_runs_model, is_run, outcome_at
 from maskwright.run.session import Session, open_session
 from maskwright.telemetry import jsonl
 
@@ -51,13 +51,13 @@ def export(
 @contextmanager
 def _claimed(folder: Path, source: Path, step: int | None) -> Iterator[None]:
     """Keep other commands out of the folder. A run's model must stay the one that its scores describe."""
-    owner = run_that_owns(folder)
-    if owner and (owner != source.resolve() or step is not None):
-        message = f"{folder} is where the run {owner} keeps the model that its scores describe."
+    is_own = is_run(source) and folder.resolve() == (source / "model").resolve()
+    if holds_a_runs_model(folder) and not (is_own and step is None):
+        message = f"{folder} belongs to a run, which keeps there the model that its scores describe."
         raise InputError("output-exists", message, "Give another --out.")
     if folder.resolve() == source.resolve():
         raise InputError("output-exists", f"{folder} is the model that is to be read.", "Give another --out.")
-    with output_folder.created(folder), output_folder.locked(owner or folder):
+    with output_folder.created(folder), output_folder.locked(source if is_own else folder):
         yield
 
 

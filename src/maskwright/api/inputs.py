@@ -52,7 +52,9 @@ def are_paths(items: Sequence[Any]) -> bool:
 
 
 def _is_text(item: str) -> bool:
-    return _is_prose(item) or (len(item.split()) > 2 and not re.search(r"\.\w+$|^\S*[/\\]", item))
+    # Some scripts have no spaces.
+    has_words = len(item.split()) > 2 or sum(not character.isascii() for character in item[:100]) > 5
+    return _is_prose(item) or (has_words and not re.search(r"\.\w+$|^\S*[/\\]", item))
 
 
 def _is_prose(name: str) -> bool:

@@ -1,13 +1,13 @@
 """`predict`: a fine-tuned model's answers for a file."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from maskwright import files
 from maskwright.api.in_memory import InMemory, as_files
-from maskwright.api.inputs import one_path, settings_among
+from maskwright.api.inputs import are_paths, one_path, settings_among
 from maskwright.config.request import gather, make_settings
 from maskwright.errors import InputError, nearest
 from maskwright.files import StrPath
@@ -38,19 +38,21 @@ def predict(
     whether the texts are each a `query` or a `document`.
     """
     options = settings_among(locals(), "file")
-    if isinstance(file, list | tuple) and not any(isinstance(row, os.PathLike) for row in file):
+    if isinstance(file, str) and not are_paths([file]):
+        file = [file]
+    if isinstance(file, list | tuple | Iterator):
+        file = list(map(_as_record, file))
         if not file:
             return Predictions([])
-        file = list(map(_as_record, file))
     with files.temporary_folder() as scratch, as_files(None, file, scratch) as (_, path):
         return Predictions(list(stream_answers(file=one_path(path), **options)))
 
 
 def _as_record(row: Any) -> Any:
     """Name a text or a pair, so that even single words need no guessing."""
-    if isinstance(row, list | tuple) and len(row) == 2:
+    if type(row) in (list, tuple) and len(row) == 2:
         return {"text1": row[0], "text2": row[1]}
-    return {"text": row} if isinstance(row, str) else row
+    return row if isinstance(row, Collection) and not isinstance(row, str) else {"text": row}
 
 
 def stream_answers(

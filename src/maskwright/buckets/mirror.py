@@ -98,9 +98,17 @@ class Mirror:
         local = snapshot.scan(self.folder, self.names)
         if not self._goes_on_from(manifest):
             self._make_way(local, wanted, log)
-        elif any(name.startswith("checkpoints/") and remote.is_index(name) for name in local):
-            # Those that it lacks were removed on purpose, as after a divergence.
-            wanted = {name: entry for name, entry in wanted.items() if not name.startswith("checkpoints/")}
+        elif any(remote.is_index(name) and stamp != self.uploaded.get(name) for name, stamp in local.items()):
+            # It is ahead, so the checkpoints that it lacks were removed on purpose, as after a divergence.
+            wanted = {
+                name: entry
+                for name, entry in wanted.items()
+                if not name.startswith("checkpoints/") or (self.folder / name).parent.is_dir()
+            }
+        else:
+            for name in wanted.keys() & local.keys():
+                if name.startswith("checkpoints/") and local[name] != self.uploaded[name]:  # damaged here
+                    self._remove_locally(name)
 
         def download(name: str) -> None:
             remote.download(f"{self.address}/{name}", self.folder / name, advance)
@@ -113,8 +121,10 @@ class Mirror:
         self._remember(manifest)
 
     def _make_way(self, local: Stamps, wanted: dict[str, _Entry], log: Log) -> None:
-        """Clear the folder for another job's work. If it has work that never reached the bucket, all is set aside."""
-        stored = {(name, entry[:2]) for name, entry in [*self._known().files.items(), *wanted.items()]}
+        """Clear the folder for another job's work. If it may have the only copy of its own, all is set aside."""
+        # Another job has built on what was uploaded, unless the bucket has lost it.
+        built_on = self._known().files if wanted else {}
+        stored = {(name, entry[:2]) for name, entry in [*built_on.items(), *wanted.items()]}
         if any(remote.is_index(name) and (name, stamp) not in stored for name, stamp in local.items()):
             aside = self.folder.with_name(f"{self.folder.name}-{time.strftime('%Y%m%d-%H%M%S')}")
             aside.mkdir()

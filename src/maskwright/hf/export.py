@@ -1,5 +1,8 @@
 """Writes a stock Transformers folder. It is reloaded and compared before it takes its place."""
 
+import json
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +11,32 @@ import torch
 
 from maskwright import files
 from maskwright.config.schema import Settings
-from maskwright.errors import MaskwrightError
+from maskwright.errors import InputError, MaskwrightError
 from maskwright.health.verdict import Outcome
-from maskwright.hf import configs, export_folder, mean_layer, model_card, sentence, stock, tokenizers, verify, weights
-from maskwright.hf.export_folder import PHRASE_HEAD
+from maskwright.hf import (
+    configs,
+    export_folder,
+    hub,
+    mean_layer,
+    model_card,
+    sentence,
+    stock,
+    tokenizers,
+    verify,
+    weights,
+)
+from maskwright.hf.export_folder import PHRASE_HEAD, SENTENCE_CONFIG
 from maskwright.hf.library import quiet_transformers
 from maskwright.hf.load import Pretrained, from_checkpoint
 from maskwright.model.model import Model, exported_heads
+from maskwright.runtime.process_group import ProcessGroup
 from maskwright.runtime.signals import StopFlag
 from maskwright.tasks.finetune.registry import task_class
+from maskwright.telemetry.log import Log
 from maskwright.training import checkpoint_format
 from maskwright.training.checkpoint_format import Checkpoint
+
+_ACTIVATION_KEYS = ("problem_type", "sbert_ce_default_activation_function", "sentence_transformers")
 
 
 def export_checkpoint(
@@ -31,18 +49,45 @@ def export_checkpoint(
     card = model_card.text(
         metadata.settings, metadata.heads, source.provenance, source.vocabulary, outcome, metadata.state.spent
     )
-    _write(source, model, metadata.settings, card, folder, stop, with_onnx)
+    activation = task_class(metadata.settings.task).hf_config if metadata.settings.task else {}
+    _write(source, model, metadata.settings, card, activation, folder, stop, with_onnx)
 
 
 def export_published(source: Pretrained, settings: Settings, folder: Path, stop: StopFlag, with_onnx: bool) -> None:
     """Write a model that has no run here, from the Hub or a Transformers folder."""
-    model = source.with_heads(task_class(settings.task).head if settings.task else "words")
+    model = _with_own_head(source, settings)
     card = model_card.text(settings, model.heads, source.provenance, source.vocabulary, Outcome())
-    _write(source, model, settings, card, folder, stop, with_onnx)
+    published = hub.local_folder(source.name, Log(), ProcessGroup())
+    _write(source, model, settings, card, _activation(published), folder, stop, with_onnx)
+
+
+def _with_own_head(source: Pretrained, settings: Settings) -> Model:
+    if settings.task:
+        return source.with_heads(task_class(settings.task).head)
+    with suppress(InputError):
+        return source.with_heads("replaced" if source.config.traits.detection_head else "words")
+    return source.with_heads("embedding")  # the encoder alone
+
+
+def _activation(folder: Path) -> dict[str, Any]:
+    """Return the keys of a configuration that tell pipelines and sentence-transformers what to do with its logits."""
+    config = json.loads((folder / "config.json").read_bytes())
+    if (folder / SENTENCE_CONFIG).exists() and "activation_fn" in (
+        saved := json.loads((folder / SENTENCE_CONFIG).read_bytes())
+    ):
+        config["sentence_transformers"] = {"activation_fn": saved["activation_fn"]}
+    return {key: config[key] for key in _ACTIVATION_KEYS if key in config}
 
 
 def _write(
-    source: Pretrained, model: Model, settings: Settings, card: str, folder: Path, stop: StopFlag, with_onnx: bool
+    source: Pretrained,
+    model: Model,
+    settings: Settings,
+    card: str,
+    activation: Mapping[str, Any],
+    folder: Path,
+    stop: StopFlag,
+    with_onnx: bool,
 ) -> None:
     vocabulary = source.vocabulary
     in_stock_form = mean_layer.added(model)
@@ -54,7 +99,7 @@ def _write(
     )
     try:
         with export_folder.replacing(folder) as draft, stop.at_once("exporting"), quiet_transformers() as transformers:
-            _hf_config(transformers, in_stock_form, source, settings).save_pretrained(draft)
+            _hf_config(transformers, in_stock_form, source, settings, activation).save_pretrained(draft)
             _save_tensors(weights.to_hf(in_stock_form, vocabulary.ids["pad"]), draft / "model.safetensors")
             if "phrases" in model.heads and model.phrases:
                 _save_tensors(model.phrases.state_dict(prefix="phrases."), draft / PHRASE_HEAD)
@@ -89,9 +134,11 @@ def _save_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:
     path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors makes its files private
 
 
-def _hf_config(transformers: Any, model: Model, source: Pretrained, settings: Settings) -> Any:
+def _hf_config(
+    transformers: Any, model: Model, source: Pretrained, settings: Settings, activation: Mapping[str, Any]
+) -> Any:
     config = model.config
-    values: dict[str, Any] = {"dtype": "float32"}
+    values: dict[str, Any] = {"dtype": "float32", **activation}
     if source.task_settings:
         values["maskwright"] = source.task_settings
     if config.layers > source.config.layers:
@@ -99,8 +146,6 @@ def _hf_config(transformers: Any, model: Model, source: Pretrained, settings: Se
     if source.labels:
         values["id2label"] = dict(enumerate(source.labels))
         values["label2id"] = {label: index for index, label in enumerate(source.labels)}
-    if settings.task:
-        values |= task_class(settings.task).hf_config
     if isinstance(model, stock.StockModel):
         return stock.hf_config(transformers, config, values | {"architectures": [type(model.hf_model).__name__]})
     # As on the Hub, a model with a pair head is listed as a masked LM, which is how pipelines use it.

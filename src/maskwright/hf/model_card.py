@@ -42,12 +42,23 @@ def provenance(folder: Path, name: str) -> Provenance:
         card = {}
     if not (Path(name).expanduser().is_dir() or remote.is_address(name)):
         card["base_model"] = name.partition("@")[0]
+    elif card.get("tags") != ["maskwright"] and not _was_downloaded(str(card.get("base_model"))):
+        card["base_model"] = None  # a relative path looks just like a name on the Hub
     languages = card.get("language")
     languages = languages if isinstance(languages, list) else [languages]
     stated: dict[str, Any] = {key: card[key] for key in Provenance.model_fields if isinstance(card.get(key), str)}
     # YAML reads Norwegian's code as false.
     stated["language"] = ["no" if code is False else str(code) for code in languages if code is not None]
     return Provenance(**stated)
+
+
+def _was_downloaded(name: str) -> bool:
+    import huggingface_hub
+
+    try:
+        return isinstance(huggingface_hub.try_to_load_from_cache(name, "config.json"), str)
+    except ValueError:
+        return False
 
 
 def text(
@@ -62,7 +73,7 @@ def text(
     inherited = published_part(inherited)
     config = settings.model
     pipeline = task_class(settings.task).pipeline if settings.task else "fill-mask"
-    if "replaced" in heads:
+    if "replaced" in heads or "embedding" in heads:
         pipeline = "feature-extraction"
     if settings.embeds:
         pipeline = "sentence-similarity"

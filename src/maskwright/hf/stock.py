@@ -1,6 +1,7 @@
 """Runs an architecture that our encoder lacks through its own Transformers class, in the same trainer."""
 
 import json
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -159,7 +160,9 @@ def position_offset(hf_model: Any) -> int:
 def hf_config(transformers: Any, config: ModelConfig, extra: Mapping[str, Any]) -> Any:
     """Return a stock model's Transformers configuration, with those of our settings that may have changed."""
     assert config.stock_config
+    # Training scripts leave their own arguments there, with paths. No architecture's setting has a slash.
     values = json.loads(config.stock_config)
+    values = {key: value for key, value in values.items() if not re.search(r"[/\\]", str(value))}
     ours = {
         "vocab_size": config.vocab_size,
         "hidden_dropout_prob": config.dropout,

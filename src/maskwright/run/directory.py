@@ -108,6 +108,11 @@ class RunDirectory:
         except MaskwrightError as error:
             self.log.note(f"The report was not written. {error.message}")
 
+    def claim_model(self) -> None:
+        """Mark a `model/` that is really elsewhere, since its path does not show that it is a run's."""
+        if (self.path / "model").is_symlink():
+            Ledger(self.path / "model", "run").mark([])
+
     def write_config(self, content: str) -> None:
         """Write `config.yaml`, unless the user has written or changed it."""
         if self._ledger.foreign([_CONFIG]):
@@ -166,6 +171,9 @@ def check_destinations(run: Path) -> None:
         return
     ownership.require_absent(run / "checkpoints", [path.name for path in files.entries(run / "checkpoints")])
     ownership.require_absent(run, ["report.html", "corpus.json"])
+    if (run / "config.json").exists() and [*run.glob("*.safetensors"), *run.glob("pytorch_model*")]:
+        message = f"{run} holds a model, which the checkpoints of a run there would stand in for."
+        raise InputError("output-exists", message, "Give another --out.")
     if not corpus_folder.is_ours(run / "corpus"):
         ownership.require_absent(run / "corpus", [path.name for path in files.entries(run / "corpus")])
     # Another run's settings may be put here to start from. They are kept.
@@ -173,13 +181,14 @@ def check_destinations(run: Path) -> None:
         ownership.require_absent(run, [_CONFIG])
 
 
-def run_that_owns(model: Path) -> Path | None:
-    """Return the run whose model is, or is to be, in this folder."""
-    for path in (Path(os.path.abspath(model)), model.resolve()):  # noqa: PTH100 - a run's `model` may be a link
-        run = path.parent
-        if path.name == "model" and (Ledger(run, "run").read() is not None or _has_checkpoints(run)):
-            return run.resolve()
-    return None
+def holds_a_runs_model(folder: Path) -> bool:
+    """Say whether a run's model is, or is to be, in this folder."""
+    paths = (Path(os.path.abspath(folder)), folder.resolve())  # noqa: PTH100 - a run's `model` may be a link
+    return is_run(folder) or any(path.name == "model" and is_run(path.parent) for path in paths)
+
+
+def is_run(folder: Path) -> bool:
+    return Ledger(folder, "run").read() is not None or _has_checkpoints(folder)
 
 
 def _has_checkpoints(run: Path) -> bool:

@@ -158,6 +158,7 @@ def _export(directory: RunDirectory, last_step: int, stop: StopFlag) -> None:
     history = directory.history
     if history.exported and history.exported.step != checkpoint.step:  # the best checkpoint is damaged
         log.emit(replace(history.evals[-1], best_step=checkpoint.step))
+    directory.claim_model()
     export_checkpoint(checkpoint, directory.path / "model", outcome_at(history, checkpoint.step), stop)
     if export_folder.has_edited_card(directory.path / "model"):
         log.note("The model card has been edited, so it is kept as it is.")
