@@ -27,6 +27,7 @@ def saved(tmp_path):
             "language: no\nseed: 010\nkeep_best: yes\ndedup: Off",
             {"language": "no", "seed": 10, "keep_best": True, "dedup": False},
         ),
+        ("model.layers: 2\nmodel:\n  heads: 4", {"model.layers": 2, "model.heads": 4}),
         ("text: notes.txt\nvalid: 2024-03-05", {"text": ["notes.txt"], "valid": "2024-03-05"}),
         ("model:\n  <<: {layers: 2, heads: 4}\n  layers: 3", {"model.layers": 3, "model.heads": 4}),
     ],
@@ -44,6 +45,8 @@ def test_an_empty_section_overrides_nothing(saved):
     [
         ("modle:\n", "unknown-setting", "modle"),
         ("model:\n  layers: 2\nmodel:\n  heads: 2\n", "bad-yaml", "line 3"),
+        ("model.dropout: 0.2\nmodel:\n  dropout: 0.3\n", "bad-setting", r"model\.dropout.*a\.yaml"),
+        ('{"model": {"layers": 2, "layers": 3}}', "bad-yaml", "layers"),
         ("model:\n\tlayers: 2\n", "bad-yaml", r"\\tlayers"),
         ("lr:\xa00.1\nseed: 1\n", "bad-yaml", "line 1"),
         ("time: 1:30\n", "bad-setting", "1:30"),

@@ -39,7 +39,7 @@ def _read_config(path: Path) -> Request:
     content = read_mapping(path)
     if model_files.is_model_config(content):
         content = {"model": model_files.model_settings(content)}
-    values = flatten(content)
+    values = flatten(content, place=f" in {path}")
     if isinstance(values.get("text"), str):
         values["text"] = [values["text"]]
     if "format" in values:  # written by a run, which today's recipes must not change
@@ -149,13 +149,14 @@ def as_typed(key: str, value: Any) -> str:
     return f"{name} {shlex.quote(text)}" if name.startswith("--") else f"--set {shlex.quote(f'{key}={text}')}"
 
 
-def flatten(nested: Mapping[str, Any], prefix: str = "") -> Request:
+def flatten(nested: Mapping[str, Any], prefix: str = "", place: str = "") -> Request:
     flat: Request = {}
     for key, value in nested.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
+        values = flatten(value, f"{prefix}{key}.", place) if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        if repeated := flat.keys() & values.keys():
+            message = f"{min(repeated)!r} is given twice{place}: with a dot, and inside its section."
+            raise InputError("bad-setting", message, "Keep one of them.")
+        flat |= values
     return flat
 
 

@@ -3,6 +3,8 @@
 import contextlib
 import json
 import re
+from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,8 +48,15 @@ def read_yaml(path: Path) -> Any:
     if len(data) > MAX_BYTES:
         raise _too_large(str(path), f"is larger than {units.size(MAX_BYTES)}")
     with contextlib.suppress(ValueError, RecursionError):  # JSON is not quite YAML: it allows tabs, and 1e-12
-        return _within_limits(json.loads(data), str(path))
+        return _within_limits(json.loads(data, object_pairs_hook=partial(_without_repeats, path)), str(path))
     return parse_yaml(data, str(path))
+
+
+def _without_repeats(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(content := dict(pairs)) < len(pairs):
+        ((name, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise InputError("bad-yaml", f"{name!r} is given twice in {path}.", "Keep one of them.")
+    return content
 
 
 def parse_yaml(text: str | bytes, place: str) -> Any:
