@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -9,7 +10,9 @@ from itertools import chain
 
 import docx
 import matplotlib
+import pypdfium2
 import pytest
+from docx.enum.style import WD_STYLE_TYPE
 from docx.opc.packuri import PackURI
 from docx.opc.part import Part
 from helpers import codes, documents
@@ -18,6 +21,7 @@ from matplotlib.figure import Figure
 
 import maskwright
 from maskwright.data.readers import web_pages, word
+from maskwright.data.readers.documents import EXTRACTORS
 
 PAGE = """<!DOCTYPE html><html><head><meta charset="{charset}"><title>Trades</title>
 <style>.menu {{ color: red; margin: 0 auto }}</style><script>window.track = function () {{ return 1; }};</script></head>
@@ -109,8 +113,22 @@ def test_pages_without_text_are_named_wherever_the_corpus_is_used(train, run, tm
         assert "skipped-input" in codes(tmp_path / f"{text.name}-run")
 
 
-def words(text):
-    return f'<w:r><w:t xml:space="preserve">{text}</w:t></w:r>'
+@pytest.mark.parametrize("shown", [0, 90, 180, 270])
+@pytest.mark.parametrize("drawn", [0, 90, 180, 270])
+def test_a_turned_page_reads_like_an_upright_one(drawn, shown, tmp_path):
+    sentence = "The supplier is not liable for the well known faults of 𝔸 or of any other part"
+    figure = Figure((8, 11))
+    figure.text(0.4, 0.4, textwrap.fill(sentence, 20), rotation=drawn)
+    with matplotlib.rc_context({"pdf.fonttype": 42}):
+        figure.savefig(tmp_path / "a.pdf")
+    with pypdfium2.PdfDocument(tmp_path / "a.pdf") as pdf:
+        pdf[0].set_rotation(shown)
+        pdf.save(tmp_path / "turned.pdf")
+    assert EXTRACTORS["pdf"](tmp_path / "turned.pdf", None) == (sentence, [])
+
+
+def words(text, formats=""):
+    return f'<w:r><w:rPr>{formats}</w:rPr><w:t xml:space="preserve">{text}</w:t></w:r>'
 
 
 def paragraph(*content):
@@ -138,6 +156,8 @@ INSIDE_A_SENTENCE = {
     "field": f"{field('begin')}<w:r><w:instrText>REF a</w:instrText></w:r>{field('separate')}{NOT}{field('end')}",
     "ruby": f"<w:r><w:ruby><w:rt>{words('nɒt')}</w:rt><w:rubyBase>{NOT}</w:rubyBase></w:ruby></w:r>",
     "equation": "<m:oMath><m:r><m:t>not </m:t></m:r></m:oMath>",
+    "hidden": words("very ", "<w:vanish/>") + words("not ", '<w:vanish w:val="0"/>'),
+    "hidden by a style": words("very ", '<w:rStyle w:val="Aside"/>') + NOT,
     "deleted break": f"<w:pPr><w:rPr><w:del/></w:rPr></w:pPr></w:p><w:p>{NOT}",
 }
 BODIES = {
@@ -183,6 +203,8 @@ BODIES = {
 
 def save_body(path, body):
     document = docx.Document()
+    hidden, aside = (document.styles.add_style(name, WD_STYLE_TYPE.CHARACTER) for name in ("Hidden", "Aside"))
+    hidden.font.hidden, aside.base_style = True, hidden
     document.element.body[:0] = docx.oxml.parse_xml(f"<w:body {NAMESPACES}>{body}</w:body>")
     for kind in ("footnote", "endnote"):
         notes = "".join(f'<w:{kind} w:id="{n}">{paragraph(words(f"The {kind} {n}."))}</w:{kind}>' for n in (1, 2))
@@ -228,6 +250,92 @@ def test_a_section_is_kept_whatever_its_topic(section, tmp_path):
     assert not gaps
 
 
+def read_page(body, tmp_path, layout=PAGE):
+    """Returns what a page gives besides the prose around `body`, and the names of what is left out."""
+    before, after = ("".join(f"<p>{text}</p>" for text in part) for part in (PROSE[2:5], PROSE[5:]))
+    (tmp_path / "a.html").write_text(layout.format(body=before + body + after, charset="utf-8"))
+    text, gaps = web_pages.text_of(tmp_path / "a.html", None)
+    return [line for line in text.split("\n") if line not in PROSE[2:]], gaps
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(f"<{tag}>not</{tag}>" for tag in ("time", "label", "button", "output", "ins", "s")),
+        '<span class="author"><a class="message" href="/x">not</a></span>',
+        "<kbd><button>not</button></kbd>",
+        "<del>never</del> not",
+        'not<span style="display:none"> ever</span><span class="note hidden"> ever</span><script>ever()</script>',
+        "<math><mi>not</mi></math>",
+    ],
+)
+@pytest.mark.parametrize("block", ["<p>{}</p>", "<ul><li>{}</li></ul>", "<figure><figcaption>{}</figcaption></figure>"])
+def test_a_sentence_of_a_page_has_the_words_that_stand(block, content, tmp_path):
+    (line,), gaps = read_page(block.format(f"The supplier is {content} liable."), tmp_path)
+    assert (line.removeprefix("- "), gaps) == ("The supplier is not liable.", [])
+
+
+@pytest.mark.parametrize(
+    ("before", "tag", "text", "expected"),
+    [
+        ("10", "sup", "6", "10^6"),
+        ("10", "sup", "-12", "10^-12"),
+        ("5 km", "sup", "2", "5 km^2"),
+        ("2", "sup", "n", "2^n"),
+        ("101", "sub", "2", "101_2"),
+        ("CO", "sub", "2", "CO2"),
+        ("1", "sup", "st", "1st"),
+        ("2", "sup", "e", "2e"),
+        ("so.", "sup", "3", "so.3"),
+        ("2019", "sup", "[3]", "2019[3]"),
+        ("", "sup", "3", "3"),
+    ],
+)
+def test_raised_and_lowered_text_keeps_its_meaning(before, tag, text, expected, tmp_path):
+    body = f"<p>Part 1</p><p><b>{before}</b><{tag}>{text}</{tag}> it is.</p>"
+    assert read_page(body, tmp_path)[0] == ["Part 1", f"{expected} it is."]
+    shift = f'<w:vertAlign w:val="{"superscript" if tag == "sup" else "subscript"}"/>'
+    body = paragraph(words(before), *(words(character, shift) for character in text))
+    assert word.text_of(save_body(tmp_path / "a.docx", body))[0].strip() == expected
+
+
+@pytest.mark.parametrize(
+    ("in_word", "in_page", "expected"),
+    [
+        ("3<f><fPr/><num>1</num><den>2</den></f>", "<mn>3</mn><mfrac><mn>1</mn><mn>2</mn></mfrac>", "3 1/2"),
+        (
+            "<f><num>a+b</num><den><sSup><e>10</e><sup>6</sup></sSup></den></f>",
+            "<mfrac><mrow><mi>a</mi><mo>+</mo><mi>b</mi></mrow><msup><mn>10</mn><mn>6</mn></msup></mfrac>",
+            "(a+b)/(10^6)",
+        ),
+        ("<rad><deg/><e>2</e></rad>", "<msqrt><mn>2</mn></msqrt>", "√2"),
+        ("<d><e>1</e><e>2</e></d>", "<mo>(</mo><mn>1</mn><mo>|</mo><mn>2</mn><mo>)</mo>", "(1|2)"),
+        (
+            "<nary><sub>0</sub><sup>1</sup><e>x</e></nary>",
+            "<msubsup><mo>∫</mo><mn>0</mn><mn>1</mn></msubsup><mi>x</mi>",
+            "∫_0^1 x",
+        ),
+    ],
+)
+def test_an_equation_keeps_its_meaning(in_word, in_page, expected, tmp_path):
+    assert read_page(f"<p>It is <math>{in_page}</math>.</p>", tmp_path)[0] == [f"It is {expected}."]
+    equation = re.sub(r"(?<=>)[^<]+", r"<r><t>\g<0></t></r>", f"<oMath>{in_word}</oMath>")
+    body = paragraph(words("It is "), re.sub("</?", r"\g<0>m:", equation), words("."))
+    assert word.text_of(save_body(tmp_path / "a.docx", body))[0].strip() == f"It is {expected}."
+
+
+def test_prose_that_is_left_out_amid_other_prose_is_named(tmp_path):
+    body = f'<div class="related-party"><p>{PROSE[0]}</p><p>{PROSE[1]}</p></div>'
+    body += '<h2>Part</h2><div id="comments"><p>What a reader thinks of it is no loss.</p></div>'
+    assert read_page(body, tmp_path) == (["Part"], [repr(PROSE[0][:60])])
+
+
+def test_a_page_without_landmarks_keeps_its_lists_but_not_its_menu(tmp_path):
+    menu = "".join(f'<li><a href="/{topic}">{topic}</a></li>' for topic in TOPICS)
+    layout = f"<html><body><div><ul>{menu}</ul></div>{{body}}<p><button>Share</button></p></body></html>"
+    assert read_page(f"<div><ul><li>{PROSE[0]}</li></ul></div>", tmp_path, layout) == ([f"- {PROSE[0]}"], [])
+
+
 def test_a_section_that_is_left_out_is_named(tmp_path):
     body = "".join(f"<h2>Part</h2><p>{text}</p>" for text in PROSE[2:])
     body += f'<div class="newsletter"><h2>Our news</h2><p>{PROSE[0]}</p></div><aside><h2>Ads</h2>{PROSE[1]}</aside>'
@@ -243,7 +351,10 @@ def test_a_section_that_is_left_out_is_named(tmp_path):
         ("utf-8", "utf-8", "cp1252", "Die Größe der Tür."),
         ("utf-8", "iso-8859-1", None, "Die Größe der Tür."),
         ("cp1252", "iso-8859-1", None, "The “café” is open."),
-        ("cp1251", "windows-1251", "cp1252", "Добрый день."),
+        ("cp1251", "windows-1251", None, "Добрый день."),
+        ("cp1251", "iso-8859-1", "cp1251", "Добрый день."),
+        ("cp1251", "", "cp1251", "Добрый день. Set encoding: latin-1."),
+        ("cp932", "Shift_JIS", None, "日本語の①です。"),
         ("cp1252", "utf-8", "cp1252", "The “café” is open."),
     ],
 )
@@ -252,9 +363,22 @@ def test_a_page_is_read_in_its_own_encoding(actual, declared, flag, sentence, tm
     assert web_pages.text_of(tmp_path / "a.html", flag)[0].endswith(sentence)
 
 
+@pytest.mark.parametrize(
+    "start",
+    [
+        '<?xml version="1.0" encoding="windows-1251"?><html>',
+        '<html><meta http-equiv="Content-Type" content="text/html; charset=windows-1251">',
+        '<html><!-- <meta charset="koi8-r"> --><title>Я, charset=koi8-r</title><meta charset=windows-1251>',
+    ],
+)
+def test_only_markup_declares_an_encoding(start, tmp_path):
+    (tmp_path / "a.html").write_text(f"{start}<body><p>Добрый день.</p></body></html>", encoding="cp1251")
+    assert web_pages.text_of(tmp_path / "a.html", None)[0] == "Добрый день."
+
+
 def test_a_page_of_unknown_encoding_is_refused(tmp_path):
     folder = folder_of(tmp_path / "in", ".html", save_html)
-    (folder / "old.html").write_text(page(DOCUMENTS[0], ""), encoding="cp1252")
+    (folder / "old.html").write_text(page([*DOCUMENTS[0], "Set encoding: koi8-r."], ""), encoding="cp1252")
     with pytest.raises(maskwright.InputError, match=r"old\.html, line 4 .*--encoding"):
         maskwright.prepare(folder, tmp_path / "out")
     assert maskwright.prepare(folder, tmp_path / "out", encoding="cp1252").documents == 7

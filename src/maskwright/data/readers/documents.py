@@ -1,6 +1,8 @@
 """Reads web pages, PDF files and Word documents. Each file is one document, whose text a library extracts."""
 
+import math
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -62,8 +64,8 @@ def _pdf(path: Path, _encoding: str | None) -> tuple[str, list[str]]:
     gaps = []
     with pypdfium2.PdfDocument(path) as pdf:
         for number, page in enumerate(pdf, 1):
-            # PDFium puts this character in place of the hyphen of a word that is divided between two lines.
-            pages.append(" ".join(page.get_textpage().get_text_bounded().replace("\x02", "").split()))
+            # PDFium puts one of these in place of the hyphen of a word that is divided between two lines.
+            pages.append(" ".join(_upright_text(page).replace("\x02", "").replace("\ufffe", "").split()))
             length = len(pages[-1])
             if length < _LEAST_CHARACTERS_PER_PAGE or (length < _LEAST_CHARACTERS_BESIDE_A_SCAN and _is_picture(page)):
                 gaps.append(f"page {number}")
@@ -71,6 +73,21 @@ def _pdf(path: Path, _encoding: str | None) -> tuple[str, list[str]]:
     if len(text) < _LEAST_CHARACTERS_PER_PAGE * len(pages):
         raise _NoText(f"it has next to no text in {units.plural(len(pages), 'page')}, and is probably scanned")
     return text, gaps
+
+
+def _upright_text(page: Any) -> str:
+    """Return a page's text. PDFium orders it as it is shown, so the page is first turned upright."""
+    from pypdfium2.raw import FPDFText_GetCharAngle, FPDFText_IsGenerated
+
+    text = page.get_textpage()
+    count = text.count_chars()
+    sample = [index for index in range(0, count, count // 100 + 1) if not FPDFText_IsGenerated(text, index)]
+    angles = Counter(round(-FPDFText_GetCharAngle(text, index) / math.tau * 4) % 4 * 90 for index in sample)
+    if (upright := max(angles, key=angles.__getitem__, default=0)) != page.get_rotation():
+        page.set_rotation(upright)
+        text = page.get_textpage()
+    # The bounded text leaves out what is cropped away, but joins lines that run sideways.
+    return str(text.get_text_range() if angles[90] or angles[270] else text.get_text_bounded())
 
 
 def _is_picture(page: Any) -> bool:
