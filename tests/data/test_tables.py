@@ -174,13 +174,15 @@ KEYS = {
     "numbers": ROW_NUMBERS,
     "codes": [f"T-{n * 37 % 101}" for n in range(40)],
     "hashes": [f"{n * 0x9E3779B97F4A7C15F39 + 16**20:x}" for n in range(40)],
-    "addresses": [f"https://example.org/{text.replace(' ', '-')}" for text in TEXTS],
     "days": [f"2024-03-0{n % 4 + 1}" for n in range(40)],
     "times": [f"3/{n % 4 + 1}/2024 9:{n + 10} PM" for n in range(40)],
     "months": [f"{n % 4 + 1} March 2024" for n in range(40)],
     "created_at": [45_000 + n % 4 for n in range(40)],
-    "userId": [7, 3, 9],
+    "due_date": [f"{n % 4 + 1}. März 2024" for n in range(40)],
+    "stamps": [f"Mon Apr 06 22:19:{n + 10} PDT 2009" for n in range(40)],
+    "userId": [n * 37 % 101 for n in range(40)],
 }
+ADDRESSES = [f"https://example.org/{text.replace(' ', '-')}" for text in TEXTS]
 
 
 def refusal(path, content, **options):
@@ -194,10 +196,10 @@ def sample_of(path, content):
     return first_records(registry.inspect(path, Settings(), "train"))
 
 
-@pytest.mark.parametrize("name", [*KEYS, "people", "name"])
-def test_keys_and_names_are_never_taken_as_the_text(name, tmp_path):
+@pytest.mark.parametrize("name", KEYS)
+def test_keys_are_never_taken_as_the_text(name, tmp_path):
     path = tmp_path / "a.tsv"
-    cells = {name: (KEYS | {"people": PEOPLE, "name": COMPOUNDS})[name]}
+    cells = {name: KEYS[name]}
     assert refusal(path, table(**cells, label=TEAMS)).code == "text-column"
     assert Read(path, text_column=name).columns == (name, None, "label")
     sample = sample_of(path, table(**cells, team=TEAMS))
@@ -208,6 +210,48 @@ def test_keys_and_names_are_never_taken_as_the_text(name, tmp_path):
     for texts in (TEXTS, MOLECULES):
         assert Read(path, table(**cells, given=texts, team=TEAMS)).columns == ("given", None, "team")
         assert columns.evident_text_column(sample_of(path, table(**cells, given=texts)), path) == "given"
+
+
+PRODUCTS = [f"{person} Steel Garden Chair 2 Pack" for person in PEOPLE]
+FRACTIONS = [n / 8 for n in range(40)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ({"name": PEOPLE, "label": TEAMS}, ("name", None, "label")),
+        ({"url": ADDRESSES, "label": TEAMS}, ("url", None, "label")),
+        ({"name1": PEOPLE, "name2": PEOPLE[::-1], "label": TEAMS}, ("name1", "name2", "label")),
+        ({"item_name": PRODUCTS, "note": TEXTS, "label": TEAMS}, ("item_name", "note", "label")),
+        (
+            {"item_name": PRODUCTS, "brand": [p[-3:] + p[0] for p in COMPOUNDS], "label": TEAMS},
+            ("item_name", None, "label"),
+        ),
+        ({"name": COMPOUNDS, "smiles": MOLECULES, "team": TEAMS}, ("smiles", None, "team")),
+        ({"author": PEOPLE, "link": ADDRESSES, "post": COMPOUNDS, "team": TEAMS}, ("post", None, "team")),
+        ({"said": COMPOUNDS, "lang": ["English", "Spanish"], "label": TEAMS}, ("said", None, "label")),
+        ({"text": TEXTS, "dept_id": [7, 3, 9]}, ("text", None, "dept_id")),
+        ({"text": TEXTS, "yes_no": ["yes", "no"]}, ("text", None, "yes_no")),
+        ({"text": TEXTS, "ease_index": FRACTIONS}, ("text", None, "ease_index")),
+        ({"text": TEXTS, "code": ["8471.30.01", "6109.10.00"]}, ("text", None, "code")),
+        ({"text": TEXTS, "target": [0, 1], "verified": [True, True, False]}, ("text", None, "target")),
+    ],
+)
+def test_the_evident_columns_are_taken(cells, expected, tmp_path):
+    assert Read(tmp_path / "a.tsv", table(**cells)).columns == expected
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        [{"title": title, "paragraphs": [{"context": text} for text in TEXTS]} for title in titles]
+        for titles in (MOLECULES, COMPOUNDS)
+    ]
+    + [[{"act": "gelu", "width": 768, "dropout": 0.1, "range": 0.02, "words": 30522, "positions": 512}]],
+)
+def test_a_small_part_of_a_record_is_not_its_text(records, tmp_path):
+    with pytest.raises(InputError, match="--text-column"):
+        columns.evident_text_column(records, tmp_path)
 
 
 @pytest.mark.parametrize("name", KEYS)
@@ -223,6 +267,12 @@ def test_keys_are_never_taken_or_advised_as_the_label(name, tmp_path):
     [
         ({"compound": COMPOUNDS, "structure": MOLECULES, "label": [0, 1]}, "text-column"),
         ({"search": ["garden furniture", "kitchen equipment"], "item": TEXTS, "label": [0, 1, 2]}, "text-column"),
+        ({"customer": PEOPLE, "note": COMPOUNDS, "label": [0, 1]}, "text-column"),
+        ({"text": TEXTS, "mood_id": [7, 3, 9], "source": ["web", "app"]}, "label-column"),
+        ({"text": TEXTS, "is_spam": [0, 1], "has_attachment": [0, 0, 1]}, "label-column"),
+        ({"text": TEXTS, "pos": [1, 0, 0], "neg": [0, 1, 0], "neu": [0, 0, 1]}, "label-column"),
+        ({"text": TEXTS, "label": TEAMS, "label_2": ["", "", "", "repair"]}, "label-column"),
+        ({"text": TEXTS, "labels": [{"bug": 1, "ui": 0}, {"bug": 0, "ui": 1}]}, "bad-record"),
         ({"text": TEXTS, "score": [5, 0, 17], "category": TEAMS}, "label-column"),
         ({"text": TEXTS, "price": [n / 8 for n in range(40)], "currency": ["EUR", "USD"]}, "label-column"),
         ({"text": TEXTS, "quality": [0, 1], "speed": [0, 0, 1]}, "label-column"),
@@ -254,6 +304,7 @@ def test_a_columns_number_is_not_trusted_in_another_file(tmp_path):
         (["billing", "bug|login"], ["billing", "bug", "login"]),
         (["bug", "BUG|login", "login", "bug | login", ""], ["bug", "login"]),
         (["bug", "bug; login", "login"], ["bug", "login"]),
+        *((["体育", f"体育{mark}科技", "科技"], ["体育", "科技"]) for mark in "，、；"),
     ],
 )
 def test_combined_labels_are_divided(cells, labels, tmp_path):
@@ -261,12 +312,27 @@ def test_combined_labels_are_divided(cells, labels, tmp_path):
     assert (read.task, read.labels) == ("multilabel", labels)
 
 
+def test_labels_on_lines_of_their_own(tmp_path):
+    rows = zip(TEXTS, ["bug", "bug\nlogin", "login", "bug"] * 10, strict=True)
+    assert Read(tmp_path / "a.csv", written([HEADED[0], *rows])).labels == ["bug", "login"]
+
+
 def test_one_late_combination_is_found(tmp_path):
     read = Read(tmp_path / "a.tsv", lines([*HEADED, *ROWS * 60, ("Both of them.", "ham|spam"), *ROWS]))
     assert (read.task, read.labels) == ("multilabel", ["ham", "spam"])
 
 
-@pytest.mark.parametrize("cells", [["tax", "bug,login"], ["bug", "bug, login"], ["bug", "login", "bug/login"]])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["tax", "bug,login"],
+        ["bug", "bug, login"],
+        ["bug", "login", "bug/login"],
+        ["bug", "login", "bug#login"],
+        ["bug login", "login ui", "ui bug", "bug login ui"],
+        ["bug|login", "bug|crash", "wish|theme"],
+    ],
+)
 def test_what_may_be_one_class_or_several_labels_takes_the_task(cells, tmp_path):
     path = tmp_path / "a.tsv"
     assert "--task multilabel" in str(refusal(path, table(text=TEXTS, label=cells)))
@@ -275,16 +341,21 @@ def test_what_may_be_one_class_or_several_labels_takes_the_task(cells, tmp_path)
 
 
 def test_a_class_may_have_a_mark_in_its_name(tmp_path):
-    cells = ["Food, drink", "Sci/Tech", "good", "very good"]
+    cells = ["Food, drink", "Loan", "Loan, lease, or credit", "Sci/Tech", "good", "very good", "农、林"]
     assert Read(tmp_path / "a.tsv", table(text=TEXTS, label=cells)).labels == cells
 
 
-@pytest.mark.parametrize("task", [None, "multilabel"])
+@pytest.mark.parametrize("cells", [["A", "Am", "a"], ["AAA", "Aaa", "Baa"], ["Apple", "apple"]])
+def test_labels_that_case_tells_apart_stay_apart(cells, tmp_path):
+    read = Read(tmp_path / "a.tsv", table(text=TEXTS, label=cells))
+    assert (read.labels, bool(read.said)) == (cells, True)
+
+
 @pytest.mark.parametrize(("no", "yes"), [(0, 1), ("0.0", "1.0"), ("FALSE", "TRUE"), ("no", "Yes"), ("", "x")])
-def test_a_column_for_each_label(no, yes, task, tmp_path):
-    flags = {"late": [no, yes], "lost, stolen": [no, no, yes], "never": [0]}
-    read = Read(tmp_path / "a.tsv", table(id=ROW_NUMBERS, note=TEXTS, **flags), task=task)
-    assert (read.task, read.columns) == ("multilabel", ("note", None, 'late,"lost, stolen",never'))
+def test_a_column_for_each_label(no, yes, tmp_path):
+    flags = {"late": [no, yes], "lost, stolen": [no, no, yes], "out of date": [0]}
+    read = Read(tmp_path / "a.tsv", table(id=ROW_NUMBERS, note=TEXTS, **flags), task="multilabel")
+    assert (read.task, read.columns) == ("multilabel", ("note", None, 'late,"lost, stolen",out of date'))
     both = ("late", "lost, stolen")
     assert [item.labels for item in read.items[:6]] == [(), both[:1], both[1:], both[:1], (), both]
 
@@ -296,6 +367,7 @@ def test_columns_of_labels_can_be_listed_and_are_checked(tmp_path):
     assert Read(path, content, label_column="late").task == "classify"
     for row in ("More.\t0\t-1\t0\trepair\n", "More.\t0\t\t0\trepair\n"):
         assert "line 42" in str(refusal(path, content + row, task="multilabel"))
+    assert Read(path, content + "More.\t-1\t-1\t-1\trepair\n" * 40, task="multilabel").items[-1].text == TEXTS[-1]
     assert refusal(path, content, label_column="late,lost", known=["late", "lost", "read"]).code == "label-column"
 
 

@@ -51,6 +51,11 @@ class Pretrained:
     unsupported_module: str | None = None
     generator: "Pretrained | None" = None
 
+    @property
+    def is_published(self) -> bool:
+        """Whether it was fine-tuned elsewhere, so that its training file's columns are unknown."""
+        return "label_column" not in self.task_settings
+
     @torch.no_grad()
     def load_into(self, model: Model) -> list[str]:
         """Copy the weights into a model. Returns the modules outside the encoder that keep their initial ones.
@@ -110,7 +115,7 @@ def open_model(name: str, log: Log, world: ProcessGroup | None = None) -> Pretra
             raise InputError("bad-model", message, "Name an encoder, such as BERT, RoBERTa, DeBERTa or ModernBERT.")
         values = hf_config.to_dict()
         labels = [label for _, label in sorted(values["id2label"].items())]
-        task_settings = values.get("maskwright") or _task_from_class(values, labels)
+        task_settings = values.get("maskwright") or _task_from_class(values, labels, folder)
         vocabulary = tokenizers.from_hf(folder, name, is_trained=True)
         if vocabulary.ids["mask"] >= values.get("vocab_size", vocabulary.size):
             message = f"{name} has no mask token among its {values['vocab_size']:,} embeddings."
@@ -211,15 +216,17 @@ def _read_checkpoint_weights(checkpoint: Checkpoint, model: Model) -> dict[str, 
     return weights
 
 
-def _task_from_class(hf_config: dict[str, Any], labels: list[str]) -> dict[str, Any]:
+def _task_from_class(hf_config: dict[str, Any], labels: list[str], folder: Path) -> dict[str, Any]:
     """Return the task settings of a model that was fine-tuned elsewhere."""
     of_sequences = "classify" if len(labels) > 1 else "regress"
     if hf_config.get("problem_type") == "multi_label_classification":
         of_sequences = "multilabel"
+    takes_pairs = sentence.is_cross_encoder(folder, hf_config) or any("entail" in label.lower() for label in labels)
+    pair = {"text_column": "text1", "pair_column": "text2"} if takes_pairs else {}
     tasks = {"ForSequence": of_sequences, "ForToken": "tag", "ForQuestion": "answer"}
     for marker, task in tasks.items():
         if any(marker in name for name in hf_config.get("architectures") or []):
-            return {"task": task}
+            return {"task": task} | (pair if task == of_sequences else {})
     return {}
 
 

@@ -57,6 +57,12 @@ def read(folder: Path) -> Description | None:
     return Description(flatten({"embedding": embedding}), seq_len)
 
 
+def is_cross_encoder(folder: Path, hf_config: dict[str, Any]) -> bool:
+    """Say whether any version of sentence-transformers saved the model as one that scores pairs."""
+    has_key = not hf_config.keys().isdisjoint(("sbert_ce_default_activation_function", "sentence_transformers"))
+    return has_key or _json(folder / SENTENCE_CONFIG).get("model_type") == "CrossEncoder"
+
+
 def write(folder: Path, settings: Settings) -> None:
     """Write the files in the layout of sentence-transformers 2, which every later version reads."""
     embedding = settings.embedding

@@ -9,7 +9,7 @@ import torch
 
 from maskwright import units
 from maskwright.config import consistency
-from maskwright.config.request import Request, flatten, make_settings
+from maskwright.config.request import Request, as_typed, flatten, make_settings
 from maskwright.config.schema import Settings
 from maskwright.data.readers import beir, detect
 from maskwright.data.readers.columns import require_same_texts
@@ -71,14 +71,17 @@ def labelled(source: Pretrained, given: Request, label_map: renaming.LabelMap, s
     note_remarks(file, log)
     names = {name.casefold() for name in file.columns}
     trained_on = registry.named_columns(settings)
-    if not trained_on or settings.embeds or (names and not names.issuperset(map(str.casefold, trained_on))):
+    has_others = names and not names.issuperset(map(str.casefold, trained_on))
+    if has_others or not trained_on or settings.embeds or source.is_published:
         found = task_class.infer_settings(file, make_settings(given, {"task": settings.task}))
         as_trained, settings = given_columns(settings), settings.model_copy(update=found)
         if task_class.head == "sequence":
             require_same_texts(as_trained, given_columns(settings), file.path, file.columns)
+    if file.columns:
+        used = (as_typed(key, name) for key, name in given_columns(settings)._asdict().items() if name)
+        log.note(f"Scoring with {' '.join(used)}")
     items = read_items(task_class, file, settings, log, source.labels)
-    is_published = "label_column" not in source.task_settings
-    items, is_guess = renaming.for_model(source.labels, items, label_map, is_published, log)
+    items, is_guess = renaming.for_model(source.labels, items, label_map, source.is_published, log)
     task = task_class(source.labels, source.vocabulary, settings)
     context = session.inference_context(settings)
     data = encode_in_chunks(task.encode, items, context.advance)

@@ -1,6 +1,7 @@
 """Decides which of a table's columns hold the text, the second text and the label. All thresholds are guesses."""
 
 import csv
+import re
 import shlex
 from collections.abc import Sequence
 from itertools import chain
@@ -29,6 +30,7 @@ _PAIR_NAMES = (
     ("text_a", "text_b"),
     ("#1 string", "#2 string"),
 )
+_NUMBER_AT_END = re.compile(r"(?<=[^\W\d_])[ _.-]?\d+$")
 # Names that mark a row as a header.
 USUAL_NAMES = frozenset(
     [*_PROSE_NAMES, *_LABEL_NAMES, *chain(*_PAIR_NAMES), "id", "idx", "index", "title", "rating", "intent", "anchor"]
@@ -72,31 +74,37 @@ def evident_text_column(records: list[dict[str, Any]], path: Path) -> str:
     longest = max(column.length * (column.kind == "prose") for column in columns.values())
     for usual in TEXT_NAMES:
         for name, column in columns.items():
-            is_ample = column.length >= longest / 2 and column.kind not in ("keys", "numbers")
+            is_ample = column.length >= longest / 2 and column.kind not in ("keys", "numbers", "nested")
             if name.casefold() == usual and (usual == "text" or is_ample):
                 return name
     return _text_columns(columns, path, most=1)[0]
 
 
 def _text_columns(columns: dict[str, Column], path: Path, most: int, rivals: Sequence[str] = ()) -> list[str]:
-    """Return the text's column or a pair's two, unless another could be it. Keys and names are never taken."""
+    """Return the text's column or a pair's two, unless another could be it. Names are taken for want of other text."""
 
-    def having(*kinds: str) -> list[str]:
-        return [name for name, column in columns.items() if column.kind in kinds]
+    def having(*kinds: str, least: float = 0) -> list[str]:
+        return [name for name, column in columns.items() if column.kind in kinds and column.length > least]
 
-    short = having("classes", "names", "strings")
-    if len(columns) == 1 and having("classes"):
-        return short
-    usual = [name for name in short if name.casefold() in _PROSE_NAMES]
-    texts = having("prose") or usual or having("strings")
-    longest = max((columns[name].length for name in texts), default=0)
-    texts = [name for name in texts if columns[name].length > longest / 4]
-    others = [name for name in (*having("strings"), *rivals) if columns[name].length > longest / 4]
-    others += [name for name in having("names") if columns[name].length > longest]
+    def length(names: list[str]) -> int:
+        return sum(columns[name].length for name in names)
+
+    if len(columns) == 1 and having("classes", "sources"):
+        return list(columns)
+    least = max((columns[name].length for name in having("prose", "strings", "names")), default=0) / 4
+    prose, strings, names = (having(kind, least=least) for kind in ("prose", "strings", "names"))
+    usual = [name for name in having("classes", "names", "strings") if name.casefold() in _PROSE_NAMES]
+    texts = prose or usual or strings or names
     is_named = any(name.casefold() in _PROSE_NAMES for name in texts)
-    others = [name for name in others if name not in texts and not is_named]
-    if others or not 1 <= len(texts) <= (most if having("prose") else 1):
-        raise unclear(path, "text", texts + others)
+    others = [] if is_named else [name for name in (*strings, *rivals) if columns[name].length > least]
+    others += [name for name in names if (columns[name].has_words if prose else columns[name].length > length(texts))]
+    others = [name for name in others if name not in texts]
+    if others or not 1 <= len(texts) <= (most if texts in (prose, names) else 1):
+        raise unclear(path, "text", sorted(texts + others, key=lambda name: -columns[name].length))
+    # Prose may stand beside any amount of numbers and ids.
+    if length(texts) < length(having("nested") if prose or usual else list(columns)) / 4:
+        message = f"In {path}, no field is plainly the text: {texts[0]!r} is only a small part of each record."
+        raise InputError("text-column", message, "Name it with --text-column, or leave this file out.")
     return texts
 
 
@@ -106,7 +114,7 @@ def input_columns(sample: list[dict[str, Any]], trained_on: Columns, path: Path)
     names = {
         name.casefold()
         for name, column in described(sample).items()
-        if not name.isdigit() or column.kind in ("prose", "strings")
+        if not name.isdigit() or column.kind in ("prose", "strings", "names")
     }
     if trained_on.text_column and {name.casefold() for name in trained_on[:2] if name} <= names:
         return trained_on
@@ -134,7 +142,7 @@ def find_columns(sample: list[dict[str, Any]], given: Columns, path: Path, label
         spelt = {name.casefold(): name for name in free}
         named = [names for names in (*_PAIR_NAMES, ("text",)) if spelt.keys() >= {*names}]
         # Beside the label, short texts that recur may be the queries of pairs.
-        rivals = [name for name, column in free.items() if labels and column.kind == "classes"]
+        rivals = [name for name, column in free.items() if labels and column.kind == "classes" and column.has_words]
         found = [spelt[name] for name in named[0]] if named else _text_columns(free, path, 1 if pair else 2, rivals)
         text = found[0]
         pair = pair or (found[1] if len(found) == 2 else None)
@@ -143,22 +151,15 @@ def find_columns(sample: list[dict[str, Any]], given: Columns, path: Path, label
     return Columns(text, pair, label)
 
 
-def flag_columns(sample: list[dict[str, Any]], given: Columns, is_expected: bool) -> list[str]:
-    """Return the columns that each say whether a row has one label, if that is how the table gives its labels.
-
-    Unless several labels a row are expected, no other column may look like the label.
-    """
+def flag_columns(sample: list[dict[str, Any]], given: Columns) -> list[str]:
+    """Return the columns that each say whether a row has one label, if that is how the table gives its labels."""
     if given.label_column:
         is_one = given.label_column.strip().casefold() in map(str.casefold, columns_of(sample))
         return [] if is_one or "," not in given.label_column else listed_columns(given.label_column)
     columns = described(sample)
     flags = [name for name, column in columns.items() if column.is_flag]
-    usual = [name for name in columns if name.casefold() in _LABEL_NAMES]
-    others = [name for name, column in columns.items() if column.is_label_like and column.kind != "prose"]
-    has_rival = not {*usual} <= {*flags} if is_expected else usual or not {*others} <= {*flags}
-    # Columns that always agree, or never do, give one label twice.
-    patterns = {tuple(str(row.get(name)) for name in flags) for row in sample}
-    return flags if len(flags) > 1 and len(patterns) > 2 and not has_rival else []
+    has_rival = any(name.casefold() in _LABEL_NAMES and name not in flags for name in columns)
+    return flags if len(flags) > 1 and not has_rival else []
 
 
 def as_listed(names: list[str]) -> str:
@@ -181,21 +182,33 @@ def as_spelt_in_file(columns: Columns, names: list[str], path: Path) -> Columns:
 
 def _label_column(columns: dict[str, Column], path: Path) -> str:
     spelt = {name.casefold(): name for name in columns}
-    if sure := [spelt[name] for name in _SURE_LABEL_NAMES if name in spelt]:
-        return sure[0]
-    possible = [name for name, column in columns.items() if column.kind not in ("keys", "empty")]
-    candidates = [name for name in possible if name.casefold() in _LABEL_NAMES]
-    candidates = candidates or [name for name in possible if columns[name].is_label_like] or possible
+    possible = [name for name, column in columns.items() if column.kind not in ("keys", "sources", "empty")]
     flags = [name for name in possible if columns[name].is_flag]
-    if len(flags) > 1 and {*flags} & {*candidates}:
-        message = f"In {path}, the label could be in any of: {', '.join([*dict.fromkeys(candidates + flags)][:20])}."
-        fix = f"Choose one with --label-column; or, if a row can have several, list them, as in {as_listed(flags[:2])}."
+    candidates = (
+        [spelt[name] for name in _SURE_LABEL_NAMES if name in spelt][:1]
+        or [
+            name
+            for name in possible
+            if name.casefold() in _LABEL_NAMES and (name.casefold() != "quality" or len(flags) < 2)
+        ]
+        or [name for name in possible if columns[name].is_label_like or (name in flags and len(flags) > 1)]
+        or possible
+    )
+    if len({*flags} & {*candidates}) > 1:
+        message = f"In {path}, the label could be in any of: {', '.join(candidates[:20])}."
+        fix = "Choose one with --label-column; or, if each yes-or-no column is a label, pass --task multilabel."
         raise InputError("label-column", message, fix)
     if len(flags) == 1 and flags[0] in candidates and all(map(str.isdigit, columns)):  # as in CoLA
         return flags[0]
     if len(candidates) != 1:
         raise unclear(path, "label", candidates)
-    return candidates[0]
+    label = candidates[0]
+    stems = {name: _NUMBER_AT_END.sub("", name.casefold()) for name in (label, *possible)}
+    alike = [name for name in stems if stems[name] == stems[label] and columns[name].kind == columns[label].kind]
+    if len(alike) > 1:
+        message = f"In {path}, a row has labels in several columns: {', '.join(alike[:20])}."
+        raise InputError("label-column", message, "Choose one with --label-column, or join them in one, as in a|b.")
+    return label
 
 
 def unclear(path: Path, what: str, candidates: list[str]) -> InputError:

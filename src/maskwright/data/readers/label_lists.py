@@ -16,6 +16,7 @@ from maskwright.errors import InputError
 
 # A list as Python, JSON or NumPy print it.
 _PRINTED_LIST = re.compile(r"\[.*]|\(.*\)|\{.*}", re.DOTALL)
+_PRINTED_OBJECT = re.compile(r"""\s*\{\s*('[^']*'|"[^"]*"|\w+)\s*:""")
 _MEMBER = re.compile(r"""'([^']*)'|"([^"]*)"|([^,\s][^,]*)""")
 # A table with a column for each label has millions of cells, and few different ones.
 _as_flag = lru_cache(64)(labels.as_flag)
@@ -26,7 +27,7 @@ def separator(file: InputFile, column: str) -> str | None:
     cells = (record.fields.get(column) for record in records.records(file))
     counts = Counter(cell.strip() for cell in cells if isinstance(cell, str) and not _PRINTED_LIST.fullmatch(cell))
     found = labels.several(counts)
-    mark = next((mark for mark in "|;," if any(mark in cell for cell in counts)), found and found.separator)
+    mark = next((mark for mark in labels.SEPARATORS if any(mark in cell for cell in counts)), found and found.separator)
     left = labels.several(Counter(part.strip() for cell in counts for part in cell.split(mark))) if mark else None
     if left and left.is_sure:
         message = f"{file.path}: {column!r} has labels divided by {mark!r}, but also {left.example[:80]}."
@@ -37,7 +38,7 @@ def separator(file: InputFile, column: str) -> str | None:
 
 def columns_of_flags(file: InputFile, columns: Columns) -> list[str]:
     """Return the columns, as the file spells them, if the label's setting lists one for each label."""
-    listed = flag_columns([dict.fromkeys(file.columns)], columns, is_expected=True)
+    listed = flag_columns([dict.fromkeys(file.columns)], columns)
     return [named_column(name, list(file.columns), file.path, "--label-column") for name in listed]
 
 
@@ -50,9 +51,11 @@ def examples(file: InputFile, columns: Columns, mark: str | None) -> Iterator[La
         # An empty cell means no, unless its column spells that out.
         sample = records.first_records(file)
         full = {name for name in flags if any(_as_flag(str(fields.get(name))) is False for fields in sample)}
+        unlabelled = tables.Tally()
         for item, row in zip_longest(texts, tables.without_totals(rows, flags[0], file)):
-            if row:
+            if row and not unlabelled.add(all(row.fields.get(name) in (-1, "-1") for name in flags), row.place):
                 yield replace(item, labels=_flagged(row, flags, full))
+        unlabelled.report(file, "have -1 for every label, and are left out", "Label or remove them.")
         return
     column = str(as_spelt_in_file(columns, list(file.columns), file.path).label_column)
     for item, row in zip(texts, rows, strict=True):
@@ -90,6 +93,7 @@ def _split(cell: Any, mark: str | None, place: str) -> tuple[str, ...]:
         members = inside.split() if is_spaced else ["".join(groups) for groups in _MEMBER.findall(inside)]
     elif isinstance(cell, str) and mark and mark in cell:
         members = cell.split(mark)
-    if any(isinstance(member, list | dict) for member in members):
-        raise InputError("bad-record", f"{place} has a label that is itself a list or an object.", "Give plain names.")
+    if any(isinstance(member, list | dict) for member in members) or _PRINTED_OBJECT.match(str(cell)):
+        fix = "List only the names of the row's labels, or give each label a column."
+        raise InputError("bad-record", f"{place} has a label that is itself a list or an object.", fix)
     return tuple(label for member in members if member is not None and (label := labels.as_label(member)))

@@ -15,7 +15,10 @@ _DECIMAL_COMMA = re.compile(r"([-+]?\d+),(\d+(?:[eE][-+]?\d+)?)")
 _GROUPED = re.compile(r"[-+]?\d{1,3}([,. \xa0\u202f'])\d{3}(\1\d{3})*(?!\1)[.,]\d+")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[,.]\d{3}")
 _FLAGS = dict.fromkeys(("1", "true", "yes", "y", "x"), True) | dict.fromkeys(("0", "false", "no", "n"), False)
-_LIST = re.compile(r"\[.*]|\(.*,.*\)", re.DOTALL)
+_LIST = re.compile(r"\[.*]|\(.*,.*\)|\{.*,.*}", re.DOTALL)
+# What divides labels; and what may, but is as often part of one label's name.
+SEPARATORS = "|;,｜；，、\n"
+_DOUBTFUL_SEPARATORS = " /+&#"
 
 
 def as_label(value: Any) -> str | None:
@@ -93,8 +96,8 @@ def several(counts: Counter[str]) -> Several | None:
     """Return the evidence, if there is any, that the cells of a column hold several labels."""
     if lists := [label for label in counts if _LIST.fullmatch(label) and re.search(r"[,'\"]|\d \d|^\[]", label)]:
         return Several(lists[0], None, True)
-    for mark in "|;, /+&":
-        cells = [label for label in counts if mark in label]
+    for mark in SEPARATORS + _DOUBTFUL_SEPARATORS:
+        cells = [label for label in counts if mark in label and not re.search(", (and|or) ", label)]
         if cells and (is_sure := _are_combinations(cells, counts, mark)) is not None:
             return Several(cells[0], mark, is_sure)
     return None
@@ -106,8 +109,12 @@ def _are_combinations(cells: list[str], counts: Counter[str], mark: str) -> bool
     alone = {folded(label) for label in counts if mark not in label}
     known = sum(alone.issuperset(names) for names in parts)
     occur_alone = known >= 0.6 * len(parts)
-    if mark in " /+&":
-        return (mark == " " and known > 2) if occur_alone else None
+    uses = Counter(name for names in parts for name in names)
+    # In a path such as Home|Kitchen, each name keeps to its level.
+    has_levels = alone.union(names[0] for names in parts).isdisjoint(name for names in parts for name in names[1:])
+    are_mixed = len(parts) > len(uses) and not has_levels
+    if mark in _DOUBTFUL_SEPARATORS:
+        return (mark == " " and known > 2) if occur_alone or are_mixed else None
     if all(map(_DECIMAL_COMMA.fullmatch, cells)):
         # Scores such as 2,5 and 4 look the same, but have few different fractions or few whole numbers.
         fractions = {fraction for _, fraction in parts} - {"5", "25", "75"}
@@ -117,12 +124,11 @@ def _are_combinations(cells: list[str], counts: Counter[str], mark: str) -> bool
         return False if len(fractions) > 1 and are_often_alone and (occur_alone or are_ordered_classes) else None
     if all(as_number(cell) is not None for cell in cells):  # with marks of thousands
         return None
-    uses = Counter(name for names in parts for name in names)
-    if mark == "|" or occur_alone or len(parts) > len(uses):
-        return True
+    if mark == "|" or occur_alone or are_mixed:
+        return len(parts) == 1 or not has_levels
     # One name may hold a comma, as "Food, drink" does.
-    are_names = all(", " in cell for cell in cells) and max(uses.values()) == 1 and alone.isdisjoint(uses)
-    return None if are_names else False
+    are_names = mark in "、\n" or all(", " in cell for cell in cells)
+    return None if are_names and max(uses.values()) == 1 and alone.isdisjoint(uses) else False
 
 
 def perhaps_missing(counts: Counter[str]) -> str | None:

@@ -71,36 +71,40 @@ def examples(file: InputFile, columns: Columns, needs_text: bool = False) -> Ite
     rows = records.records(file)
     if columns.label_column:
         rows = without_totals(rows, columns.label_column, file)
-    total = 0
-    empty = _Tally()
-    unlabelled = _Tally()
+    empty = Tally()
+    unlabelled = Tally()
     for record in rows:
         item = _example(record, columns, has_nulls=not file.table)
-        total += 1
-        if columns.label_column and item.label is None:
-            unlabelled.add(item.place)
-            continue
-        if not item.text or item.pair == "":
-            empty.add(item.place)
-        yield item
-    if (columns.label_column or needs_text) and total and empty.count == total:
+        is_unlabelled = unlabelled.add(bool(columns.label_column) and item.label is None, item.place)
+        empty.add(not is_unlabelled and (not item.text or item.pair == ""), item.place)
+        if not is_unlabelled:
+            yield item
+    if (columns.label_column or needs_text) and 0 < empty.count == empty.total:
         raise InputError(
             "empty-input", f"Every text in {file.path} is empty.", "Name the right one with --text-column."
         )
-    empty.report(file, total, "have an empty text", "Check --text-column, or remove them.")
-    unlabelled.report(file, total, "have a missing label, such as NaN, and are left out", "Label or remove them.")
+    empty.report(file, "have an empty text", "Check --text-column, or remove them.")
+    unlabelled.report(file, "have a missing label, such as NaN, and are left out", "Label or remove them.")
 
 
 def with_one_spelling(items: list[Labelled], known: Collection[str], file: InputFile) -> list[Labelled]:
-    """Return the items with each label in its commonest spelling. Labels that a model already has stay apart."""
+    """Return the items with each label in its commonest spelling, unless case may be what tells the labels apart."""
     usual: dict[str, str] = {}
     names = {}
     for label, _ in Counter(label for item in items for label in item.all_labels).most_common():
         spelling = usual.setdefault(labels.folded(label), label)
         if spelling != label and label not in known and not isinstance(label, ClassName):
             names[label] = spelling
+    listed = ", ".join(f"{label!r} as {spelling!r}" for label, spelling in list(names.items())[:5])
+    # Chords and credit ratings are no words: Cm and CM, Aaa and AAA.
+    codes = [
+        label for label in names if len({*filter(str.isalpha, label.casefold())}) < 3 and labels.as_flag(label) is None
+    ]
+    if names and (len(usual) == 1 or any(label.casefold() == names[label].casefold() for label in codes)):
+        message = f"{file.path} has labels that are nearly the same, and stay apart: it is not safe to read {listed}."
+        note_oddity(file, "case", message, "If they are one label, spell them alike.")
+        return items
     if names:
-        listed = ", ".join(f"{label!r} as {spelling!r}" for label, spelling in list(names.items())[:5])
         message = f"{file.path} spells a label in several ways, which are read as one: {listed}."
         note_oddity(file, "case", message, "If they are different labels, give them different names.")
     return [item.renamed(names) for item in items]
@@ -119,20 +123,23 @@ def without_headings(items: list[Labelled], is_label: Callable[[str], bool], fil
 
 
 @dataclass
-class _Tally:
+class Tally:
     """Counts the rows that have one oddity."""
 
     count: int = 0
+    total: int = 0
     first_place: str = ""
 
-    def add(self, place: str) -> None:
-        self.count += 1
-        self.first_place = self.first_place or place
+    def add(self, is_odd: bool, place: str) -> bool:
+        self.count += is_odd
+        self.total += 1
+        self.first_place = self.first_place or place * is_odd
+        return is_odd
 
-    def report(self, file: InputFile, total: int, problem: str, fix: str) -> None:
+    def report(self, file: InputFile, problem: str, fix: str) -> None:
         if self.count:
-            message = f"{self.count:,} of {total:,} rows {problem}; the first is {self.first_place}."
-            note_oddity(file, problem, message, fix, "warning" if self.count > total / 100 else "info")
+            message = f"{self.count:,} of {self.total:,} rows {problem}; the first is {self.first_place}."
+            note_oddity(file, problem, message, fix, "warning" if self.count > self.total / 100 else "info")
 
 
 def note_oddity(file: InputFile, subject: str, message: str, fix: str, severity: Severity = "warning") -> None:

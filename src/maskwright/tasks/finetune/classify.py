@@ -55,7 +55,7 @@ class Classify(SupervisedTask):
         sample = tables.spread_sample(file)
         if not settings.task:
             _refuse_tags(sample, file)
-            if flag_columns(sample, given_columns(settings), is_expected=False):
+            if settings.label_column and flag_columns(sample, given_columns(settings)):
                 return {"task": "multilabel"}
         columns = find_columns(sample, given_columns(settings), file.path)
         cells = (row.get(str(columns.label_column)) for row in sample)

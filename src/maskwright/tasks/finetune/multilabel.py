@@ -38,7 +38,7 @@ class Multilabel(Classify):
         require_table(file)
         sample = tables.spread_sample(file)
         given = given_columns(settings)
-        if flags := flag_columns(sample, given, is_expected=True):
+        if flags := flag_columns(sample, given):
             others = [{name: cell for name, cell in row.items() if name not in flags} for row in sample]
             columns = find_columns(others, given._replace(label_column=None), file.path, labelled=False)
             return columns._replace(label_column=as_listed(flags))._asdict()

@@ -1,24 +1,32 @@
 """Matches the labels of a validation or test file with a model's, which may spell or number them otherwise."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from maskwright.data.readers.conll import Tagged
 from maskwright.data.readers.input_file import ClassName
 from maskwright.data.readers.labels import folded, in_order
 from maskwright.data.readers.tables import Labelled
 from maskwright.errors import InputError, nearest
+from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log
 
 # The model's label for each of the file's, also as in "0=ham,1=spam".
 LabelMap = str | Mapping[Any, str] | None
-# How public data sets number these labels: GLUE, SNLI and XNLI; RTE and QNLI; SST-2 and TweetEval. Models often differ.
+# How public data sets number these labels: GLUE, SNLI and XNLI; RTE and QNLI; SST-2; TweetEval; CoNLL-2003.
+# Models often differ.
 _USUAL_ORDERS = (
     ["entailment", "neutral", "contradiction"],
     ["entailment", "not entailment"],
     ["negative", "positive"],
     ["negative", "neutral", "positive"],
+    ["o", "b-per", "i-per", "b-org", "i-org", "b-loc", "i-loc", "b-misc", "i-misc"],
 )
+# How public test files mark rows without a label. In a larger share of the rows, -1 may well be a class. A guess.
+_NO_LABEL = {"-", "-1"}
+_MOST_UNLABELLED = 0.2
 # A test file is expected to have the first and the last of so many classes. A guess.
 _FEW_LABELS = 10
 _SHOWN = 10
@@ -39,17 +47,24 @@ def for_model(labels: list[str], items: list[Any], label_map: LabelMap, is_publi
     """Return the items with a model's labels: as `label_map` says, else by spelling, else by number if that is safe."""
     if not _have_classes(items, labels):
         if label_map:
-            raise InputError("bad-setting", "--label-map cannot apply: the model classifies no texts.", "Drop it.")
+            raise InputError("bad-setting", "--label-map cannot apply: the model has no classes.", "Drop it.")
         return Renamed(items, False)
     found = _found(items)
     names = _by_spelling(found, labels) | _stated(label_map or {}, found, labels)
+    marks = _NO_LABEL - names.keys()
+    kept = [item for item in items if isinstance(item, Tagged) or item.label not in marks]
+    if 0 < len(items) - len(kept) <= _MOST_UNLABELLED * len(items):
+        message = f"{len(items) - len(kept):,} of {len(items):,} rows have - or -1 for no label, and are left out."
+        log.emit(Finding("odd-examples", "warning", message, "If that is a class, name it with --label-map."))
+        items, found = kept, _found(kept)
     by_number = {} if names else _by_number(found, labels, is_published)
     names |= by_number
     if unknown := [label for label in found if label not in names]:
-        place = next(item.place for item in items if unknown[0] in item.all_labels)
+        place = next(item.place for item in items if unknown[0] in _labels_of(item))
         message = f"{place} has the label {unknown[0]!r}, which is none of the model's: {', '.join(labels[:20])}."
-        free = [label for label in _usual_order(labels) or labels if label not in names.values()]
-        raise InputError("unknown-label", message, _advice(dict(zip(unknown, free or labels, strict=False))))
+        pairs = shlex.quote(",".join(f"{label}=NAME" for label in unknown[:_SHOWN]))
+        fix = f"Correct it, or say which label of the model each stands for: --label-map={pairs}."
+        raise InputError("unknown-label", message, fix)
     return Renamed(_renamed(items, names, log), bool(by_number))
 
 
@@ -60,11 +75,15 @@ def misnumbered(labels: list[str]) -> InputError:
 
 
 def _have_classes(items: list[Any], labels: list[str]) -> bool:
-    return isinstance(items[0], Labelled) and len(labels) > 1
+    return isinstance(items[0], Labelled | Tagged) and len(labels) > 1
 
 
-def _found(items: list[Labelled]) -> list[str]:
-    found = {label: label for item in items for label in item.all_labels}
+def _labels_of(item: Labelled | Tagged) -> Sequence[str]:
+    return item.tags if isinstance(item, Tagged) else item.all_labels
+
+
+def _found(items: list[Any]) -> list[str]:
+    found = {label: label for item in items for label in _labels_of(item)}
     return [found[label] for label in in_order({*found})]
 
 
@@ -104,14 +123,12 @@ def _usual_order(labels: list[str]) -> list[str] | None:
     return next(([spelt[name] for name in order] for order in _USUAL_ORDERS if {*order} == spelt.keys()), None)
 
 
-def _advice(names: dict[str, str]) -> str:
-    pairs = ",".join(f"{theirs}={ours}" for theirs, ours in list(names.items())[:_SHOWN])
-    return f"Correct it, or say which label of the model each stands for, as in --label-map {shlex.quote(pairs)}."
-
-
-def _renamed(items: list[Labelled], names: dict[str, str], log: Log) -> list[Labelled]:
+def _renamed(items: list[Any], names: dict[str, str], log: Log) -> list[Any]:
     changed = {label: name for label, name in names.items() if label != name}
-    if changed:
-        listed = ", ".join(f"{label!r} as {name!r}" for label, name in list(changed.items())[:_SHOWN])
-        log.note(f"The file's labels are read as the model's: {listed}{', and so on' * (len(changed) > _SHOWN)}.")
+    if not changed:
+        return items
+    listed = ", ".join(f"{label!r} as {name!r}" for label, name in list(changed.items())[:_SHOWN])
+    log.note(f"The file's labels are read as the model's: {listed}{', and so on' * (len(changed) > _SHOWN)}.")
+    if isinstance(items[0], Tagged):
+        return [replace(item, tags=[changed.get(tag, tag) for tag in item.tags]) for item in items]
     return [item.renamed(changed) for item in items]
