@@ -93,7 +93,10 @@ class Classify(SupervisedTask):
 
     @classmethod
     def read_unlabelled(cls, file: InputFile, settings: Settings, columns_named: bool) -> Iterator[Labelled]:
-        if file.format == "text" and not settings.pair_column and not columns_named:
+        if file.format == "text" and not columns_named:
+            if settings.pair_column:
+                message = f"The model takes pairs of texts, and {file.path} has no columns."
+                raise InputError("text-column", message, "Give a table with a column for each text.")
             return (Labelled(text, None, None, "", line) for line, text in numbered_lines(file))
         require_table(file)
         columns = given_columns(settings)._replace(label_column=None)
