@@ -170,7 +170,7 @@ class ReadingSettings(SettingsGroup):
     sentences: Literal["auto", "line", "split"] = "auto"
     """Whether each line is a sentence, or is split into sentences."""
     encoding: str | None = None
-    """For files that are not UTF-8, and neither marked nor declared."""
+    """For files that are not UTF-8 and have no byte-order mark. It overrides what a web page declares."""
     file_format: str | None = None
     """Overrides what each file's name and first bytes suggest."""
     delimiter: Annotated[str, AfterValidator(one_character)] | None = None
