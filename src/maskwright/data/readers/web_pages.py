@@ -9,16 +9,11 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer.utils import any_specified_encoding
+from w3lib.encoding import html_body_declared_encoding
 
 from maskwright.data.readers import formulas
-from maskwright.data.readers.open import encoding_of, head_text, record_lines
+from maskwright.data.readers.open import encoding_of, head_bytes, record_lines
 
-# What browsers take a declared encoding to mean (https://encoding.spec.whatwg.org). None says nothing.
-_MEANT = {
-    **{"latin_1": "cp1252", "iso8859_9": "cp1254", "gb2312": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"},
-    **dict.fromkeys(("ascii", "utf_8", "utf_16")),
-}
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 _MAIN = "//main | //*[@role='main']"
 _NOT_PROSE = {"a", "aside", "button", "dialog", "footer", "head", "math", "nav", "noscript", "script", "select"}
@@ -39,7 +34,9 @@ def text_of(path: Path, encoding: str | None) -> tuple[str, list[str]]:
     import trafilatura
 
     logging.getLogger("trafilatura").setLevel(logging.CRITICAL)
-    page = trafilatura.load_html("".join(record_lines(path, encoding_of(path, encoding or _declared(path)))))
+    # Left to decode a page itself, lxml garbles it or cuts it short.
+    encoding = encoding_of(path, encoding or html_body_declared_encoding(head_bytes(path)))
+    page = trafilatura.load_html("".join(record_lines(path, encoding)))
     if page is None:
         return "", []
     _write_out(page)
@@ -57,17 +54,6 @@ def text_of(path: Path, encoding: str | None) -> tuple[str, list[str]]:
         if (fewer := _left_out(main, fuller)).keys() < missing.keys():
             text, missing = fuller, fewer
     return text, list(filter(None, missing.values()))
-
-
-def _declared(path: Path) -> str | None:
-    """Return the encoding that a page's markup names. Left to decode a page, lxml garbles it or cuts it short."""
-    import trafilatura
-
-    head = head_text(path, "latin-1", 1 << 16)
-    page = trafilatura.load_html(f"<html><body>{head}")
-    tags = [f"charset={name}" for name in page.xpath("//meta/@charset")] + page.xpath("//meta[@http-equiv]/@content")
-    name = any_specified_encoding(" ".join(tags + re.findall(r"\A\s*<\?xml[^>]*", head)).encode()) or "ascii"
-    return _MEANT.get(name, name)
 
 
 def _write_out(page: Any) -> None:
