@@ -63,7 +63,8 @@ def _claimed(folder: Path, source: Path, step: int | None) -> Iterator[None]:
 
 def _write(name: str, source: Path, folder: Path, step: int | None, onnx: bool, session: Session) -> int | None:
     """Export a checkpoint and return its step, or else a model that has no run."""
-    session.log.stage(f"exporting the model, and checking it in Transformers{' and onnxruntime' if onnx else ''}")
+    stage = f"exporting the model, and checking it in Transformers{' and onnxruntime' if onnx else ''}"
+    session.announce_torch()
     from maskwright.hf.export import export_checkpoint, export_published
     from maskwright.hf.load import open_model
     from maskwright.planning import inference
@@ -72,8 +73,10 @@ def _write(name: str, source: Path, folder: Path, step: int | None, onnx: bool, 
     has_log = (source / jsonl.NAME).exists()
     if not (has_log or step is not None or checkpoint_format.folders(source)):
         model = open_model(name, session.log)
+        session.log.stage(stage)
         export_published(model, inference.settings_for(model, {}), folder, session.stop, onnx)
         return None
+    session.log.stage(stage)
     checkpoint = checkpoint_format.to_export(source, session.log, step)
     outcome = outcome_at(examine(source)[0], checkpoint.step) if has_log else Outcome()
     export_checkpoint(checkpoint, folder, outcome, session.stop, onnx)

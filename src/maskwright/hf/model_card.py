@@ -135,9 +135,9 @@ def _front_matter(settings: Settings, inherited: Provenance, pipeline: str | Non
 
 
 def _training(settings: Settings, inherited: Provenance, spent: Progress | None) -> str:
-    base = _as_text(inherited.base_model or "an unpublished model")
     if not spent:
-        return f"Exported with Maskwright {__version__}, unchanged, from a model that is or descends from {base}."
+        return f"Exported with Maskwright {__version__}, which has not changed its weights."
+    base = _as_text(inherited.base_model or "an unpublished model")
     is_direct = not inherited.base_model or str(settings.from_).partition("@")[0] == inherited.base_model
     origin = f", starting from {'' if is_direct else 'a descendant of '}{base}" if settings.from_ else ""
     return (
