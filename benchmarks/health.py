@@ -29,13 +29,14 @@ from maskwright.training.divergence import DivergenceDetector
 SMALL = {"size": "tiny", "seq_len": 64, "batch_size": 8, "steps": 300}
 ORIGINAL = {"fast.neighbour_init": False, "fast.cooccurrence_init": False}
 DEEP = ORIGINAL | {"model.layers": 8, "model.width": 64, "model.heads": 2}
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 FINETUNING = {"epochs": 4, "batch_size": 16, "seq_len": 64}
 # A run that diverges gets one of these, by whether its loss stays finite.
 DIVERGED = ("collapse", "non-finite")
 # A fine-tuned model that has learned nothing gets one of these.
 NOT_LEARNED = ("below-baseline", "constant-predictions")
 # True of these small models, their data and a shared machine, and no sign that training has gone wrong.
-BESIDE_THE_POINT = ("slowdown", "below-tfidf", "truncated", "duplicates")
+BESIDE_THE_POINT = ("slowdown", "truncated", "duplicates")
 
 
 class Case(NamedTuple):
@@ -151,7 +152,11 @@ def finetuning_cases(folder: Path) -> Iterator[Case]:
     for task in get_args(TaskName):
         train_file, valid_file = files[task]
         options = {"task": task, "valid": valid_file} | ({"seq_len": 192} if task == "answer" else {})
-        yield Case(f"{task}, fine-tuned", train_file, (), options)
+        if task in ("classify", "regress"):  # on real labels, a model of 300 steps truly is far below TF-IDF
+            yield Case(f"{task}, fine-tuned", train_file, ("below-tfidf",), options)
+            yield Case(f"{task}, fine-tuned from MiniLM", train_file, (), options | {"model": MINILM, "epochs": 1})
+        else:
+            yield Case(f"{task}, fine-tuned", train_file, (), options)
         if task == "embed":  # even untrained, its vectors are alike for texts that share words
             wrecked = options | {"lr": 10, "epochs": None, "steps": 100, "set": {"keep_best": False}}
             yield Case("embed, fine-tuned at a learning rate of 10", train_file, (*DIVERGED, *NOT_LEARNED), wrecked)
@@ -168,7 +173,7 @@ def train(case: Case, run: Path) -> dict[str, int]:
             if "task" in case.options or case.options.get("recipe") == "embed":
                 maskwright.pretrain(run.with_name("english"), model, **SMALL)
             if "task" in case.options:
-                maskwright.finetune(model, train=case.text, out=run, **FINETUNING | case.options)
+                maskwright.finetune(train=case.text, out=run, **FINETUNING | {"model": model} | case.options)
             elif case.options.get("recipe") == "embed":
                 maskwright.pretrain(case.text, run, from_=model, **case.options)
             else:

@@ -22,6 +22,11 @@ def saved(tmp_path):
     ("content", "expected"),
     [
         ("lr: 0.001\nmodel:\n", {"lr": 0.001}),
+        (
+            "recipe: RoBERTa\ndevice: CPU\ntracker: [MLflow]",
+            {"recipe": "roberta", "device": "cpu", "tracker": ["mlflow"]},
+        ),
+        ("tokenizer: WordPiece\ntext_column: Body", {"tokenizer": "wordpiece", "text_column": "Body"}),
         ("model:\n  # layers: 2\noptimizer: {}\nfast: []\nobjective: ~\nphases:\nseed:\n", {}),
         (
             "language: no\nseed: 010\nkeep_best: yes\ndedup: Off",

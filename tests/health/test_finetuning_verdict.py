@@ -108,6 +108,11 @@ def test_permuted_validation_labels_are_a_finding(trained, tmp_path, run):
     assert result.health == "unhealthy"
 
 
+def test_a_tagger_that_marks_the_wrong_words_does_not_look_permuted():
+    assert not analysis.permutation([("PER", "O"), ("O", "PER")] * 50)
+    assert analysis.permutation([("PER", "LOC"), ("LOC", "PER")] * 50 + [("PER", "O")] * 5)
+
+
 @pytest.mark.parametrize("classes", [2, 5, 80])
 def test_random_and_constant_answers_do_not_look_permuted(classes):
     draw = random.Random(0)

@@ -18,6 +18,13 @@ from maskwright.files import StrPath
 Request = dict[str, Any]
 Overrides = Mapping[str, Any] | Iterable[str]
 SIZE_KEYS = ("model.layers", "model.width", "model.heads", "model.ffn_width")
+# Settings whose values are our own words, which may be typed in any letter case.
+_KEYWORDS = (
+    "device", "documents", "embedding.pooling", "embedding.similarity", "file_format", "model.activation",
+    "model.family", "objective.names", "optimizer.name", "precision", "recipe", "schedule.shape", "sentences", "size",
+    "task", "tracker",
+)  # fmt: skip
+_TOKENIZER_KINDS = ("wordpiece", "bpe", "unigram")
 _S = TypeVar("_S", bound=Settings)
 
 
@@ -59,7 +66,16 @@ def _checked(given: Request, place: str) -> Request:
     budgets = [key for key in BUDGET if values.get(key) is not None]
     if len(budgets) > 1:
         raise InputError("bad-setting", f"Both {' and '.join(budgets)} set the budget{place}.", "Keep one of them.")
-    return values
+    return {key: _in_lower_case(key, value) for key, value in values.items()}
+
+
+def _in_lower_case(key: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_in_lower_case(key, item) for item in value]
+    if not isinstance(value, str):
+        return value
+    is_kind = key == "tokenizer" and value.lower() in _TOKENIZER_KINDS and not Path(value).exists()
+    return value.lower() if key in _KEYWORDS or is_kind else value
 
 
 def overlay(*layers: Mapping[str, Any]) -> Request:

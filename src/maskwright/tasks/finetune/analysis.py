@@ -79,8 +79,9 @@ def permutation(pairs: list[tuple[str, str]]) -> dict[str, Any] | None:
 
 def _best_renaming(pairs: list[tuple[str, str]]) -> dict[str, str]:
     """Match each answer with the label that it most often stands for, the commonest first and one to one."""
-    names: dict[str, str] = {}
-    taken = set()
+    # A tagger's missed and invented entities are no swap of `O` with their kind.
+    names = {"O": "O"}
+    taken = {"O"}
     for (expected, predicted), _ in Counter(pairs).most_common():
         if predicted not in names and expected not in taken:
             names[predicted] = expected
