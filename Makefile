@@ -34,8 +34,8 @@ bench-quality: .venv/installed
 
 # What users get: the newest versions that the ranges admit, and the default build of torch. Takes about 8 GB.
 test-install:
-	$(PYTHON) -m venv .venv-latest
-	.venv-latest/bin/pip install --quiet --upgrade --upgrade-strategy eager .
+	$(PYTHON) -m venv --clear .venv-latest
+	.venv-latest/bin/pip install --quiet .
 	.venv-latest/bin/python tests/check_install.py
 
 # Installs nothing, so that it runs offline, on whichever torch the GPU's machine has.
