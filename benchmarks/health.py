@@ -154,7 +154,7 @@ def finetuning_cases(folder: Path) -> Iterator[Case]:
         options = {"task": task, "valid": valid_file} | ({"seq_len": 192} if task == "answer" else {})
         if task in ("classify", "regress"):  # on real labels, a model of 300 steps truly is far below TF-IDF
             yield Case(f"{task}, fine-tuned", train_file, ("below-tfidf",), options)
-            yield Case(f"{task}, fine-tuned from MiniLM", train_file, (), options | {"model": MINILM, "epochs": 1})
+            yield Case(f"{task}, fine-tuned from MiniLM", train_file, (), options | {"model": MINILM})
         else:
             yield Case(f"{task}, fine-tuned", train_file, (), options)
         if task == "embed":  # even untrained, its vectors are alike for texts that share words
