@@ -620,3 +620,14 @@ def test_random_text_never_breaks_the_reader(judge):
             losses = {value for name, value in pairs if name in ("loss", "eval_loss", "ppl")}
             assert status.health != "healthy" or len(losses) > 1
     assert judged > 500
+
+
+@pytest.mark.parametrize("last_step", [200, 600])
+def test_a_stale_progress_bar_does_not_count_steps_within_epochs(last_step, tmp_path):
+    lines = []
+    for step in range(20, last_step + 1, 20):
+        if step != 140:  # the first of the second epoch
+            lines.append(f" 50%|#####     | {step}/{last_step} [00:01<00:02, 203.16it/s]")
+        lines.append(f"{{'loss': '{5 - step / 200:.3f}', 'learning_rate': '0.02', 'epoch': '{step / 125}'}}")
+    (tmp_path / "console.log").write_text("\n".join(lines))
+    assert maskwright.status(tmp_path / "console.log").step == last_step

@@ -261,10 +261,13 @@ def _positions(records: list[Record], counter: str | None, anchors: set[Figure])
     ]
     if counter:
         known = [(int(epoch), step) for epoch, step in anchored if epoch is not None and step is not None]
-        if not any(after[0] > before[0] and after[1] <= before[1] for before, after in pairwise(known)):
+        length = max((step for _, step in known), default=0)
+        # A progress bar that has not been drawn again also repeats a step, but not the highest at each new epoch.
+        turns = [(before[1], after[1]) for before, after in pairwise(known) if after[0] > before[0]]
+        if sum(after < before or after == before == length for before, after in turns) <= len(turns) / 2:
             return "step", steps
         # The log counts its steps within each epoch.
-        first, length = min(1, *(epoch for epoch, _ in known)), max(step for _, step in known)
+        first = min(1, *(epoch for epoch, _ in known))
         earlier = [max(0, int(epoch or 0) - first) * length for epoch in epochs]
         return "step", [None if step is None else step + before for step, before in zip(steps, earlier, strict=True)]
     distinct = {epoch for epoch, _ in anchored}
