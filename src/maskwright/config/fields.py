@@ -6,6 +6,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from maskwright import units
 
+# What `tokenizer` names, if one is to be trained.
+TOKENIZER_KINDS = ("wordpiece", "bpe", "unigram")
 DELIMITERS = {"tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 
 

@@ -10,6 +10,7 @@ import yaml
 from pydantic import ValidationError
 
 from maskwright.config import model_files
+from maskwright.config.fields import TOKENIZER_KINDS
 from maskwright.config.schema import ADDED_LATER, BUDGET, EXECUTION, Phase, ResolvedSettings, Settings
 from maskwright.config.yaml_files import parse_yaml, read_yaml
 from maskwright.errors import InputError, nearest
@@ -24,7 +25,6 @@ _KEYWORDS = (
     "model.family", "objective.names", "optimizer.name", "precision", "recipe", "schedule.shape", "sentences", "size",
     "task", "tracker",
 )  # fmt: skip
-_TOKENIZER_KINDS = ("wordpiece", "bpe", "unigram")
 _S = TypeVar("_S", bound=Settings)
 
 
@@ -74,7 +74,7 @@ def _in_lower_case(key: str, value: Any) -> Any:
         return [_in_lower_case(key, item) for item in value]
     if not isinstance(value, str):
         return value
-    is_kind = key == "tokenizer" and value.lower() in _TOKENIZER_KINDS and not Path(value).exists()
+    is_kind = key == "tokenizer" and value.lower() in TOKENIZER_KINDS and not Path(value).exists()
     return value.lower() if key in _KEYWORDS or is_kind else value
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from maskwright.buckets import inputs
 from maskwright.config.consistency import refuse_idle
+from maskwright.config.fields import TOKENIZER_KINDS
 from maskwright.config.schema import FinetuneSettings, Settings
 from maskwright.data.corpus import store
 from maskwright.data.corpus.build import build_corpus
@@ -14,7 +15,6 @@ from maskwright.data.readers import hub
 from maskwright.data.readers.detect import TABLE_OPTIONS
 from maskwright.data.readers.sources import find_sources
 from maskwright.data.tokenizer import added_words
-from maskwright.data.tokenizer.train import KINDS as TOKENIZER_KINDS
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError, closest
 from maskwright.health.corpus import warn_of_unread

@@ -7,13 +7,13 @@ from functools import partial
 
 from maskwright import recipes
 from maskwright.config import consistency
+from maskwright.config.fields import TOKENIZER_KINDS
 from maskwright.config.request import Request, make_settings
 from maskwright.config.schema import ResolvedSettings, Settings
 from maskwright.data.corpus import overlap, store
 from maskwright.data.corpus.audit import log_frequencies
 from maskwright.data.corpus.store import Corpus
 from maskwright.data.sampling import streams
-from maskwright.data.tokenizer.train import KINDS as TOKENIZER_KINDS
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.hf.load import Pretrained, open_model

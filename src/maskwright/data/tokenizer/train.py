@@ -38,7 +38,7 @@ def train(kind: str, lines: list[str], alphabet: set[str], size: int, lowercase:
         steps.append(normalizers.Lowercase())
     normalizer = normalizers.Sequence(steps)
     characters = _required_characters(lines, alphabet, normalizer)
-    return complete(KINDS[kind](lines, characters, size, normalizer))
+    return complete(_TRAINERS[kind](lines, characters, size, normalizer))
 
 
 def _required_characters(lines: list[str], alphabet: set[str], normalizer: normalizers.Normalizer) -> list[str]:
@@ -152,7 +152,7 @@ def with_metaspace(model: models.Model, normalizer: normalizers.Normalizer) -> T
     return tokenizer
 
 
-KINDS: dict[str, Callable[[list[str], list[str], int, normalizers.Normalizer], Tokenizer]] = {
+_TRAINERS: dict[str, Callable[[list[str], list[str], int, normalizers.Normalizer], Tokenizer]] = {
     "wordpiece": _wordpiece,
     "bpe": _bpe,
     "unigram": _unigram,
