@@ -38,6 +38,7 @@ CASES = {
     "bert": pretraining("bert", phases=PHASES, **{"model.dropout": 0.1, "model.attention_dropout": 0.1}),
     "roberta": pretraining("roberta"),
     "albert": pretraining("albert", **{"model.embedding_width": 16}),
+    "electra": pretraining("electra", **{"model.embedding_width": 16}),
     "xlm": pretraining("xlm", "languages.yaml", **{"objective.names": "mlm,tlm,clm"}),
     "sentibert": pretraining("sentibert", "trees.txt"),
     "continued": {"from": "run", "text": ["text.txt"], "seq_len": 32},
