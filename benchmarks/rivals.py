@@ -22,8 +22,8 @@ import local_s3
 
 import maskwright
 from maskwright.run import train
+from maskwright.storage import checkpoint_format
 from maskwright.telemetry.log import Log
-from maskwright.training import checkpoint_format
 
 RIVALS = {"Another seed": 1, "The same command": 0}
 

@@ -22,12 +22,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from maskwright.buckets import outputs
 from maskwright.data.corpus import parts, scan, shards
 from maskwright.hf import verify
 from maskwright.reporting import report
 from maskwright.run import train
 from maskwright.runtime import device
+from maskwright.storage.buckets import outputs
 from maskwright.tasks.pretrain.language_model import LanguageModelTask
 from maskwright.telemetry import heartbeats
 from maskwright.training import metrics

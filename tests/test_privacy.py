@@ -17,8 +17,8 @@ import pytest
 from helpers import FLAGS, Command, wandb_records
 
 import maskwright
-from maskwright.hf import export_folder
 from maskwright.reporting import tracker_clients, trackers
+from maskwright.storage import export_folder
 
 MANUAL = (Path(__file__).parents[1] / "docs" / "privacy.md").read_text()
 SECRET = "zq7secret"

@@ -11,20 +11,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from maskwright import files, units
+from maskwright import units
 from maskwright.api.finetune import finetune
 from maskwright.api.in_memory import InMemory, as_files
 from maskwright.api.report import report
 from maskwright.api.status import examine
 from maskwright.config.request import Overrides, gather
 from maskwright.errors import InputError, MaskwrightError, nearest
-from maskwright.files import StrPath
 from maskwright.hf.library import locate
 from maskwright.reporting.report import require_replaceable
 from maskwright.reporting.safe_stream import SafeStream, printable
 from maskwright.results import Candidate, Comparison, Trained
-from maskwright.run import output_folder
 from maskwright.runtime import launchers
+from maskwright.storage import files, output_folder
+from maskwright.storage.files import StrPath
 
 # Every model also tries its default learning rate times these.
 _LR_FACTORS = (1 / 3, 3)

@@ -8,15 +8,14 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from maskwright import files
 from maskwright.api.fill import fill_each
 from maskwright.config.request import gather
-from maskwright.files import StrPath
 from maskwright.planning.request import RunRequest
 from maskwright.results import Demo
-from maskwright.run import output_folder
 from maskwright.run.launch import launch
 from maskwright.run.session import Session, open_session
+from maskwright.storage import files, output_folder
+from maskwright.storage.files import StrPath
 
 _TIME = "45s"
 _NOT_PROSE = {"site-packages", "dist-packages", "test", "tests", "idle_test", "encodings", "pydoc_data"}

@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from maskwright import files, units
+from maskwright import units
 from maskwright.config.schema import Settings
 from maskwright.errors import MaskwrightError, Stopped
-from maskwright.files import StrPath
 from maskwright.results import Checkup, RankCheckup
-from maskwright.run import output_folder
 from maskwright.run.session import Session, open_session
 from maskwright.runtime import gpus, host, launchers
 from maskwright.runtime.context import RunContext
 from maskwright.runtime.process_group import ConnectionLost, ProcessGroup
+from maskwright.storage import files, output_folder
+from maskwright.storage.files import StrPath
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log
 

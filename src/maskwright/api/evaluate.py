@@ -4,16 +4,16 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from maskwright import files
 from maskwright.api.arrow_tables import chosen_splits
 from maskwright.api.in_memory import InMemory, as_files
 from maskwright.api.inputs import Paths, path_list, settings_among
-from maskwright.buckets import inputs
 from maskwright.config.request import gather, make_settings
 from maskwright.errors import InputError
-from maskwright.files import StrPath
 from maskwright.results import Evaluation, Scored
 from maskwright.run.session import open_session
+from maskwright.storage import files
+from maskwright.storage.buckets import inputs
+from maskwright.storage.files import StrPath
 from maskwright.telemetry.events import Finding
 
 

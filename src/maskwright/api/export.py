@@ -7,15 +7,15 @@ from pathlib import Path
 
 from maskwright import extras
 from maskwright.api.status import examine
-from maskwright.buckets import inputs, remote
 from maskwright.errors import InputError
-from maskwright.files import StrPath
 from maskwright.health.verdict import Outcome
-from maskwright.hf import export_folder, hub
+from maskwright.hf import hub
 from maskwright.results import Exported
-from maskwright.run import output_folder
 from maskwright.run.directory import holds_a_runs_model, is_run, outcome_at
 from maskwright.run.session import Session, open_session
+from maskwright.storage import export_folder, output_folder
+from maskwright.storage.buckets import inputs, remote
+from maskwright.storage.files import StrPath
 from maskwright.telemetry import jsonl
 
 
@@ -68,7 +68,7 @@ def _write(name: str, source: Path, folder: Path, step: int | None, onnx: bool, 
     from maskwright.hf.export import export_checkpoint, export_published
     from maskwright.hf.load import open_model
     from maskwright.planning import inference
-    from maskwright.training import checkpoint_format
+    from maskwright.storage import checkpoint_format
 
     has_log = (source / jsonl.NAME).exists()
     if not (has_log or step is not None or checkpoint_format.folders(source)):

@@ -2,9 +2,9 @@
 
 import os
 
-from maskwright.files import StrPath
 from maskwright.results import Filled, Guess
 from maskwright.run.session import open_session
+from maskwright.storage.files import StrPath
 
 
 def fill(model: StrPath, text: str, *, top: int = 5, language: str | None = None) -> Filled:

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from maskwright.api.in_memory import InMemory, as_files
 from maskwright.api.inputs import one_path, settings_among
-from maskwright.buckets.outputs import destination
 from maskwright.config.request import Overrides, gather
 from maskwright.errors import InputError
-from maskwright.files import StrPath
 from maskwright.planning.request import RunRequest
 from maskwright.results import Trained
 from maskwright.run.directory import check_destinations
 from maskwright.run.launch import launch
+from maskwright.storage.buckets.outputs import destination
+from maskwright.storage.files import StrPath
 
 
 def finetune(

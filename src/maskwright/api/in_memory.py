@@ -8,12 +8,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from maskwright import files
 from maskwright.api import arrow_tables
 from maskwright.api.inputs import are_paths
 from maskwright.data.readers.input_file import Split
 from maskwright.errors import InputError, first_line
-from maskwright.run import output_folder
+from maskwright.storage import files, output_folder
 from maskwright.texts import Texts
 
 # `Texts`, rows, a dict of columns or of splits, a `datasets` data set, or a pandas, Arrow or Polars table.

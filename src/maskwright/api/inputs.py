@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import Any
 
 from maskwright.errors import InputError
-from maskwright.files import StrPath
+from maskwright.storage.files import StrPath
 
 Paths = StrPath | Sequence[StrPath]
 _LONGEST_FILE_NAME = 255

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from maskwright.errors import InputError, first_line
-from maskwright.migration import translate
+from maskwright.foreign.commands import translate
 from maskwright.results import Migration
 
 

@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from maskwright import files
 from maskwright.api.in_memory import InMemory, as_files
 from maskwright.api.inputs import are_paths, one_path, settings_among
 from maskwright.config.request import gather, make_settings
 from maskwright.errors import InputError, nearest
-from maskwright.files import StrPath
 from maskwright.results import Predictions
 from maskwright.run.session import open_session
+from maskwright.storage import files
+from maskwright.storage.files import StrPath
 
 
 def predict(

@@ -5,18 +5,19 @@ from contextlib import ExitStack
 from maskwright import recipes
 from maskwright.api.in_memory import InMemory, as_files
 from maskwright.api.inputs import Paths, path_list, settings_among
-from maskwright.buckets import outputs
 from maskwright.config.request import Overrides, Request, gather, make_settings
 from maskwright.config.schema import ReadingSettings
 from maskwright.errors import InputError
-from maskwright.files import StrPath
 from maskwright.health.corpus import audit_findings
 from maskwright.results import Prepared
-from maskwright.run import output_folder, ranks
+from maskwright.run import ranks
 from maskwright.run.session import open_session
 from maskwright.runtime import launchers
 from maskwright.runtime.context import RankContext
 from maskwright.runtime.process_group import ProcessGroup
+from maskwright.storage import output_folder
+from maskwright.storage.buckets import outputs
+from maskwright.storage.files import StrPath
 
 _OTHER_SETTINGS = ("text", "valid", "recipe", "stall_timeout")
 

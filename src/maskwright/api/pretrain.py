@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from maskwright.api.in_memory import InMemory, as_files
 from maskwright.api.inputs import Paths, path_list, settings_among
-from maskwright.buckets.outputs import destination
 from maskwright.config.request import Overrides, gather
-from maskwright.files import StrPath
 from maskwright.planning.request import RunRequest
 from maskwright.results import Trained
 from maskwright.run.launch import launch
+from maskwright.storage.buckets.outputs import destination
+from maskwright.storage.files import StrPath
 
 
 def pretrain(

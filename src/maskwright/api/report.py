@@ -5,9 +5,9 @@ from pathlib import Path
 from maskwright.api.inputs import Paths, path_list
 from maskwright.api.status import examine, find_log
 from maskwright.errors import InputError
-from maskwright.files import StrPath
 from maskwright.reporting import report as pages
 from maskwright.results import Report
+from maskwright.storage.files import StrPath
 
 
 def report(run: Paths, *, out: StrPath | None = None) -> Report:

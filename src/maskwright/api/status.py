@@ -6,11 +6,11 @@ from pathlib import Path
 import charset_normalizer
 
 from maskwright import units
-from maskwright.buckets import inputs, remote
 from maskwright.errors import InputError
-from maskwright.files import StrPath
-from maskwright.health.other_logs import verdict as other_logs
+from maskwright.foreign.logs import verdict as other_logs
 from maskwright.health.verdict import Status, assess
+from maskwright.storage.buckets import inputs, remote
+from maskwright.storage.files import StrPath
 from maskwright.telemetry import events, heartbeats, jsonl
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Log

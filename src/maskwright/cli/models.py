@@ -7,10 +7,11 @@ from typing import Annotated
 import typer
 
 import maskwright
-from maskwright import files, units
+from maskwright import units
 from maskwright.cli import options as o
 from maskwright.cli.output import Output, columns, table
 from maskwright.reporting import formatting
+from maskwright.storage import files
 from maskwright.telemetry.events import without_nan
 
 _MOST_CLASSES = 15

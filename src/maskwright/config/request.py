@@ -14,7 +14,7 @@ from maskwright.config.fields import TOKENIZER_KINDS
 from maskwright.config.schema import ADDED_LATER, BUDGET, EXECUTION, Phase, ResolvedSettings, Settings
 from maskwright.config.yaml_files import parse_yaml, read_yaml
 from maskwright.errors import InputError, nearest
-from maskwright.files import StrPath
+from maskwright.storage.files import StrPath
 
 Request = dict[str, Any]
 Overrides = Mapping[str, Any] | Iterable[str]

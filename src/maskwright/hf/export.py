@@ -9,32 +9,20 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from maskwright import files
 from maskwright.config.schema import Settings
 from maskwright.errors import InputError, MaskwrightError
 from maskwright.health.verdict import Outcome
-from maskwright.hf import (
-    configs,
-    export_folder,
-    hub,
-    mean_layer,
-    model_card,
-    sentence,
-    stock,
-    tokenizers,
-    verify,
-    weights,
-)
-from maskwright.hf.export_folder import PHRASE_HEAD, SENTENCE_CONFIG
+from maskwright.hf import configs, hub, mean_layer, model_card, sentence, stock, tokenizers, verify, weights
 from maskwright.hf.library import quiet_transformers
 from maskwright.hf.load import Pretrained, from_checkpoint
 from maskwright.model.model import Model, exported_heads
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.runtime.signals import StopFlag
+from maskwright.storage import checkpoint_format, export_folder, files
+from maskwright.storage.checkpoint_format import Checkpoint
+from maskwright.storage.export_folder import PHRASE_HEAD, SENTENCE_CONFIG
 from maskwright.tasks.finetune.registry import task_class
 from maskwright.telemetry.log import Log
-from maskwright.training import checkpoint_format
-from maskwright.training.checkpoint_format import Checkpoint
 
 _ACTIVATION_KEYS = ("problem_type", "sbert_ce_default_activation_function", "sentence_transformers")
 

@@ -11,9 +11,9 @@ from typing import Any
 
 from maskwright import units
 from maskwright.errors import InputError, MaskwrightError, first_line
-from maskwright.hf.export_folder import CARD, MODULES, ONNX, PHRASE_HEAD, SENTENCE_CONFIG, TRANSFORMER_CONFIG
 from maskwright.hf.library import loading, locate, quiet_transformers
 from maskwright.runtime.process_group import ProcessGroup
+from maskwright.storage.export_folder import CARD, MODULES, ONNX, PHRASE_HEAD, SENTENCE_CONFIG, TRANSFORMER_CONFIG
 from maskwright.telemetry.log import Log, StageKind
 
 # In Transformers' order of preference. An index lists the files of a model that has several.

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from maskwright.buckets import inputs, remote
 from maskwright.errors import InputError, MaskwrightError, first_line
+from maskwright.storage.buckets import inputs, remote
 from maskwright.telemetry.log import Log
 
 _FIXES = {

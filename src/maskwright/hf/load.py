@@ -10,20 +10,20 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from maskwright.buckets import inputs, remote
 from maskwright.config.architecture import ModelConfig
 from maskwright.config.request import Request, flatten
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.hf import configs, hub, mean_layer, model_card, sentence, stock, tokenizers, verify, weights
-from maskwright.hf.export_folder import PHRASE_HEAD
 from maskwright.hf.library import loading, quiet_transformers
 from maskwright.model.model import CLASSIFIER_HEADS, Model, generator_config, generator_weights
 from maskwright.runtime.process_group import ProcessGroup
+from maskwright.storage import checkpoint_format
+from maskwright.storage.buckets import inputs, remote
+from maskwright.storage.checkpoint_format import REFITTED, Checkpoint, Provenance
+from maskwright.storage.export_folder import PHRASE_HEAD
 from maskwright.tasks.finetune.registry import task_class
 from maskwright.telemetry.log import Log, StageKind
-from maskwright.training import checkpoint_format
-from maskwright.training.checkpoint_format import REFITTED, Checkpoint, Provenance
 
 _TASK_SETTINGS = {
     "task", "text_column", "pair_column", "label_column", "label_separator", "seq_len", "stride", "classes", "language"

@@ -10,15 +10,15 @@ from typing import Any
 import yaml
 
 from maskwright import units
-from maskwright.buckets import remote
 from maskwright.config.schema import Settings
 from maskwright.config.yaml_files import parse_yaml
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.health.verdict import Outcome
-from maskwright.hf.export_folder import CARD
+from maskwright.storage.buckets import remote
+from maskwright.storage.checkpoint_format import Provenance
+from maskwright.storage.export_folder import CARD
 from maskwright.tasks.finetune.registry import task_class
-from maskwright.training.checkpoint_format import Provenance
 from maskwright.training.state import Progress
 from maskwright.version import __version__
 

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError, MaskwrightError, first_line
 from maskwright.hf import verify
-from maskwright.hf.export_folder import ONNX
 from maskwright.model.model import Model
+from maskwright.storage.export_folder import ONNX
 
 _TRACED_LENGTH = 12
 # Rows and tokens. The last length is beyond the usual local window.

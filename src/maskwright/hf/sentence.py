@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, get_args
 from maskwright.config.embedding import Embedding, Similarity
 from maskwright.config.request import Request, flatten
 from maskwright.config.schema import Settings
-from maskwright.hf.export_folder import MODULES, POOLING, SENTENCE_CONFIG, TRANSFORMER_CONFIG
+from maskwright.storage.export_folder import MODULES, POOLING, SENTENCE_CONFIG, TRANSFORMER_CONFIG
 
 _POOLING_FLAGS = {"cls": "pooling_mode_cls_token", "mean": "pooling_mode_mean_tokens", "max": "pooling_mode_max_tokens"}
 # What describes a model, of the `embedding` settings. The others describe a run.

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-from maskwright.buckets import inputs
 from maskwright.config.consistency import refuse_idle
 from maskwright.config.fields import TOKENIZER_KINDS
 from maskwright.config.schema import FinetuneSettings, Settings
@@ -20,6 +19,7 @@ from maskwright.errors import InputError, closest
 from maskwright.health.corpus import warn_of_unread
 from maskwright.runtime.context import RankContext
 from maskwright.runtime.signals import StopFlag
+from maskwright.storage.buckets import inputs
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log, StageKind
 

@@ -20,6 +20,7 @@ from maskwright.planning import pretrained, starting_head
 from maskwright.planning.plan import RunPlan
 from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext
+from maskwright.storage.checkpoint_format import Checkpoint
 from maskwright.tasks.finetune import registry
 from maskwright.tasks.finetune.adapter import SupervisedAdapter
 from maskwright.tasks.finetune.base import SupervisedTask
@@ -27,7 +28,6 @@ from maskwright.tasks.finetune.examples import Examples, encode, inspect_file, r
 from maskwright.tasks.finetune.pair_adapter import PairAdapter
 from maskwright.telemetry.log import Log
 from maskwright.training import memory
-from maskwright.training.checkpoint_format import Checkpoint
 from maskwright.training.task import Task
 
 _DEFAULTS: Request = {

@@ -7,8 +7,8 @@ from typing import Any
 from maskwright.config.schema import ResolvedSettings
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.model.model import Model
+from maskwright.storage.checkpoint_format import Provenance
 from maskwright.telemetry.events import Reference
-from maskwright.training.checkpoint_format import Provenance
 from maskwright.training.task import Task
 
 

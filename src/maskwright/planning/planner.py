@@ -7,7 +7,7 @@ from maskwright.planning import finetune, pretrain
 from maskwright.planning.plan import RunPlan
 from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext
-from maskwright.training.checkpoint_format import Checkpoint
+from maskwright.storage.checkpoint_format import Checkpoint
 
 
 def make_plan(request: RunRequest, checkpoint: Checkpoint | None, context: RunContext) -> RunPlan:

@@ -26,12 +26,12 @@ from maskwright.planning import auto, corpora, pretrained
 from maskwright.planning.plan import RunPlan
 from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext
+from maskwright.storage.checkpoint_format import Checkpoint
 from maskwright.tasks.pretrain.crops import CropTask
 from maskwright.tasks.pretrain.electra import ElectraTask
 from maskwright.tasks.pretrain.language_model import LanguageModelTask
 from maskwright.tasks.pretrain.sentibert import SentiBertTask
 from maskwright.telemetry.log import Log
-from maskwright.training.checkpoint_format import Checkpoint
 from maskwright.training.task import Task
 
 # With --from and no recipe: plain masked LM, with the optimizer that most published models were trained with.

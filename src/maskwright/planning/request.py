@@ -5,9 +5,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from maskwright.buckets.outputs import Destination
 from maskwright.config.request import Request, make_settings
 from maskwright.config.schema import Settings
+from maskwright.storage.buckets.outputs import Destination
 
 
 @dataclass(frozen=True)

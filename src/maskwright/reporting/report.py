@@ -6,11 +6,12 @@ from pathlib import Path
 
 import jinja2
 
-from maskwright import files, units
+from maskwright import units
 from maskwright.errors import InputError
 from maskwright.health.verdict import Status
-from maskwright.ownership import Ledger
 from maskwright.reporting import charts, formatting, relevant_settings
+from maskwright.storage import files
+from maskwright.storage.ownership import Ledger
 from maskwright.telemetry.history import History
 
 

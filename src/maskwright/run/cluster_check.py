@@ -11,11 +11,12 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from maskwright import files, units
+from maskwright import units
 from maskwright.errors import InputError
 from maskwright.results import RankCheckup
 from maskwright.runtime import rendezvous
 from maskwright.runtime.context import RunContext
+from maskwright.storage import files
 from maskwright.telemetry.events import Finding
 from maskwright.version import __version__
 

@@ -10,14 +10,13 @@ from typing import Any
 
 import yaml
 
-from maskwright import files, ownership
 from maskwright.data.corpus import folder as corpus_folder
 from maskwright.errors import InputError, MaskwrightError, Stopped, first_line
 from maskwright.health import checks
 from maskwright.health.verdict import Outcome, assess
-from maskwright.ownership import Ledger
 from maskwright.reporting.trackers import Trackers
-from maskwright.run import output_folder
+from maskwright.storage import files, output_folder, ownership
+from maskwright.storage.ownership import Ledger
 from maskwright.telemetry import jsonl
 from maskwright.telemetry.events import End, Finding, encode
 from maskwright.telemetry.history import History

@@ -9,17 +9,17 @@ from dataclasses import replace
 from functools import partial
 
 from maskwright import extras, recipes
-from maskwright.buckets import outputs
 from maskwright.errors import InputError, MaskwrightError, Stopped
 from maskwright.planning.request import RunRequest
 from maskwright.results import Trained
-from maskwright.run import output_folder
 from maskwright.run.directory import ENTRIES, RunDirectory, record_for_rank_0
 from maskwright.run.ranks import as_rank
 from maskwright.run.session import FatalHandler, Session, open_session
 from maskwright.runtime import launchers, watchdog
 from maskwright.runtime.context import RunContext
 from maskwright.runtime.process_group import ProcessGroup
+from maskwright.storage import output_folder
+from maskwright.storage.buckets import outputs
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log
 

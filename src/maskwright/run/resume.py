@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from maskwright.config.schema import Settings
+from maskwright.storage import checkpoint_format
+from maskwright.storage.checkpoint_format import Checkpoint
 from maskwright.telemetry.log import Log
-from maskwright.training import checkpoint_format
-from maskwright.training.checkpoint_format import Checkpoint
 
 
 def budget_has_grown(checkpoint: Checkpoint, settings: Settings) -> bool:

@@ -9,7 +9,7 @@ import torch
 from maskwright import units
 from maskwright.config.request import to_yaml
 from maskwright.health.verdict import assess
-from maskwright.hf import export_folder, model_card, stock
+from maskwright.hf import model_card, stock
 from maskwright.hf.export import export_checkpoint
 from maskwright.planning.plan import RunPlan
 from maskwright.planning.planner import make_plan
@@ -19,9 +19,10 @@ from maskwright.run import resume
 from maskwright.run.directory import RunDirectory, outcome_at
 from maskwright.runtime.context import RunContext
 from maskwright.runtime.signals import StopFlag
+from maskwright.storage import checkpoint_format, export_folder
+from maskwright.storage.checkpoint_format import Checkpoint, CheckpointMetadata
 from maskwright.telemetry.events import End, Plan, Resume, Samples, Start
-from maskwright.training import checkpoint_format, memory
-from maskwright.training.checkpoint_format import Checkpoint, CheckpointMetadata
+from maskwright.training import memory
 from maskwright.training.checkpointer import Checkpointer
 from maskwright.training.state import TrainState
 from maskwright.training.trainer import Trainer, TrainResult

@@ -9,12 +9,12 @@ import signal
 import sys
 from pathlib import Path
 
-from maskwright import files
 from maskwright.errors import MaskwrightError
 from maskwright.planning.request import RunRequest
 from maskwright.results import Trained
 from maskwright.run.session import Session
 from maskwright.runtime import host
+from maskwright.storage import files
 
 _MODULE = "maskwright.run.worker"
 

@@ -16,10 +16,11 @@ from typing import Any
 
 import torch.distributed as dist
 
-from maskwright import files, units
+from maskwright import units
 from maskwright.errors import InputError, MaskwrightError, first_line
 from maskwright.runtime import network
 from maskwright.runtime.context import RankContext
+from maskwright.storage import files
 
 ADDRESS_FILE = ".rendezvous"
 # The watchdog, which can name the culprit, ends a stalled job long before this.

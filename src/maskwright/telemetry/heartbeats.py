@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from maskwright import files
+from maskwright.storage import files
 
 FOLDER = ".heartbeats"
 # Allows for a slow shared file system and for clocks that differ. A guess.

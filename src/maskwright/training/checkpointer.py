@@ -8,14 +8,15 @@ from typing import Self
 
 from torch import Tensor
 
-from maskwright import files, units
+from maskwright import units
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import MaskwrightError
 from maskwright.runtime import host
 from maskwright.runtime.context import RunContext
+from maskwright.storage import checkpoint_format, files
+from maskwright.storage.checkpoint_format import CheckpointMetadata, TensorGroups
 from maskwright.telemetry.events import CheckpointSaved, Finding
-from maskwright.training import checkpoint_format, sharding
-from maskwright.training.checkpoint_format import CheckpointMetadata, TensorGroups
+from maskwright.training import sharding
 from maskwright.training.state import TrainState
 
 _MAX_FAILED_SAVES = 3

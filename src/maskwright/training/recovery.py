@@ -6,9 +6,10 @@ from torch import nn
 from maskwright import units
 from maskwright.errors import MaskwrightError
 from maskwright.runtime.process_group import ProcessGroup
+from maskwright.storage import checkpoint_format
+from maskwright.storage.checkpoint_format import Checkpoint, TensorGroups
 from maskwright.telemetry.events import Finding, Resume
-from maskwright.training import checkpoint_format, sharding
-from maskwright.training.checkpoint_format import Checkpoint, TensorGroups
+from maskwright.training import sharding
 from maskwright.training.checkpointer import Checkpointer
 from maskwright.training.divergence import Divergence
 from maskwright.training.state import TrainState

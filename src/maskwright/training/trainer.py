@@ -10,10 +10,10 @@ import torch
 from maskwright.errors import Stopped
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext
+from maskwright.storage.checkpoint_format import REFITTED, Checkpoint, TensorGroups
 from maskwright.telemetry.events import Eval, Finding, Plan
 from maskwright.telemetry.log import StageKind
 from maskwright.training import best, preflight, recovery, sharding, verify
-from maskwright.training.checkpoint_format import REFITTED, Checkpoint, TensorGroups
 from maskwright.training.checkpointer import Checkpointer
 from maskwright.training.coupled_step import CoupledStep
 from maskwright.training.divergence import LEAST_GAIN, LEAST_GAIN_ON_LABELS, Divergence

@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 import numpy as np
 
-from maskwright import files, units
+from maskwright import units
 from maskwright.data.corpus import audit, cached_tokenizer, merge, parts, shards, store
 from maskwright.data.corpus import folder as corpus_folder
 from maskwright.data.corpus.extract import extracted
@@ -32,6 +32,7 @@ from maskwright.reporting import formatting
 from maskwright.runtime import host
 from maskwright.runtime.context import RankContext
 from maskwright.runtime.process_group import ProcessGroup
+from maskwright.storage import files
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import StageKind
 

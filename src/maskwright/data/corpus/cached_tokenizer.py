@@ -7,7 +7,6 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from maskwright import files
 from maskwright.config.schema import ReadingSettings
 from maskwright.data.corpus import folder as corpus_folder
 from maskwright.data.corpus.folder import SHARDS
@@ -15,6 +14,7 @@ from maskwright.data.corpus.scan import TextStats
 from maskwright.data.tokenizer import train as tokenizer_train
 from maskwright.data.tokenizer.vocabulary import Vocabulary, complete
 from maskwright.runtime.context import RankContext
+from maskwright.storage import files
 
 
 def train_once(options: ReadingSettings, stats: TextStats, folder: Path, origin: str, rank: RankContext) -> Vocabulary:

@@ -9,8 +9,8 @@ import re
 import shutil
 from pathlib import Path
 
-from maskwright import files, ownership
 from maskwright.data.corpus import store
+from maskwright.storage import files, ownership
 
 SHARDS = ".shards"
 DRAFT = ".corpus.partial"

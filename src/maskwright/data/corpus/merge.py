@@ -9,10 +9,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from maskwright import files
 from maskwright.data.corpus.store import OFFSET
 from maskwright.data.readers.sources import Group
 from maskwright.runtime.context import RankContext
+from maskwright.storage import files
 
 ShardFiles = Sequence[tuple[Group, Path]]
 # How many documents of a group are considered for validation, which bounds the memory. A guess.

@@ -17,7 +17,6 @@ from pathlib import Path
 
 import numpy as np
 
-from maskwright import files
 from maskwright.data.corpus import parts, tokenization
 from maskwright.data.corpus import workers as worker_pool
 from maskwright.data.corpus.parts import Inspected, Part
@@ -28,6 +27,7 @@ from maskwright.data.readers.text import read
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.runtime.context import RankContext
 from maskwright.runtime.process_group import ProcessGroup
+from maskwright.storage import files
 
 # The size of a shard, and what each document adds to it besides its text. Both are guesses.
 SHARD_CHARACTERS = 2_000_000

@@ -20,13 +20,13 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-from maskwright import files
 from maskwright.data.corpus import checksums
 from maskwright.data.corpus.checksums import MappedFile
 from maskwright.data.corpus.tokenization import token_type
 from maskwright.data.readers.sources import Group
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError, first_line
+from maskwright.storage import files
 
 FORMAT = 1
 INDEX = "corpus.json"

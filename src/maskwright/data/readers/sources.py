@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from maskwright import units
-from maskwright.buckets import inputs, remote
 from maskwright.config.yaml_files import read_yaml
 from maskwright.data.readers import hub, splits
 from maskwright.data.readers.input_file import Split
 from maskwright.data.readers.open import head_bytes
 from maskwright.errors import InputError, closest, nearest
 from maskwright.runtime.process_group import ProcessGroup
+from maskwright.storage.buckets import inputs, remote
 from maskwright.telemetry import jsonl
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log

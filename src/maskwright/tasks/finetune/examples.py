@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from maskwright.buckets import inputs
 from maskwright.config.schema import Settings
 from maskwright.data.readers import detect
 from maskwright.data.readers.input_file import InputFile, Split
@@ -16,6 +15,7 @@ from maskwright.data.sampling.rng import hashed
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.runtime.context import RankContext
+from maskwright.storage.buckets import inputs
 from maskwright.tasks.finetune import audit, holdout, registry, renaming, tfidf
 from maskwright.tasks.finetune.base import SupervisedTask, no_examples
 from maskwright.tasks.finetune.dataset import Dataset, encode_in_chunks

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import safetensors
 
-from maskwright import files, ownership
 from maskwright.errors import InputError
-from maskwright.ownership import Ledger
+from maskwright.storage import files, ownership
+from maskwright.storage.ownership import Ledger
 
 CARD = "README.md"
 PHRASE_HEAD = "phrase_head.safetensors"

@@ -3,7 +3,7 @@
 import re
 
 from maskwright.errors import InputError
-from maskwright.migration.translation import NO_WARMUP, Translation
+from maskwright.foreign.commands.translation import NO_WARMUP, Translation
 
 _SIZES = {"roberta": "base", "roberta_base": "base", "roberta_large": "large"}
 _SHAPES = {"polynomial_decay": "polynomial", "inverse_sqrt": "inverse-sqrt", "fixed": "constant"}

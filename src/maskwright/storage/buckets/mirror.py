@@ -18,10 +18,10 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from maskwright import files
-from maskwright.buckets import remote, snapshot
-from maskwright.buckets.snapshot import Stamps
 from maskwright.errors import InputError
+from maskwright.storage import files
+from maskwright.storage.buckets import remote, snapshot
+from maskwright.storage.buckets.snapshot import Stamps
 from maskwright.telemetry.log import Log
 
 FORMAT = 1

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from maskwright.buckets import remote, snapshot
-from maskwright.buckets.mirror import Mirror
 from maskwright.errors import InputError, MaskwrightError
-from maskwright.files import StrPath
 from maskwright.runtime.context import RankContext
+from maskwright.storage.buckets import remote, snapshot
+from maskwright.storage.buckets.mirror import Mirror
+from maskwright.storage.files import StrPath
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Activity, StageKind
 

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import filelock
 
-from maskwright import files, ownership
 from maskwright.errors import InputError
-from maskwright.ownership import LOCK
 from maskwright.runtime import launchers
+from maskwright.storage import files, ownership
+from maskwright.storage.ownership import LOCK
 from maskwright.telemetry import heartbeats
 
 # What flock gives on a file system without it, such as Lustre mounted with `noflock`.

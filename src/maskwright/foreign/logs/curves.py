@@ -8,8 +8,8 @@ from functools import cached_property
 from itertools import accumulate, groupby, pairwise
 from typing import Literal, NamedTuple
 
-from maskwright.health.other_logs.names import Figure, Kind, Trainer
-from maskwright.health.other_logs.records import Record
+from maskwright.foreign.logs.names import Figure, Kind, Trainer
+from maskwright.foreign.logs.records import Record
 
 Unit = Literal["step", "epoch", "record"]
 

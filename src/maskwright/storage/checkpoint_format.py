@@ -24,11 +24,11 @@ from pydantic import BaseModel, ValidationError
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from maskwright import files
 from maskwright.config.schema import ResolvedSettings
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.runtime.process_group import ProcessGroup
+from maskwright.storage import files
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log
 from maskwright.training import sharding

@@ -10,7 +10,7 @@ from helpers import MICRO, SHAPE, Command, events
 
 import maskwright
 from maskwright import InputError
-from maskwright.migration import shell, tools
+from maskwright.foreign.commands import shell, tools
 
 
 def case(name):

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from maskwright.errors import InputError
-from maskwright.migration.launchers import Launcher
-from maskwright.migration.tools import is_true
+from maskwright.foreign.commands.launchers import Launcher
+from maskwright.foreign.commands.tools import is_true
 
 NO_WARMUP = (
     "no-warmup: without a warm-up, this post-norm model is likely to stay at the word-frequency loss (about 7.3). "

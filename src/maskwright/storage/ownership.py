@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from maskwright import files
 from maskwright.errors import InputError
+from maskwright.storage import files
 
 # In an output folder, while a command works there.
 LOCK = ".lock"

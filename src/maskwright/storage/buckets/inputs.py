@@ -8,10 +8,11 @@ from pathlib import Path
 
 import filelock
 
-from maskwright import files, units
-from maskwright.buckets import remote
+from maskwright import units
 from maskwright.errors import InputError
 from maskwright.runtime.signals import StopFlag
+from maskwright.storage import files
+from maskwright.storage.buckets import remote
 from maskwright.telemetry.log import Log, StageKind
 
 

@@ -3,9 +3,9 @@
 import math
 from itertools import takewhile
 
-from maskwright.health.other_logs import evidence, trend
-from maskwright.health.other_logs.curves import Curves, Point, finite
-from maskwright.health.other_logs.evidence import FREQUENCY_LOSS, LOWEST_FREQUENCY_LOSS
+from maskwright.foreign.logs import evidence, trend
+from maskwright.foreign.logs.curves import Curves, Point, finite
+from maskwright.foreign.logs.evidence import FREQUENCY_LOSS, LOWEST_FREQUENCY_LOSS
 from maskwright.telemetry.events import Finding
 
 # Guessing evenly gives 9 nats with 8,000 pieces, and 15 with more pieces than any vocabulary has.

@@ -18,8 +18,8 @@ from helpers import FLAGS, Command, as_text, documents, losses, private_network,
 
 import maskwright
 from maskwright import InputError
-from maskwright.buckets import remote, snapshot
-from maskwright.buckets.mirror import Mirror
+from maskwright.storage.buckets import remote, snapshot
+from maskwright.storage.buckets.mirror import Mirror
 from maskwright.telemetry.log import Log
 
 pytestmark = private_network

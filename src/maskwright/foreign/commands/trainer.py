@@ -5,7 +5,7 @@ import re
 
 from maskwright import families
 from maskwright.errors import InputError
-from maskwright.migration.translation import NO_WARMUP, Translation
+from maskwright.foreign.commands.translation import NO_WARMUP, Translation
 
 _SAME_AS_ROBERTA = ("camembert", "xlm-roberta")
 # A published model's name, such as google-bert/bert-base-cased.

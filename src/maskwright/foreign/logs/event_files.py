@@ -9,8 +9,8 @@ from tensorboard.backend.event_processing.event_file_loader import RawEventFileL
 from tensorboard.compat.proto import event_pb2
 from tensorboard.util import tensor_util
 
-from maskwright.health.other_logs import names
-from maskwright.health.other_logs.records import Record
+from maskwright.foreign.logs import names
+from maskwright.foreign.logs.records import Record
 
 # Keras, fairseq and TensorFlow's estimators keep one run's files in folders with these names.
 _SPLIT_FOLDERS = ("train", "train_inner", "eval", "valid", "validation")

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from maskwright import files
+from maskwright.storage import files
 
 # A file's size and its time of change in nanoseconds, by its name within the folder.
 Stamps = dict[str, tuple[int, int]]

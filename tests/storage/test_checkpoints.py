@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from helpers import codes, weights
 
-from maskwright import MaskwrightError, files
-from maskwright.training import checkpoint_format
+from maskwright import MaskwrightError
+from maskwright.storage import checkpoint_format, files
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from maskwright import extras
 from maskwright.errors import InputError, MaskwrightError, first_line
-from maskwright.files import StrPath
+from maskwright.storage.files import StrPath
 
 # The scheme is also the name of the extra that reads it.
 _SCHEMES = ("s3://", "gs://")

@@ -5,7 +5,7 @@ import posixpath
 from functools import partial
 
 from maskwright.errors import InputError
-from maskwright.migration.translation import NO_WARMUP, Translation
+from maskwright.foreign.commands.translation import NO_WARMUP, Translation
 
 
 def _inputs(old: Translation) -> list[str]:

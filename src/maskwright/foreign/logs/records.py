@@ -8,8 +8,8 @@ import csv
 import re
 from dataclasses import dataclass, field
 
-from maskwright.health.other_logs import names
-from maskwright.health.other_logs.names import Figure
+from maskwright.foreign.logs import names
+from maskwright.foreign.logs.names import Figure
 
 
 @dataclass(slots=True)

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from maskwright.buckets import remote
 from maskwright.data.readers import hub
 from maskwright.errors import InputError, closest
-from maskwright.migration import fairseq, launchers, originals, shell, tools, trainer
-from maskwright.migration.tools import Arguments, Invocation, Tool
-from maskwright.migration.translation import Translation
+from maskwright.foreign.commands import fairseq, launchers, originals, shell, tools, trainer
+from maskwright.foreign.commands.tools import Arguments, Invocation, Tool
+from maskwright.foreign.commands.translation import Translation
+from maskwright.storage.buckets import remote
 
 # For each table in flags.yaml, the part of the translation that takes arithmetic or judgement.
 RULES: dict[str, Callable[[Translation], None]] = {

@@ -1,0 +1,1 @@
+"""Other trainers: their command lines and their logs."""

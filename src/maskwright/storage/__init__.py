@@ -1,0 +1,1 @@
+"""What is kept on disks and in buckets, and whose it is."""
