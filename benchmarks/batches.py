@@ -10,7 +10,7 @@ from common import made_up_corpus, table
 from maskwright import recipes
 from maskwright.config.request import make_settings, resolved
 from maskwright.data.corpus.store import open_corpus
-from maskwright.tasks.pretrain.language_model import LanguageModelTask
+from maskwright.objectives.language_model import LanguageModelTask
 
 TOKENS_PER_BATCH = 65_536
 CHOICES = {"model.vocab_size": 30_522, "model.max_positions": 1024, "batch_size": 64, "lr": 1e-3}

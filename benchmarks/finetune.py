@@ -16,8 +16,8 @@ from common import data, events, spread, table
 
 import maskwright
 from maskwright.hf.load import open_model
-from maskwright.tasks.finetune import registry
-from maskwright.tasks.finetune.examples import inspect_file
+from maskwright.tasks import registry
+from maskwright.tasks.examples import inspect_file
 from maskwright.telemetry.log import Log
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"

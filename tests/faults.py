@@ -24,11 +24,11 @@ from torch.utils._pytree import tree_leaves
 
 from maskwright.data.corpus import parts, scan, shards
 from maskwright.hf import verify
+from maskwright.objectives.language_model import LanguageModelTask
 from maskwright.reporting import report
 from maskwright.run import train
 from maskwright.runtime import device
 from maskwright.storage.buckets import outputs
-from maskwright.tasks.pretrain.language_model import LanguageModelTask
 from maskwright.telemetry import heartbeats
 from maskwright.training import metrics
 from maskwright.training.trainer import Trainer

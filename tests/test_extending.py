@@ -24,8 +24,8 @@ FAMILY = replace(roberta.FAMILY, class_prefix="Data2VecText", weights=WEIGHTS)
 
 RANK = """
 from maskwright.data.readers.tables import Labelled
-from maskwright.tasks.finetune.base import Scores
-from maskwright.tasks.finetune.regress import Regress
+from maskwright.tasks.base import Scores
+from maskwright.tasks.regress import Regress
 
 
 class Rank(Regress):

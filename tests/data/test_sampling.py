@@ -20,7 +20,7 @@ from maskwright.data.sampling import packing, pairs
 from maskwright.data.sampling.masking import Masker
 from maskwright.data.sampling.packing import IGNORE, Layout, windows, windows_per_epoch
 from maskwright.data.sampling.rng import shuffled
-from maskwright.tasks.pretrain.language_model import LanguageModelTask
+from maskwright.objectives.language_model import LanguageModelTask
 
 
 def task_for(corpus, recipe, **values):

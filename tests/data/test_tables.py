@@ -16,7 +16,7 @@ from maskwright import InputError, Settings
 from maskwright.data.readers import columns
 from maskwright.data.readers.columns import Columns
 from maskwright.data.readers.records import first_records
-from maskwright.tasks.finetune import registry
+from maskwright.tasks import registry
 
 TEXTS = [line for lines in documents(12, seed=5) for line in lines][:40]
 ROWS = [(text, "spam" if number % 3 else "ham") for number, text in enumerate(TEXTS)]

@@ -12,7 +12,7 @@ from sklearn import metrics as sklearn_metrics
 
 import maskwright
 from maskwright.health.verdict import assess
-from maskwright.tasks.finetune import analysis, metrics, tfidf
+from maskwright.tasks import analysis, metrics, tfidf
 from maskwright.telemetry import jsonl
 from maskwright.telemetry.events import End, Eval, Finding, Reference, Step, encode
 from maskwright.telemetry.history import History

@@ -15,10 +15,10 @@ from maskwright.data.corpus.store import open_corpus
 from maskwright.health.verdict import Outcome
 from maskwright.hf import export
 from maskwright.hf import load as hf_load
+from maskwright.objectives.language_model import LanguageModelTask
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.runtime.signals import StopFlag
 from maskwright.storage import checkpoint_format
-from maskwright.tasks.pretrain.language_model import LanguageModelTask
 from maskwright.telemetry.log import Log
 from maskwright.training.parallelize import Execution, parallelize
 from maskwright.training.state import TrainState

@@ -12,7 +12,7 @@ from helpers import MICRO, SHAPE, codes, documents, events, losses
 import maskwright
 from maskwright import InputError
 from maskwright.data.sampling.packing import IGNORE
-from maskwright.tasks.pretrain.electra import _replace_tokens
+from maskwright.objectives.electra import _replace_tokens
 
 TWO_LAYERS = MICRO | {"model.layers": 2}
 

@@ -16,8 +16,8 @@ from sentence_transformers.sentence_transformer import modules
 
 import maskwright
 from maskwright import InputError, Texts
-from maskwright.tasks.embedding import contrastive
-from maskwright.tasks.embedding.losses import ranking_logits
+from maskwright.objectives import contrastive
+from maskwright.objectives.contrastive_losses import ranking_logits
 from maskwright.training.step import TrainStep
 
 LINES = list(dict.fromkeys(line for lines in documents(60, seed=3) for line in lines))

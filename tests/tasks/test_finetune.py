@@ -22,7 +22,7 @@ from torchmetrics.functional.text import squad
 
 import maskwright
 from maskwright import InputError, Settings
-from maskwright.tasks.finetune import dataset, metrics, registry
+from maskwright.tasks import dataset, metrics, registry
 
 LINES = [line for lines in documents(60, seed=3) for line in lines]
 QUICK = {"steps": 60, "batch_size": 16, "lr": 5e-3}

@@ -20,7 +20,8 @@ from helpers import codes, documents, events
 
 import maskwright
 from maskwright.hf.load import open_model
-from maskwright.tasks.finetune import adapter, batches, calibration, head, holdout
+from maskwright.objectives import head_fit, supervised
+from maskwright.tasks import batches, calibration, holdout
 from maskwright.telemetry.log import Log
 from maskwright.training.divergence import DivergenceDetector
 
@@ -66,7 +67,7 @@ def test_few_examples_of_many_classes_are_learned_before_the_first_step(trained,
 
 def test_with_many_classes_and_rows_the_head_is_fitted_again_at_the_end(trained, files, run, monkeypatch):
     """Training on wrong labels spoils the head, which only that fit can mend."""
-    monkeypatch.setattr(head, "_MOST_ROWS", 100)
+    monkeypatch.setattr(head_fit, "_MOST_ROWS", 100)
     ruin_from(0, monkeypatch)
     result = maskwright.finetune(
         trained, *files, run, steps=61, batch_size=16, lr=0.01, set={"eval_every": 60, "keep_best": False}
@@ -122,7 +123,7 @@ def test_dropout_is_off_where_it_would_drown_the_head(corpus, files, tmp_path, r
 
 def ruin_from(step, monkeypatch):
     """From this step on, the model trains on labels that are all one higher."""
-    real = adapter.SupervisedAdapter.batch
+    real = supervised.SupervisedAdapter.batch
 
     def batch(self, rows, mine, seq_len):
         made = real(self, rows, mine, seq_len)
@@ -130,7 +131,7 @@ def ruin_from(step, monkeypatch):
             made.rows["labels"].add_(1).remainder_(len(self.labels))
         return made
 
-    monkeypatch.setattr(adapter.SupervisedAdapter, "batch", batch)
+    monkeypatch.setattr(supervised.SupervisedAdapter, "batch", batch)
     monkeypatch.setattr("maskwright.training.divergence.DivergenceDetector.observe", lambda *_: None)
 
 

@@ -15,7 +15,7 @@ from sentence_transformers import SentenceTransformer, SimilarityFunction
 
 import maskwright
 from maskwright import InputError
-from maskwright.tasks.embedding import retrieval
+from maskwright.inference import retrieval
 
 TEXTS = [" ".join(lines[:2]) for lines in documents(150, seed=5)]
 QUERIES = [" ".join(text.split()[1:7]) for text in TEXTS[:20]]
@@ -53,7 +53,7 @@ def by_trec_eval(found, grades):
 
 
 def test_scores_follow_the_definitions(beir, judgements, corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr("maskwright.tasks.embedding.retrieval._DOCUMENTS_PER_BLOCK", 64)
+    monkeypatch.setattr("maskwright.inference.retrieval._DOCUMENTS_PER_BLOCK", 64)
     source = published.save(tmp_path / "source", "bert", corpus)
     result = maskwright.evaluate(source, beir)
     model = SentenceTransformer(str(source), device="cpu")
@@ -108,9 +108,7 @@ def test_bm25_does_not_start_jax(tmp_path):
     """The JAX here is a package that ends the process. It must still be there to import afterwards."""
     (tmp_path / "jax").mkdir()
     (tmp_path / "jax/__init__.py").write_text("raise SystemExit(7)")
-    script = (
-        "from maskwright.tasks.embedding.retrieval import by_bm25; print(by_bm25(['net'], ['net'])[0]); import jax.lax"
-    )
+    script = "from maskwright.inference.retrieval import by_bm25; print(by_bm25(['net'], ['net'])[0]); import jax.lax"
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (7, "[[0]]\n"), done.stderr

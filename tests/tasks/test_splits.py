@@ -12,8 +12,8 @@ from helpers import as_text, documents
 import maskwright
 from maskwright.data.readers.pairs import Pair
 from maskwright.data.readers.tables import Labelled
-from maskwright.tasks.finetune import holdout
-from maskwright.tasks.finetune.registry import task_class
+from maskwright.tasks import holdout
+from maskwright.tasks.registry import task_class
 
 CLASSIFY = task_class("classify")
 

@@ -7,8 +7,8 @@ import pytest
 from maskwright import Settings
 from maskwright.telemetry.events import Eval
 from maskwright.training import best
+from maskwright.training.objective import ExampleSizes, LabelledTask
 from maskwright.training.state import TrainState
-from maskwright.training.task import ExampleSizes, LabelledTask
 
 
 @pytest.mark.parametrize(

@@ -65,13 +65,13 @@ def stream_answers(
         session.announce_torch()
         from maskwright.data.readers import detect
         from maskwright.hf.load import open_model
+        from maskwright.objectives.supervised import predict_logits
         from maskwright.planning import inference
-        from maskwright.tasks.finetune import registry
-        from maskwright.tasks.finetune.adapter import predict_logits
-        from maskwright.tasks.finetune.base import no_examples
-        from maskwright.tasks.finetune.dataset import chunks
-        from maskwright.tasks.finetune.embed import Embed
-        from maskwright.tasks.finetune.examples import note_remarks
+        from maskwright.tasks import registry
+        from maskwright.tasks.base import no_examples
+        from maskwright.tasks.dataset import chunks
+        from maskwright.tasks.embed import Embed
+        from maskwright.tasks.examples import note_remarks
 
         source = open_model(os.fspath(model), log)
         if not source.task_settings:

@@ -21,7 +21,7 @@ from maskwright.runtime.signals import StopFlag
 from maskwright.storage import checkpoint_format, export_folder, files
 from maskwright.storage.checkpoint_format import Checkpoint
 from maskwright.storage.export_folder import PHRASE_HEAD, SENTENCE_CONFIG
-from maskwright.tasks.finetune.registry import task_class
+from maskwright.tasks.registry import task_class
 from maskwright.telemetry.log import Log
 
 _ACTIVATION_KEYS = ("problem_type", "sbert_ce_default_activation_function", "sentence_transformers")

@@ -22,7 +22,7 @@ from maskwright.storage import checkpoint_format
 from maskwright.storage.buckets import inputs, remote
 from maskwright.storage.checkpoint_format import REFITTED, Checkpoint, Provenance
 from maskwright.storage.export_folder import PHRASE_HEAD
-from maskwright.tasks.finetune.registry import task_class
+from maskwright.tasks.registry import task_class
 from maskwright.telemetry.log import Log, StageKind
 
 _TASK_SETTINGS = {

@@ -18,7 +18,7 @@ from maskwright.health.verdict import Outcome
 from maskwright.storage.buckets import remote
 from maskwright.storage.checkpoint_format import Provenance
 from maskwright.storage.export_folder import CARD
-from maskwright.tasks.finetune.registry import task_class
+from maskwright.tasks.registry import task_class
 from maskwright.training.state import Progress
 from maskwright.version import __version__
 

@@ -16,19 +16,19 @@ from maskwright.data.readers.input_file import InputFile
 from maskwright.errors import InputError
 from maskwright.hf.load import Pretrained, open_model
 from maskwright.model.model import Model
+from maskwright.objectives.pairs import PairAdapter
+from maskwright.objectives.supervised import SupervisedAdapter
 from maskwright.planning import pretrained, starting_head
 from maskwright.planning.plan import RunPlan
 from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext
 from maskwright.storage.checkpoint_format import Checkpoint
-from maskwright.tasks.finetune import registry
-from maskwright.tasks.finetune.adapter import SupervisedAdapter
-from maskwright.tasks.finetune.base import SupervisedTask
-from maskwright.tasks.finetune.examples import Examples, encode, inspect_file, read_both
-from maskwright.tasks.finetune.pair_adapter import PairAdapter
+from maskwright.tasks import registry
+from maskwright.tasks.base import SupervisedTask
+from maskwright.tasks.examples import Examples, encode, inspect_file, read_both
 from maskwright.telemetry.log import Log
 from maskwright.training import memory
-from maskwright.training.task import Task
+from maskwright.training.objective import Task
 
 _DEFAULTS: Request = {
     # BERT's fine-tuning settings (Devlin et al., 2019), with Transformers' epsilon.

@@ -9,7 +9,7 @@ from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.model.model import Model
 from maskwright.storage.checkpoint_format import Provenance
 from maskwright.telemetry.events import Reference
-from maskwright.training.task import Task
+from maskwright.training.objective import Task
 
 
 @dataclass(frozen=True)

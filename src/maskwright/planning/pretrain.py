@@ -22,17 +22,17 @@ from maskwright.model.cooccurrence_init import adjacent_tokens, init_embeddings
 from maskwright.model.init import init_weights
 from maskwright.model.matching_init import init_matching
 from maskwright.model.model import Model
+from maskwright.objectives.crops import CropTask
+from maskwright.objectives.electra import ElectraTask
+from maskwright.objectives.language_model import LanguageModelTask
+from maskwright.objectives.sentibert import SentiBertTask
 from maskwright.planning import auto, corpora, pretrained
 from maskwright.planning.plan import RunPlan
 from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext
 from maskwright.storage.checkpoint_format import Checkpoint
-from maskwright.tasks.pretrain.crops import CropTask
-from maskwright.tasks.pretrain.electra import ElectraTask
-from maskwright.tasks.pretrain.language_model import LanguageModelTask
-from maskwright.tasks.pretrain.sentibert import SentiBertTask
 from maskwright.telemetry.log import Log
-from maskwright.training.task import Task
+from maskwright.training.objective import Task
 
 # With --from and no recipe: plain masked LM, with the optimizer that most published models were trained with.
 _PLAIN_CONTINUATION = {"objective.names": ["mlm"], "optimizer.name": "adamw", "optimizer.base_lr": 2e-3}

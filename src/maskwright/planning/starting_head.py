@@ -13,10 +13,10 @@ from maskwright.hf import stock
 from maskwright.hf.load import Pretrained
 from maskwright.model.init import init_weights
 from maskwright.model.model import Model
+from maskwright.objectives import head_fit
+from maskwright.objectives.head_fit import Features, Head
 from maskwright.runtime.context import RunContext
-from maskwright.tasks.finetune import head
-from maskwright.tasks.finetune.examples import Examples
-from maskwright.tasks.finetune.head import Features, Head
+from maskwright.tasks.examples import Examples
 
 # Of a time budget.
 _TIME_SHARE = 0.2
@@ -65,7 +65,7 @@ def choose(
     config = settings.model
     is_free = task.head == "sequence" and config.traits.can_pool_by_mean and "model.mean_pooling" not in given
     poolings = [True, False] if is_free else [config.mean_pooling]
-    rows = head.sample(task, examples.train)
+    rows = head_fit.sample(task, examples.train)
     context.stage("fitting the head on the frozen encoder", len(rows))
     deadline = time.monotonic() + _TIME_SHARE * settings.budget.amount if settings.time else math.inf
     torch.manual_seed(settings.seed)
@@ -75,16 +75,16 @@ def choose(
     # A device may replace the parameters' data, but leaves these tensors.
     weights = model.state_dict()
     model.to(context.device.torch_device).eval()
-    found = head.features(task, model, examples.train, context, poolings, rows, deadline)
-    named = head.of_label_names(task, model, context, poolings)
+    found = head_fit.features(task, model, examples.train, context, poolings, rows, deadline)
+    named = head_fit.of_label_names(task, model, context, poolings)
     output = [f"{model.output_layer}.{kind}" for kind in ("weight", "bias")]
     del model
     context.device.release_cache()
 
     options = {}
     for mean, features, names in zip(poolings, found, named, strict=True):
-        train, held_out = head.divided(task, features)
-        options[mean] = (head.joined(train, *names), held_out)
+        train, held_out = head_fit.divided(task, features)
+        options[mean] = (head_fit.joined(train, *names), held_out)
     own = Head(*(weights[name] for name in output)) if has_own_head else None
     choice = _best_head(examples, options, own, source.config.mean_pooling, context) if context.world.is_main else None
     choice = context.world.broadcast_object(choice)
@@ -92,7 +92,7 @@ def choose(
     mean_pooling, best, is_fitted = choice
     weights |= zip(output, (best.weight, best.bias), strict=True)
     guessing = max(1e-6, task.chance_loss(examples.train))
-    noise = head.loss_from_dropout(task, best, options[mean_pooling][1], config.dropout)
+    noise = head_fit.loss_from_dropout(task, best, options[mean_pooling][1], config.dropout)
     bears_dropout = context.world.broadcast_object(noise < _BEARABLE_NOISE * guessing)
     return Start(weights, mean_pooling, best.loss, best.loss / guessing, is_fitted, bears_dropout)
 
@@ -108,12 +108,12 @@ def _best_head(
     task = examples.task
     mean = next(iter(options))
     if len(options) > 1:
-        losses = {pooling: head.first_try(task, *features).loss for pooling, features in options.items()}
+        losses = {pooling: head_fit.first_try(task, *features).loss for pooling, features in options.items()}
         usual = not task.settings.pair_column or task.settings.model.traits.classifier_transform
         mean = not usual if losses[not usual] < (1 - _LEAD_OF_UNUSUAL_POOLING) * losses[usual] else usual
-    fitted = head.fit(task, *options[mean], context.advance)
+    fitted = head_fit.fit(task, *options[mean], context.advance)
     if own and own_pooling in options:
-        own = head.scored(task, own.weight, own.bias, options[own_pooling][1])
+        own = head_fit.scored(task, own.weight, own.bias, options[own_pooling][1])
         if own.loss <= fitted.loss:
             return own_pooling, own, False
     return mean, fitted, True

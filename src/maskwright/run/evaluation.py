@@ -17,16 +17,15 @@ from maskwright.errors import InputError
 from maskwright.health.causes import known_cause, permuted_labels
 from maskwright.health.corpus import UNKNOWN_RATE, unknown_tokens
 from maskwright.hf.load import Pretrained, as_masked_lm
+from maskwright.objectives import lm_validation, packed_texts
+from maskwright.objectives.supervised import predict_logits
 from maskwright.planning import corpora, inference
 from maskwright.results import Evaluation, Scored
 from maskwright.run.session import Session
-from maskwright.tasks.embedding import texts
-from maskwright.tasks.finetune import analysis, audit, registry, renaming
-from maskwright.tasks.finetune.adapter import predict_logits
-from maskwright.tasks.finetune.classify import given_columns
-from maskwright.tasks.finetune.dataset import encode_in_chunks
-from maskwright.tasks.finetune.examples import note_remarks, read_items
-from maskwright.tasks.pretrain import evaluation
+from maskwright.tasks import analysis, audit, registry, renaming
+from maskwright.tasks.classify import given_columns
+from maskwright.tasks.dataset import encode_in_chunks
+from maskwright.tasks.examples import note_remarks, read_items
 from maskwright.telemetry.events import Finding
 
 _MOST_TOKENS = 500_000
@@ -48,7 +47,7 @@ def masked_lm(source: Pretrained, given: Request, scratch: Path, session: Sessio
     context.stage("evaluating")
     batch_size = max(1, _TOKENS_PER_BATCH // settings.seq_len)
     with torch.no_grad():
-        result = evaluation.evaluate(model, corpus, settings, context, batch_size, step=0, tokens=_MOST_TOKENS)
+        result = lm_validation.evaluate(model, corpus, settings, context, batch_size, step=0, tokens=_MOST_TOKENS)
     scores = result.objectives["mlm"]
     findings = list(session.history.findings.values())
     return Evaluation(
@@ -57,7 +56,7 @@ def masked_lm(source: Pretrained, given: Request, scratch: Path, session: Sessio
 
 
 def labelled(source: Pretrained, given: Request, label_map: renaming.LabelMap, session: Session) -> Scored:
-    from maskwright.tasks.finetune import scoring  # loads SciPy
+    from maskwright.tasks import scoring  # loads SciPy
 
     log = session.log
     if len(given["text"]) > 1:
@@ -115,7 +114,7 @@ def labelled(source: Pretrained, given: Request, label_map: renaming.LabelMap, s
 
 
 def retrieval(source: Pretrained, folder: Path, given: Request, session: Session) -> Scored:
-    from maskwright.tasks.embedding import retrieval as search  # loads SciPy
+    from maskwright.inference import retrieval as search  # loads SciPy
 
     settings = inference.settings_for(source, given, embeds=True)
     consistency.check(settings)
@@ -126,10 +125,10 @@ def retrieval(source: Pretrained, folder: Path, given: Request, session: Session
     context.stage(f"reading {folder}")
     judgements, queries, documents = _read_beir(folder, settings, session)
     model = source.with_heads("embedding").to(context.device.torch_device)
-    tokenizer = texts.TextTokenizer(source.vocabulary, settings)
+    tokenizer = packed_texts.TextTokenizer(source.vocabulary, settings)
 
     def embed(strings: Sequence[str], role: str = "document") -> np.ndarray:
-        vectors = texts.embed(model, tokenizer(strings, role), source.vocabulary.ids["pad"], settings, context)
+        vectors = packed_texts.embed(model, tokenizer(strings, role), source.vocabulary.ids["pad"], settings, context)
         context.advance(len(strings))
         return vectors
 

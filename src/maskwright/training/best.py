@@ -2,8 +2,8 @@
 
 from maskwright.config.schema import Settings
 from maskwright.telemetry.events import Eval
+from maskwright.training.objective import LabelledTask, Task
 from maskwright.training.state import TrainState
-from maskwright.training.task import LabelledTask, Task
 
 # Scores that differ by at most this many examples' worth are level, and the less noisy loss decides. A guess.
 _LEVEL_EXAMPLES = 2.5

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from maskwright.errors import is_out_of_memory
 from maskwright.training import cpu_workers, memory
+from maskwright.training.objective import CoupledTask
 from maskwright.training.step import StepInputs, TrainStep
-from maskwright.training.task import CoupledTask
 
 
 class CoupledStep(TrainStep):

@@ -1,7 +1,7 @@
 """Counts the arithmetic that a token costs, to turn tokens per second into a share of the device's peak."""
 
 from maskwright.config.schema import ResolvedSettings
-from maskwright.training.task import ExampleSizes
+from maskwright.training.objective import ExampleSizes
 
 
 def per_token(

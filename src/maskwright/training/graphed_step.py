@@ -16,9 +16,9 @@ from torch import Tensor
 
 from maskwright.errors import first_line
 from maskwright.training import verify
+from maskwright.training.objective import Batch
 from maskwright.training.readings import Fetch, Readings
 from maskwright.training.step import StepInputs, TrainStep
-from maskwright.training.task import Batch
 
 # Guesses. The check's learning rate moves the weights well beyond their rounding. Its tolerances allow for kernels
 # that sum in another order each time, whose noise Adam magnifies where a gradient is nearly zero.

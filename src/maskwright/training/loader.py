@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from maskwright.config.schema import ResolvedPhase
 from maskwright.runtime.context import RunContext
-from maskwright.training.task import Batch, Task
+from maskwright.training.objective import Batch, Task
 
 
 class DataLoader:

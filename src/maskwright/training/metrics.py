@@ -15,11 +15,11 @@ from maskwright.runtime import host
 from maskwright.runtime.context import RunContext
 from maskwright.telemetry.events import Finding, Plan, Step, Usage
 from maskwright.training import flops
+from maskwright.training.objective import Batch, ExampleSizes
 from maskwright.training.parallelize import Execution
 from maskwright.training.readings import StepResult
 from maskwright.training.schedule import Schedule
 from maskwright.training.state import ScheduleSegment
-from maskwright.training.task import Batch, ExampleSizes
 
 _USAGE_SECONDS = 5.0
 # The speed is the median of this many steps.

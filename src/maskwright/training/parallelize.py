@@ -16,7 +16,7 @@ from maskwright.model.encoder import Block, Encoder
 from maskwright.model.model import Model
 from maskwright.runtime.context import Tensors
 from maskwright.runtime.process_group import ProcessGroup
-from maskwright.training.task import Task
+from maskwright.training.objective import Task
 
 Function = Callable[..., Any]
 

@@ -12,10 +12,10 @@ from maskwright.config.schema import ResolvedSettings
 from maskwright.errors import InputError, MaskwrightError
 from maskwright.runtime.context import RunContext
 from maskwright.training import flops, memory, verify
+from maskwright.training.objective import Batch, LabelledTask
 from maskwright.training.optimizer import Optimizers
 from maskwright.training.parallelize import Execution
 from maskwright.training.step import TrainStep, safest
-from maskwright.training.task import Batch, LabelledTask
 
 # For two threads, or one worker. Beyond this a CPU gained no speed on small models, only cache misses and memory.
 _CPU_MICRO_TOKENS = 2048

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from maskwright.training.task import Task
+from maskwright.training.objective import Task
 
 
 class Readings(NamedTuple):

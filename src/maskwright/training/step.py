@@ -17,10 +17,10 @@ from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.runtime.device import Stopwatch
 from maskwright.training import cpu_workers, sharding
+from maskwright.training.objective import Batch, Task
 from maskwright.training.optimizer import Optimizers
 from maskwright.training.parallelize import Execution, ModelWithLoss, parallelize
 from maskwright.training.readings import Fetch, Readings
-from maskwright.training.task import Batch, Task
 
 
 class StepInputs(NamedTuple):

@@ -20,12 +20,12 @@ from maskwright.training.divergence import LEAST_GAIN, LEAST_GAIN_ON_LABELS, Div
 from maskwright.training.graphed_step import GraphedStep
 from maskwright.training.loader import DataLoader
 from maskwright.training.metrics import MetricsLogger, StepRecord
+from maskwright.training.objective import Batch, CoupledTask, LabelledTask, Task
 from maskwright.training.parallelize import Execution
 from maskwright.training.readings import Fetch, Readings, StepResult, combine
 from maskwright.training.schedule import Schedule
 from maskwright.training.state import Progress, TrainState
 from maskwright.training.step import TrainStep, safest
-from maskwright.training.task import Batch, CoupledTask, LabelledTask, Task
 
 # From this share of training on, the loss is exact, so that the model is fitted to what it is scored on. A guess.
 _EXACT_SOFTMAX_FROM = 0.93

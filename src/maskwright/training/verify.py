@@ -11,9 +11,9 @@ from maskwright.errors import first_line
 from maskwright.runtime.context import RunContext
 from maskwright.telemetry.events import Finding
 from maskwright.training.attention_check import attention_problem
+from maskwright.training.objective import Batch
 from maskwright.training.optimizer import Optimizers
 from maskwright.training.step import TrainStep
-from maskwright.training.task import Batch
 
 # FlexAttention skips blocks of 128 by 128, so shorter rows have little to skip.
 _SHORTEST_ROW_WITH_GAPS = 512

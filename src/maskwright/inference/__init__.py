@@ -1,0 +1,1 @@
+"""Runs a finished model: the predictor, its backends, and search."""

@@ -1,0 +1,335 @@
+"""Fits a model's output layer on the features of its frozen encoder.
+
+A random head spends the first steps dragging the encoder about, and with many classes never recovers. See Kumar et al.,
+"Fine-Tuning can Distort Pretrained Features and Underperform Out-of-Distribution" (2022).
+"""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from maskwright.data.sampling.packing import IGNORE
+from maskwright.data.sampling.rng import hashed
+from maskwright.model.model import Model
+from maskwright.runtime.context import RunContext
+from maskwright.tasks.base import SupervisedTask
+from maskwright.tasks.batches import by_length, collate
+from maskwright.tasks.dataset import Dataset
+from maskwright.training.objective import as_tensors
+
+# The head is fitted on at most so many rows and tokens, or on more if that leaves a class with too few.
+_MOST_ROWS = 2000
+_MOST_TOKENS = 100_000
+_ROWS_PER_CLASS = 15
+# After a short run, it is fitted again on so many rows a class and so many tokens, if that is a larger sample.
+_CLOSING_ROWS_PER_CLASS = 150
+_CLOSING_TOKENS = 200_000
+_MOST_EPOCHS_FOR_CLOSING = 2
+_MOST_TARGETS = 30_000
+_FIRST_OF_EACH_CLASS = 4
+_CHUNK_ROWS = 512
+_BATCH_ROWS = 32
+# Features are centred and scaled to this length, so that a penalty means the same for every encoder.
+_LENGTH = 16
+# Features that vary by less than this share of their mean are scaled less: one step would throw such a head far off.
+_LEAST_SPREAD = 0.05
+# The search for the L2 penalty starts at the first over the number of outputs, and moves by the second as a factor.
+_FIRST_PENALTY = 600
+_PENALTY_STEP = 4
+_PENALTIES = (1, 3000)
+_ITERATIONS = 40
+# Classes this unequal are weighted to count alike, unless that costs more than this much accuracy.
+_UNEQUAL = 3
+_ACCURACY_FOR_BALANCE = 0.015
+
+
+class Features(NamedTuple):
+    """What the output layer reads for each target [targets, width], and the targets' labels."""
+
+    values: Tensor
+    labels: Tensor
+
+    def select(self, which: Tensor) -> "Features":
+        return Features(self.values[which], self.labels[which])
+
+
+@dataclass(frozen=True)
+class Head:
+    weight: Tensor
+    bias: Tensor
+    # On rows that it was not fitted on: the mean loss, and the factor on the logits that gave it.
+    loss: float = math.nan
+    logit_scale: float = 1.0
+
+    def logits(self, features: Features) -> Tensor:
+        return F.linear(features.values, self.weight, self.bias)
+
+
+def is_small(lengths: np.ndarray, classes: int) -> bool:
+    """Say whether a head is fitted on all rows of these lengths."""
+    return _affordable(lengths, classes) == len(lengths)
+
+
+def sample(task: SupervisedTask, data: Dataset) -> list[int]:
+    """Return the rows to fit on before training."""
+    order = _random_order(task, data)
+    rows: list[int] = order[: _affordable(data.lengths[order], len(task.labels))].tolist()
+    return rows
+
+
+def closing(task: SupervisedTask, model: Model, data: Dataset, context: RunContext, epochs: float) -> Head | None:
+    """Return a head for the trained encoder; None unless the classes are so many that the first sample was thin.
+
+    Such a head lags behind the encoder in a short run. After a longer one it is better than a new fit.
+    """
+    if round(epochs) > _MOST_EPOCHS_FOR_CLOSING:
+        return None
+    order = _random_order(task, data)
+    lengths = data.lengths[order]
+    count = min(_CLOSING_ROWS_PER_CLASS * len(task.labels), _rows_within(lengths, _CLOSING_TOKENS))
+    if not _has_classes(task, data.targets) or count < 2 * _affordable(lengths, len(task.labels)):
+        return None
+    context.log.beat("fitting the head again")
+    (known,) = features(task, model, data, context, [model.config.mean_pooling], order[:count].tolist())
+    # The encoder has trained on all of these, so none can choose a penalty.
+    penalty = _usual_penalty(task)
+    train, held_out = divided(task, known)
+    if balanced := _are_unequal(task, known.labels):
+        plain, weighted = (Head(*_fit(task, train, penalty, each)) for each in (False, True))
+        balanced = _balance_is_cheap(plain, weighted, held_out)
+    return context.world.broadcast_object(Head(*_fit(task, known, penalty, balanced)))
+
+
+@torch.no_grad()
+def features(
+    task: SupervisedTask,
+    model: Model,
+    data: Dataset,
+    context: RunContext,
+    mean_poolings: Sequence[bool],
+    rows: Sequence[int] | None = None,
+    deadline: float = math.inf,
+) -> list[Features]:
+    """Return the features of these rows, or of all, under each pooling. The ranks share the work.
+
+    Once the monotonic clock has passed `deadline`, the later rows are left out.
+    """
+    world = context.replicas
+    device = context.device
+    rows = range(len(data.rows)) if rows is None else rows
+    lengths = data.lengths
+    found: list[tuple[list[np.ndarray], np.ndarray]] = []
+    for start in range(0, len(rows), _CHUNK_ROWS):
+        chunk = rows[start : start + _CHUNK_ROWS]
+        own = {}
+        for batch in by_length(chunk, lengths, _BATCH_ROWS)[world.rank :: world.size]:
+            arrays = collate([data.rows[row] for row in batch], task, task.settings.language, device.kind == "xla")
+            with device.autocast():
+                computed = model.label_features(device.to_device(as_tensors(arrays)), mean_poolings)
+            values = [each.float().cpu().numpy() for each in computed]
+            for at, row in enumerate(batch):
+                labels = arrays["labels"][at, : values[0].shape[1]]
+                is_target = (labels != IGNORE).reshape(len(labels), -1).all(1)
+                own[row] = ([each[at, is_target] for each in values], labels[is_target])
+            context.advance(len(batch) * world.size if context.log.activity.total else 0)
+        for theirs in world.all_gather_object(own):
+            own |= theirs
+        found += [own[row] for row in chunk]
+        is_enough = sum(len(labels) for _, labels in found) >= _MOST_TARGETS
+        if context.world.broadcast_object(is_enough or time.monotonic() > deadline):
+            break
+    all_labels = torch.from_numpy(np.concatenate([labels for _, labels in found]))
+    by_pooling = zip(*(values for values, _ in found), strict=True)
+    return [Features(torch.from_numpy(np.concatenate(values)), all_labels) for values in by_pooling]
+
+
+def of_label_names(
+    task: SupervisedTask, model: Model, context: RunContext, mean_poolings: Sequence[bool]
+) -> list[list[Features]]:
+    """Return, for each pooling, the features of the examples that the labels' names make, if they make any."""
+    if not (items := task.names_as_examples()):
+        return [[] for _ in mean_poolings]
+    return [[each] for each in features(task, model, task.encode(items), context, mean_poolings)]
+
+
+def refitted(task: SupervisedTask, model: Model, train: Dataset, valid: Dataset, context: RunContext) -> Head:
+    """Return the model's calibrated head, moved by what the held-out rows add to the training rows.
+
+    A fit from nothing would lose what the head has learned together with the encoder.
+    """
+    pooling = [model.config.mean_pooling]
+    (known,), (held_out,) = (features(task, model, data, context, pooling) for data in (train, valid))
+    layer = model.get_submodule(str(model.output_layer)).state_dict()
+    own = scored(task, layer["weight"].cpu(), layer["bias"].cpu(), held_out)
+    scale = own.logit_scale if task.settings.calibrate else 1.0
+    start = Head(scale * own.weight, scale * own.bias)
+    # Without their gradient at the start, the training rows only hold the head where it is.
+    with torch.enable_grad():
+        logits = start.logits(known).requires_grad_()
+        (slopes,) = torch.autograd.grad(_loss(task, logits, known.labels), logits)
+    everything = joined(known, held_out)
+    offsets = start.logits(everything)
+
+    def loss(changes: Tensor) -> Tensor:
+        return _loss(task, offsets + changes, everything.labels) - (slopes * changes[: len(slopes)]).sum()
+
+    weight, bias = _minimise(loss, everything.values, len(task.labels), _usual_penalty(task))
+    return context.world.broadcast_object(Head(start.weight + weight, start.bias + bias))
+
+
+def joined(*parts: Features) -> Features:
+    return Features(*(torch.cat(tensors) for tensors in zip(*parts, strict=True)))
+
+
+def divided(task: SupervisedTask, everything: Features) -> tuple[Features, Features]:
+    """Return three quarters to fit on, which have every class, and a quarter to choose by."""
+    count = len(everything.labels)
+    is_held_out = np.arange(count) >= 3 * count // 4
+    if _has_classes(task, labels := everything.labels.numpy()):
+        is_held_out = (np.argsort(np.argsort(labels, kind="stable")) % 4 == 3) & (_rank_in_class(labels) > 0)
+    if is_held_out.all() or not is_held_out.any():
+        return everything, everything
+    return everything.select(torch.from_numpy(~is_held_out)), everything.select(torch.from_numpy(is_held_out))
+
+
+def scored(task: SupervisedTask, weight: Tensor, bias: Tensor, held_out: Features) -> Head:
+    """Return a head with its calibrated loss on these features."""
+    logits = F.linear(held_out.values, weight, bias)
+    scale = task.logit_scale(logits.numpy(), held_out.labels.numpy()) if task.gives_probabilities else 1.0
+    return Head(weight, bias, mean_loss(task, scale * logits, held_out.labels), scale)
+
+
+def mean_loss(task: SupervisedTask, logits: Tensor, labels: Tensor) -> float:
+    return float(_loss(task, logits, labels)) / max(1, labels.numel())
+
+
+def loss_from_dropout(task: SupervisedTask, head: Head, data: Features, rate: float) -> float:
+    """Return what dropout on the features adds to a head's mean loss."""
+    is_kept = torch.rand(data.values.shape, generator=torch.Generator().manual_seed(0)) >= rate
+    noisy = data._replace(values=data.values * is_kept / (1 - rate))
+    return mean_loss(task, head.logits(noisy), data.labels) - mean_loss(task, head.logits(data), data.labels)
+
+
+def first_try(task: SupervisedTask, train: Features, held_out: Features) -> Head:
+    """Fit once, at the usual penalty."""
+    return scored(task, *_fit(task, train, _usual_penalty(task), balanced=False), held_out)
+
+
+def fit(task: SupervisedTask, train: Features, held_out: Features, beat: Callable[[], None]) -> Head:
+    """Choose the penalty and the classes' weights on the held-out features, and then fit on those too."""
+
+    def attempt(penalty: float, balanced: bool = False) -> Head:
+        beat()
+        return scored(task, *_fit(task, train, penalty, balanced), held_out)
+
+    penalty = _usual_penalty(task)
+    best = attempt(penalty)
+    for factor in (_PENALTY_STEP, 1 / _PENALTY_STEP):
+        start = penalty
+        while (
+            _PENALTIES[0] <= penalty * factor <= _PENALTIES[1] and (other := attempt(penalty * factor)).loss < best.loss
+        ):
+            best, penalty = other, penalty * factor
+        if penalty != start:
+            break
+    balanced = False
+    if _are_unequal(task, train.labels):
+        other = attempt(penalty, balanced=True)
+        if balanced := _balance_is_cheap(best, other, held_out):
+            best = other
+    return Head(*_fit(task, joined(train, held_out), penalty, balanced), best.loss, best.logit_scale)
+
+
+def _fit(task: SupervisedTask, data: Features, penalty: float, balanced: bool) -> tuple[Tensor, Tensor]:
+    loss = partial(_loss, task, labels=data.labels)
+    if balanced:
+        class_weights = _balancing_weights(data.labels, len(task.labels))
+        loss = partial(F.cross_entropy, target=data.labels, weight=class_weights, reduction="sum")
+    return _minimise(loss, data.values, len(task.labels), penalty)
+
+
+@torch.enable_grad()
+def _minimise(loss: Callable[[Tensor], Tensor], values: Tensor, outputs: int, penalty: float) -> tuple[Tensor, Tensor]:
+    """Return the weight and bias whose logits minimise a summed loss, plus the L2 penalty on the weight."""
+    centre = values.mean(0)
+    values = values - centre
+    scale = _LENGTH / max(1e-3, _LEAST_SPREAD * float(centre.norm()), float(values.square().sum(1).mean().sqrt()))
+    values *= scale
+    weight = torch.zeros(outputs, values.shape[1], requires_grad=True)
+    bias = torch.zeros(outputs, requires_grad=True)
+    optimizer = torch.optim.LBFGS([weight, bias], max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe")
+
+    def objective() -> Tensor:
+        optimizer.zero_grad()
+        total = (loss(F.linear(values, weight, bias)) + penalty / 2 * weight.square().sum()) / len(values)
+        total.backward()
+        return total.detach()
+
+    optimizer.step(objective)
+    on_features = scale * weight.detach()
+    return on_features, bias.detach() - on_features @ centre
+
+
+def _loss(task: SupervisedTask, logits: Tensor, labels: Tensor) -> Tensor:
+    return task.loss(logits[:, None], {"labels": labels[:, None]})
+
+
+def _usual_penalty(task: SupervisedTask) -> float:
+    return max(_PENALTY_STEP, _FIRST_PENALTY / len(task.labels))
+
+
+def _has_classes(task: SupervisedTask, labels: np.ndarray) -> bool:
+    """Say whether each row has one of several classes."""
+    return task.head == "sequence" and labels.ndim == 1 and labels.dtype.kind == "i"
+
+
+def _are_unequal(task: SupervisedTask, labels: Tensor) -> bool:
+    if not _has_classes(task, labels.numpy()):
+        return False
+    _, counts = labels.unique(return_counts=True)
+    return bool(counts.max() >= _UNEQUAL * counts.min())
+
+
+def _balancing_weights(labels: Tensor, classes: int) -> Tensor:
+    weights = 1 / labels.bincount(minlength=classes).clamp(min=1)
+    return weights / weights[labels].mean()
+
+
+def _balance_is_cheap(plain: Head, weighted: Head, held_out: Features) -> bool:
+    return _accuracy(weighted, held_out) >= _accuracy(plain, held_out) - _ACCURACY_FOR_BALANCE
+
+
+def _accuracy(head: Head, data: Features) -> float:
+    return float((head.logits(data).argmax(1) == data.labels).float().mean())
+
+
+def _rank_in_class(labels: np.ndarray) -> np.ndarray:
+    """Return how many earlier rows have each row's label."""
+    order = np.argsort(labels, kind="stable")
+    ranks = np.empty(len(labels), int)
+    ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return ranks
+
+
+def _random_order(task: SupervisedTask, data: Dataset) -> np.ndarray:
+    """Return the rows in a random order that begins with a few of each class."""
+    order = np.argsort(hashed("head", np.arange(len(data.rows))))
+    if _has_classes(task, targets := data.targets):
+        order = order[np.argsort(_rank_in_class(targets[order]) >= _FIRST_OF_EACH_CLASS, kind="stable")]
+    return order
+
+
+def _affordable(lengths: np.ndarray, classes: int) -> int:
+    return min(len(lengths), max(min(_MOST_ROWS, _rows_within(lengths, _MOST_TOKENS)), _ROWS_PER_CLASS * classes))
+
+
+def _rows_within(lengths: np.ndarray, tokens: int) -> int:
+    return int(np.searchsorted(lengths.cumsum(), tokens, "right"))

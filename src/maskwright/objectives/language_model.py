@@ -1,0 +1,174 @@
+"""Pretraining on a corpus: masked, causal and translation LM, with or without a sentence-pair objective."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from maskwright.config.schema import ResolvedSettings
+from maskwright.data.corpus.audit import log_frequencies
+from maskwright.data.corpus.store import Corpus
+from maskwright.data.sampling import masking
+from maskwright.data.sampling.packing import IGNORE, Rows
+from maskwright.data.sampling.repeats import repeat_labels
+from maskwright.data.sampling.rng import Mixture
+from maskwright.data.sampling.streams import pair_objective, streams
+from maskwright.model import sampled_softmax
+from maskwright.model.attention import gather_positions
+from maskwright.model.model import Model
+from maskwright.objectives import fill_mask, lm_validation
+from maskwright.runtime.context import RunContext, Tensors
+from maskwright.telemetry.events import Eval
+from maskwright.training.objective import Batch, as_tensors
+
+# Any large number would keep the streams' seeds apart; stored runs depend on this one.
+_STREAM_SEED_GAP = 7919
+_LEAST_VALIDATION_TOKENS = 16_384
+
+
+class LanguageModelTask:
+    """The language-model objectives, and beside them repeat detection.
+
+    Masked LM gives a small model little reason to compare distant tokens, which is what tasks on pairs of texts need.
+    Repeat detection asks each token whether it occurs again, as the token-document relation task of Sun et al.,
+    "ERNIE 2.0" (2020) does. It reads the first layer, so that every later one can use the answer.
+    """
+
+    auxiliary_objectives = ("repeats",)
+
+    def __init__(self, corpus: Corpus, settings: ResolvedSettings) -> None:
+        self.corpus = corpus
+        self.settings = settings
+        self.labels: list[str] = []
+        self.streams = streams(corpus.train, settings, in_pairs=True)
+        self.mixture = Mixture([stream.weight for stream in self.streams])
+        self.masker = masking.Masker(corpus.vocabulary, settings.objective, corpus.counts)
+        self.frequencies = np.exp(log_frequencies(corpus.counts))
+        self.lm_objectives = list(dict.fromkeys(stream.objective for stream in self.streams))
+        self.pair_objective = pair_objective(settings)
+
+        entropy = float(-(self.frequencies * np.log(self.frequencies)).sum())
+        self.loss_weights = dict.fromkeys(self.lm_objectives, 1.0)
+        self.chance_loss = entropy * len(self.lm_objectives)
+        if self.pair_objective:
+            self.loss_weights[self.pair_objective] = 1.0
+            self.chance_loss += math.log(2)
+        # The only layer of a model is also its last, which works at the targets alone.
+        self.detects_repeats = settings.objective.repeat_weight > 0 and settings.model.depth > 1
+        if self.detects_repeats:
+            self.loss_weights["repeats"] = settings.objective.repeat_weight
+        self.validation_tokens = max(_LEAST_VALIDATION_TOKENS, 4 * settings.batch_size * settings.seq_len)
+
+    def build_model(self, model_class: type[Model] = Model) -> Model:
+        return model_class(self.settings.model, self.heads())
+
+    def heads(self) -> list[str]:
+        heads = ["words"]
+        if self.pair_objective:
+            heads.append("pair")
+        if self.detects_repeats:
+            heads.append("repeats")
+        return heads
+
+    def rows_per_epoch(self, seq_len: int) -> float:
+        return sum(stream.per_epoch(stream.part, seq_len) for stream in self.streams)
+
+    def batch(self, rows: range, mine: slice, seq_len: int) -> Batch:
+        slots = seq_len if "clm" in self.lm_objectives else self.masker.slots(seq_len)
+        num_candidates = sampled_softmax.num_candidates(self.settings, len(rows) * slots)
+        if num_candidates and num_candidates < len(self.frequencies):
+            # The candidates come from the whole update's targets, however it is split between ranks.
+            whole = self._rows(np.array(rows), seq_len, slots)
+            targets = whole["targets"][whole["targets"] != IGNORE]
+            candidates = sampled_softmax.draw(targets, self.frequencies, num_candidates, self.settings.seed, rows.start)
+            own = {name: values[mine] for name, values in whole.items()}
+        else:
+            candidates = {}
+            own = self._rows(np.array(rows[mine]), seq_len, slots)
+        own = self.add_targets(own, np.array(rows[mine]))
+        counts = self.count_targets(own)
+        tokens = int((own["documents"] > 0).sum())
+        return Batch(as_tensors(own), [counts[name] for name in self.loss_weights], tokens, as_tensors(candidates))
+
+    def _rows(self, numbers: np.ndarray, seq_len: int, slots: int) -> Rows:
+        """Build these rows, each from the stream that the mixture deals it to."""
+        stream_indices, numbers_in_stream = self.mixture(numbers)
+        parts = []
+        places = []
+        for index in np.unique(stream_indices).tolist():
+            here = np.flatnonzero(stream_indices == index)
+            parts.append(self._stream_rows(index, numbers[here], numbers_in_stream[here], seq_len, slots))
+            places.append(here)
+        if len(parts) == 1:
+            return parts[0]
+        order = np.argsort(np.concatenate(places))
+        return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+
+    def _stream_rows(self, index: int, numbers: np.ndarray, in_stream: np.ndarray, seq_len: int, slots: int) -> Rows:
+        """Build rows of one stream, with their targets in `slots` places."""
+        settings = self.settings
+        vocabulary = self.corpus.vocabulary
+        stream = self.streams[index]
+        seed = settings.seed + _STREAM_SEED_GAP * index
+        rows = stream.rows(in_stream, seq_len, vocabulary, seed, settings.model.languages)
+        if stream.objective == "clm":
+            rows = masking.next_tokens(rows, vocabulary)
+        else:
+            rows = self.masker(rows, numbers, settings.seed)
+        if spare := slots - rows["targets"].shape[1]:  # masked rows beside causal ones
+            rows["targets"] = np.pad(rows["targets"], ((0, 0), (0, spare)), constant_values=IGNORE)
+            rows["target_positions"] = np.pad(rows["target_positions"], ((0, 0), (0, spare)))
+        rows["objective"] = np.full(len(numbers), self.lm_objectives.index(stream.objective))
+        if "clm" in self.lm_objectives:
+            rows["causal"] = np.full(len(numbers), stream.objective == "clm")
+        return rows
+
+    def add_targets(self, rows: Rows, numbers: np.ndarray) -> Rows:
+        """Add the targets that follow from the masked rows."""
+        return rows | {"repeat_labels": repeat_labels(rows, self.corpus.vocabulary)} if self.detects_repeats else rows
+
+    def count_targets(self, rows: Rows) -> dict[str, int]:
+        per_row = (rows["targets"] != IGNORE).sum(1)
+        counts = {name: int(per_row[rows["objective"] == index].sum()) for index, name in enumerate(self.lm_objectives)}
+        if self.pair_objective:
+            counts[self.pair_objective] = int((rows["pair_labels"] != IGNORE).sum())
+        if self.detects_repeats:
+            counts["repeats"] = int((rows["repeat_labels"] != IGNORE).sum())
+        return counts
+
+    def losses(self, model: Model, rows: Tensors, candidates: Tensors) -> Tensor:
+        fast = self.settings.fast
+        positions = rows["target_positions"]
+        # The pair head reads position 0, which is appended to the targets' positions.
+        wanted = F.pad(positions, (0, 1)) if self.pair_objective else positions
+        is_sparse = fast.sparse_output and fast.sparse_last_block
+        encoded = model.encode(rows, wanted if is_sparse else None)
+        states = encoded.final if is_sparse else gather_positions(encoded.final, wanted)
+        if fast.sparse_output:
+            lm_losses = model.lm_losses(states[:, : positions.shape[1]], rows["targets"], candidates)
+        else:
+            logits = gather_positions(model.lm_logits(encoded.final), positions)
+            lm_losses = sampled_softmax.losses(logits, rows["targets"], {})
+        row_losses = lm_losses.sum(1)
+        sums = [(row_losses * (rows["objective"] == index)).sum() for index in range(len(self.lm_objectives))]
+        if self.pair_objective:
+            sums.append(F.cross_entropy(model.pair_logits(states[:, -1]), rows["pair_labels"], reduction="sum"))
+        if self.detects_repeats:
+            sums.append(binary_loss(model.repeat_logits(encoded.first), rows["repeat_labels"]))
+        return torch.stack(sums)
+
+    def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
+        tokens = self.validation_tokens
+        return lm_validation.evaluate(model, self.corpus, self.settings, context, micro_batch, step, tokens)
+
+    def samples(self, model: Model, context: RunContext) -> list[dict[str, Any]]:
+        return fill_mask.validation_samples(model, self.corpus, self.settings, context)
+
+
+def binary_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Return the binary cross-entropy, summed over the labels that are not `IGNORE`."""
+    losses = F.binary_cross_entropy_with_logits(logits.float(), labels.clamp(min=0).float(), reduction="none")
+    return (losses * (labels != IGNORE)).sum()

@@ -1,1 +1,0 @@
-"""Embedding models: what pretraining, fine-tuning and search share."""

@@ -1,0 +1,159 @@
+"""Reads a fine-tuning run's two files into encoded examples, and tells the user what it found there."""
+
+import hashlib
+import math
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from maskwright.config.schema import Settings
+from maskwright.data.readers import detect
+from maskwright.data.readers.input_file import InputFile, Split
+from maskwright.data.sampling.rng import hashed
+from maskwright.data.tokenizer.vocabulary import Vocabulary
+from maskwright.errors import InputError
+from maskwright.runtime.context import RankContext
+from maskwright.storage.buckets import inputs
+from maskwright.tasks import audit, holdout, registry, renaming, tfidf
+from maskwright.tasks.base import SupervisedTask, no_examples
+from maskwright.tasks.dataset import Dataset, encode_in_chunks
+from maskwright.telemetry.events import Finding, Reference
+from maskwright.telemetry.log import Log
+
+
+class Items(NamedTuple):
+    """A run's examples as they were read, and what is amiss with their division."""
+
+    train: list[Any]
+    valid: list[Any]
+    labels: list[str]
+    # Where in the training file the validation items stood, if they are from there.
+    held_out: list[int]
+    findings: list[Finding]
+
+
+class Examples(NamedTuple):
+    task: SupervisedTask
+    train: Dataset
+    valid: Dataset
+    held_out: list[int]
+    # As many training items as TF-IDF is fitted on.
+    sample: list[Any]
+
+    def fingerprints(self) -> dict[str, str]:
+        """Return hashes of the training rows, and of all rows. Checkpoints store them."""
+        digest = hashlib.sha256()
+        found = {}
+        for name, data in (("train_fingerprint", self.train), ("fingerprint", self.valid)):
+            for row in data.rows:
+                digest.update(row["ids"].tobytes() + row["labels"].tobytes())
+            found[name] = digest.hexdigest()[:32]
+        return found
+
+    def reference(self) -> Reference | None:
+        """Return the validation scores of TF-IDF, if the task has such a model."""
+        logits = self.task.tfidf_logits(self.sample, self.valid)
+        if logits is None:
+            return None
+        return Reference("tfidf", self.task.score(self.train, self.valid, logits).metrics, len(self.sample))
+
+
+def inspect_file(settings: Settings, split: Split, log: Log) -> InputFile:
+    """Inspect the training or the validation file, and say what was inferred."""
+    name = settings.text[0] if split == "train" else str(settings.valid)
+    file = registry.inspect(Path(inputs.cached(name)).expanduser(), settings, split)
+    note_remarks(file, log)
+    return file
+
+
+def note_remarks(file: InputFile, log: Log) -> None:
+    if file.remarks:
+        log.note(f"In {file.path}: {'; '.join(file.remarks)}.")
+
+
+def read_both(
+    train_file: InputFile,
+    settings: Settings,
+    context: RankContext,
+    held_out: Sequence[int] = (),
+    known: Collection[str] = (),
+) -> Items:
+    """Read the training file and the validation file; without the second, hold out a share of the first.
+
+    A resumed run gives the share that it has `held_out` and its `known` labels, which so outlast any change of rules.
+    """
+    log = context.log
+    valid_file = inspect_file(settings, "valid", log) if settings.valid else train_file
+    detect.refuse_idle_options([train_file, valid_file], settings)
+    context.stage("reading the examples")
+    task_class = registry.task_class(settings.task)
+    items = read_items(task_class, train_file, settings, log, known)
+    labels = task_class.labels_in(items, settings)
+    is_held_out = not settings.valid or (settings.sampling > 1 and _is_one_split(train_file, valid_file))
+    if not is_held_out:
+        valid = renaming.as_spelt_in(labels, read_items(task_class, valid_file, settings, log, labels), log)
+        split = holdout.Split(items, valid, [], may_overlap=True)
+    elif held_out:
+        split = holdout.divided(items, set(held_out))
+    elif settings.sampling == 1:
+        split = holdout.split_by_keys(items, task_class)._replace(may_overlap=True)
+    else:
+        split = holdout.split(items, task_class, context.advance)
+    if is_held_out and len(split.valid) < 2:
+        message = f"{train_file.path} has too few different examples to hold any out."
+        raise InputError("too-small", message, "Give more, or validation examples with --valid.")
+    findings: list[Finding] = []
+    if split.may_overlap:
+        found = holdout.overlap(split.train, split.valid, task_class, context.advance)
+        findings += audit.overlap(found, len(split.valid), valid_file.path, is_held_out=is_held_out)
+    return Items(split.train, split.valid, labels, split.places, findings)
+
+
+def read_items(
+    task_class: type[SupervisedTask], file: InputFile, settings: Settings, log: Log, known: Collection[str] = ()
+) -> list[Any]:
+    """Read a labelled file, for a model that has the `known` labels or else for a new one."""
+    items = task_class.tidied(list(task_class.read(file, settings)), known, file, settings)
+    for finding in file.findings.values():
+        log.emit(finding)
+    if not items:
+        raise no_examples(file)
+    return items
+
+
+def encode(items: Items, settings: Settings, vocabulary: Vocabulary, context: RankContext) -> Examples:
+    """Encode and audit the items. The list of training items is emptied, unless the task needs it for its scores."""
+    log = context.log
+    task = registry.task_class(settings.task)(items.labels, vocabulary, settings)
+    in_file = [*items.train, *items.valid] if items.held_out else items.train
+    if description := task.describe(in_file):
+        log.note(description)
+    if items.held_out:
+        log.note(f"Holding out {len(items.valid):,} examples for validation.")
+    train, valid = (encode_in_chunks(task.encode, each, context.advance) for each in (items.train, items.valid))
+    for finding in (
+        *items.findings,
+        *audit.rare_labels(task.label_counts(in_file)),
+        *audit.unknown_tokens(task, train),
+        *audit.truncated(task, train, valid),
+    ):
+        log.emit(finding)
+    sample = _bounded_sample(items.train, task)
+    if not task.scores_items:
+        items.train.clear()
+    return Examples(task, train, valid, items.held_out, sample)
+
+
+def _is_one_split(train_file: InputFile, valid_file: InputFile) -> bool:
+    """Say whether both flags name one data set, which could have had a split for each."""
+    has_splits = bool(train_file.parts or train_file.json.key)
+    same_split = (train_file.parts, train_file.json.key) == (valid_file.parts, valid_file.json.key)
+    return has_splits and same_split and train_file.path == valid_file.path
+
+
+def _bounded_sample(items: list[Any], task: SupervisedTask) -> list[Any]:
+    characters = sum(len(text) for item in items for text in task.texts(item))
+    count = min(tfidf.MOST_EXAMPLES, math.ceil(len(items) * tfidf.MOST_CHARACTERS / max(1, characters)))
+    return [items[index] for index in np.sort(np.argsort(hashed("sample", np.arange(len(items))))[:count])]

@@ -1,1 +1,0 @@
-"""Pretraining tasks."""
