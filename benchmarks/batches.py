@@ -10,7 +10,7 @@ from common import made_up_corpus, table
 from maskwright import recipes
 from maskwright.config.request import make_settings, resolved
 from maskwright.data.corpus.store import open_corpus
-from maskwright.objectives.language_model import LanguageModelTask
+from maskwright.objectives.language_model import LanguageModel
 
 TOKENS_PER_BATCH = 65_536
 CHOICES = {"model.vocab_size": 30_522, "model.max_positions": 1024, "batch_size": 64, "lr": 1e-3}
@@ -21,7 +21,7 @@ def rates(out: Path) -> Iterator[list[object]]:
     for name in ("modern", "roberta", "xlm", "bert", "albert"):
         recipe = recipes.load(name)
         row = [f"`{name}`"]
-        task = LanguageModelTask(corpus, resolved(make_settings(recipe.sized("base")), CHOICES))
+        task = LanguageModel(corpus, resolved(make_settings(recipe.sized("base")), CHOICES))
         for length in (128, 512, 1024):
             rows, began = TOKENS_PER_BATCH // length, time.process_time()
             tokens = sum(task.batch(range(n * rows, (n + 1) * rows), slice(None), length).tokens for n in range(10))

@@ -24,7 +24,7 @@ from torch.utils._pytree import tree_leaves
 
 from maskwright.data.corpus import parts, scan, shards
 from maskwright.hf import verify
-from maskwright.objectives.language_model import LanguageModelTask
+from maskwright.objectives.language_model import LanguageModel
 from maskwright.reporting import report
 from maskwright.run import train
 from maskwright.runtime import device
@@ -74,9 +74,9 @@ def kill_while_saving(nth_file):
 
 
 def _in_losses(change):
-    losses, now = LanguageModelTask.losses, {"step": 0}
+    losses, now = LanguageModel.losses, {"step": 0}
     before_each_step(lambda _, state: now.update(step=state.step + 1))
-    LanguageModelTask.losses = lambda self, model, rows, candidates: change(
+    LanguageModel.losses = lambda self, model, rows, candidates: change(
         losses(self, model, rows, candidates), rows, now["step"]
     )
 
@@ -168,8 +168,8 @@ def quick_usage():
 
 def slow_disk(seconds):
     quick_usage()
-    batch = LanguageModelTask.batch
-    LanguageModelTask.batch = lambda *arguments: time.sleep(seconds) or batch(*arguments)
+    batch = LanguageModel.batch
+    LanguageModel.batch = lambda *arguments: time.sleep(seconds) or batch(*arguments)
 
 
 def closed_pipe():

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import maskwright
 from maskwright import InputError, recipes
 from maskwright.config.request import make_settings
-from maskwright.config.schema import Objective
+from maskwright.config.schema import ObjectiveSettings
 from maskwright.data.corpus.store import Partition, open_corpus
 from maskwright.data.readers.lexicon import opinion_words
 from maskwright.data.readers.sources import Group
@@ -20,13 +20,13 @@ from maskwright.data.sampling import packing, pairs
 from maskwright.data.sampling.masking import Masker
 from maskwright.data.sampling.packing import IGNORE, Layout, windows, windows_per_epoch
 from maskwright.data.sampling.rng import shuffled
-from maskwright.objectives.language_model import LanguageModelTask
+from maskwright.objectives.language_model import LanguageModel
 
 
 def task_for(corpus, recipe, **values):
     opened = open_corpus(corpus)
     known = {"model.vocab_size": opened.vocabulary.size, "batch_size": 8}
-    return LanguageModelTask(opened, make_settings(recipes.load(recipe).defaults, known, values))
+    return LanguageModel(opened, make_settings(recipes.load(recipe).defaults, known, values))
 
 
 def rows_of(task, count=600, length=64):
@@ -83,7 +83,7 @@ def test_a_row_does_not_depend_on_its_batch(corpus, recipe):
 
 def masked_places(corpus, ids, boost=None, **objective):
     opened = open_corpus(corpus)
-    masker = Masker(opened.vocabulary, Objective(mask_keep_random=[1, 0, 0], **objective), opened.counts)
+    masker = Masker(opened.vocabulary, ObjectiveSettings(mask_keep_random=[1, 0, 0], **objective), opened.counts)
     return masker({"ids": np.tile(ids, (300, 1))}, np.arange(300), 0, boost)["ids"] == opened.vocabulary.ids["mask"]
 
 

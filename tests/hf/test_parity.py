@@ -15,7 +15,7 @@ from maskwright.data.corpus.store import open_corpus
 from maskwright.health.verdict import Outcome
 from maskwright.hf import export
 from maskwright.hf import load as hf_load
-from maskwright.objectives.language_model import LanguageModelTask
+from maskwright.objectives.language_model import LanguageModel
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.runtime.signals import StopFlag
 from maskwright.storage import checkpoint_format
@@ -42,7 +42,7 @@ def random_model(recipe, corpus):
     values["objective.repeat_weight"] = 0  # its head is not exported
     settings = resolved(make_settings(recipes.load(recipe).defaults, MICRO, CASES[recipe][1], values), {"lr": 1e-3})
     torch.manual_seed(0)
-    model = LanguageModelTask(corpus, settings).build_model()
+    model = LanguageModel(corpus, settings).build_model()
     for parameter in model.parameters():
         parameter.data.normal_(std=0.2)
     return settings, model.eval()
@@ -111,7 +111,7 @@ def test_exact_shortcuts_give_the_plain_loss_and_gradients(recipe, corpus):
     settings, model = random_model(recipe, opened)
     results = []
     for off in ({}, {"fast.sparse_last_block": False}, {"fast.sparse_output": False}):
-        task = LanguageModelTask(opened, resolved(settings, off))
+        task = LanguageModel(opened, resolved(settings, off))
         parallelize(model.double().train(), Execution(96, recompute="fast.sparse_last_block" in off), ProcessGroup())
         loss = task.losses(model, task.batch(range(4), slice(None), 96).rows, {})
         results.append([loss, *torch.autograd.grad(loss.sum(), list(model.parameters()))])
@@ -124,7 +124,7 @@ def test_exact_shortcuts_give_the_plain_loss_and_gradients(recipe, corpus):
 def test_documents_in_one_row_do_not_see_each_other(recipe, corpus):
     opened = open_corpus(corpus)
     settings, model = random_model(recipe, opened)
-    rows = LanguageModelTask(opened, settings).batch(range(1), slice(None), 256).rows
+    rows = LanguageModel(opened, settings).batch(range(1), slice(None), 256).rows
     second = rows["documents"] == 2
     assert second.sum() > 10
     torch.testing.assert_close(

@@ -87,14 +87,14 @@ def test_duplicates_are_not_negatives():
 def test_running_out_of_memory_changes_nothing(encoder, corpus, run, tmp_path, monkeypatch):
     options = {"recipe": "embed", "from_": encoder, "steps": 3, "batch_size": 16}
     maskwright.pretrain(corpus, tmp_path / "plain", **options)
-    vectors = contrastive.ContrastiveTask.vectors
+    vectors = contrastive.Contrastive.vectors
 
     def with_little_memory(task, model, rows):
         if model.training and len(rows["ids"]) > (2 if torch.is_grad_enabled() else 5):
             raise torch.OutOfMemoryError("out of memory")
         return vectors(task, model, rows)
 
-    monkeypatch.setattr(contrastive.ContrastiveTask, "vectors", with_little_memory)
+    monkeypatch.setattr(contrastive.Contrastive, "vectors", with_little_memory)
     maskwright.pretrain(corpus, run, **options)
     assert events(run, "plan")[0]["micro_batch"] < events(tmp_path / "plain", "plan")[0]["micro_batch"]
     assert losses(run) == pytest.approx(losses(tmp_path / "plain"), abs=1e-4)

@@ -123,7 +123,7 @@ def test_dropout_is_off_where_it_would_drown_the_head(corpus, files, tmp_path, r
 
 def ruin_from(step, monkeypatch):
     """From this step on, the model trains on labels that are all one higher."""
-    real = supervised.SupervisedAdapter.batch
+    real = supervised.Supervised.batch
 
     def batch(self, rows, mine, seq_len):
         made = real(self, rows, mine, seq_len)
@@ -131,7 +131,7 @@ def ruin_from(step, monkeypatch):
             made.rows["labels"].add_(1).remainder_(len(self.labels))
         return made
 
-    monkeypatch.setattr(supervised.SupervisedAdapter, "batch", batch)
+    monkeypatch.setattr(supervised.Supervised, "batch", batch)
     monkeypatch.setattr("maskwright.training.divergence.DivergenceDetector.observe", lambda *_: None)
 
 

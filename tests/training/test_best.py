@@ -7,7 +7,7 @@ import pytest
 from maskwright import Settings
 from maskwright.telemetry.events import Eval
 from maskwright.training import best
-from maskwright.training.objective import ExampleSizes, LabelledTask
+from maskwright.training.objective import ExampleSizes, LabelledObjective
 from maskwright.training.state import TrainState
 
 
@@ -26,7 +26,7 @@ from maskwright.training.state import TrainState
     ],
 )
 def test_the_score_decides_unless_its_lead_is_noise(examples, scores_and_losses, chosen):
-    members = dict.fromkeys((name for name in dir(LabelledTask) if not name.startswith("_")), print)
+    members = dict.fromkeys((name for name in dir(LabelledObjective) if not name.startswith("_")), print)
     task = SimpleNamespace(**members | {"sizes": ExampleSizes(10, examples, examples)})
     state = TrainState()
     for step, (score, loss) in enumerate(scores_and_losses):

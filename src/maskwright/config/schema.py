@@ -40,7 +40,7 @@ ObjectiveName = Literal["mlm", "nsp", "sop", "clm", "tlm", "phrases", "rtd", "co
 TaskName = Literal["classify", "regress", "tag", "answer", "phrases", "multilabel", "embed"]
 
 
-class Objective(SettingsGroup):
+class ObjectiveSettings(SettingsGroup):
     names: Annotated[list[ObjectiveName], BeforeValidator(listed), Field(min_length=1)] = ["mlm"]
     """Masked, causal and translation LM (`mlm`, `clm`, `tlm`); next sentence and sentence order (`nsp`, `sop`);
     phrase sentiment (`phrases`); replaced-token detection (`rtd`); matching two crops (`contrastive`)."""
@@ -253,7 +253,7 @@ class Settings(ReadingSettings, FinetuneSettings):
     warmup: Whole | None = None
     """Steps of linear warm-up."""
     model: Architecture = Field(default_factory=Architecture)
-    objective: Objective = Field(default_factory=Objective)
+    objective: ObjectiveSettings = Field(default_factory=ObjectiveSettings)
     embedding: Embedding = Field(default_factory=Embedding)
     optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings)
     schedule: ScheduleSettings = Field(default_factory=ScheduleSettings)

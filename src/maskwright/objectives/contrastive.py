@@ -37,8 +37,8 @@ def spread(vectors: np.ndarray) -> float:
     return float(unit.var(0, correction=0).sum())
 
 
-class ContrastiveTask(ABC):
-    """A `CoupledTask` over examples. Text c of example e has the number e × columns + c."""
+class Contrastive(ABC):
+    """A `CoupledObjective` over examples. Text c of example e has the number e × columns + c."""
 
     auxiliary_objectives = ()
 

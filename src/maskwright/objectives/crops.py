@@ -11,7 +11,7 @@ from maskwright.data.sampling.rng import Mixture, shuffled, uniform
 from maskwright.errors import InputError
 from maskwright.model.model import Model
 from maskwright.objectives import contrastive_losses
-from maskwright.objectives.contrastive import ContrastiveTask, Example, identity, spread
+from maskwright.objectives.contrastive import Contrastive, Example, identity, spread
 from maskwright.objectives.packed_texts import Text, TextTokenizer
 from maskwright.runtime.context import RunContext
 from maskwright.telemetry.events import Eval
@@ -22,7 +22,7 @@ _VALIDATION_PAIRS = 256
 _IDENTIFYING_TOKENS = 256
 
 
-class CropTask(ContrastiveTask):
+class Crops(Contrastive):
     def __init__(self, corpus: Corpus, settings: ResolvedSettings) -> None:
         super().__init__(settings, corpus.vocabulary.ids["pad"], OBJECTIVE)
         self.corpus = corpus

@@ -20,13 +20,13 @@ from maskwright.data.sampling.rng import uniform
 from maskwright.model import sampled_softmax
 from maskwright.model.model import Model
 from maskwright.objectives import fill_mask, lm_validation
-from maskwright.objectives.language_model import LanguageModelTask, binary_loss
+from maskwright.objectives.language_model import LanguageModel, binary_loss
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.telemetry.events import Eval
 from maskwright.training.objective import as_tensors
 
 
-class ElectraTask(LanguageModelTask):
+class Electra(LanguageModel):
     def __init__(self, corpus: Corpus, settings: ResolvedSettings) -> None:
         super().__init__(corpus, settings)
         weight = settings.objective.rtd_weight

@@ -20,7 +20,7 @@ from maskwright.data.sampling.packing import IGNORE
 from maskwright.data.sampling.rng import hashed
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext
-from maskwright.tasks.base import SupervisedTask
+from maskwright.tasks.base import Task
 from maskwright.tasks.batches import by_length, collate
 from maskwright.tasks.dataset import Dataset
 from maskwright.training.objective import as_tensors
@@ -78,14 +78,14 @@ def is_small(lengths: np.ndarray, classes: int) -> bool:
     return _affordable(lengths, classes) == len(lengths)
 
 
-def sample(task: SupervisedTask, data: Dataset) -> list[int]:
+def sample(task: Task, data: Dataset) -> list[int]:
     """Return the rows to fit on before training."""
     order = _random_order(task, data)
     rows: list[int] = order[: _affordable(data.lengths[order], len(task.labels))].tolist()
     return rows
 
 
-def closing(task: SupervisedTask, model: Model, data: Dataset, context: RunContext, epochs: float) -> Head | None:
+def closing(task: Task, model: Model, data: Dataset, context: RunContext, epochs: float) -> Head | None:
     """Return a head for the trained encoder; None unless the classes are so many that the first sample was thin.
 
     Such a head lags behind the encoder in a short run. After a longer one it is better than a new fit.
@@ -110,7 +110,7 @@ def closing(task: SupervisedTask, model: Model, data: Dataset, context: RunConte
 
 @torch.no_grad()
 def features(
-    task: SupervisedTask,
+    task: Task,
     model: Model,
     data: Dataset,
     context: RunContext,
@@ -152,7 +152,7 @@ def features(
 
 
 def of_label_names(
-    task: SupervisedTask, model: Model, context: RunContext, mean_poolings: Sequence[bool]
+    task: Task, model: Model, context: RunContext, mean_poolings: Sequence[bool]
 ) -> list[list[Features]]:
     """Return, for each pooling, the features of the examples that the labels' names make, if they make any."""
     if not (items := task.names_as_examples()):
@@ -160,7 +160,7 @@ def of_label_names(
     return [[each] for each in features(task, model, task.encode(items), context, mean_poolings)]
 
 
-def refitted(task: SupervisedTask, model: Model, train: Dataset, valid: Dataset, context: RunContext) -> Head:
+def refitted(task: Task, model: Model, train: Dataset, valid: Dataset, context: RunContext) -> Head:
     """Return the model's calibrated head, moved by what the held-out rows add to the training rows.
 
     A fit from nothing would lose what the head has learned together with the encoder.
@@ -189,7 +189,7 @@ def joined(*parts: Features) -> Features:
     return Features(*(torch.cat(tensors) for tensors in zip(*parts, strict=True)))
 
 
-def divided(task: SupervisedTask, everything: Features) -> tuple[Features, Features]:
+def divided(task: Task, everything: Features) -> tuple[Features, Features]:
     """Return three quarters to fit on, which have every class, and a quarter to choose by."""
     count = len(everything.labels)
     is_held_out = np.arange(count) >= 3 * count // 4
@@ -200,30 +200,30 @@ def divided(task: SupervisedTask, everything: Features) -> tuple[Features, Featu
     return everything.select(torch.from_numpy(~is_held_out)), everything.select(torch.from_numpy(is_held_out))
 
 
-def scored(task: SupervisedTask, weight: Tensor, bias: Tensor, held_out: Features) -> Head:
+def scored(task: Task, weight: Tensor, bias: Tensor, held_out: Features) -> Head:
     """Return a head with its calibrated loss on these features."""
     logits = F.linear(held_out.values, weight, bias)
     scale = task.logit_scale(logits.numpy(), held_out.labels.numpy()) if task.gives_probabilities else 1.0
     return Head(weight, bias, mean_loss(task, scale * logits, held_out.labels), scale)
 
 
-def mean_loss(task: SupervisedTask, logits: Tensor, labels: Tensor) -> float:
+def mean_loss(task: Task, logits: Tensor, labels: Tensor) -> float:
     return float(_loss(task, logits, labels)) / max(1, labels.numel())
 
 
-def loss_from_dropout(task: SupervisedTask, head: Head, data: Features, rate: float) -> float:
+def loss_from_dropout(task: Task, head: Head, data: Features, rate: float) -> float:
     """Return what dropout on the features adds to a head's mean loss."""
     is_kept = torch.rand(data.values.shape, generator=torch.Generator().manual_seed(0)) >= rate
     noisy = data._replace(values=data.values * is_kept / (1 - rate))
     return mean_loss(task, head.logits(noisy), data.labels) - mean_loss(task, head.logits(data), data.labels)
 
 
-def first_try(task: SupervisedTask, train: Features, held_out: Features) -> Head:
+def first_try(task: Task, train: Features, held_out: Features) -> Head:
     """Fit once, at the usual penalty."""
     return scored(task, *_fit(task, train, _usual_penalty(task), balanced=False), held_out)
 
 
-def fit(task: SupervisedTask, train: Features, held_out: Features, beat: Callable[[], None]) -> Head:
+def fit(task: Task, train: Features, held_out: Features, beat: Callable[[], None]) -> Head:
     """Choose the penalty and the classes' weights on the held-out features, and then fit on those too."""
 
     def attempt(penalty: float, balanced: bool = False) -> Head:
@@ -248,7 +248,7 @@ def fit(task: SupervisedTask, train: Features, held_out: Features, beat: Callabl
     return Head(*_fit(task, joined(train, held_out), penalty, balanced), best.loss, best.logit_scale)
 
 
-def _fit(task: SupervisedTask, data: Features, penalty: float, balanced: bool) -> tuple[Tensor, Tensor]:
+def _fit(task: Task, data: Features, penalty: float, balanced: bool) -> tuple[Tensor, Tensor]:
     loss = partial(_loss, task, labels=data.labels)
     if balanced:
         class_weights = _balancing_weights(data.labels, len(task.labels))
@@ -278,20 +278,20 @@ def _minimise(loss: Callable[[Tensor], Tensor], values: Tensor, outputs: int, pe
     return on_features, bias.detach() - on_features @ centre
 
 
-def _loss(task: SupervisedTask, logits: Tensor, labels: Tensor) -> Tensor:
+def _loss(task: Task, logits: Tensor, labels: Tensor) -> Tensor:
     return task.loss(logits[:, None], {"labels": labels[:, None]})
 
 
-def _usual_penalty(task: SupervisedTask) -> float:
+def _usual_penalty(task: Task) -> float:
     return max(_PENALTY_STEP, _FIRST_PENALTY / len(task.labels))
 
 
-def _has_classes(task: SupervisedTask, labels: np.ndarray) -> bool:
+def _has_classes(task: Task, labels: np.ndarray) -> bool:
     """Say whether each row has one of several classes."""
     return task.head == "sequence" and labels.ndim == 1 and labels.dtype.kind == "i"
 
 
-def _are_unequal(task: SupervisedTask, labels: Tensor) -> bool:
+def _are_unequal(task: Task, labels: Tensor) -> bool:
     if not _has_classes(task, labels.numpy()):
         return False
     _, counts = labels.unique(return_counts=True)
@@ -319,7 +319,7 @@ def _rank_in_class(labels: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def _random_order(task: SupervisedTask, data: Dataset) -> np.ndarray:
+def _random_order(task: Task, data: Dataset) -> np.ndarray:
     """Return the rows in a random order that begins with a few of each class."""
     order = np.argsort(hashed("head", np.arange(len(data.rows))))
     if _has_classes(task, targets := data.targets):

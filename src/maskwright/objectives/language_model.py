@@ -29,7 +29,7 @@ _STREAM_SEED_GAP = 7919
 _LEAST_VALIDATION_TOKENS = 16_384
 
 
-class LanguageModelTask:
+class LanguageModel:
     """The language-model objectives, and beside them repeat detection.
 
     Masked LM gives a small model little reason to compare distant tokens, which is what tasks on pairs of texts need.

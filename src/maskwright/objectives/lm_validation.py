@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from maskwright.config.schema import Objective, Settings
+from maskwright.config.schema import ObjectiveSettings, Settings
 from maskwright.data.corpus.audit import log_frequencies
 from maskwright.data.corpus.store import Corpus
 from maskwright.data.sampling import masking
@@ -21,7 +21,7 @@ from maskwright.runtime.context import RunContext, Tensors
 from maskwright.telemetry.events import Eval
 from maskwright.training.objective import as_tensors
 
-_VALIDATION_MASKING = Objective(mask_rate=0.15, mask_keep_random=[1, 0, 0])
+_VALIDATION_MASKING = ObjectiveSettings(mask_rate=0.15, mask_keep_random=[1, 0, 0])
 _LEAST_TOKENS_PER_STREAM = 4096
 # Only a model this close to the baseline, in nats, is also tried on the wrong context.
 _NEAR_BASELINE = 0.4

@@ -7,7 +7,7 @@ from maskwright.config.schema import ResolvedSettings
 from maskwright.data.sampling.rng import shuffled
 from maskwright.errors import InputError
 from maskwright.model.model import Model
-from maskwright.objectives.contrastive import ContrastiveTask, Example, spread
+from maskwright.objectives.contrastive import Contrastive, Example, spread
 from maskwright.objectives.packed_texts import Text
 from maskwright.runtime.context import RunContext
 from maskwright.tasks import analysis
@@ -17,7 +17,7 @@ from maskwright.telemetry.events import Eval
 from maskwright.training.objective import ExampleSizes
 
 
-class PairAdapter(ContrastiveTask):
+class Pairs(Contrastive):
     def __init__(self, examples: Examples, settings: ResolvedSettings) -> None:
         task, train, valid, *_ = examples
         super().__init__(settings, task.vocabulary.ids["pad"], "embed")

@@ -21,7 +21,7 @@ from maskwright.errors import InputError
 from maskwright.model.attention import gather_positions
 from maskwright.model.model import Model
 from maskwright.objectives import lm_validation
-from maskwright.objectives.supervised import SupervisedAdapter, count_targets
+from maskwright.objectives.supervised import Supervised, count_targets
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.tasks.batches import collate
 from maskwright.tasks.dataset import PackedRows
@@ -35,7 +35,7 @@ _VALIDATION_SHARE = 0.05
 _TREES_FOR_MLM_VALIDATION = 512
 
 
-class SentiBertTask(SupervisedAdapter):
+class SentiBert(Supervised):
     def __init__(self, corpus: Corpus, settings: ResolvedSettings, context: RunContext) -> None:
         task = Phrases(LABELS[settings.classes], corpus.vocabulary, settings)
         train, valid = _split_trees(settings)

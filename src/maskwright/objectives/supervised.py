@@ -1,4 +1,4 @@
-"""Runs a `SupervisedTask` in the trainer: batching of examples held in memory, and evaluation."""
+"""Runs a `Task` in the trainer: batching of examples held in memory, and evaluation."""
 
 import math
 from functools import lru_cache
@@ -15,15 +15,15 @@ from maskwright.objectives import head_fit, packed_texts
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.runtime.device import Device
 from maskwright.tasks import analysis, batches
-from maskwright.tasks.base import SupervisedTask
+from maskwright.tasks.base import Task
 from maskwright.tasks.dataset import Dataset
 from maskwright.tasks.examples import Examples
 from maskwright.telemetry.events import Eval
 from maskwright.training.objective import Batch, ExampleSizes, as_tensors
 
 
-class SupervisedAdapter:
-    """The trainer's `Task` for a supervised task and its data."""
+class Supervised:
+    """The trainer's `Objective` for a supervised task and its data."""
 
     auxiliary_objectives = ()
 
@@ -138,7 +138,7 @@ class SupervisedAdapter:
 
 @torch.no_grad()
 def predict_logits(
-    task: SupervisedTask, model: Model, data: Dataset, language: str | None, context: RunContext, batch_size: int
+    task: Task, model: Model, data: Dataset, language: str | None, context: RunContext, batch_size: int
 ) -> tuple[list[np.ndarray], float]:
     """Return each row's logits, and the mean loss. The ranks share the work, and all get the whole result."""
     device = context.device

@@ -16,19 +16,19 @@ from maskwright.data.readers.input_file import InputFile
 from maskwright.errors import InputError
 from maskwright.hf.load import Pretrained, open_model
 from maskwright.model.model import Model
-from maskwright.objectives.pairs import PairAdapter
-from maskwright.objectives.supervised import SupervisedAdapter
+from maskwright.objectives.pairs import Pairs
+from maskwright.objectives.supervised import Supervised
 from maskwright.planning import pretrained, starting_head
 from maskwright.planning.plan import RunPlan
 from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext
 from maskwright.storage.checkpoint_format import Checkpoint
 from maskwright.tasks import registry
-from maskwright.tasks.base import SupervisedTask
+from maskwright.tasks.base import Task
 from maskwright.tasks.examples import Examples, encode, inspect_file, read_both
 from maskwright.telemetry.log import Log
 from maskwright.training import memory
-from maskwright.training.objective import Task
+from maskwright.training.objective import Objective
 
 _DEFAULTS: Request = {
     # BERT's fine-tuning settings (Devlin et al., 2019), with Transformers' epsilon.
@@ -111,15 +111,13 @@ def _plan(
     settings: ResolvedSettings, examples: Examples, context: RunContext, init: Callable[[Model], None] | None
 ) -> RunPlan:
     task, train, valid, *_ = examples
-    adapter: Task
-    adapter = (
-        PairAdapter(examples, settings) if settings.embeds else SupervisedAdapter(examples, settings, context.device)
-    )
+    adapter: Objective
+    adapter = Pairs(examples, settings) if settings.embeds else Supervised(examples, settings, context.device)
     audit = {
         "examples": len(train.row_counts),
         "validation_examples": len(valid.row_counts),
         "baseline": adapter.chance_loss,
-        "refits_head": isinstance(adapter, SupervisedAdapter) and adapter.refits_head,
+        "refits_head": isinstance(adapter, Supervised) and adapter.refits_head,
     }
     # Unless texts were cut or continued to fit, `seq_len` was only what these needed, and no bound for new ones.
     all_fit = task.has_linear_head and all(
@@ -176,7 +174,7 @@ def _fitting_length(examples: Examples) -> int:
     return min(task.settings.seq_len, 8 * math.ceil(longest / 8))
 
 
-def _describe(start: starting_head.Start, task: SupervisedTask) -> str:
+def _describe(start: starting_head.Start, task: Task) -> str:
     if not start.is_fitted:
         return "The model's own head is better than a newly fitted one, so it is kept."
     reads = "the mean of the states" if start.mean_pooling else "the first state"
@@ -195,7 +193,7 @@ def _default_epochs(settings: ResolvedSettings, examples: Examples, start: start
     return min(_MOST_EPOCHS, round(narrowness * max(1, epochs)))
 
 
-def _default_lr(settings: Settings, source: Pretrained, task: SupervisedTask) -> float:
+def _default_lr(settings: Settings, source: Pretrained, task: Task) -> float:
     lr = _BERT_BASE_LR * (768 / settings.model.width) ** _LR_WIDTH_POWER
     if not (settings.random_weights or source.config.traits.is_stock):
         with torch.device("meta"):

@@ -9,13 +9,13 @@ from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.model.model import Model
 from maskwright.storage.checkpoint_format import Provenance
 from maskwright.telemetry.events import Reference
-from maskwright.training.objective import Task
+from maskwright.training.objective import Objective
 
 
 @dataclass(frozen=True)
 class RunPlan:
     settings: ResolvedSettings
-    task: Task
+    objective: Objective
     vocabulary: Vocabulary
     # What the training data is like, with a `fingerprint` of its content.
     audit: dict[str, Any]

@@ -22,17 +22,17 @@ from maskwright.model.cooccurrence_init import adjacent_tokens, init_embeddings
 from maskwright.model.init import init_weights
 from maskwright.model.matching_init import init_matching
 from maskwright.model.model import Model
-from maskwright.objectives.crops import CropTask
-from maskwright.objectives.electra import ElectraTask
-from maskwright.objectives.language_model import LanguageModelTask
-from maskwright.objectives.sentibert import SentiBertTask
+from maskwright.objectives.crops import Crops
+from maskwright.objectives.electra import Electra
+from maskwright.objectives.language_model import LanguageModel
+from maskwright.objectives.sentibert import SentiBert
 from maskwright.planning import auto, corpora, pretrained
 from maskwright.planning.plan import RunPlan
 from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext
 from maskwright.storage.checkpoint_format import Checkpoint
 from maskwright.telemetry.log import Log
-from maskwright.training.objective import Task
+from maskwright.training.objective import Objective
 
 # With --from and no recipe: plain masked LM, with the optimizer that most published models were trained with.
 _PLAIN_CONTINUATION = {"objective.names": ["mlm"], "optimizer.name": "adamw", "optimizer.base_lr": 2e-3}
@@ -102,15 +102,15 @@ def resumed_plan(
 def _plan(
     settings: ResolvedSettings, corpus: Corpus, context: RunContext, init: Callable[[Model], None] | None
 ) -> RunPlan:
-    task: Task
+    task: Objective
     if "phrases" in settings.objective.names:
-        task = SentiBertTask(corpus, settings, context)
+        task = SentiBert(corpus, settings, context)
     elif settings.embeds:
-        task = CropTask(corpus, settings)
+        task = Crops(corpus, settings)
     elif "rtd" in settings.objective.names:
-        task = ElectraTask(corpus, settings)
+        task = Electra(corpus, settings)
     else:
-        task = LanguageModelTask(corpus, settings)
+        task = LanguageModel(corpus, settings)
     return RunPlan(settings, task, corpus.vocabulary, corpus.index["audit"], init)
 
 

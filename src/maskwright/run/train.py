@@ -79,7 +79,7 @@ def _build_trainer(request: RunRequest, plan: RunPlan, checkpoint: Checkpoint | 
         context.log.note(f"The weights and the optimizer's state are sharded over {context.world.size} ranks.")
     context.stage(f"{'restoring' if checkpoint else 'initialising'} the model on {context.device.name}")
     torch.manual_seed(settings.seed)
-    model = plan.task.build_model(stock.model_class(settings.model))
+    model = plan.objective.build_model(stock.model_class(settings.model))
     if plan.init_weights:
         plan.init_weights(model)
     metadata = CheckpointMetadata(
@@ -89,13 +89,13 @@ def _build_trainer(request: RunRequest, plan: RunPlan, checkpoint: Checkpoint | 
         train_fingerprint=plan.audit.get("train_fingerprint"),
         special_ids=plan.vocabulary.ids,
         heads=list(model.heads),
-        labels=plan.task.labels,
+        labels=plan.objective.labels,
         held_out=plan.held_out,
         longest_input=plan.longest_input,
         provenance=checkpoint.metadata.provenance if checkpoint else plan.provenance,
     )
     checkpointer = Checkpointer(request.out, metadata, plan.vocabulary, context)
-    trainer = Trainer(model, plan.task, checkpointer, context, sharded)
+    trainer = Trainer(model, plan.objective, checkpointer, context, sharded)
     trainer.prepare(checkpoint, began)
     return trainer
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from maskwright.data.sampling.rng import hashed
 from maskwright.tasks import calibration
-from maskwright.tasks.base import SupervisedTask
+from maskwright.tasks.base import Task
 from maskwright.tasks.dataset import Dataset
 
 _SHOWN = 10
@@ -20,7 +20,7 @@ _PERMUTED_ACCURACY = 0.6
 _FEWEST_ANSWERS = 20
 
 
-def summary(task: SupervisedTask, data: Dataset, logits: list[np.ndarray]) -> dict[str, Any]:
+def summary(task: Task, data: Dataset, logits: list[np.ndarray]) -> dict[str, Any]:
     """Return an analysis that is small enough to log with every validation."""
     pairs = list(task.confusions(data, logits))
     bins = reliability(task, data, logits)
@@ -45,11 +45,11 @@ def commonest_confusions(pairs: list[tuple[str, str]]) -> list[dict[str, Any]]:
     return [{"expected": pair[0], "predicted": pair[1], "count": count} for pair, count in counts.most_common(_SHOWN)]
 
 
-def reliability(task: SupervisedTask, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, float]]:
+def reliability(task: Task, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, float]]:
     return calibration.reliability(*task.confidences(*data.scored(logits))) if task.gives_probabilities else []
 
 
-def worst_mistakes(task: SupervisedTask, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
+def worst_mistakes(task: Task, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
     judged = zip(task.mistakes(data, logits), data.items, strict=True)
     wrong = ((error, shown | {"line": item.line}) for (error, shown), item in judged if error > 0)
     return [shown for _, shown in heapq.nlargest(_SHOWN, wrong, key=lambda mistake: mistake[0])]

@@ -16,7 +16,7 @@ from maskwright.data.readers.squad import Question
 from maskwright.model.model import Model
 from maskwright.runtime.context import Tensors
 from maskwright.tasks import metrics
-from maskwright.tasks.base import Scores, SupervisedTask, own_tokenizer
+from maskwright.tasks.base import Scores, Task, own_tokenizer
 from maskwright.tasks.dataset import Dataset, Example
 
 # In tokens; both as in BERT's run_squad.py.
@@ -35,7 +35,7 @@ class _Span(NamedTuple):
     end: int = 0
 
 
-class Answer(SupervisedTask):
+class Answer(Task):
     head = "span"
     seq_len_range = (384, 384)
     gives_probabilities = False

@@ -7,7 +7,7 @@ import numpy as np
 
 from maskwright import units
 from maskwright.health.corpus import UNKNOWN_RATE
-from maskwright.tasks.base import SupervisedTask
+from maskwright.tasks.base import Task
 from maskwright.tasks.dataset import Dataset
 from maskwright.tasks.holdout import Overlap
 from maskwright.telemetry.events import Finding, Severity
@@ -24,7 +24,7 @@ _RARE_RATIO = 10
 _LISTED_LABELS = 8
 
 
-def unknown_tokens(task: SupervisedTask, data: Dataset) -> Iterator[Finding]:
+def unknown_tokens(task: Task, data: Dataset) -> Iterator[Finding]:
     ids = data.rows.columns["ids"].values
     unknown = int((ids == task.vocabulary.ids["unk"]).sum())
     rate = unknown / max(1, unknown + int((~task.vocabulary.is_special[ids]).sum()))
@@ -34,7 +34,7 @@ def unknown_tokens(task: SupervisedTask, data: Dataset) -> Iterator[Finding]:
         yield Finding("unknown-tokens", "warning" if rate > _NOTABLE_SHARE else "info", message, fix)
 
 
-def truncated(task: SupervisedTask, *datasets: Dataset) -> Iterator[Finding]:
+def truncated(task: Task, *datasets: Dataset) -> Iterator[Finding]:
     cut = sum(data.truncated for data in datasets)
     total = sum(len(data.row_counts) for data in datasets)
     if not cut:

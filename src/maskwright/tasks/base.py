@@ -31,7 +31,7 @@ class Scores:
     distinct_predictions: int | None
 
 
-class SupervisedTask(ABC):
+class Task(ABC):
     """One kind of labelled data. The defaults suit a task that chooses among classes."""
 
     # One of `Model`'s heads.

@@ -7,7 +7,7 @@ import numpy as np
 
 from maskwright.data.sampling.packing import IGNORE, Rows
 from maskwright.data.sampling.rng import hashed, shuffled
-from maskwright.tasks.base import SupervisedTask
+from maskwright.tasks.base import Task
 from maskwright.tasks.dataset import Example
 
 # Batches are cut from pools of this many, sorted by length, so that little of a batch is padding. A guess.
@@ -51,7 +51,7 @@ def by_length(rows: Sequence[int], lengths: np.ndarray, most_rows: int) -> list[
     return batches
 
 
-def collate(examples: Sequence[Example], task: SupervisedTask, language: str | None, fixed_shape: bool) -> Rows:
+def collate(examples: Sequence[Example], task: Task, language: str | None, fixed_shape: bool) -> Rows:
     """Pad examples to one length, and stack them."""
     fillers = {"ids": task.vocabulary.ids["pad"], "labels": IGNORE}
     rows = {}

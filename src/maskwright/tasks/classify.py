@@ -22,7 +22,7 @@ from maskwright.runtime.context import Tensors
 from maskwright.tasks import metrics, tfidf
 from maskwright.tasks.base import (
     Scores,
-    SupervisedTask,
+    Task,
     no_examples,
     own_tokenizer,
     softmax,
@@ -37,7 +37,7 @@ _WORD = re.compile(r"[^\W\d_]{2,}")
 _INNER_CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
-class Classify(SupervisedTask):
+class Classify(Task):
     head = "sequence"
     has_linear_head = True
     pipeline = "text-classification"

@@ -17,7 +17,7 @@ from maskwright.objectives import contrastive_losses
 from maskwright.objectives.contrastive import identity
 from maskwright.objectives.packed_texts import TextTokenizer
 from maskwright.tasks import metrics, tfidf
-from maskwright.tasks.base import Scores, SupervisedTask
+from maskwright.tasks.base import Scores, Task
 from maskwright.tasks.classify import Classify, require_table
 from maskwright.tasks.dataset import Dataset
 
@@ -25,8 +25,8 @@ from maskwright.tasks.dataset import Dataset
 _MOST_RANKED = 1000
 
 
-class Embed(SupervisedTask):
-    """Each text of an example is a row. Its logits are its vector, and `PairAdapter` trains it."""
+class Embed(Task):
+    """Each text of an example is a row. Its logits are its vector, and `Pairs` trains it."""
 
     head = "embedding"
     gives_probabilities = False

@@ -17,7 +17,7 @@ from maskwright.errors import InputError
 from maskwright.runtime.context import RankContext
 from maskwright.storage.buckets import inputs
 from maskwright.tasks import audit, holdout, registry, renaming, tfidf
-from maskwright.tasks.base import SupervisedTask, no_examples
+from maskwright.tasks.base import Task, no_examples
 from maskwright.tasks.dataset import Dataset, encode_in_chunks
 from maskwright.telemetry.events import Finding, Reference
 from maskwright.telemetry.log import Log
@@ -35,7 +35,7 @@ class Items(NamedTuple):
 
 
 class Examples(NamedTuple):
-    task: SupervisedTask
+    task: Task
     train: Dataset
     valid: Dataset
     held_out: list[int]
@@ -112,7 +112,7 @@ def read_both(
 
 
 def read_items(
-    task_class: type[SupervisedTask], file: InputFile, settings: Settings, log: Log, known: Collection[str] = ()
+    task_class: type[Task], file: InputFile, settings: Settings, log: Log, known: Collection[str] = ()
 ) -> list[Any]:
     """Read a labelled file, for a model that has the `known` labels or else for a new one."""
     items = task_class.tidied(list(task_class.read(file, settings)), known, file, settings)
@@ -153,7 +153,7 @@ def _is_one_split(train_file: InputFile, valid_file: InputFile) -> bool:
     return has_splits and same_split and train_file.path == valid_file.path
 
 
-def _bounded_sample(items: list[Any], task: SupervisedTask) -> list[Any]:
+def _bounded_sample(items: list[Any], task: Task) -> list[Any]:
     characters = sum(len(text) for item in items for text in task.texts(item))
     count = min(tfidf.MOST_EXAMPLES, math.ceil(len(items) * tfidf.MOST_CHARACTERS / max(1, characters)))
     return [items[index] for index in np.sort(np.argsort(hashed("sample", np.arange(len(items))))[:count])]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maskwright.data.sampling.rng import hashed
-from maskwright.tasks.base import SupervisedTask
+from maskwright.tasks.base import Task
 from maskwright.tasks.copies import excerpts, near_copies, normalised
 
 # Guesses. A small file gives a larger share, toward so many items. The most give an accuracy to about a point.
@@ -40,7 +40,7 @@ class Overlap(NamedTuple):
     first_line: int | None
 
 
-def split(items: list[Any], task: type[SupervisedTask], beat: Beat = lambda: None) -> Split:
+def split(items: list[Any], task: type[Task], beat: Beat = lambda: None) -> Split:
     """Hold out a share that is balanced by stratum, the same for any seed, and has no text that training has."""
     share = min(float(np.clip(_WANTED_ITEMS / len(items), *_SHARES)), _MOST_ITEMS / len(items))
     wanted = share * len(items)
@@ -65,7 +65,7 @@ def split(items: list[Any], task: type[SupervisedTask], beat: Beat = lambda: Non
     return (with_sides_apart() or split_by_keys(items, task, share))._replace(may_overlap=True)
 
 
-def split_by_keys(items: list[Any], task: type[SupervisedTask], share: float = _SHARES[0]) -> Split:
+def split_by_keys(items: list[Any], task: type[Task], share: float = _SHARES[0]) -> Split:
     """Hold out a share, and keep only exact copies together. Runs with `sampling: 1` have this split."""
     links = _equal([[normalised(key) for key in task.keys(item)] for item in items])
     return divided(items, _held_out(items, task, _groups(len(items), links), min(share, _MOST_ITEMS / len(items))))
@@ -76,7 +76,7 @@ def divided(items: list[Any], held_out: set[int]) -> Split:
     return Split([item for at, item in enumerate(items) if at not in held_out], [items[at] for at in places], places)
 
 
-def overlap(train: list[Any], valid: list[Any], task: type[SupervisedTask], beat: Beat) -> Overlap:
+def overlap(train: list[Any], valid: list[Any], task: type[Task], beat: Beat) -> Overlap:
     known = {_whole(item, task) for item in train}
     copies = {at for at, item in enumerate(valid) if _whole(item, task) in known}
     keys = _without_templates(_sides([*train, *valid], task))
@@ -87,11 +87,11 @@ def overlap(train: list[Any], valid: list[Any], task: type[SupervisedTask], beat
     return Overlap(len(copies), len(touched - copies), valid[min(touched)].line if touched else None)
 
 
-def _whole(item: Any, task: type[SupervisedTask]) -> int:
+def _whole(item: Any, task: type[Task]) -> int:
     return hash(tuple(sorted(map(normalised, task.texts(item)))))
 
 
-def _sides(items: list[Any], task: type[SupervisedTask]) -> list[list[str]]:
+def _sides(items: list[Any], task: type[Task]) -> list[list[str]]:
     return [[normalised(text) for text in task.texts(item)] for item in items]
 
 
@@ -152,7 +152,7 @@ def _groups(count: int, links: Iterator[tuple[int, int]]) -> list[list[int]]:
     return list(groups.values())
 
 
-def _held_out(items: list[Any], task: type[SupervisedTask], groups: list[list[int]], share: float) -> set[int]:
+def _held_out(items: list[Any], task: type[Task], groups: list[list[int]], share: float) -> set[int]:
     """Return this share of the groups' items, in whole groups, from each stratum in proportion."""
     strata = [task.stratum(items[group[0]]) for group in groups]
     draws = hashed("holdout", np.arange(len(groups))).tolist()

@@ -17,7 +17,7 @@ from maskwright.data.sampling.packing import IGNORE
 from maskwright.errors import InputError
 from maskwright.model.model import Model
 from maskwright.runtime.context import Tensors
-from maskwright.tasks.base import Scores, SupervisedTask, softmax
+from maskwright.tasks.base import Scores, Task, softmax
 from maskwright.tasks.dataset import Dataset, Example
 from maskwright.tasks.tag import tokenize_words
 
@@ -32,7 +32,7 @@ _CLASSES = {5: [0, 1, 2, 3, 4], 3: [0, 0, 1, 2, 2], 2: [0, 0, IGNORE, 1, 1]}
 _SCORED_PHRASES = {"phrase": slice(None), "root": slice(1)}
 
 
-class Phrases(SupervisedTask):
+class Phrases(Task):
     head = "phrases"
     labelled_use = "trees"
     unlabelled_use = "trees"

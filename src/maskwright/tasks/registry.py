@@ -9,7 +9,7 @@ from maskwright.config.schema import Settings, TaskName
 from maskwright.data.readers import detect
 from maskwright.data.readers.columns import listed_columns
 from maskwright.data.readers.input_file import InputFile, Split
-from maskwright.tasks.base import SupervisedTask
+from maskwright.tasks.base import Task
 
 _FOR_PRETRAINING = (
     "tokenizer",
@@ -33,8 +33,8 @@ _FOR_SOME_TASKS = (
 )
 
 
-def task_class(name: str | None) -> type[SupervisedTask]:
-    task: type[SupervisedTask] = importlib.import_module(f"{__package__}.{name}").TASK
+def task_class(name: str | None) -> type[Task]:
+    task: type[Task] = importlib.import_module(f"{__package__}.{name}").TASK
     return task
 
 

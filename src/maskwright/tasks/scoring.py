@@ -6,14 +6,14 @@ import numpy as np
 from scipy import stats
 
 from maskwright.data.sampling.rng import hashed
-from maskwright.tasks.base import SupervisedTask
+from maskwright.tasks.base import Task
 from maskwright.tasks.dataset import Dataset
 
 _GROUPS = 40
 _LOWEST = {"matthews": -1, "pearson": -1, "spearman": -1}
 
 
-def intervals(task: SupervisedTask, data: Dataset, logits: list[np.ndarray]) -> dict[str, list[float]]:
+def intervals(task: Task, data: Dataset, logits: list[np.ndarray]) -> dict[str, list[float]]:
     """Return each metric's 95% interval: Wilson's for an accuracy, and else a jackknife's over random groups."""
     count = len(data.items)
     metrics = task.score(data, data, logits).metrics
@@ -36,7 +36,7 @@ def intervals(task: SupervisedTask, data: Dataset, logits: list[np.ndarray]) -> 
 
 
 def _metrics_of(
-    task: SupervisedTask, data: Dataset, rows: list[dict[str, np.ndarray]], logits: list[np.ndarray], kept: np.ndarray
+    task: Task, data: Dataset, rows: list[dict[str, np.ndarray]], logits: list[np.ndarray], kept: np.ndarray
 ) -> dict[str, float]:
     """Score the items that are `kept`."""
     ends = np.cumsum(data.row_counts)

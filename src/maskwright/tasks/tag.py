@@ -15,7 +15,7 @@ from maskwright.data.readers.plain import numbered_lines
 from maskwright.data.sampling.packing import IGNORE
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.tasks import metrics, tfidf
-from maskwright.tasks.base import Scores, SupervisedTask
+from maskwright.tasks.base import Scores, Task
 from maskwright.tasks.dataset import Dataset, Example
 
 
@@ -28,7 +28,7 @@ def tokenize_words(vocabulary: Vocabulary, sentences: list[list[str]]) -> list[l
     return [[ids[word] for word in words] for words in spaced]
 
 
-class Tag(SupervisedTask):
+class Tag(Task):
     head = "token"
     has_linear_head = True
     pipeline = "token-classification"

@@ -2,20 +2,20 @@
 
 from maskwright.config.schema import Settings
 from maskwright.telemetry.events import Eval
-from maskwright.training.objective import LabelledTask, Task
+from maskwright.training.objective import LabelledObjective, Objective
 from maskwright.training.state import TrainState
 
 # Scores that differ by at most this many examples' worth are level, and the less noisy loss decides. A guess.
 _LEVEL_EXAMPLES = 2.5
 
 
-def track(state: TrainState, result: Eval, task: Task, settings: Settings) -> None:
+def track(state: TrainState, result: Eval, objective: Objective, settings: Settings) -> None:
     """Take a validation into the state."""
-    loss = _loss(result, task, settings)
+    loss = _loss(result, objective, settings)
     is_best = state.best_loss is None or loss < state.best_loss
     # A stored run that has begun to choose by the loss alone goes on so.
-    if isinstance(task, LabelledTask) and (state.top_score is not None or state.best_loss is None):
-        is_best = _is_best_by_score(state, result, task.sizes.validation_examples, has_lower_loss=is_best)
+    if isinstance(objective, LabelledObjective) and (state.top_score is not None or state.best_loss is None):
+        is_best = _is_best_by_score(state, result, objective.sizes.validation_examples, has_lower_loss=is_best)
     state.last_eval = state.step
     state.logit_scale = result.logit_scale
     state.evals_since_best = 0 if is_best else state.evals_since_best + 1
@@ -40,9 +40,9 @@ def _is_best_by_score(state: TrainState, result: Eval, examples: int, has_lower_
     return True
 
 
-def _loss(result: Eval, task: Task, settings: Settings) -> float:
+def _loss(result: Eval, objective: Objective, settings: Settings) -> float:
     """Return the loss to compare. A continued model may give up some of its first objective to learn a new one."""
     if not (settings.from_ and result.objectives):
         return result.loss
-    scored = task.loss_weights.keys() & result.objectives.keys()
-    return sum(task.loss_weights[name] * result.objectives[name]["loss"] for name in sorted(scored))
+    scored = objective.loss_weights.keys() & result.objectives.keys()
+    return sum(objective.loss_weights[name] * result.objectives[name]["loss"] for name in sorted(scored))

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from maskwright.errors import is_out_of_memory
 from maskwright.training import cpu_workers, memory
-from maskwright.training.objective import CoupledTask
+from maskwright.training.objective import CoupledObjective
 from maskwright.training.step import StepInputs, TrainStep
 
 
 class CoupledStep(TrainStep):
-    task: CoupledTask
+    objective: CoupledObjective
     _has_run_out_of_memory = False
 
     def forward_backward(self, inputs: StepInputs, step: int) -> Tensor:
@@ -85,7 +85,7 @@ class CoupledStep(TrainStep):
         device = self.context.device
         with torch.set_grad_enabled(with_activations), device.autocast():
             own_rows = device.to_device({name: values[rows] for name, values in inputs.rows.items()})
-            return self.task.vectors(self.model, own_rows)
+            return self.objective.vectors(self.model, own_rows)
 
     def _loss_and_gradients(self, slots: Tensor, inputs: StepInputs) -> tuple[Tensor, Tensor]:
         """Return the summed loss of this rank's examples, and the whole loss's gradient for each of its slots."""
@@ -100,7 +100,7 @@ class CoupledStep(TrainStep):
             for their_numbers, their_vectors in everyone:
                 vectors[their_numbers] = torch.from_numpy(their_vectors).to(vectors.device)
         shared = device.to_device(inputs.shared, by_row=False)
-        losses = self.task.example_losses(vectors.requires_grad_().view(examples, columns, -1), shared)
+        losses = self.objective.example_losses(vectors.requires_grad_().view(examples, columns, -1), shared)
         (whole_gradient,) = torch.autograd.grad(losses.sum(), vectors)
         gradients = torch.zeros_like(slots)
         gradients[is_text] = whole_gradient[numbers]

@@ -6,14 +6,14 @@ from functools import lru_cache
 
 from maskwright.config.schema import ResolvedPhase
 from maskwright.runtime.context import RunContext
-from maskwright.training.objective import Batch, Task
+from maskwright.training.objective import Batch, Objective
 
 
 class DataLoader:
     """Gives this rank's part of any update. It has no position of its own, so resuming needs nothing from it."""
 
-    def __init__(self, task: Task, context: RunContext) -> None:
-        self.task = task
+    def __init__(self, objective: Objective, context: RunContext) -> None:
+        self.objective = objective
         self.world = context.replicas
         # On a CPU a second thread would only take a core from the step.
         self._thread = ThreadPoolExecutor(1, "batches") if context.device.kind != "cpu" else None
@@ -32,7 +32,7 @@ class DataLoader:
         rows = range(first_row, first_row + phase.batch_size)
         mine = self.world.share(phase.batch_size)
         if rows[mine]:
-            return self.task.batch(rows, mine, phase.seq_len)
+            return self.objective.batch(rows, mine, phase.seq_len)
         # More ranks than rows: this one still has to take part in the gradient exchange.
-        filler = self.task.batch(rows, slice(0, 1), phase.seq_len)
+        filler = self.objective.batch(rows, slice(0, 1), phase.seq_len)
         return replace(filler, targets=[0] * len(filler.targets), tokens=0)

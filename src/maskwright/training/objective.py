@@ -29,11 +29,11 @@ class Batch:
     tokens: int
     # For sampled softmax, and the same on every rank. Empty for the exact loss.
     candidates: Tensors = field(default_factory=dict)
-    # A `CoupledTask`'s facts about the examples of all ranks, with `identities` [examples, texts of each] among them.
+    # A `CoupledObjective`'s facts about the examples of all ranks, such as `identities` [examples, texts of each].
     shared: Tensors = field(default_factory=dict)
 
 
-class Task(Protocol):
+class Objective(Protocol):
     """Builds the model and the batches, and computes the losses and the validation scores."""
 
     @property
@@ -53,7 +53,7 @@ class Task(Protocol):
         """The names of the classes that the model's head predicts, if any."""
 
     def build_model(self, model_class: type[Model] = Model) -> Model:
-        """Return the model with this task's heads, not yet initialised."""
+        """Return the model with this objective's heads, not yet initialised."""
 
     def rows_per_epoch(self, seq_len: int) -> float: ...
 
@@ -83,8 +83,8 @@ class ExampleSizes(NamedTuple):
 
 
 @runtime_checkable
-class LabelledTask(Task, Protocol):
-    """A task on a fixed set of examples. Its validations have `metrics`, the first of which chooses the best model."""
+class LabelledObjective(Objective, Protocol):
+    """An objective on a fixed set of examples. The first of its validations' `metrics` chooses the best model."""
 
     @property
     def sizes(self) -> ExampleSizes: ...
@@ -97,8 +97,8 @@ class LabelledTask(Task, Protocol):
 
 
 @runtime_checkable
-class CoupledTask(Task, Protocol):
-    """A task whose loss compares all the examples of an update, and so is no sum over rows.
+class CoupledObjective(Objective, Protocol):
+    """An objective whose loss compares all the examples of an update, and so is no sum over rows.
 
     Its rows have `texts` [rows, slots]: the number of each slot's text in the update, or -1. Its `losses` returns the
     product of the vectors with `rows["gradients"]`, which passes those gradients on to the weights.

@@ -16,7 +16,7 @@ from maskwright.model.encoder import Block, Encoder
 from maskwright.model.model import Model
 from maskwright.runtime.context import Tensors
 from maskwright.runtime.process_group import ProcessGroup
-from maskwright.training.objective import Task
+from maskwright.training.objective import Objective
 
 Function = Callable[..., Any]
 
@@ -46,15 +46,15 @@ class Execution:
 
 
 class ModelWithLoss(nn.Module):
-    """The model and its task's losses as one module, so that a wrapper sees every use of a parameter."""
+    """The model and its objective's losses as one module, so that a wrapper sees every use of a parameter."""
 
-    def __init__(self, model: Model, task: Task) -> None:
+    def __init__(self, model: Model, objective: Objective) -> None:
         super().__init__()
         self.model = model
-        self.task = task
+        self.objective = objective
 
     def forward(self, rows: Tensors, candidates: Tensors) -> Tensor:
-        return self.task.losses(self.model, rows, candidates)
+        return self.objective.losses(self.model, rows, candidates)
 
 
 def parallelize(module: nn.Module, execution: Execution, world: ProcessGroup) -> nn.Module:

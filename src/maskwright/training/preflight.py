@@ -12,7 +12,7 @@ from maskwright.config.schema import ResolvedSettings
 from maskwright.errors import InputError, MaskwrightError
 from maskwright.runtime.context import RunContext
 from maskwright.training import flops, memory, verify
-from maskwright.training.objective import Batch, LabelledTask
+from maskwright.training.objective import Batch, LabelledObjective
 from maskwright.training.optimizer import Optimizers
 from maskwright.training.parallelize import Execution
 from maskwright.training.step import TrainStep, safest
@@ -65,8 +65,10 @@ def tune_execution(train_step: TrainStep) -> float:
         # DDP rearranges its buckets after its first pass. Taking that pass here keeps its sums the same after a resume.
         train_step.set_execution(replace(train_step.execution, data_parallel=True))
         train_step.trial(batch)
-    if isinstance(task := train_step.task, LabelledTask):  # the trial's examples may be far shorter than most
-        seconds *= task.sizes.tokens_per_row * len(batch.rows["ids"]) / batch.rows["ids"].numel()
+    if isinstance(
+        objective := train_step.objective, LabelledObjective
+    ):  # the trial's examples may be far shorter than most
+        seconds *= objective.sizes.tokens_per_row * len(batch.rows["ids"]) / batch.rows["ids"].numel()
     per_token = _STEP_OVERHEAD * seconds / tokens / context.replicas.size
     return world.broadcast_object(per_token + _update_seconds(train_step) / (settings.batch_size * settings.seq_len))
 
@@ -145,7 +147,9 @@ def _estimated_execution(train_step: TrainStep) -> Execution:
 
 
 def _largest_micro_batch(train_step: TrainStep) -> Batch:
-    return train_step.task.batch(range(_micro_batch_rows(train_step)), slice(None), train_step.settings.longest_row)
+    return train_step.objective.batch(
+        range(_micro_batch_rows(train_step)), slice(None), train_step.settings.longest_row
+    )
 
 
 def _micro_batch_rows(train_step: TrainStep) -> int:
@@ -177,7 +181,7 @@ def _should_compile(train_step: TrainStep, seconds_per_token: float) -> bool:
     tokens_per_unit = {
         "tokens": 1,
         "steps": settings.batch_size * settings.seq_len,
-        "epochs": train_step.task.rows_per_epoch(settings.seq_len) * settings.seq_len,
+        "epochs": train_step.objective.rows_per_epoch(settings.seq_len) * settings.seq_len,
     }
     seconds = amount * tokens_per_unit[unit] * seconds_per_token / context.world.size
     return seconds >= _SECONDS_THAT_REPAY_COMPILING

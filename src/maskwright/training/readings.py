@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from maskwright.training.objective import Task
+from maskwright.training.objective import Objective
 
 
 class Readings(NamedTuple):
@@ -41,15 +41,15 @@ class StepResult:
         return math.isfinite(self.loss) and (math.isfinite(self.grad_norm) or self.overflowed)
 
 
-def combine(ranks: Sequence[Readings], targets: Sequence[int], task: Task, loss_scale: float) -> StepResult:
+def combine(ranks: Sequence[Readings], targets: Sequence[int], objective: Objective, loss_scale: float) -> StepResult:
     """Join the ranks' readings. `targets` counts each objective's over all ranks."""
-    weights = task.loss_weights
+    weights = objective.loss_weights
     losses = {
         name: sum(rank.loss_sums[index] for rank in ranks) / targets[index]
         for index, name in enumerate(weights)
         if targets[index]
     }
-    auxiliary = {name: losses.pop(name) for name in task.auxiliary_objectives if name in losses}
+    auxiliary = {name: losses.pop(name) for name in objective.auxiliary_objectives if name in losses}
     grad_norm = ranks[0].grad_norm
     return StepResult(
         losses=losses,

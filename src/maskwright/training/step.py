@@ -17,7 +17,7 @@ from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.runtime.device import Stopwatch
 from maskwright.training import cpu_workers, sharding
-from maskwright.training.objective import Batch, Task
+from maskwright.training.objective import Batch, Objective
 from maskwright.training.optimizer import Optimizers
 from maskwright.training.parallelize import Execution, ModelWithLoss, parallelize
 from maskwright.training.readings import Fetch, Readings
@@ -38,16 +38,23 @@ class TrainStep:
     steps_ahead = 0
 
     def __init__(
-        self, model: Model, task: Task, settings: ResolvedSettings, context: RunContext, *, fused: bool, sharded: bool
+        self,
+        model: Model,
+        objective: Objective,
+        settings: ResolvedSettings,
+        context: RunContext,
+        *,
+        fused: bool,
+        sharded: bool,
     ) -> None:
         """Move the model to the device, or shard it over all ranks' devices, and make its optimizers."""
         device = context.device
         self.model = model
-        self.task = task
+        self.objective = objective
         self.settings = settings
         self.context = context
         self.execution = Execution(micro_tokens=settings.longest_row)
-        self._module: nn.Module = ModelWithLoss(model, task)
+        self._module: nn.Module = ModelWithLoss(model, objective)
         if sharded:
             self.set_execution(replace(self.execution, sharded_on=device.kind))
         else:
@@ -105,7 +112,7 @@ class TrainStep:
         return [*(loss_sums.cpu() * inputs.factors).tolist(), float(grad_norm)]
 
     def inputs(self, batch: Batch, targets: Sequence[int], scale: float) -> StepInputs:
-        weights = self.task.loss_weights.values()
+        weights = self.objective.loss_weights.values()
         factors = [scale * weight / max(1, count) for weight, count in zip(weights, targets, strict=True)]
         return StepInputs(batch.rows, batch.candidates, torch.tensor(factors), batch.shared)
 

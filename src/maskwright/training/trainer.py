@@ -20,7 +20,7 @@ from maskwright.training.divergence import LEAST_GAIN, LEAST_GAIN_ON_LABELS, Div
 from maskwright.training.graphed_step import GraphedStep
 from maskwright.training.loader import DataLoader
 from maskwright.training.metrics import MetricsLogger, StepRecord
-from maskwright.training.objective import Batch, CoupledTask, LabelledTask, Task
+from maskwright.training.objective import Batch, CoupledObjective, LabelledObjective, Objective
 from maskwright.training.parallelize import Execution
 from maskwright.training.readings import Fetch, Readings, StepResult, combine
 from maskwright.training.schedule import Schedule
@@ -68,26 +68,26 @@ class _StartedStep(NamedTuple):
 
 
 class Trainer:
-    """Trains a model on a task. It alone changes the training state, and every rank runs it in lockstep."""
+    """Trains a model on an objective. It alone changes the training state, and every rank runs it in lockstep."""
 
     def __init__(
-        self, model: Model, task: Task, checkpointer: Checkpointer, context: RunContext, sharded: bool
+        self, model: Model, objective: Objective, checkpointer: Checkpointer, context: RunContext, sharded: bool
     ) -> None:
         settings = checkpointer.settings
         self.model = model
-        self.task = task
+        self.objective = objective
         self.settings = settings
         self.context = context
         self.checkpointer = checkpointer
         self.state = TrainState()
         fused = verify.can_fuse_optimizer(settings, context)
-        step_class = CoupledStep if isinstance(task, CoupledTask) else TrainStep
+        step_class = CoupledStep if isinstance(objective, CoupledObjective) else TrainStep
         if verify.can_capture(settings, context, fused):
             step_class = GraphedStep
-        self.update = step_class(model, task, settings, context, fused=fused, sharded=sharded)
-        self.loader = DataLoader(task, context)
+        self.update = step_class(model, objective, settings, context, fused=fused, sharded=sharded)
+        self.loader = DataLoader(objective, context)
         self.metrics = MetricsLogger(context)
-        self._sizes = task.sizes if isinstance(task, LabelledTask) else None
+        self._sizes = objective.sizes if isinstance(objective, LabelledObjective) else None
         self._started: deque[_StartedStep] = deque()
 
     def prepare(self, checkpoint: Checkpoint | None, began: float) -> None:
@@ -131,9 +131,9 @@ class Trainer:
         self.context.log.beat("evaluating")
         micro_batch = self.update.execution.micro_batch(self.settings.seq_len)
         with torch.no_grad():
-            result = self.task.evaluate(self._whole_model(), self.context, micro_batch, state.step)
+            result = self.objective.evaluate(self._whole_model(), self.context, micro_batch, state.step)
         if math.isfinite(result.loss):
-            best.track(state, result, self.task, self.settings)
+            best.track(state, result, self.objective, self.settings)
         self.model.train()
         self.context.log.emit(replace(result, best_step=state.best_step))
         return result
@@ -211,7 +211,7 @@ class Trainer:
     def _finish_step(self, readings: list[Readings]) -> Divergence | None:
         """Log the oldest started step. Returns the evidence if the run has diverged."""
         started = self._started.popleft()
-        result = combine(readings, started.targets, self.task, started.loss_scale)
+        result = combine(readings, started.targets, self.objective, started.loss_scale)
         if self.context.device.precision == "fp16" and result.is_finite:
             self._update_loss_scale(result.overflowed)
         self.metrics.log_step(started.record, result)
@@ -262,9 +262,9 @@ class Trainer:
 
     @torch.no_grad()
     def _close(self) -> None:
-        if isinstance(self.task, LabelledTask):
+        if isinstance(self.objective, LabelledObjective):
             live = self.model.state_dict()
-            closing = self.task.closing_weights(self._whole_model(), self.context, self.state.spent.epochs)
+            closing = self.objective.closing_weights(self._whole_model(), self.context, self.state.spent.epochs)
             for name, weight in closing.items():
                 sharding.local(live[name]).copy_(sharding.own_rows(weight, live[name]))
 
@@ -273,7 +273,7 @@ class Trainer:
         least_gain = LEAST_GAIN_ON_LABELS if self.settings.task else LEAST_GAIN
         # A few hard batches of labels at the end prove nothing, and validation passes over a model that has exploded.
         cannot_wait = is_last and not (self.settings.task and self.settings.keep_best)
-        divergence = self.state.detector.observe(step, loss, self.task.chance_loss, cannot_wait, least_gain)
+        divergence = self.state.detector.observe(step, loss, self.objective.chance_loss, cannot_wait, least_gain)
         if not divergence and not result.is_finite:
             message = f"Step {step} had a non-finite loss or gradient, and was skipped."
             fix = "Nothing to do unless it recurs."
@@ -294,7 +294,7 @@ class Trainer:
         if state.segment and state.step > state.segment.start.steps:  # padding makes it fewer
             start = state.segment.start
             tokens_per_step = (state.spent.tokens - start.tokens) // (state.step - start.steps)
-        epochs_per_step = phase.batch_size / self.task.rows_per_epoch(phase.seq_len)
+        epochs_per_step = phase.batch_size / self.objective.rows_per_epoch(phase.seq_len)
         step_cost = Progress(steps=1, tokens=tokens_per_step, epochs=epochs_per_step, time=seconds_per_step)
         return Schedule(self.settings, state, step_cost, self._sizes.validation_rows if self._sizes else None)
 
@@ -306,20 +306,20 @@ class Trainer:
         return {"model": self.model.state_dict(), "optimizer": self.update.optimizers.named_state()}
 
     def _tensors_to_save(self) -> TensorGroups:
-        """Return the live tensors, with the task's refitted head if this checkpoint may be the one exported."""
+        """Return the live tensors, with the objective's refitted head if this checkpoint may be the one exported."""
         state = self.state
         tensors = self._tensors()
         may_be_exported = state.finished if state.best_step is None else state.best_step == state.step
-        if not (may_be_exported and isinstance(self.task, LabelledTask)):
+        if not (may_be_exported and isinstance(self.objective, LabelledObjective)):
             return tensors
-        head = self.task.refitted_head(self._whole_model(), self.context)
+        head = self.objective.refitted_head(self._whole_model(), self.context)
         self.model.train()
         return {**tensors, "model": {**tensors["model"], **{f"{REFITTED}.{name}": head[name] for name in head}}}
 
     @torch.no_grad()
     def _samples(self) -> list[dict[str, Any]]:
         model = self._whole_model()
-        return self.task.samples(model, self.context) if self.context.replicas.is_main else []
+        return self.objective.samples(model, self.context) if self.context.replicas.is_main else []
 
     @torch.no_grad()
     def _whole_model(self) -> Model:
@@ -328,7 +328,7 @@ class Trainer:
             return self.model.eval()
         self.model.zero_grad()
         with self.context.device.torch_device:
-            copy = self.task.build_model()
+            copy = self.objective.build_model()
         self.context.world.barrier()
         with self.context.world.collective():
             for weight, shard in zip(copy.state_dict().values(), self.model.state_dict().values(), strict=True):

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from maskwright.config.schema import Objective
+from maskwright.config.schema import ObjectiveSettings
 from maskwright.data.sampling.packing import IGNORE, Rows
 from maskwright.data.sampling.rng import uniform
 from maskwright.data.tokenizer.vocabulary import Vocabulary
@@ -17,7 +17,7 @@ from maskwright.data.tokenizer.vocabulary import Vocabulary
 @dataclass(frozen=True)
 class Masker:
     vocabulary: Vocabulary
-    objective: Objective
+    objective: ObjectiveSettings
     counts: np.ndarray
 
     def slots(self, length: int) -> int:
