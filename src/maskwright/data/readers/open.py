@@ -7,9 +7,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from charset_normalizer.utils import identify_sig_or_bom
-from xopen import xopen
-
 from maskwright import units
 from maskwright.errors import InputError, MaskwrightError, first_line
 
@@ -21,6 +18,8 @@ COMPRESSED = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """Open a file and decompress it."""
+    from xopen import xopen
+
     try:
         # Opened by descriptor, the file has no name, so xopen goes by its content and a wrong extension does no harm.
         with (
@@ -47,6 +46,8 @@ def encoding_of(path: Path, requested: str | None = None) -> str:
 
     One flag serves all of a command's files, so `requested` is for those alone that are not UTF-8.
     """
+    from charset_normalizer.utils import identify_sig_or_bom
+
     try:
         b" ".decode(requested or "utf-8", "ignore")
     except LookupError:

@@ -3,14 +3,19 @@
 Each row is a pure function of the corpus, the seed, the sequence length and the row's own number.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from maskwright.data.corpus.store import Partition
 from maskwright.data.sampling.rng import hashed, shuffled, uniform
+
+if TYPE_CHECKING:  # serving imports this module, without the libraries that a corpus needs
+    from maskwright.data.corpus.store import Partition
 
 # The label that takes no loss: the default `ignore_index` of torch's cross-entropy.
 IGNORE = -100
