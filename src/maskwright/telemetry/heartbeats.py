@@ -7,8 +7,6 @@ import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import psutil
-
 from maskwright.storage import files
 
 FOLDER = ".heartbeats"
@@ -48,6 +46,8 @@ class Heartbeat:
         """Return whether the process still runs; on another host, whether its heartbeat is recent."""
         if self.host != socket.gethostname():
             return time.time() - self.time < SILENT_SECONDS
+        import psutil  # `import maskwright` loads this module, and serving does without psutil
+
         try:
             process = psutil.Process(self.pid)
             if process.status() == psutil.STATUS_ZOMBIE:
