@@ -4,29 +4,23 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from pydantic import BaseModel
-
-from maskwright.config.schema import BUDGET, EXECUTION, Phase, Settings
+from maskwright.config.catalogue import SETTINGS, settings_in
+from maskwright.config.schema import Phase
 
 PAGE = Path(__file__).with_name("reference.md")
 HEADER = "| Setting | Default | On resume | Meaning |\n|---|---|---|---|\n"
 
 
-def rows(group: BaseModel, prefix: str = "") -> Iterator[str]:
-    for name, field in type(group).model_fields.items():
-        key, value = prefix + (field.alias or name), getattr(group, name)
-        if isinstance(value, BaseModel):
-            yield from rows(value, f"{key}.")
-            continue
-        default = "" if value in (None, []) else f"`{json.dumps(value).replace(chr(34), '')}`"
-        change = "can grow" if key in BUDGET else "free" if key in EXECUTION else ""
-        yield f"| `{key}` | {default} | {change} | {' '.join(str(field.description).split())} |\n"
-        if key == "phases":
-            yield from rows(Phase(), "phases[].")
+def rows() -> Iterator[str]:
+    for key, top in SETTINGS.items():
+        for setting in [top, *settings_in(Phase, "phases[].")] if key == "phases" else [top]:
+            default = "" if setting.default in (None, []) else f"`{json.dumps(setting.default).replace(chr(34), '')}`"
+            change = {"fixed": "", "kept": "free"}.get(setting.use.on_resume, setting.use.on_resume)
+            yield f"| `{setting.key}` | {default} | {change} | {setting.description} |\n"
 
 
 def page() -> str:
-    return PAGE.read_text(encoding="utf-8").partition(HEADER)[0] + HEADER + "".join(rows(Settings()))
+    return PAGE.read_text(encoding="utf-8").partition(HEADER)[0] + HEADER + "".join(rows())
 
 
 if __name__ == "__main__":

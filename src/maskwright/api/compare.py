@@ -14,6 +14,7 @@ from typing import Any
 from maskwright import units
 from maskwright.api.finetune import finetune
 from maskwright.api.in_memory import InMemory, as_files
+from maskwright.api.inputs import keywords_of
 from maskwright.api.report import report
 from maskwright.api.status import examine
 from maskwright.config.request import Overrides, gather
@@ -34,6 +35,7 @@ _SIGNIFICANCE = 0.05
 Train = Callable[[float | None, int, bool], Trained]
 
 
+@keywords_of("finetune")
 def compare(
     models: StrPath | Sequence[StrPath],
     train: StrPath | InMemory,
@@ -42,25 +44,23 @@ def compare(
     out: StrPath,
     seeds: int = 3,
     metric: str | None = None,
-    seed: int | None = None,
-    lr: float | None = None,
     compare_random: bool = False,
     config: StrPath | None = None,
     set: Overrides | None = None,
-    **options: Any,
+    **settings: Any,
 ) -> Comparison:
     """Fine-tune each model with several seeds, and compare their scores. Repeating the call resumes it.
 
     Unless `lr` is given, each model gets the best of three learning rates, chosen with the first seed.
     `metric` is what counts as best, by default the task's first.
-    `compare_random` adds the first model's shape with random weights. `options` are those of `finetune`.
+    `compare_random` adds the first model's shape with random weights.
     """
     names = [os.fspath(model) for model in ([models] if isinstance(models, str | os.PathLike) else models)]
     if not names or seeds < 1 or len({*names}) < len(names):
         raise InputError("bad-usage", "A comparison takes different models, and at least one seed.", "Correct that.")
     for name in names:
         locate(name, "model")
-    settings = {"keep_checkpoints": 1} | gather({"lr": lr, "seed": seed}, config, set)
+    settings = {"keep_checkpoints": 1} | gather(settings, config, set)
     seed_range = range(settings.get("seed", 0), settings.get("seed", 0) + seeds)
     starts = {name: (name, settings) for name in names}
     if compare_random:
@@ -72,7 +72,7 @@ def compare(
         files.require_writable(folder)
         require_replaceable(page)
         for name, (model, overrides) in starts.items():
-            call = partial(finetune, model, train, valid, set=overrides, **options)
+            call = partial(finetune, model, train, valid, set=overrides)
             results[name] = _tune(partial(_train, call, name, folder), settings.get("lr"), seed_range, metric)
     metric = _metric(results[names[0]][0], metric)
     candidates = [_summary(name, runs) for name, runs in results.items()]

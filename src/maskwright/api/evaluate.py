@@ -3,10 +3,11 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from maskwright.api.arrow_tables import chosen_splits
 from maskwright.api.in_memory import InMemory, as_files
-from maskwright.api.inputs import Paths, path_list, settings_among
+from maskwright.api.inputs import Paths, keywords_of, path_list
 from maskwright.config.request import gather, make_settings
 from maskwright.errors import InputError
 from maskwright.results import Evaluation, Scored
@@ -17,36 +18,25 @@ from maskwright.storage.files import StrPath
 from maskwright.telemetry.events import Finding
 
 
+@keywords_of("evaluate")
 def evaluate(
     model: StrPath,
     text: Paths | InMemory,
     *,
-    seq_len: int | None = None,
-    text_column: str | None = None,
-    pair_column: str | None = None,
-    label_column: str | None = None,
     label_map: str | Mapping[str, str] | Mapping[int, str] | None = None,
-    encoding: str | None = None,
-    file_format: str | None = None,
-    delimiter: str | None = None,
-    header: bool | None = None,
-    skip_rows: int | None = None,
-    quotes: bool | None = None,
-    language: str | None = None,
-    device: str | None = None,
+    **settings: Any,
 ) -> Evaluation | Scored:
     """Score a model beside a baseline.
 
     A BEIR folder measures retrieval. Otherwise a fine-tuned model is scored on a labelled file, and a masked LM by
     its loss on the text: on a fixed sample of 500,000 tokens, if it has more.
     """
-    flags = settings_among(locals(), "label_map", "model")
     split = chosen_splits(text, "valid")
     with files.temporary_folder() as scratch, as_files(None, text, scratch) as (_, text), open_session() as session:
         if split:
             fix = "To score another, pass that split alone."
             session.log.emit(Finding("chosen-split", "info", f"The split {split[0]} is scored.", fix))
-        given = gather(flags | {"text": path_list(text)})
+        given = gather(settings | {"text": path_list(text)})
         session.announce_torch()
         from maskwright.data.readers import beir
         from maskwright.hf.load import open_model

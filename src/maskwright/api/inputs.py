@@ -1,24 +1,54 @@
 """Checks the arguments of the public functions."""
 
+import functools
 import glob
+import inspect
 import os
 import re
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
-from maskwright.errors import InputError
+from maskwright.config.catalogue import SETTINGS, keywords, with_keywords
+from maskwright.errors import InputError, closest
 from maskwright.storage.files import StrPath
 
 Paths = StrPath | Sequence[StrPath]
 _LONGEST_FILE_NAME = 255
 _SAMPLE = 100
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
-def settings_among(arguments: Mapping[str, Any], *others: str) -> dict[str, Any]:
-    """Return the arguments that are settings, given a function's `locals()` on entry and the names of the others."""
-    return {name: value for name, value in arguments.items() if name not in others}
+def keywords_of(command: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """Let a function's `**settings` be those that have a flag in this command, and show them in its `help`."""
+    settings = keywords(command)
+
+    def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
+        signature = with_keywords(function, dict.fromkeys(settings, inspect.Parameter.empty))
+
+        @functools.wraps(function)
+        def checked(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+            for name in kwargs:
+                if name not in signature.parameters:
+                    raise _unknown_keyword(function.__name__, name, signature.parameters)
+            return function(*args, **kwargs)
+
+        described = (f"{name}: {setting.help}" for name, setting in settings.items())
+        checked.__doc__ = "\n    ".join([f"{inspect.getdoc(function)}\n\nSettings:", *described])
+        vars(checked)["__signature__"] = signature
+        return checked
+
+    return decorate
+
+
+def _unknown_keyword(function: str, name: str, known: Collection[str]) -> InputError:
+    if name in SETTINGS and "set" in known:
+        fix = f"Give it as set={{{name!r}: ...}}."
+    else:
+        fix = f"Did you mean {match}?" if (match := closest(name, known)) else f"See help(maskwright.{function})."
+    return InputError("unknown-setting", f"{function}() has no keyword {name!r}.", fix)
 
 
 def path_list(paths: Paths) -> list[StrPath]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from maskwright.api.in_memory import InMemory, as_files
-from maskwright.api.inputs import are_paths, one_path, settings_among
+from maskwright.api.inputs import are_paths, keywords_of, one_path
 from maskwright.config.request import gather, make_settings
 from maskwright.errors import InputError, nearest
 from maskwright.results import Predictions
@@ -15,29 +15,15 @@ from maskwright.storage import files
 from maskwright.storage.files import StrPath
 
 
+@keywords_of("predict")
 def predict(
-    model: StrPath,
-    file: StrPath | InMemory,
-    *,
-    text_column: str | None = None,
-    pair_column: str | None = None,
-    phrases: bool = False,
-    prompt: str | None = None,
-    language: str | None = None,
-    encoding: str | None = None,
-    file_format: str | None = None,
-    delimiter: str | None = None,
-    header: bool | None = None,
-    skip_rows: int | None = None,
-    quotes: bool | None = None,
-    device: str | None = None,
+    model: StrPath, file: StrPath | InMemory, *, phrases: bool = False, prompt: str | None = None, **settings: Any
 ) -> Predictions:
     """Return one answer for each example, in order. For trees, `phrases` adds every phrase's sentiment.
 
     A list is one of texts, of pairs of texts, or of dicts. An embedding model answers with vectors. `prompt` says
     whether the texts are each a `query` or a `document`.
     """
-    options = settings_among(locals(), "file")
     if isinstance(file, str) and not are_paths([file]):
         file = [file]
     if isinstance(file, list | tuple | Iterator):
@@ -45,7 +31,7 @@ def predict(
         if not file:
             return Predictions([])
     with files.temporary_folder() as scratch, as_files(None, file, scratch) as (_, path):
-        return Predictions(list(stream_answers(file=one_path(path), **options)))
+        return Predictions(list(stream_answers(model, one_path(path), phrases, prompt, **settings)))
 
 
 def _as_record(row: Any) -> Any:

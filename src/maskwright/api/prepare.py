@@ -1,12 +1,13 @@
 """`prepare`: text to a corpus that any recipe can train on."""
 
 from contextlib import ExitStack
+from typing import Any
 
 from maskwright import recipes
 from maskwright.api.in_memory import InMemory, as_files
-from maskwright.api.inputs import Paths, path_list, settings_among
+from maskwright.api.inputs import Paths, keywords_of, path_list
+from maskwright.config.catalogue import SETTINGS
 from maskwright.config.request import Overrides, Request, gather, make_settings
-from maskwright.config.schema import ReadingSettings
 from maskwright.errors import InputError
 from maskwright.health.corpus import audit_findings
 from maskwright.results import Prepared
@@ -19,43 +20,24 @@ from maskwright.storage import output_folder
 from maskwright.storage.buckets import outputs
 from maskwright.storage.files import StrPath
 
-_OTHER_SETTINGS = ("text", "valid", "recipe", "stall_timeout")
 
-
+@keywords_of("prepare")
 def prepare(
     text: Paths | InMemory,
     out: StrPath,
     *,
-    tokenizer: StrPath | None = None,
-    vocab_size: int | str | None = None,
-    lowercase: bool | None = None,
-    text_column: str | None = None,
-    documents: str | None = None,
-    sentences: str | None = None,
-    encoding: str | None = None,
-    file_format: str | None = None,
-    delimiter: str | None = None,
-    header: bool | None = None,
-    skip_rows: int | None = None,
-    quotes: bool | None = None,
-    language: str | None = None,
-    dedup: bool | None = None,
-    add_words: StrPath | int | None = None,
-    max_unknown: float | None = None,
-    workers: int | None = None,
     valid: StrPath | InMemory | None = None,
-    stall_timeout: str | float | None = None,
     config: StrPath | None = None,
     set: Overrides | None = None,
+    **settings: Any,
 ) -> Prepared:
     """Tokenize text into a corpus, and audit it. Repeating the call reuses what is finished."""
-    flags = settings_among(locals(), "out", "config", "set")
     # A config file may be a whole run's, but what is typed must be meant for this command.
-    if idle := [key for key in gather({}, None, set) if key not in (*ReadingSettings.model_fields, *_OTHER_SETTINGS)]:
+    if idle := [key for key in gather({}, None, set) if "prepare" not in SETTINGS[key].use.commands]:
         raise InputError("bad-setting", f"--set {idle[0]} cannot apply: it is for training.", "Drop it.")
     destination = outputs.destination(out)
     with as_files(text, valid, destination.folder) as (text, valid):
-        return _prepare(gather(flags | {"text": path_list(text), "valid": valid}, config, set), destination)
+        return _prepare(gather(settings | {"text": path_list(text), "valid": valid}, config, set), destination)
 
 
 def _prepare(given: Request, destination: outputs.Destination) -> Prepared:

@@ -1,7 +1,7 @@
 """Commands that fine-tune."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,48 +13,21 @@ from maskwright.cli.training import trained_lines
 
 _Train = Annotated[str, o.option("FILE", "Labelled examples: a table, CoNLL, SQuAD or trees.")]
 _Valid = Annotated[str | None, o.option("FILE", "Examples to score on, in the same layout; by default 10% of --train.")]
-_Task = Annotated[
-    str | None, o.option("NAME", "classify, multilabel, regress, tag, answer, phrases or embed; by default inferred.")
-]
-_ValidLanguage = Annotated[str | None, o.option("CODE", "XLM: the validation file's language.")]
 _CompareRandom = Annotated[bool, typer.Option("--compare-random", help="Also train from random weights.")]
 
 
+@o.flags_of("finetune")
 def finetune(
     model: o.Model,
     train: _Train,
     out: o.Out,
     valid: _Valid = None,
-    task: _Task = None,
-    text_column: o.TextColumn = None,
-    pair_column: o.PairColumn = None,
-    label_column: o.LabelColumn = None,
-    language: o.Language = None,
-    valid_language: _ValidLanguage = None,
-    encoding: o.Encoding = None,
-    file_format: o.FileFormat = None,
-    delimiter: o.Delimiter = None,
-    header: o.Header = None,
-    skip_rows: o.SkipRows = None,
-    quotes: o.Quotes = None,
     compare_random: _CompareRandom = False,
-    steps: o.Steps = None,
-    tokens: o.Tokens = None,
-    epochs: o.Epochs = None,
-    time: o.Time = None,
-    seq_len: o.SeqLen = None,
-    batch_size: o.BatchSize = None,
-    lr: o.Lr = None,
-    warmup: o.Warmup = None,
-    seed: o.Seed = None,
-    device: o.Device = None,
-    processes: o.Processes = None,
-    save_every: o.SaveEvery = None,
-    stall_timeout: o.StallTimeout = None,
-    tracker: o.Tracker = None,
+    *,
     config: o.Config = None,
     set: o.Set = None,
     dry_run: o.DryRun = False,
+    **settings: Any,
 ) -> Output:
     """Fine-tune a model on labelled examples, and score it.
 
@@ -62,10 +35,13 @@ def finetune(
     maskwright finetune run --train train.tsv --valid dev.tsv --out sentiment --compare-random
     maskwright finetune google-bert/bert-base-cased --train train.conll --valid dev.conll --out names
     """
-    result = maskwright.finetune(**locals())
+    result = maskwright.finetune(
+        model, train, valid, out, compare_random=compare_random, config=config, set=set, dry_run=dry_run, **settings
+    )
     return Output(result, trained_lines(result))
 
 
+@o.flags_of("finetune")
 def compare(
     models: Annotated[list[str], o.argument("MODEL...", "Runs, Transformers folders or Hub names.")],
     train: _Train,
@@ -73,35 +49,11 @@ def compare(
     seeds: Annotated[int, o.option("N", "Seeds for each model (3).")] = 3,
     metric: Annotated[str | None, o.option("NAME", "What counts as best; by default the task's first score.")] = None,
     valid: _Valid = None,
-    task: _Task = None,
-    text_column: o.TextColumn = None,
-    pair_column: o.PairColumn = None,
-    label_column: o.LabelColumn = None,
-    language: o.Language = None,
-    valid_language: _ValidLanguage = None,
-    encoding: o.Encoding = None,
-    file_format: o.FileFormat = None,
-    delimiter: o.Delimiter = None,
-    header: o.Header = None,
-    skip_rows: o.SkipRows = None,
-    quotes: o.Quotes = None,
     compare_random: _CompareRandom = False,
-    steps: o.Steps = None,
-    tokens: o.Tokens = None,
-    epochs: o.Epochs = None,
-    time: o.Time = None,
-    seq_len: o.SeqLen = None,
-    batch_size: o.BatchSize = None,
-    lr: o.Lr = None,
-    warmup: o.Warmup = None,
-    seed: o.Seed = None,
-    device: o.Device = None,
-    processes: o.Processes = None,
-    save_every: o.SaveEvery = None,
-    stall_timeout: o.StallTimeout = None,
-    tracker: o.Tracker = None,
+    *,
     config: o.Config = None,
     set: o.Set = None,
+    **settings: Any,
 ) -> Output:
     """Fine-tune several models alike, and say which is best.
 
@@ -110,7 +62,18 @@ def compare(
     \b
     maskwright compare run google-bert/bert-base-cased --train train.tsv --out which --seeds 2 --lr 1e-4
     """
-    result = maskwright.compare(**locals())
+    result = maskwright.compare(
+        models,
+        train,
+        valid,
+        out=out,
+        seeds=seeds,
+        metric=metric,
+        compare_random=compare_random,
+        config=config,
+        set=set,
+        **settings,
+    )
     return Output(result, _comparison_lines(result))
 
 

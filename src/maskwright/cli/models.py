@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -21,22 +21,12 @@ _LONGEST_TEXT = 100
 _ON_THE_SCORE = ("below-baseline", "permuted-labels")
 
 
+@o.flags_of("evaluate")
 def evaluate(
     model: o.Model,
     text: Annotated[list[str], o.argument("TEXT...|FILE|FOLDER", "Text, a labelled file, or a BEIR folder.")],
-    seq_len: o.SeqLen = None,
-    text_column: o.TextColumn = None,
-    pair_column: o.PairColumn = None,
-    label_column: o.LabelColumn = None,
     label_map: Annotated[str | None, o.option("0=NAME,1=NAME", "The model's label for each of the file's.")] = None,
-    encoding: o.Encoding = None,
-    file_format: o.FileFormat = None,
-    delimiter: o.Delimiter = None,
-    header: o.Header = None,
-    skip_rows: o.SkipRows = None,
-    quotes: o.Quotes = None,
-    language: o.Language = None,
-    device: o.Device = None,
+    **settings: Any,
 ) -> Output:
     """Score a model: on text, on labelled data, or in search.
 
@@ -44,7 +34,7 @@ def evaluate(
     maskwright evaluate run test.txt
     maskwright evaluate sentiment test.tsv
     """
-    result = maskwright.evaluate(**locals())
+    result = maskwright.evaluate(model, text, label_map=label_map, **settings)
     if isinstance(result, maskwright.Scored):
         return Output(result, _scored_lines(result))
     rows = [
@@ -98,18 +88,19 @@ def _short(value: object) -> str:
     return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
 
 
+@o.flags_of("fill")
 def fill(
     model: o.Model,
     text: Annotated[str, o.argument("TEXT", "Text with one or more [MASK].")],
     top: Annotated[int, o.option("N", "Guesses for each mask (5).")] = 5,
-    language: o.Language = None,
+    **settings: Any,
 ) -> Output:
     """Show a model's guesses for each [MASK].
 
     \b
     maskwright fill run "The capital of France is [MASK]."
     """
-    result = maskwright.fill(**locals())
+    result = maskwright.fill(model, text, top=top, **settings)
     return Output(result, fill_lines(result))
 
 
@@ -121,31 +112,22 @@ def fill_lines(filled: maskwright.Filled) -> Iterator[str]:
         )
 
 
+@o.flags_of("predict")
 def predict(
     model: o.Model,
     file: Annotated[str, o.argument("FILE", "Examples laid out as in fine-tuning, or one text a line.")],
-    text_column: o.TextColumn = None,
-    pair_column: o.PairColumn = None,
     phrases: Annotated[bool, typer.Option("--phrases", help="For trees: also each phrase's sentiment.")] = False,
     prompt: Annotated[str | None, o.option("query|document", "For an embedding model: what the texts are.")] = None,
-    language: o.Language = None,
-    encoding: o.Encoding = None,
-    file_format: o.FileFormat = None,
-    delimiter: o.Delimiter = None,
-    header: o.Header = None,
-    skip_rows: o.SkipRows = None,
-    quotes: o.Quotes = None,
-    device: o.Device = None,
+    **settings: Any,
 ) -> Output:
     """Print a fine-tuned model's answers, or vectors, as JSON Lines.
 
     \b
     maskwright predict sentiment test.tsv > answers.jsonl
     """
-    options = dict(locals())
     from maskwright.api.predict import stream_answers  # slow to import
 
-    lines = (json.dumps(without_nan(answer)) for answer in stream_answers(**options))
+    lines = (json.dumps(without_nan(answer)) for answer in stream_answers(model, file, phrases, prompt, **settings))
     return Output(None, lines, _as_one_object(lines))
 
 

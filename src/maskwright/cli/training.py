@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 import maskwright
 from maskwright import units
@@ -26,30 +26,16 @@ def demo(out: o.Out = "maskwright-demo") -> Output:
     )
 
 
+@o.flags_of("prepare")
 def prepare(
-    text: o.Text,
+    text: Annotated[
+        list[str], o.argument("TEXT...", "Files, folders, globs, a YAML manifest or hf://datasets/OWNER/NAME.")
+    ],
     out: Annotated[str, o.option("CORPUS", "The corpus's folder.")],
-    tokenizer: o.Tokenizer = None,
-    vocab_size: o.VocabSize = None,
-    lowercase: o.Lowercase = None,
-    text_column: o.TextColumn = None,
-    documents: o.Documents = None,
-    sentences: o.Sentences = None,
-    encoding: o.Encoding = None,
-    file_format: o.FileFormat = None,
-    delimiter: o.Delimiter = None,
-    header: o.Header = None,
-    skip_rows: o.SkipRows = None,
-    quotes: o.Quotes = None,
-    language: o.Language = None,
-    dedup: o.Dedup = None,
-    add_words: o.AddWords = None,
-    max_unknown: o.MaxUnknown = None,
-    workers: o.Workers = None,
-    valid: o.Valid = None,
-    stall_timeout: o.StallTimeout = None,
+    *,
     config: o.Config = None,
     set: o.Set = None,
+    **settings: Any,
 ) -> Output:
     """Tokenize text once, for any number of runs, and audit it.
 
@@ -57,59 +43,21 @@ def prepare(
     maskwright prepare books/ 'wiki/*.jsonl.gz' --out corpus
     maskwright prepare reviews.csv --text-column body --tokenizer google-bert/bert-base-cased --out corpus
     """
-    result = maskwright.prepare(**locals())
+    result = maskwright.prepare(text, out, config=config, set=set, **settings)
     return Output(result, table([*formatting.audit(result.audit), ("corpus", result.out)]))
 
 
+@o.flags_of("pretrain")
 def pretrain(
     out: o.Out,
     text: Annotated[
         list[str] | None, o.argument("TEXT...|CORPUS", "Files, folders, globs, a manifest or a corpus.")
     ] = None,
-    recipe: Annotated[
-        str | None, o.option("NAME", "modern (default), bert, roberta, albert, xlm, sentibert, electra or embed.")
-    ] = None,
-    size: Annotated[
-        str | None, o.option("NAME", "tiny, mini, small, medium, base or large; by default chosen.")
-    ] = None,
-    from_: Annotated[
-        str | None, o.option("MODEL", "Continue a run's model, a folder or a Hub model.", "--from")
-    ] = None,
-    steps: o.Steps = None,
-    tokens: o.Tokens = None,
-    epochs: o.Epochs = None,
-    time: o.Time = None,
-    valid: o.Valid = None,
-    seq_len: o.SeqLen = None,
-    batch_size: o.BatchSize = None,
-    lr: o.Lr = None,
-    warmup: o.Warmup = None,
-    seed: o.Seed = None,
-    device: o.Device = None,
-    processes: o.Processes = None,
-    save_every: o.SaveEvery = None,
-    stall_timeout: o.StallTimeout = None,
-    tracker: o.Tracker = None,
+    *,
     config: o.Config = None,
     set: o.Set = None,
     dry_run: o.DryRun = False,
-    tokenizer: o.Tokenizer = None,
-    vocab_size: o.VocabSize = None,
-    lowercase: o.Lowercase = None,
-    text_column: o.TextColumn = None,
-    documents: o.Documents = None,
-    sentences: o.Sentences = None,
-    encoding: o.Encoding = None,
-    file_format: o.FileFormat = None,
-    delimiter: o.Delimiter = None,
-    header: o.Header = None,
-    skip_rows: o.SkipRows = None,
-    quotes: o.Quotes = None,
-    language: o.Language = None,
-    dedup: o.Dedup = None,
-    add_words: o.AddWords = None,
-    max_unknown: o.MaxUnknown = None,
-    workers: o.Workers = None,
+    **settings: Any,
 ) -> Output:
     """Pretrain an encoder, and leave it in RUN/model.
 
@@ -120,8 +68,7 @@ def pretrain(
     maskwright pretrain corpus --out run --recipe albert --size base --tokens 10B --dry-run
     maskwright pretrain my-documents/ --from google-bert/bert-base-cased --out run --epochs 3
     """
-    text = text or []
-    result = maskwright.pretrain(**locals())
+    result = maskwright.pretrain(text or [], out, config=config, set=set, dry_run=dry_run, **settings)
     return Output(result, trained_lines(result))
 
 

@@ -1,14 +1,28 @@
 """The `model` settings: all that decides the encoder's shape."""
 
 import json
-from typing import Annotated, Literal
-
-from pydantic import BeforeValidator
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from maskwright import families
-from maskwright.config.fields import Count, Dropout, Positive, SettingsGroup, Whole, listed
+from maskwright.config.fields import Count, Dropout, Names, Positive, SettingsGroup, Use, Whole, family_has
 from maskwright.errors import InputError, nearest
 from maskwright.families.base import Family
+
+_LOCAL = Use(when=family_has("local_attention"))
+_ROTARY = Use(when=family_has("rotary"))
+
+
+def _pretrains_stock(run: Mapping[str, Any]) -> bool:
+    return "task" not in run and families.get(run["model.family"]).is_stock
+
+
+def _may_drop_attention_bias(run: Mapping[str, Any]) -> bool:
+    return "attention_bias" in families.get(run["model.family"]).config_keys
+
+
+def _exports_pooling(run: Mapping[str, Any]) -> bool:
+    return "task" in run or families.get(run["model.family"]).classifier_transform
 
 
 class Architecture(SettingsGroup):
@@ -16,7 +30,7 @@ class Architecture(SettingsGroup):
     """The Transformers architecture that the model is exported as; `stock` for one that our encoder lacks."""
     stock_config: str | None = None
     """`stock`: its `config.json`, which `from` brings."""
-    separate_documents: bool = False
+    separate_documents: Annotated[bool, Use(when=_pretrains_stock, added_later=True)] = False
     """`stock`: run the documents of a packed sequence apart, so that they cannot see each other. A new run does."""
     layers: Count = 2
     """Transformer layers."""
@@ -30,7 +44,7 @@ class Architecture(SettingsGroup):
     """ALBERT and ELECTRA: size of the factorised embeddings."""
     layer_groups: Count | None = None
     """ALBERT: distinct sets of weights that the layers share."""
-    inner_layers: Count = 1
+    inner_layers: Annotated[Count, Use(when=family_has("shared_layers"))] = 1
     """ALBERT: blocks in each group."""
     generator_layers: Count | None = None
     """ELECTRA: layers of the generator; a third of `layers` unless set."""
@@ -38,9 +52,9 @@ class Architecture(SettingsGroup):
     """Rows of the embedding table; at least the tokenizer's size."""
     max_positions: Count | None = None
     """Longest input: 512, or the longest sequence if that is more."""
-    segments: Whole = 0
+    segments: Annotated[Whole, Use(when=family_has("segments"))] = 0
     """Rows of the segment (token type) table."""
-    languages: Annotated[list[str], BeforeValidator(listed)] = []
+    languages: Names = []
     """XLM: languages with an embedding; by default the corpus's."""
     activation: Literal["gelu", "gelu_new", "relu", "silu"] = "gelu"
     """`gelu_new` is the tanh approximation."""
@@ -52,17 +66,17 @@ class Architecture(SettingsGroup):
     """Dropout on attention weights."""
     init_std: Positive = 0.02
     """Spread of the initial weights."""
-    attention_bias: bool = True
+    attention_bias: Annotated[bool, Use(when=_may_drop_attention_bias)] = True
     """ModernBERT: biases in attention, which the neighbour initialisation needs."""
-    mean_pooling: bool = False
+    mean_pooling: Annotated[bool, Use(when=_exports_pooling)] = False
     """Classify from the mean of all states, rather than from the first; by default where a fitted head is better so."""
-    global_every: Count = 3
+    global_every: Annotated[Count, _LOCAL] = 3
     """ModernBERT: every how many layers attention is global."""
-    local_window: Count = 128
+    local_window: Annotated[Count, _LOCAL] = 128
     """ModernBERT: total span of the other layers' attention."""
-    global_theta: Positive = 160_000.0
+    global_theta: Annotated[Positive, _ROTARY] = 160_000.0
     """ModernBERT: rotary base of the global layers."""
-    local_theta: Positive = 10_000.0
+    local_theta: Annotated[Positive, _ROTARY] = 10_000.0
     """ModernBERT: rotary base of the local layers."""
 
     @property

@@ -1,9 +1,9 @@
 """Refuses settings that are each valid, but not together."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from maskwright.config.request import flag
-from maskwright.config.schema import ReadingSettings, Settings
+from maskwright.config.catalogue import refuse_idle as refuse_idle
+from maskwright.config.schema import Settings
 from maskwright.errors import InputError
 
 # A message and its fix.
@@ -14,13 +14,6 @@ def check(settings: Settings) -> None:
     for conflicts in (_in_dimensions(settings), _with_family(settings)):
         for message, fix in conflicts:
             raise InputError("bad-setting", message, fix)
-
-
-def refuse_idle(settings: ReadingSettings, names: Iterable[str], reason: str) -> None:
-    """Refuse any of these settings that is not at its default, since it would have no effect."""
-    for name in names:
-        if getattr(settings, name) != type(settings).model_fields[name].default:
-            raise InputError("bad-setting", f"{flag(name)} cannot apply: {reason}.", "Drop it.")
 
 
 def _in_dimensions(settings: Settings) -> Conflicts:

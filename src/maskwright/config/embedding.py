@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from maskwright.config.fields import Count, Positive, SettingsGroup, listed
+from maskwright.config.fields import Count, Positive, SettingsGroup, Use, chosen, listed
 
 Similarity = Literal["cosine", "dot", "euclidean", "manhattan"]
 # The names that sentence-transformers looks for, in its order.
@@ -18,6 +18,7 @@ def _ascending(values: list[int]) -> list[int]:
 
 
 Range = Annotated[list[Count], BeforeValidator(listed), AfterValidator(_ascending)]
+_FOR_CROPS = Use(when=chosen("objective.names", "contrastive"))
 
 
 class Embedding(SettingsGroup):
@@ -39,9 +40,9 @@ class Embedding(SettingsGroup):
     """Lower-case each input, whatever the tokenizer does."""
     temperature: Positive = 0.05
     """Similarities are divided by this in the loss."""
-    query_tokens: Range = [10, 30]
+    query_tokens: Annotated[Range, _FOR_CROPS] = [10, 30]
     """`embed` recipe: the least and most tokens in a document's first crop."""
-    passage_tokens: Range = [50, 100]
+    passage_tokens: Annotated[Range, _FOR_CROPS] = [50, 100]
     """`embed` recipe: the same for its second."""
 
     @property

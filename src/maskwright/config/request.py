@@ -1,7 +1,6 @@
 """A request is what the user asked for: a flat dictionary of dotted keys, holding nothing that was left out."""
 
 import os
-import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,8 +9,11 @@ import yaml
 from pydantic import ValidationError
 
 from maskwright.config import model_files
+from maskwright.config.catalogue import SETTINGS
+from maskwright.config.catalogue import as_typed as as_typed
+from maskwright.config.catalogue import flag as flag
 from maskwright.config.fields import TOKENIZER_KINDS
-from maskwright.config.schema import ADDED_LATER, BUDGET, EXECUTION, Phase, ResolvedSettings, Settings
+from maskwright.config.schema import BUDGET, Phase, ResolvedSettings, Settings
 from maskwright.config.yaml_files import parse_yaml, read_yaml
 from maskwright.errors import InputError, nearest
 from maskwright.storage.files import StrPath
@@ -19,12 +21,6 @@ from maskwright.storage.files import StrPath
 Request = dict[str, Any]
 Overrides = Mapping[str, Any] | Iterable[str]
 SIZE_KEYS = ("model.layers", "model.width", "model.heads", "model.ffn_width")
-# Settings whose values are our own words, which may be typed in any letter case.
-_KEYWORDS = (
-    "device", "documents", "embedding.pooling", "embedding.similarity", "file_format", "model.activation",
-    "model.family", "objective.names", "optimizer.name", "precision", "recipe", "schedule.shape", "sentences", "size",
-    "task", "tracker",
-)  # fmt: skip
 _S = TypeVar("_S", bound=Settings)
 
 
@@ -50,19 +46,17 @@ def _read_config(path: Path) -> Request:
     if isinstance(values.get("text"), str):
         values["text"] = [values["text"]]
     if "format" in values:  # written by a run, which today's recipes must not change
-        defaults = as_request(Settings())
-        return {key: defaults[key] for key in ADDED_LATER} | values
+        return {key: setting.default for key, setting in SETTINGS.items() if setting.use.added_later} | values
     return values
 
 
 def _checked(given: Request, place: str) -> Request:
     """Return settings whose keys all exist, without the sections that have nothing under them."""
-    known = as_request(Settings())
-    sections = {key.rpartition(".")[0] for key in known}
+    sections = {key.rpartition(".")[0] for key in SETTINGS}
     values = {key: value for key, value in given.items() if key not in sections or value not in (None, "", [])}
     for key in values:
-        if key not in known:
-            raise InputError("unknown-setting", f"There is no setting {key!r}{place}.", nearest(key, known))
+        if key not in SETTINGS:
+            raise InputError("unknown-setting", f"There is no setting {key!r}{place}.", nearest(key, SETTINGS))
     budgets = [key for key in BUDGET if values.get(key) is not None]
     if len(budgets) > 1:
         raise InputError("bad-setting", f"Both {' and '.join(budgets)} set the budget{place}.", "Keep one of them.")
@@ -75,7 +69,7 @@ def _in_lower_case(key: str, value: Any) -> Any:
     if not isinstance(value, str):
         return value
     is_kind = key == "tokenizer" and value.lower() in TOKENIZER_KINDS and not Path(value).exists()
-    return value.lower() if key in _KEYWORDS or is_kind else value
+    return value.lower() if SETTINGS[key].choices or is_kind else value
 
 
 def overlay(*layers: Mapping[str, Any]) -> Request:
@@ -119,12 +113,11 @@ def resumed(stored: ResolvedSettings, request: Request, folder: str) -> Resolved
 
     The data's names may differ: it is compared by content, later.
     """
-    before = {key: value for key, value in as_request(stored).items() if key not in EXECUTION}
-    may_differ = ("text", "valid", *BUDGET)
+    before = {key: value for key, value in as_request(stored).items() if SETTINGS[key].use.on_resume != "free"}
     changes = [
         f"{flag(key)} was {'not set' if before[key] is None else before[key]} and is now {value}"
         for key, value in request.items()
-        if key in before and key not in may_differ and value != before[key]
+        if SETTINGS[key].use.on_resume == "fixed" and key not in ("text", "valid") and value != before[key]
     ]
     if changes:
         raise InputError(
@@ -132,37 +125,7 @@ def resumed(stored: ResolvedSettings, request: Request, folder: str) -> Resolved
             f"{folder} holds a run with other settings: {'; '.join(changes)}.",
             "Restore them to resume, or give another --out to start a new run.",
         )
-    sticky = {"patience": stored.patience, "keep_best": stored.keep_best, "keep_checkpoints": stored.keep_checkpoints}
-    return _validate(ResolvedSettings, overlay(before, sticky, request))
-
-
-def flag(key: str) -> str:
-    """Return a setting as it is typed, followed by its key where the two differ."""
-    flags: tuple[str, ...] = (
-        "recipe",
-        "size",
-        "from",
-        "seed",
-        "seq_len",
-        "batch_size",
-        "lr",
-        "warmup",
-        "tokenizer",
-        "vocab_size",
-    )
-    reading = ("lowercase", "documents", "sentences", "encoding", "file_format", "language", "max_unknown", "workers")
-    flags += ("dedup", "add_words", "tracker")
-    tables = ("text_column", "pair_column", "label_column", "delimiter", "header", "skip_rows", "quotes")
-    if key not in (*flags, *reading, *tables, *BUDGET, "device", "processes", "save_every", "stall_timeout", "task"):
-        return key
-    return f"--{key.replace('_', '-')} ({key})" if "_" in key else f"--{key}"
-
-
-def as_typed(key: str, value: Any) -> str:
-    """Return the words that give a setting this value on the command line."""
-    text = ",".join(value) if isinstance(value, list) else str(value)
-    name = flag(key).partition(" ")[0]
-    return f"{name} {shlex.quote(text)}" if name.startswith("--") else f"--set {shlex.quote(f'{key}={text}')}"
+    return _validate(ResolvedSettings, overlay(before, request))
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "", place: str = "") -> Request:

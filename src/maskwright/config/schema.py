@@ -1,6 +1,10 @@
-"""Every setting, typed and described. None means "choose for me"; a run stores what was chosen."""
+"""Every setting: its type, its description and where it applies. Flags and Python keywords are made from these.
 
-from typing import Annotated, Literal, NamedTuple
+None means "choose for me"; a run stores what was chosen.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -8,36 +12,55 @@ from maskwright import units
 from maskwright.config.architecture import Architecture, ModelConfig
 from maskwright.config.embedding import Embedding
 from maskwright.config.fields import (
+    FINETUNING,
+    PRETRAINING,
+    READING,
+    TOKENIZING,
+    TRAINING,
+    WRITING,
     Count,
     Dropout,
     Duration,
+    Keyword,
     Length,
+    Names,
     Positive,
     SettingsGroup,
     Share,
+    Use,
+    Weight,
     Whole,
+    chosen,
+    given,
     interval,
     listed,
     one_character,
     sums_to_one,
 )
 
-# Settings outside these two groups are the run's identity, and cannot change on resume.
 BUDGET = ("steps", "tokens", "epochs", "time")
-EXECUTION = (
-    "device", "precision", "processes", "threads", "micro_batch", "activation_checkpointing", "save_every",
-    "keep_checkpoints", "eval_every", "stall_timeout", "max_rollbacks", "patience", "keep_best", "workers",
-    "fast.compile", "fast.variable_length", "fast.fused_optimizer", "fast.sparse_output", "fast.sparse_last_block",
-    "fast.cuda_graph", "tracker", "shard",
-)  # fmt: skip
-# Settings that a stored run may predate, and that recipes or plans set. The schema's defaults are what it did.
-ADDED_LATER = (
-    "objective.repeat_weight", "fast.matching_init", "fit_head", "calibrate", "sampling", "target_mean", "target_std",
-    "freeze_words", "model.separate_documents",
-)  # fmt: skip
 ObjectiveName = Literal["mlm", "nsp", "sop", "clm", "tlm", "phrases", "rtd", "contrastive"]
 # Each names a module in tasks/finetune. When the task is inferred from a file, later ones are asked first.
 TaskName = Literal["classify", "regress", "tag", "answer", "phrases", "multilabel", "embed"]
+Device = Literal["auto", "cpu", "cuda", "xpu", "mps", "xla"]
+Tracker = Literal["wandb", "mlflow"]
+Interval = Annotated[int | str, BeforeValidator(interval)]
+Character = Annotated[str, AfterValidator(one_character)]
+
+
+def _predicts_words(run: Mapping[str, Any]) -> bool:
+    return "task" not in run and "contrastive" not in run["objective.names"]
+
+
+_FREE = Use(on_resume="free")
+_KEPT = Use(on_resume="kept")
+_SHORTCUT = Use(when=_predicts_words, on_resume="free")
+_FROM_SCRATCH = Use(when=lambda run: "from" not in run)
+_FOR_MUON = Use(when=chosen("optimizer.name", "muon"))
+_FOR_REGRESSION = Use(FINETUNING, when=chosen("task", "regress"), added_later=True)
+_SCORING = ("finetune", "evaluate")
+_PAIR_TASKS = ("classify", "regress", "multilabel", "embed")
+_COLUMN_TASKS = (*_PAIR_TASKS, "tag")
 
 
 class ObjectiveSettings(SettingsGroup):
@@ -54,19 +77,19 @@ class ObjectiveSettings(SettingsGroup):
     """Mask all of a word's tokens together."""
     max_ngram: Count = 1
     """Mask spans of up to this many words, n with a probability proportional to 1/n."""
-    rare_word_power: Annotated[float, Field(ge=0)] = 0.0
+    rare_word_power: Weight = 0.0
     """Choose tokens in proportion to count to the minus this power (XLM's `sample_alpha`)."""
-    short_rate: Share = 0.0
+    short_rate: Annotated[Share, Use(when=chosen("objective.names", "nsp", "sop"))] = 0.0
     """Share of sentence pairs that aim at a random, shorter length."""
     language_power: Share = 1.0
     """Draw languages in proportion to their size to this power; 0 draws them equally."""
-    repeat_weight: Annotated[float, Field(ge=0)] = 0.0
+    repeat_weight: Annotated[Weight, Use(added_later=True)] = 0.0
     """Weight of repeat detection, an auxiliary loss: does each token occur again? Needs two layers."""
-    rtd_weight: Positive = 50.0
+    rtd_weight: Annotated[Positive, Use(when=chosen("objective.names", "rtd"))] = 50.0
     """Weight of replaced-token detection, beside 1 for its generator's masked LM."""
     lexicon: str | None = None
     """Opinion words to mask more often: SentiWordNet's file, or one word a line."""
-    lexicon_boost: Positive = 4 / 3
+    lexicon_boost: Annotated[Positive, Use(when=given("objective.lexicon"))] = 4 / 3
     """How much more often."""
 
 
@@ -75,9 +98,9 @@ class OptimizerSettings(SettingsGroup):
     """`muon` trains the blocks' matrices with Muon and the rest with AdamW."""
     base_lr: Positive = 2e-3
     """Without `lr`: the peak learning rate at width 128, scaled down for wider models."""
-    muon_lr_ratio: Positive = 1.25
+    muon_lr_ratio: Annotated[Positive, _FOR_MUON] = 1.25
     """Muon's learning rate as a multiple of `lr`."""
-    momentum: Dropout = 0.9
+    momentum: Annotated[Dropout, _FOR_MUON] = 0.9
     """Muon's momentum."""
     beta1: Dropout = 0.9
     """Decay of Adam's first moment."""
@@ -85,45 +108,45 @@ class OptimizerSettings(SettingsGroup):
     """Decay of Adam's second moment."""
     eps: Positive = 1e-6
     """Adam's epsilon."""
-    weight_decay: Annotated[float, Field(ge=0)] = 0.01
+    weight_decay: Weight = 0.01
     """Decoupled; never applied to biases and norms."""
-    clip: Annotated[float, Field(ge=0)] = 1.0
+    clip: Weight = 1.0
     """Largest global gradient norm; 0 switches clipping off."""
 
 
 class ScheduleSettings(SettingsGroup):
     shape: Literal["wsd", "polynomial", "inverse-sqrt", "constant"] = "polynomial"
     """What follows the warm-up; `wsd` holds the learning rate, then decays it linearly."""
-    warmup_share: Share = 0.06
+    warmup_share: Annotated[Share, Use(when=lambda run: "warmup" not in run)] = 0.06
     """Without `warmup`: its share of the planned steps."""
-    decay_share: Annotated[float, Field(gt=0, le=1)] = 0.5
+    decay_share: Annotated[float, Field(gt=0, le=1), Use(when=chosen("schedule.shape", "wsd"))] = 0.5
     """`wsd`: share of the budget spent decaying."""
-    power: Positive = 1.0
+    power: Annotated[Positive, Use(when=chosen("schedule.shape", "polynomial"))] = 1.0
     """`polynomial`: the exponent."""
 
 
 class Fast(SettingsGroup):
-    unpadded: bool = True
+    unpadded: Annotated[bool, Use(when=_predicts_words)] = True
     """Pack sequences with running text, rather than with one padded document each. Sentence pairs are padded."""
-    sparse_output: bool = True
+    sparse_output: Annotated[bool, _SHORTCUT] = True
     """Run the output layer only at predicted positions. Exact."""
-    sparse_last_block: bool = True
+    sparse_last_block: Annotated[bool, _SHORTCUT] = True
     """Run the last block's queries and feed-forward only there. Exact."""
-    neighbour_init: bool = True
+    neighbour_init: Annotated[bool, _FROM_SCRATCH] = True
     """Start each attention head looking at a neighbouring token."""
-    matching_init: bool = False
+    matching_init: Annotated[bool, Use(when=_FROM_SCRATCH.when, added_later=True)] = False
     """With `neighbour_init`: start one head looking for equal tokens, and `[CLS]` reading whole segments."""
-    cooccurrence_init: bool = True
+    cooccurrence_init: Annotated[bool, _FROM_SCRATCH] = True
     """Start embeddings from the corpus's co-occurrence counts, and the output bias from word frequencies."""
-    sampled_softmax: bool | None = None
+    sampled_softmax: Annotated[bool | None, Use(when=_predicts_words)] = None
     """Score a sample of the vocabulary until the last 7% of training; by default where that pays."""
-    fused_optimizer: bool = True
+    fused_optimizer: Annotated[bool, _FREE] = True
     """Use torch's fused AdamW where the device has it."""
-    compile: bool | None = None
+    compile: Annotated[bool | None, _FREE] = None
     """Use `torch.compile`; by default on CUDA when the budget repays it."""
-    variable_length: bool | None = None
+    variable_length: Annotated[bool | None, _FREE] = None
     """When compiled, skip attention between documents and beyond local windows; by default on CUDA from 512 tokens."""
-    cuda_graph: bool = False
+    cuda_graph: Annotated[bool, _FREE] = False
     """Replay each update as one CUDA graph, so that a small model does not wait for the host. For one GPU."""
 
 
@@ -157,148 +180,148 @@ class ResolvedPhase(NamedTuple):
 class ReadingSettings(SettingsGroup):
     """How files become a corpus."""
 
-    tokenizer: str | None = None
+    tokenizer: Annotated[str | None, Use(TOKENIZING, flag="KIND|NAME|PATH")] = None
     """`wordpiece`, `bpe` or `unigram` to train one; or a file, a folder or a Hub model."""
-    vocab_size: Count | None = None
+    vocab_size: Annotated[Count | None, Use(TOKENIZING, flag="N")] = None
     """Vocabulary size of a trained tokenizer; by default from the amount of text."""
-    lowercase: bool | None = None
+    lowercase: Annotated[bool | None, Use(TOKENIZING, flag=True)] = None
     """Lower-case the text. By default only for a vocabulary file that has no capitals."""
-    text_column: str | None = None
+    text_column: Annotated[str | None, Use(READING, flag="NAME", tasks=_COLUMN_TASKS)] = None
     """The column or JSON field that holds the text."""
-    documents: Literal["auto", "blank-line", "line", "file"] = "auto"
+    documents: Annotated[Literal["auto", "blank-line", "line", "file"], Use(TOKENIZING, flag=True)] = "auto"
     """What ends a document in plain text."""
-    sentences: Literal["auto", "line", "split"] = "auto"
+    sentences: Annotated[Literal["auto", "line", "split"], Use(TOKENIZING, flag=True)] = "auto"
     """Whether each line is a sentence, or is split into sentences."""
-    encoding: str | None = None
-    """For files that are not UTF-8 and have no byte-order mark. It overrides what a web page declares."""
-    file_format: str | None = None
-    """Overrides what each file's name and first bytes suggest."""
-    delimiter: Annotated[str, AfterValidator(one_character)] | None = None
+    encoding: Annotated[str | None, Use(READING, flag="NAME")] = None
+    """For files that are not UTF-8 and have no byte-order mark, such as `cp1252`. It overrides a web page's own."""
+    file_format: Annotated[Keyword | None, Use(READING, flag="NAME")] = None
+    """`text`, `jsonl`, `csv`, `parquet`, `html` and so on; by default from each file's name and first bytes."""
+    delimiter: Annotated[Character | None, Use(READING, flag="CHAR")] = None
     """What separates a table's cells: one character, or `tab`, `comma`, `semicolon` or `pipe`. `space` separates
     only each line's first word."""
-    header: bool | None = None
+    header: Annotated[bool | None, Use(READING, flag=True)] = None
     """Whether a table's first row names its columns."""
-    skip_rows: Whole | None = None
+    skip_rows: Annotated[Whole | None, Use(READING, flag="N")] = None
     """Lines above a table, such as a title."""
-    quotes: bool | None = None
+    quotes: Annotated[bool | None, Use(READING, flag=True)] = None
     """Whether quote marks enclose a table's cells, or are part of the text."""
-    language: str | None = None
-    """Language code of sources that name none."""
-    dedup: bool = False
+    language: Annotated[str | None, Use((*READING, "fill"), flag="CODE")] = None
+    """The language of text whose source names none, such as `de`."""
+    dedup: Annotated[bool, Use(TOKENIZING, flag=True)] = False
     """Leave out documents that repeat an earlier one or a validation document, exactly or nearly."""
-    add_words: str | None = None
+    add_words: Annotated[str | None, Use(TOKENIZING, flag="FILE|N")] = None
     """Words to add to the tokenizer: a file with one a line, or a number of those that save most tokens."""
-    max_unknown: Share = 0.2
+    max_unknown: Annotated[Share, Use(TOKENIZING, flag="SHARE")] = 0.2
     """Refuse a tokenizer that makes a larger share of the tokens unknown."""
-    workers: Count | None = None
+    workers: Annotated[Count | None, Use(TOKENIZING, flag="N", on_resume="free")] = None
     """Tokenizing processes; by default one per core."""
 
 
 class FinetuneSettings(SettingsGroup):
     """Fine-tuning: how examples are found in files, and how the head is made."""
 
-    task: TaskName | None = None
-    """By default inferred from the training file."""
-    pair_column: str | None = None
+    task: Annotated[TaskName | None, Use(FINETUNING, flag=True)] = None
+    """What to learn; by default inferred from the training file."""
+    label_column: Annotated[str | None, Use(_SCORING, flag="NAME", tasks=_COLUMN_TASKS)] = None
+    """The column to predict; or one for each label, with commas."""
+    pair_column: Annotated[str | None, Use((*_SCORING, "predict"), flag="NAME", tasks=_PAIR_TASKS)] = None
     """The column with each pair's second text."""
-    label_column: str | None = None
-    """The column to predict."""
-    negative_columns: Annotated[list[str], BeforeValidator(listed)] = []
+    negative_columns: Annotated[Names, Use(FINETUNING, tasks=("embed",))] = []
     """`embed`: the columns with texts that do not match the first."""
-    label_separator: str | None = None
+    label_separator: Annotated[str | None, Use(FINETUNING, tasks=("multilabel",))] = None
     """`multilabel`: what separates the labels in a cell that is no list."""
-    valid_language: str | None = None
-    """XLM: language of the validation file, if it is not `language`."""
-    classes: Literal[2, 3, 5] = 5
+    classes: Annotated[Literal[2, 3, 5], Use(tasks=("phrases",))] = 5
     """`phrases`: sentiment classes to train on."""
-    random_weights: bool = False
+    random_weights: Annotated[bool, Use(FINETUNING)] = False
     """Take only the model's shape and tokenizer, to see what its pretraining is worth."""
-    stride: Count = 128
+    stride: Annotated[Count, Use(FINETUNING, tasks=("answer",))] = 128
     """`answer`: tokens between the starts of a long passage's windows."""
-    fit_head: bool = False
+    fit_head: Annotated[bool, Use(FINETUNING, added_later=True)] = False
     """Fit the head on the frozen encoder before training. A new run does."""
-    freeze_words: bool = False
+    freeze_words: Annotated[bool, Use(FINETUNING, added_later=True)] = False
     """Leave the word embeddings as they are. A new run does, unless its encoder is small or random."""
-    calibrate: bool = False
+    calibrate: Annotated[bool, Use(FINETUNING, added_later=True)] = False
     """Scale the exported logits so that probabilities are true on the validation set. A new run does."""
-    target_mean: float = 0.0
+    target_mean: Annotated[float, _FOR_REGRESSION] = 0.0
     """`regress`: what is taken from each label in training. A new run takes their mean."""
-    target_std: Positive = 1.0
+    target_std: Annotated[Positive, _FOR_REGRESSION] = 1.0
     """`regress`: what each label is then divided by. A new run takes their standard deviation."""
-    sampling: Literal[1, 2] = 1
+    sampling: Annotated[Literal[1, 2], Use(FINETUNING, added_later=True)] = 1
     """Version of the rules that hold examples out and order them. A new run has the latest."""
 
 
 class Settings(ReadingSettings, FinetuneSettings):
     format: Literal[1] = 1
     """Version of this file format."""
-    text: list[str] = []
+    text: Annotated[list[str], Use(READING)] = []
     """The training files, or a prepared corpus."""
-    valid: str | None = None
-    """Validation text or examples; by default a share of the training ones."""
-    recipe: str | None = None
-    """`modern` unless `from` names another architecture."""
-    size: str | None = None
-    """By default from the corpus, the budget and the hardware."""
-    from_: str | None = Field(default=None, alias="from")
+    recipe: Annotated[Keyword | None, Use(TOKENIZING, flag="NAME", flag_in=PRETRAINING)] = None
+    """`modern`, `bert`, `roberta`, `albert`, `xlm`, `sentibert`, `electra` or `embed`; by default `modern`, or the
+    starting model's."""
+    size: Annotated[Keyword | None, Use(flag="NAME", flag_in=PRETRAINING)] = None
+    """`tiny`, `mini`, `small`, `medium`, `base` or `large`; by default from the corpus, budget and hardware."""
+    from_: Annotated[str | None, Use(flag="MODEL", flag_in=PRETRAINING)] = Field(default=None, alias="from")
     """A run, a Transformers folder or a Hub model to continue from."""
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    valid: Annotated[str | None, Use(WRITING, flag="TEXT")] = None
+    """Validation text or examples; by default a share of the training ones."""
+    valid_language: Annotated[str | None, Use(FINETUNING, flag="CODE")] = None
+    """XLM: language of the validation file, if it is not `language`."""
+    steps: Annotated[Count | None, Use(flag="N", on_resume="can grow")] = None
+    """Budget in steps."""
+    tokens: Annotated[Count | None, Use(flag="N", on_resume="can grow")] = None
+    """Budget in tokens, such as 500M."""
+    epochs: Annotated[Positive | None, Use(flag="N", on_resume="can grow")] = None
+    """Budget in epochs."""
+    time: Annotated[Duration | None, Use(flag="90s|20m|24h", on_resume="can grow")] = None
+    """Budget in wall-clock time."""
+    seed: Annotated[int, Field(ge=0, lt=2**63), Use(flag="N")] = 0
     """Seeds the weights, the order of sequences, the masks and dropout."""
-    seq_len: Length = 128
-    """Tokens in a sequence."""
-    batch_size: Count | None = None
+    seq_len: Annotated[Length, Use((*TRAINING, "evaluate"), flag="N")] = 128
+    """Tokens in a sequence; by default what suits the recipe, the examples or the model."""
+    batch_size: Annotated[Count | None, Use(flag="N")] = None
     """Sequences per step, over all devices."""
-    lr: Positive | None = None
+    lr: Annotated[Positive | None, Use(flag="X")] = None
     """Peak learning rate."""
-    warmup: Whole | None = None
+    warmup: Annotated[Whole | None, Use(flag="STEPS")] = None
     """Steps of linear warm-up."""
     model: Architecture = Field(default_factory=Architecture)
-    objective: ObjectiveSettings = Field(default_factory=ObjectiveSettings)
-    embedding: Embedding = Field(default_factory=Embedding)
+    objective: Annotated[ObjectiveSettings, Use(when=_predicts_words)] = Field(default_factory=ObjectiveSettings)
+    embedding: Annotated[Embedding, Use(when=given("embedding.pooling"))] = Field(default_factory=Embedding)
     optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings)
     schedule: ScheduleSettings = Field(default_factory=ScheduleSettings)
     fast: Fast = Field(default_factory=Fast)
     phases: list[Phase] = []
     """Stretches of training, in order, each with its own warm-up and decay."""
 
-    steps: Count | None = None
-    """Budget in steps."""
-    tokens: Count | None = None
-    """Budget in tokens."""
-    epochs: Positive | None = None
-    """Budget in epochs."""
-    time: Duration | None = None
-    """Budget in wall-clock time."""
-
-    device: Literal["auto", "cpu", "cuda", "xpu", "mps", "xla"] = "auto"
-    """`cuda` also means ROCm."""
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    device: Annotated[Device, Use((*TRAINING, "evaluate", "predict"), flag=True, on_resume="free")] = "auto"
+    """Where to run. `cuda` also means ROCm."""
+    precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], _FREE] = "auto"
     """`auto` is bf16 on accelerators, scaled fp16 on older GPUs; on a CPU fp32, or with `time` bf16 if it is faster."""
-    processes: Count | None = None
+    processes: Annotated[Count | None, Use(flag="N", on_resume="free")] = None
     """Processes on this machine; by default one per accelerator."""
-    threads: Count | None = None
+    threads: Annotated[Count | None, _FREE] = None
     """CPU threads per process."""
-    micro_batch: Count | None = None
+    micro_batch: Annotated[Count | None, _FREE] = None
     """Sequences per forward pass; by default as many as fit."""
-    activation_checkpointing: bool | None = None
+    activation_checkpointing: Annotated[bool | None, _FREE] = None
     """Recompute activations to save memory; by default only if one sequence would not fit."""
-    shard: bool | None = None
+    shard: Annotated[bool | None, _FREE] = None
     """Divide the weights and the optimizer's state over the ranks (FSDP2); by default if a replica would not fit."""
-    save_every: Annotated[int | str, BeforeValidator(interval)] = "5m"
-    """A duration, or a number of steps."""
-    keep_checkpoints: Count = 2
+    save_every: Annotated[Interval, Use(flag="10m|STEPS", on_resume="free")] = "5m"
+    """Time or steps between checkpoints."""
+    keep_checkpoints: Annotated[Count, _KEPT] = 2
     """Newest checkpoints kept, beside the last healthy one and the one before the decay."""
-    eval_every: Count | None = None
+    eval_every: Annotated[Count | None, _FREE] = None
     """Steps between validations; by default often at first, then 20 times a run."""
-    stall_timeout: Duration = "10m"
+    stall_timeout: Annotated[Duration, Use(WRITING, flag="TIME", on_resume="free")] = "10m"
     """Fail after this long without progress, or without a rank."""
-    max_rollbacks: Whole = 3
+    max_rollbacks: Annotated[Whole, _FREE] = 3
     """Recoveries from divergence before giving up."""
-    patience: Count | None = None
+    patience: Annotated[Count | None, _KEPT] = None
     """Stop after this many validations without a new best."""
-    keep_best: bool = False
+    keep_best: Annotated[bool, _KEPT] = False
     """Export the best checkpoint on validation, rather than the last. A new run from another model does."""
-    tracker: Annotated[list[Literal["wandb", "mlflow"]], BeforeValidator(listed)] = []
+    tracker: Annotated[list[Tracker], BeforeValidator(listed), Use(flag=True, on_resume="free")] = []
     """Experiment trackers that get the run's settings, losses and scores."""
 
     @property
