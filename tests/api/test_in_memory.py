@@ -163,7 +163,7 @@ def test_an_error_names_the_data_and_not_its_file(trained, run):
 def test_text_in_the_temporary_folder_does_not_outlive_a_kill(tmp_path):
     script = (
         "import maskwright, maskwright.api.predict as module, os;"
-        "module.stream_answers = lambda file, **_: print(file, flush=True) or os.killpg(0, 9);"
+        "module.stream_answers = lambda model, file, *_: print(file, flush=True) or os.killpg(0, 9);"
         "maskwright.predict('model', ['Private words.'])"
     )
     environment = os.environ | {"TMPDIR": str(tmp_path)}

@@ -246,7 +246,7 @@ class FinetuneSettings(SettingsGroup):
     """`regress`: what is taken from each label in training. A new run takes their mean."""
     target_std: Annotated[Positive, _FOR_REGRESSION] = 1.0
     """`regress`: what each label is then divided by. A new run takes their standard deviation."""
-    sampling: Annotated[Literal[1, 2], Use(FINETUNING, added_later=True)] = 1
+    sampling: Annotated[Literal[1, 2], Use(added_later=True)] = 1
     """Version of the rules that hold examples out and order them. A new run has the latest."""
 
 
