@@ -30,8 +30,6 @@ def test_a_classifier_answers_alike_at_any_length(trained, table, run, tmp_path)
 
 def test_a_missing_extra_gives_its_install_command(trained, start, run):
     export = Command("export", trained, "--out", run, "--onnx", before=without_extras)
-    assert 'pip install ".[onnx]"' in export.fails(2, "missing-extra").stderr
-    assert (
-        'pip install ".[wandb]"' in start("--tracker", "wandb", before=without_extras).fails(2, "missing-extra").stderr
-    )
+    assert '"onnxruntime>=' in export.fails(2, "missing-extra").stderr
+    assert 'pip install "wandb>=' in start("--tracker", "wandb", before=without_extras).fails(2, "missing-extra").stderr
     assert not run.exists()

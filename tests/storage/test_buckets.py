@@ -318,5 +318,5 @@ def test_a_log_does_not_grow_while_it_is_uploaded(tmp_path):
 
 def test_a_missing_extra_gives_its_install_command(text, monkeypatch):
     monkeypatch.setitem(sys.modules, "gcsfs", None)
-    with pytest.raises(InputError, match=r'pip install "\.\[gs\]"'):
+    with pytest.raises(InputError, match='pip install "gcsfs>='):
         maskwright.prepare(text, "gs://bucket/corpus")

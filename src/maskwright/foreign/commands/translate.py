@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
+from maskwright import extras
 from maskwright.data.readers import hub
 from maskwright.errors import InputError, closest
 from maskwright.foreign.commands import fairseq, launchers, originals, shell, tools, trainer
@@ -82,7 +83,7 @@ def _settle_addresses(result: Translation) -> None:
         if not is_address or value.startswith(hub.PREFIX):
             return value
         if remote.is_address(value) and key not in _LOCAL_OPTIONS:
-            if (note := f'{scheme}:// addresses need an extra: pip install ".[{scheme}]".') not in result.notes:
+            if (note := f"{scheme}:// addresses need an extra: {extras.install_command(scheme)}") not in result.notes:
                 result.notes.append(note)
             return value
         result.notes.append(f"{key or 'The text'} cannot be at {value}, so it is the local {path}: copy it as needed.")
