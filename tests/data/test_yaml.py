@@ -34,6 +34,7 @@ def saved(tmp_path):
         ),
         ("model.layers: 2\nmodel:\n  heads: 4", {"model.layers": 2, "model.heads": 4}),
         ("text: notes.txt\nvalid: 2024-03-05", {"text": ["notes.txt"], "valid": "2024-03-05"}),
+        ('{\n\t"lr": 1e-3,\n\t"text_column": "\\ud83d\\ude00"\n}', {"lr": 0.001, "text_column": "😀"}),
         ("model:\n  <<: {layers: 2, heads: 4}\n  layers: 3", {"model.layers": 3, "model.heads": 4}),
     ],
 )
@@ -54,6 +55,7 @@ def test_an_empty_section_overrides_nothing(saved):
         ('{"model": {"layers": 2, "layers": 3}}', "bad-yaml", "layers"),
         ("model:\n\tlayers: 2\n", "bad-yaml", r"\\tlayers"),
         ("lr:\xa00.1\nseed: 1\n", "bad-yaml", "line 1"),
+        ("a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(150)), "bad-yaml", "deeper"),
         ("time: 1:30\n", "bad-setting", "1:30"),
     ],
 )

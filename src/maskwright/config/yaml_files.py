@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 from collections import Counter
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -47,23 +48,24 @@ def read_yaml(path: Path) -> Any:
         raise InputError("missing-input", f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
     if len(data) > MAX_BYTES:
         raise _too_large(str(path), f"is larger than {units.size(MAX_BYTES)}")
-    with contextlib.suppress(ValueError, RecursionError):  # JSON is not quite YAML: it allows tabs, and 1e-12
-        return _within_limits(json.loads(data, object_pairs_hook=partial(_without_repeats, path)), str(path))
     return parse_yaml(data, str(path))
 
 
-def _without_repeats(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_repeats(place: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(content := dict(pairs)) < len(pairs):
         ((name, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise InputError("bad-yaml", f"{name!r} is given twice in {path}.", "Keep one of them.")
+        raise InputError("bad-yaml", f"{name!r} is given twice in {place}.", "Keep one of them.")
     return content
 
 
 def parse_yaml(text: str | bytes, place: str) -> Any:
-    """Parse one YAML document. Errors name `place`."""
+    """Parse one document. Errors name `place`."""
+    with contextlib.suppress(yaml.YAMLError):  # which the loader will meet too, unless the text is JSON
+        _check_limits(text, place)
+    with contextlib.suppress(ValueError, RecursionError):  # JSON is not quite YAML: it allows tabs, and 1e-12
+        return json.loads(text, object_pairs_hook=partial(_without_repeats, place))
     try:
-        _check_expansion(text, place)
-        return _within_limits(yaml.load(text, _Loader), place)
+        return yaml.load(text, _Loader)
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{place}, line {mark.line + 1}" if mark else place
@@ -80,49 +82,37 @@ def _fix(text: str | bytes, mark: yaml.Mark | None) -> str:
     return f"Mend {lines[mark.line][:80]!r}." if mark and mark.line < len(lines) else "Mend it; save it as UTF-8."
 
 
-def _check_expansion(text: str | bytes, place: str) -> None:
-    """Refuse a document that is too deep or too large, before the loader builds any of it."""
-    values = 0
-    sizes: dict[str | None, int] = {}
-    # For each open list or mapping: its anchor, and the number of values before it.
-    enclosing: list[tuple[str | None, int]] = []
+@dataclass
+class _Extent:
+    """The size of a value, with its aliases written out."""
+
+    anchor: str | None = None
+    values: int = 1
+    depth: int = 0
+
+
+def _check_limits(text: str | bytes, place: str) -> None:
+    """Refuse a document that is too deep or too large, before any of it is built."""
+    enclosing = [_Extent(values=0)]
+    anchored: dict[str | None, _Extent] = {}
     for event in yaml.parse(text, _Loader):
-        if isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = enclosing.pop()
-            sizes[anchor] = values - before
-        elif isinstance(event, yaml.CollectionStartEvent):
-            enclosing.append((event.anchor, values))
-            values += 1
-        elif isinstance(event, yaml.AliasEvent):
-            if any(event.anchor == anchor for anchor, _ in enclosing):
-                raise _too_large(place, f"has the alias *{event.anchor} inside its own value")
-            values += sizes.get(event.anchor, 1)
-        else:
-            values += 1
-        _require_limits(values, len(enclosing), place)
-
-
-def _within_limits(content: Any, place: str) -> Any:
-    """Return parsed content, unless it is too deep or too large."""
-    level = [content]
-    values = 0
-    depth = 0
-    while level:
-        values += len(level)
-        _require_limits(values, depth, place)
-        collections = [
-            item.values() if isinstance(item, dict) else item for item in level if type(item) in (dict, list)
-        ]
-        level = [item for collection in collections for item in collection]
-        depth += 1
-    return content
-
-
-def _require_limits(values: int, depth: int, place: str) -> None:
-    if depth > MAX_NESTING:
-        raise _too_large(place, f"nests deeper than {MAX_NESTING} levels")
-    if values > MAX_VALUES:
-        raise _too_large(place, f"holds more than {MAX_VALUES:,} values, with its aliases written out")
+        if isinstance(event, yaml.CollectionStartEvent):
+            enclosing.append(_Extent(event.anchor))
+        elif isinstance(event, yaml.CollectionEndEvent | yaml.NodeEvent):
+            item = _Extent()
+            if isinstance(event, yaml.CollectionEndEvent):
+                item = enclosing.pop()
+                anchored[item.anchor] = item
+            elif isinstance(event, yaml.AliasEvent):
+                if any(event.anchor == each.anchor for each in enclosing):
+                    raise _too_large(place, f"has the alias *{event.anchor} inside its own value")
+                item = anchored.get(event.anchor, item)
+            enclosing[-1].values += item.values
+            enclosing[-1].depth = max(enclosing[-1].depth, item.depth + 1)
+        if max(len(enclosing), enclosing[-1].depth) > 1 + MAX_NESTING:  # the first is the document itself
+            raise _too_large(place, f"nests deeper than {MAX_NESTING} levels")
+        if enclosing[-1].values > MAX_VALUES:
+            raise _too_large(place, f"holds more than {MAX_VALUES:,} values, with its aliases written out")
 
 
 def _too_large(place: str, problem: str) -> InputError:
