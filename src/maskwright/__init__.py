@@ -23,7 +23,6 @@ from maskwright.results import (
     Trained,
 )
 from maskwright.telemetry.events import Finding
-from maskwright.texts import Texts
 from maskwright.version import __version__
 
 if TYPE_CHECKING:
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from maskwright.api.export import export
     from maskwright.api.fill import fill
     from maskwright.api.finetune import finetune
+    from maskwright.api.in_memory import Texts
     from maskwright.api.migrate import migrate
     from maskwright.api.predict import predict
     from maskwright.api.prepare import prepare
@@ -80,14 +80,16 @@ __all__ = [
     "report",
     "status",
 ]
+# Any other name that is imported on first use has a module of its own in `api`.
+_MODULES = {"Settings": "config.schema", "Texts": "api.in_memory"}
 
 
 def __getattr__(name: str) -> Any:
-    """Import a function or `Settings` on first use, so that `status` and `--help` answer at once."""
+    """Import a function or a class on first use, so that `status` and `--help` answer at once."""
     if name not in __all__:
         raise AttributeError(f"module 'maskwright' has no attribute {name!r}")
-    module = "maskwright.config.schema" if name == "Settings" else f"maskwright.api.{name}"
-    return getattr(importlib.import_module(module), name)
+    module = _MODULES.get(name, f"api.{name}")
+    return getattr(importlib.import_module(f"maskwright.{module}"), name)
 
 
 def __dir__() -> list[str]:

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from maskwright.cli import finetuning, models, output, runs, training
+from maskwright.cli import models, output, runs, training
 from maskwright.errors import InputError, MaskwrightError, Stopped, first_line, is_out_of_memory
 from maskwright.run.session import default_fatal_handler
 from maskwright.version import __version__
@@ -17,7 +17,7 @@ from maskwright.version import __version__
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
     training.demo, training.prepare, training.pretrain, runs.status, runs.report, runs.doctor, runs.export,
-    models.evaluate, models.fill, finetuning.finetune, finetuning.compare, models.predict, training.migrate,
+    models.evaluate, models.fill, training.finetune, training.compare, models.predict, runs.migrate,
 ):  # fmt: skip
     app.command()(command)
 

@@ -1,5 +1,6 @@
-"""Commands that look at a run or at the machine."""
+"""Commands that look at a run, at the machine or at another trainer's command."""
 
+import shlex
 from typing import Annotated
 
 import typer
@@ -87,3 +88,15 @@ def export(
     also = [(name, place) for name, place in (("onnx", result.onnx), ("pushed to", result.url)) if place]
     what = "The model" if result.step is None else f"Step {result.step:,}"
     return Output(result, [f"{what} is in {result.out}", *table(also)])
+
+
+def migrate(
+    command: Annotated[list[str], o.argument("-- OLD COMMAND LINE", "As it was typed for the old tool.")],
+) -> Output:
+    """Translate a Transformers, fairseq, BERT, ALBERT or XLM command.
+
+    \b
+    maskwright migrate -- python run_pretraining.py --input_file=data.tfrecord --output_dir=out --do_train
+    """
+    result = maskwright.migrate(command)
+    return Output(result, [*map(shlex.join, result.commands), *(f"# {note}" for note in result.notes)])

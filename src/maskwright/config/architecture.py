@@ -1,14 +1,31 @@
-"""The `model` settings: all that decides the encoder's shape."""
+"""The `model` and `embedding` settings: the encoder's shape, and how its states become one vector."""
 
 import json
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
+from pydantic import AfterValidator, BeforeValidator, Field
+
 from maskwright import families
-from maskwright.config.fields import Count, Dropout, Names, Positive, SettingsGroup, Use, Whole, family_has
+from maskwright.config.fields import (
+    Count,
+    Dropout,
+    Names,
+    Positive,
+    SettingsGroup,
+    Use,
+    Whole,
+    chosen,
+    family_has,
+    listed,
+)
 from maskwright.errors import InputError, nearest
 from maskwright.families.base import Family
 
+Similarity = Literal["cosine", "dot", "euclidean", "manhattan"]
+# The names that sentence-transformers looks for, in its order.
+_PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
+_FOR_CROPS = Use(when=chosen("objective.names", "contrastive"))
 _LOCAL = Use(when=family_has("local_attention"))
 _ROTARY = Use(when=family_has("rotary"))
 
@@ -147,3 +164,64 @@ class ModelConfig(Architecture):
         """An estimate of the parameter count that needs no allocation."""
         blocks = (self.layer_groups or self.layers) * self.inner_layers
         return blocks * self.block_parameters + (self.vocab_size + self.width) * self.table_width
+
+
+def is_model_config(content: Mapping[str, Any]) -> bool:
+    return any(key in content for key in ("hidden_size", "emb_dim", "dim"))
+
+
+def model_settings(content: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the `model` settings in `bert_config.json`, ALBERT's config or Transformers' `config.json`."""
+    # The original files name no model type, and their "gelu" is the tanh approximation.
+    is_original = "model_type" not in content
+    family = content.get("model_type", "albert" if "embedding_size" in content else "bert")
+    keys = families.get(family).config_keys if family in families.NAMES else {}
+    values = {ours: content[theirs] for ours, theirs in keys.items() if content.get(theirs) is not None}
+    activation = values.get("activation")
+    if activation == "gelu_pytorch_tanh" or (is_original and activation == "gelu"):
+        values["activation"] = "gelu_new"
+    return {"family": family, **values}
+
+
+def _ascending(values: list[int]) -> list[int]:
+    if len(values) != 2 or values[0] > values[1]:
+        raise ValueError("it should be the least and the most, such as 10,30")
+    return values
+
+
+Range = Annotated[list[Count], BeforeValidator(listed), AfterValidator(_ascending)]
+
+
+class Embedding(SettingsGroup):
+    pooling: Literal["mean", "cls", "max"] | None = None
+    """How the states become one vector. An embedding model gets `mean`, unless its starting model has another."""
+    normalize: bool = True
+    """Scale vectors to length 1."""
+    similarity: Similarity = "cosine"
+    """How vectors are compared in search. Training always uses the cosine."""
+    truncate_dim: Count | None = None
+    """Keep only so many of a vector's first numbers, as a Matryoshka model allows. Training uses them all."""
+    prompts: list[Annotated[list[str], Field(min_length=2, max_length=2)]] = []
+    """Pairs of a name and a text to put before each input. Those named `query` and `document` are trained with."""
+    default_prompt: str | None = None
+    """The name of the prompt for inputs that are neither."""
+    pool_prompt: bool = True
+    """Whether the prompt's tokens are pooled too."""
+    lowercase: bool = False
+    """Lower-case each input, whatever the tokenizer does."""
+    temperature: Positive = 0.05
+    """Similarities are divided by this in the loss."""
+    query_tokens: Annotated[Range, _FOR_CROPS] = [10, 30]
+    """`embed` recipe: the least and most tokens in a document's first crop."""
+    passage_tokens: Annotated[Range, _FOR_CROPS] = [50, 100]
+    """`embed` recipe: the same for its second."""
+
+    @property
+    def prompts_by_name(self) -> dict[str, str]:
+        return {pair[0]: pair[1] for pair in self.prompts}
+
+    def prompt(self, name: str | None) -> str:
+        """Return the prompt for a role or of a name; without either, the default one."""
+        prompts = self.prompts_by_name
+        names = _PROMPT_NAMES.get(name, (name,)) if name else (self.default_prompt,)
+        return next((prompts[each] for each in names if each and prompts.get(each)), "")

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import ValidationError
 
-from maskwright.config import model_files
+from maskwright.config.architecture import is_model_config, model_settings
 from maskwright.config.catalogue import SETTINGS
 from maskwright.config.catalogue import as_typed as as_typed
 from maskwright.config.catalogue import flag as flag
@@ -40,8 +40,8 @@ def gather(flags: Mapping[str, Any], config: StrPath | None = None, overrides: O
 
 def _read_config(path: Path) -> Request:
     content = read_mapping(path)
-    if model_files.is_model_config(content):
-        content = {"model": model_files.model_settings(content)}
+    if is_model_config(content):
+        content = {"model": model_settings(content)}
     values = flatten(content, place=f" in {path}")
     if isinstance(values.get("text"), str):
         values["text"] = [values["text"]]

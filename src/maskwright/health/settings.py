@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from maskwright import families, units
-from maskwright.config import learning_rate
+from maskwright.config.schema import lr_for_width
 from maskwright.health.corpus import audit_findings
 from maskwright.telemetry.events import Finding, Plan
 from maskwright.telemetry.history import History
@@ -41,7 +41,7 @@ def choices(history: History) -> Choices | None:
     plan = history.plan
     return Choices(
         lr=plan.lr,
-        usual_lr=learning_rate.for_width(settings["optimizer"]["base_lr"], settings["model"]["width"]),
+        usual_lr=lr_for_width(settings["optimizer"]["base_lr"], settings["model"]["width"]),
         warmup=_first_warmup(settings, plan),
         usual_warmup=min(4000, max(10, plan.total_steps // 10)),
         tokens_per_update=plan.batch_size * plan.seq_len,

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from maskwright.config.consistency import refuse_idle
+from maskwright.config.catalogue import refuse_idle
 from maskwright.config.schema import ReadingSettings
 from maskwright.data.readers import columns, conll, json_records, records, splits, table_layout, tfrecord, trees
 from maskwright.data.readers.input_file import TABLES, InputFile, Split

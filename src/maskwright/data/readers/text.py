@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from maskwright.config.consistency import refuse_idle
+from maskwright.config.catalogue import refuse_idle
 from maskwright.config.schema import ReadingSettings
 from maskwright.data.readers import columns, conll, detect, documents, plain, records, tfrecord, trees, xlm
 from maskwright.data.readers.input_file import TABLES, InputFile, Split
