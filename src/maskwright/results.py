@@ -40,9 +40,9 @@ class Trained:
     metrics: dict[str, float] = field(default_factory=dict)
     baselines: dict[str, float] = field(default_factory=dict)
     random_weights_metrics: dict[str, float] = field(default_factory=dict)
-    starting_loss: float | None = field(default=None, kw_only=True)
-    references: dict[str, dict[str, float]] = field(default_factory=dict, kw_only=True)
-    exported_step: int | None = field(default=None, kw_only=True)
+    starting_loss: float | None = None
+    references: dict[str, dict[str, float]] = field(default_factory=dict)
+    exported_step: int | None = None
 
 
 @dataclass(frozen=True)

@@ -92,6 +92,6 @@ def test_a_setting_that_would_have_no_effect_is_refused(given, task, reason):
 def test_a_task_that_the_schema_does_not_name_has_its_own_settings():
     settings = make_settings({"stride": 64, "workers": 2})
     refuse_unused(settings, "a-new-task", ["stride"])
-    shown = in_effect("finetune", as_request(settings) | {"task": "a-new-task"})
+    shown = in_effect(as_request(settings) | {"task": "a-new-task"})
     assert shown["stride"] == 64
     assert not shown.keys() & {"classes", "workers", "objective.mask_rate", "optimizer.momentum"}

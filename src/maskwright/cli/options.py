@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar, get_origin
 import typer
 
 from maskwright.config.catalogue import Setting, keywords, with_keywords
+from maskwright.config.fields import WRITING
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -19,10 +20,12 @@ def argument(metavar: str, help: str) -> Any:
 
 
 def flags_of(command: str) -> Callable[[_Command], _Command]:
-    """Give a function one option for each setting that has a flag in this command. They arrive in its `**settings`."""
+    """Give a function the options that state settings in this command. They arrive in its `**settings`."""
 
     def decorate(function: _Command) -> _Command:
         annotations = {name: _as_option(setting) for name, setting in keywords(command).items()}
+        if command in WRITING:
+            annotations |= {"config": _Config, "set": _Set}
         vars(function)["__signature__"] = with_keywords(function, annotations)
         return function
 
@@ -42,6 +45,6 @@ def _as_option(setting: Setting) -> Any:
 
 Model = Annotated[str, argument("MODEL", "A run, a Transformers folder or a Hub name.")]
 Out = Annotated[str, option("RUN", "The run's folder.")]
-Config = Annotated[str | None, option("FILE", "Settings in YAML; or a bert_config.json or ALBERT config.")]
-Set = Annotated[list[str] | None, option("KEY=VALUE", "Any setting, such as model.dropout=0.1. Repeatable.")]
+_Config = Annotated[str | None, option("FILE", "Settings in YAML; or a bert_config.json or ALBERT config.")]
+_Set = Annotated[list[str] | None, option("KEY=VALUE", "Any setting, such as model.dropout=0.1. Repeatable.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything and print the plan, but do not train.")]

@@ -37,9 +37,6 @@ def prepare(
         list[str], o.argument("TEXT...", "Files, folders, globs, a YAML manifest or hf://datasets/OWNER/NAME.")
     ],
     out: Annotated[str, o.option("CORPUS", "The corpus's folder.")],
-    *,
-    config: o.Config = None,
-    set: o.Set = None,
     **settings: Any,
 ) -> Output:
     """Tokenize text once, for any number of runs, and audit it.
@@ -48,7 +45,7 @@ def prepare(
     maskwright prepare books/ 'wiki/*.jsonl.gz' --out corpus
     maskwright prepare reviews.csv --text-column body --tokenizer google-bert/bert-base-cased --out corpus
     """
-    result = maskwright.prepare(text, out, config=config, set=set, **settings)
+    result = maskwright.prepare(text, out, **settings)
     return Output(result, table([*formatting.audit(result.audit), ("corpus", result.out)]))
 
 
@@ -59,8 +56,6 @@ def pretrain(
         list[str] | None, o.argument("TEXT...|CORPUS", "Files, folders, globs, a manifest or a corpus.")
     ] = None,
     *,
-    config: o.Config = None,
-    set: o.Set = None,
     dry_run: o.DryRun = False,
     **settings: Any,
 ) -> Output:
@@ -73,7 +68,7 @@ def pretrain(
     maskwright pretrain corpus --out run --recipe albert --size base --tokens 10B --dry-run
     maskwright pretrain my-documents/ --from google-bert/bert-base-cased --out run --epochs 3
     """
-    result = maskwright.pretrain(text or [], out, config=config, set=set, dry_run=dry_run, **settings)
+    result = maskwright.pretrain(text or [], out, dry_run=dry_run, **settings)
     return Output(result, _trained_lines(result))
 
 
@@ -85,8 +80,6 @@ def finetune(
     valid: _Valid = None,
     compare_random: _CompareRandom = False,
     *,
-    config: o.Config = None,
-    set: o.Set = None,
     dry_run: o.DryRun = False,
     **settings: Any,
 ) -> Output:
@@ -96,9 +89,7 @@ def finetune(
     maskwright finetune run --train train.tsv --valid dev.tsv --out sentiment --compare-random
     maskwright finetune google-bert/bert-base-cased --train train.conll --valid dev.conll --out names
     """
-    result = maskwright.finetune(
-        model, train, valid, out, compare_random=compare_random, config=config, set=set, dry_run=dry_run, **settings
-    )
+    result = maskwright.finetune(model, train, valid, out, compare_random=compare_random, dry_run=dry_run, **settings)
     return Output(result, _trained_lines(result))
 
 
@@ -111,9 +102,6 @@ def compare(
     metric: Annotated[str | None, o.option("NAME", "What counts as best; by default the task's first score.")] = None,
     valid: _Valid = None,
     compare_random: _CompareRandom = False,
-    *,
-    config: o.Config = None,
-    set: o.Set = None,
     **settings: Any,
 ) -> Output:
     """Fine-tune several models alike, and say which is best.
@@ -124,16 +112,7 @@ def compare(
     maskwright compare run google-bert/bert-base-cased --train train.tsv --out which --seeds 2 --lr 1e-4
     """
     result = maskwright.compare(
-        models,
-        train,
-        valid,
-        out=out,
-        seeds=seeds,
-        metric=metric,
-        compare_random=compare_random,
-        config=config,
-        set=set,
-        **settings,
+        models, train, valid, out=out, seeds=seeds, metric=metric, compare_random=compare_random, **settings
     )
     return Output(result, _comparison_lines(result))
 

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from maskwright import families
 from maskwright.config.fields import (
+    UNREPORTED,
     Count,
     Dropout,
     Names,
@@ -45,7 +46,7 @@ def _exports_pooling(run: Mapping[str, Any]) -> bool:
 class Architecture(SettingsGroup):
     family: families.FamilyName = "modernbert"
     """The Transformers architecture that the model is exported as; `stock` for one that our encoder lacks."""
-    stock_config: str | None = None
+    stock_config: Annotated[str | None, UNREPORTED] = None
     """`stock`: its `config.json`, which `from` brings."""
     separate_documents: Annotated[bool, Use(when=_pretrains_stock, added_later=True)] = False
     """`stock`: run the documents of a packed sequence apart, so that they cannot see each other. A new run does."""

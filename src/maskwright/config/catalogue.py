@@ -124,9 +124,10 @@ def refuse_unused(settings: Settings, task: str | None = None, own_settings: Col
             refuse_idle(settings, [key], f"the task is {task}")
 
 
-def in_effect(command: str, stored: Mapping[str, Any]) -> dict[str, Any]:
+def in_effect(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Return those of a run's settings, by dotted key, that had a value and an effect."""
     run = {key: value for key, value in stored.items() if key in SETTINGS and value not in (None, [])}
+    command = "finetune" if "task" in run else "pretrain"
 
     def has_effect(setting: Setting) -> bool:
         use = setting.use

@@ -43,6 +43,9 @@ class Use:
     added_later: bool = False
 
 
+UNREPORTED = Use(when=lambda run: False)
+
+
 def given(key: str) -> Condition:
     return lambda run: key in run
 

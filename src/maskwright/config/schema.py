@@ -16,6 +16,7 @@ from maskwright.config.fields import (
     READING,
     TOKENIZING,
     TRAINING,
+    UNREPORTED,
     WRITING,
     Count,
     Dropout,
@@ -258,7 +259,7 @@ class FinetuneSettings(SettingsGroup):
 
 
 class Settings(ReadingSettings, FinetuneSettings):
-    format: Literal[1] = 1
+    format: Annotated[Literal[1], UNREPORTED] = 1
     """Version of this file format."""
     text: Annotated[list[str], Use(READING)] = []
     """The training files, or a prepared corpus."""

@@ -7,9 +7,11 @@ from pathlib import Path
 import jinja2
 
 from maskwright import units
+from maskwright.config.catalogue import in_effect
+from maskwright.config.request import flatten
 from maskwright.errors import InputError
 from maskwright.health.verdict import Status
-from maskwright.reporting import charts, formatting, relevant_settings
+from maskwright.reporting import charts, formatting
 from maskwright.storage import files
 from maskwright.storage.ownership import Ledger
 from maskwright.telemetry.history import History
@@ -25,7 +27,7 @@ def write_several(runs: Mapping[Path, tuple[History, Status]], path: Path) -> Pa
     shared = os.path.commonpath([run.absolute() for run in runs])
     named = {os.path.relpath(run.absolute(), shared): examined for run, examined in runs.items()}
     histories = {name: history for name, (history, _) in named.items()}
-    settings = [relevant_settings.of_run(history.start) if history.start else {} for history in histories.values()]
+    settings = [in_effect(flatten(history.start.settings)) if history.start else {} for history in histories.values()]
     by_key = {key: [each.get(key, "") for each in settings] for of_run in settings for key in of_run}
     page = _template("comparison.html").render(
         name=units.plural(len(runs), "run"),
@@ -97,7 +99,7 @@ def _render(name: str, history: History, status: Status) -> str:
         charts=charts.draw(history, status.findings) if history.steps else "",
         samples=history.samples,
         audit=formatting.audit(corpus) if "sentences" in corpus else [],
-        settings=relevant_settings.of_run(history.start) if history.start else {},
+        settings=in_effect(flatten(history.start.settings)) if history.start else {},
     )
 
 

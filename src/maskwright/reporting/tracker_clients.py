@@ -15,8 +15,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from maskwright.config.catalogue import in_effect
+from maskwright.config.request import flatten
 from maskwright.errors import first_line
-from maskwright.reporting import relevant_settings
 from maskwright.reporting.scalars import scalars_of
 from maskwright.telemetry import jsonl
 from maskwright.telemetry.events import End, Eval, Event, Start, Step, Usage, decode
@@ -104,7 +105,7 @@ def _identity(run: Path) -> str:
 
 
 def _shareable(start: Start) -> dict[str, Any]:
-    settings = {key: value for key, value in relevant_settings.of_run(start).items() if key not in _PATHS}
+    settings = {key: value for key, value in in_effect(flatten(start.settings)).items() if key not in _PATHS}
     return settings | ({"base_model": start.base_model} if start.base_model else {})
 
 
