@@ -52,7 +52,7 @@ CASES = {
     "evaluate-only": ("maskwright evaluate MODEL books.tfrecord",),
     "bucket-paths-a": (
         "pretrain gs://example/rows/*.tfrecord|--out gs://example/result|--config example/shape.json",
-        ".[gs]|gs://example/shape.json",
+        "gcsfs|gs://example/shape.json",
     ),
     "command-substitution": ("pretrain notes.txt|--steps 3000", "$(pwd)"),
     "xlm-with-comments": ("--out dumped/first|model.width=2048|model.layers=12",),
