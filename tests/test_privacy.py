@@ -19,6 +19,7 @@ from helpers import FLAGS, Command, wandb_records
 import maskwright
 from maskwright.reporting import tracker_clients, trackers
 from maskwright.storage import export_folder
+from maskwright.storage.output_folder import OutputFolder
 
 MANUAL = (Path(__file__).parents[1] / "docs" / "privacy.md").read_text()
 SECRET = "zq7secret"
@@ -61,7 +62,7 @@ def test_an_export_has_the_listed_files_and_no_path(project, text, corpus):
     maskwright.export(stock, "again")
     names = set()
     for folder in map(Path, ("tuned/model", "shipped", "search/model", "again")):
-        for name in export_folder.exported_files(folder):
+        for name in OutputFolder(folder, "export").listed():
             names.add(name)
             assert not leaks((folder / name).read_bytes()), folder / name
         assert "license: mit" in (folder / "README.md").read_text()

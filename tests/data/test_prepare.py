@@ -96,7 +96,7 @@ def test_workers_and_kills_do_not_change_the_corpus(text, tmp_path):
     resumed = prepare("killed", 1).ends(0)
     assert "Reused 9 of" in resumed.stderr
     assert one.json["audit"] == three.json["audit"] == resumed.json["audit"]
-    assert not list((tmp_path / "killed").glob(".shards"))
+    assert not list((tmp_path / "killed").glob(".corpus.partial"))
 
 
 def test_thousands_of_files_and_shards_need_few_handles(start, tmp_path):

@@ -20,6 +20,7 @@ from maskwright.runtime.context import RankContext
 from maskwright.runtime.launchers import Launch
 from maskwright.runtime.process_group import ConnectionLost, ProcessGroup
 from maskwright.runtime.signals import StopFlag
+from maskwright.storage import output_folder
 from maskwright.telemetry.log import Log
 
 
@@ -108,7 +109,6 @@ def test_windows_gets_one_process(monkeypatch):
 
 
 def test_the_lock_is_deleted_after_its_release_on_windows(tmp_path, monkeypatch):
-    folder = launch.output_folder
     unlink = Path.unlink
 
     def as_windows_does(path, **options):
@@ -117,7 +117,7 @@ def test_the_lock_is_deleted_after_its_release_on_windows(tmp_path, monkeypatch)
         unlink(path, **options)
 
     monkeypatch.setattr(Path, "unlink", as_windows_does)
-    monkeypatch.setattr(folder, "_CAN_DELETE_OPEN_FILES", False)
-    with pytest.raises(InputError, match="the real cause"), folder.locked(tmp_path):
+    monkeypatch.setattr(output_folder, "_CAN_DELETE_OPEN_FILES", False)
+    with pytest.raises(InputError, match="the real cause"), output_folder.OutputFolder(tmp_path, "run").locked():
         raise InputError("bad-input", "the real cause", "")
     assert not list(tmp_path.iterdir())

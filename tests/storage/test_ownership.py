@@ -215,7 +215,7 @@ def test_damaged_shards_and_a_damaged_tokenizer_are_rebuilt(text, tmp_path):
         return Command("prepare", text, "--out", tmp_path / name, "--workers", 1, "--json", before=fault)
 
     prepare("killed", kill_after=4).ends(-9)
-    for number, path in enumerate(sorted((tmp_path / "killed" / ".shards").iterdir())):
+    for number, path in enumerate(sorted((tmp_path / "killed" / ".corpus.partial").iterdir())):
         zero_a_third(path) if number % 2 else os.truncate(path, number * 50)
     assert prepare("killed").ends(0).json["audit"] == prepare("whole").ends(0).json["audit"]
 

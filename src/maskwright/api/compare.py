@@ -20,7 +20,6 @@ from maskwright.api.status import examine
 from maskwright.config.request import Overrides, gather
 from maskwright.errors import InputError, MaskwrightError, nearest
 from maskwright.hf.library import locate
-from maskwright.reporting.report import require_replaceable
 from maskwright.reporting.safe_stream import SafeStream, printable
 from maskwright.results import Candidate, Comparison, Trained
 from maskwright.runtime import launchers
@@ -70,7 +69,7 @@ def compare(
     results = {}
     with as_files(train, valid, folder, keep=True) as (train, valid), output_folder.created(folder):
         files.require_writable(folder)
-        require_replaceable(page)
+        output_folder.OutputFolder(folder, "report").require_own([page.name])
         for name, (model, overrides) in starts.items():
             call = partial(finetune, model, train, valid, set=overrides)
             results[name] = _tune(partial(_train, call, name, folder), settings.get("lr"), seed_range, metric)

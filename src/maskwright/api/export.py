@@ -11,11 +11,12 @@ from maskwright.errors import InputError
 from maskwright.health.verdict import Outcome
 from maskwright.hf import hub
 from maskwright.results import Exported
-from maskwright.run.directory import holds_a_runs_model, is_run, outcome_at
+from maskwright.run.directory import outcome_at
 from maskwright.run.session import Session, open_session
 from maskwright.storage import export_folder, output_folder
 from maskwright.storage.buckets import inputs, remote
 from maskwright.storage.files import StrPath
+from maskwright.storage.output_folder import OutputFolder
 from maskwright.telemetry import jsonl
 
 
@@ -44,21 +45,28 @@ def export(
         if push:
             session.log.stage(f"pushing to {push}")
             with session.stop.at_once(f"pushing to {push}"):
-                url = hub.push(folder, export_folder.exported_files(folder), push)
+                url = hub.push(folder, list(OutputFolder(folder, "export").listed()), push)
     return Exported(str(folder), step, str(folder / export_folder.ONNX) if onnx else None, url)
 
 
 @contextmanager
 def _claimed(folder: Path, source: Path, step: int | None) -> Iterator[None]:
     """Keep other commands out of the folder. A run's model must stay the one that its scores describe."""
-    is_own = is_run(source) and folder.resolve() == (source / "model").resolve()
-    if holds_a_runs_model(folder) and not (is_own and step is None):
+    is_own = _is_run(source) and folder.resolve() == (source / "model").resolve()
+    paths = (Path(os.path.abspath(folder)), folder.resolve())  # noqa: PTH100 - a run's `model` may be a link
+    is_in_run = _is_run(folder) or any(path.name == "model" and _is_run(path.parent) for path in paths)
+    if is_in_run and not (is_own and step is None):
         message = f"{folder} belongs to a run, which keeps there the model that its scores describe."
         raise InputError("output-exists", message, "Give another --out.")
     if folder.resolve() == source.resolve():
         raise InputError("output-exists", f"{folder} is the model that is to be read.", "Give another --out.")
-    with output_folder.created(folder), output_folder.locked(source if is_own else folder):
+    owned = OutputFolder(source, "run") if is_own else OutputFolder(folder, "export")
+    with output_folder.created(folder), owned.locked():
         yield
+
+
+def _is_run(folder: Path) -> bool:
+    return OutputFolder(folder, "run").is_ours()
 
 
 def _write(name: str, source: Path, folder: Path, step: int | None, onnx: bool, session: Session) -> int | None:

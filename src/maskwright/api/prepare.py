@@ -56,7 +56,7 @@ def _prepare(given: Request, destination: outputs.Destination) -> Prepared:
             raise InputError("bad-input", "`prepare` needs text, and not a prepared corpus.", "Name the text files.")
         stack.enter_context(output_folder.created(folder))
         if context.world.is_main:
-            stack.enter_context(output_folder.locked(folder))
+            stack.enter_context(output_folder.OutputFolder(folder, "corpus").locked())
         own = destination if context.world.is_main else outputs.Destination(folder)
         complete_upload = stack.enter_context(outputs.mirrored(own, store.FILES, context))
         stack.enter_context(ranks.as_rank(context, None, given, folder, session.on_fatal))

@@ -85,7 +85,7 @@ def _run_as_one_rank(request: RunRequest, kind: str, world: ProcessGroup, sessio
     context = RunContext(world, session.log, session.stop, device.open_device(kind, request.settings, world))
     with ExitStack() as stack:
         if world.is_main:
-            stack.enter_context(output_folder.locked(request.out))
+            stack.enter_context(directory.output.locked())
         destination = request.destination if world.is_main else outputs.Destination(request.out)
         mirrored = outputs.mirrored(destination, ENTRIES, context, lambda: directory.has_started)
         complete_upload = stack.enter_context(mirrored)

@@ -21,6 +21,7 @@ from maskwright.runtime.context import RunContext
 from maskwright.runtime.signals import StopFlag
 from maskwright.storage import checkpoint_format, export_folder
 from maskwright.storage.checkpoint_format import Checkpoint, CheckpointMetadata
+from maskwright.storage.output_folder import OutputFolder
 from maskwright.telemetry.events import End, Plan, Resume, Samples, Start
 from maskwright.training import memory
 from maskwright.training.checkpointer import Checkpointer
@@ -161,7 +162,7 @@ def _export(directory: RunDirectory, last_step: int, stop: StopFlag) -> None:
         log.emit(replace(history.evals[-1], best_step=checkpoint.step))
     directory.claim_model()
     export_checkpoint(checkpoint, directory.path / "model", outcome_at(history, checkpoint.step), stop)
-    if export_folder.has_edited_card(directory.path / "model"):
+    if OutputFolder(directory.path / "model", "export").foreign([export_folder.CARD]):
         log.note("The model card has been edited, so it is kept as it is.")
     log.emit(End("finished", last_step))
     directory.close_trackers()

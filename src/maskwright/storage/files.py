@@ -1,13 +1,14 @@
 """Writing files and folders so that a crash leaves the old version or the new one, never a part."""
 
 import errno
+import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,19 +22,18 @@ _REMOVE_AT_END_OF_INPUT = "import shutil, sys; sys.stdin.read(); shutil.rmtree(s
 
 def write_atomically(path: Path, content: str | bytes, *, durable: bool = True) -> None:
     """Replace a file's content in one step. If `durable`, the content reaches the disk first."""
-    with drafted(path, content, durable=durable) as draft:
+    with drafted(path) as draft:
+        draft.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+        if durable:
+            sync(draft)
         draft.replace(path)
 
 
 @contextmanager
-def drafted(path: Path, content: str | bytes, *, durable: bool = True) -> Iterator[Path]:
-    """Yield a hidden file beside `path` that has this content, and delete it afterwards unless it was moved."""
+def drafted(path: Path) -> Iterator[Path]:
+    """Yield a hidden name beside `path`, and delete the file of that name afterwards unless it was moved."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     try:
-        draft.write_bytes(data)
-        if durable:
-            sync(draft)
         yield draft
     finally:
         draft.unlink(missing_ok=True)
@@ -95,11 +95,18 @@ def building(folder: Path, scratch: Path | None = None) -> Iterator[Path]:
 def discard(folder: Path, names: Collection[str], scratch: Path) -> None:
     """Delete the named files, and with them the folder, in one step, if it holds no others."""
     if entries(folder, without=names):
-        for name in names:
-            (folder / name).unlink(missing_ok=True)
+        remove(folder / name for name in names)
         return
     with scratch_folder(scratch / f".{folder.name}.old") as doomed:
         folder.rename(doomed / folder.name)
+
+
+def remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        elif path.exists():
+            path.unlink()
 
 
 def entries(folder: Path, without: Collection[str] = ()) -> list[Path]:
@@ -115,6 +122,19 @@ def checksum(path: Path) -> int:
         while block := file.read(1 << 22):
             value = zlib.crc32(block, value)
     return value
+
+
+def opens(path: Path) -> bool:
+    """Say whether a JSON or safetensors file is whole."""
+    import safetensors  # serving a model does without it
+
+    try:
+        if path.suffix == ".json":
+            return isinstance(json.loads(path.read_bytes()), dict)
+        with safetensors.safe_open(path, "np"):
+            return True
+    except (OSError, ValueError, RecursionError, safetensors.SafetensorError):
+        return False
 
 
 def require_writable(folder: Path) -> None:
@@ -154,17 +174,18 @@ def require_room(folder: Path, needed: float, purpose: str) -> None:
         )
 
 
-def write_failure(error: Exception, what: str, folder: Path, needed: float) -> MaskwrightError:
-    """Return the error to raise for a failed write, with the space that is needed and free."""
+def write_failure(error: Exception, what: str, folder: Path, needed: float = 0) -> MaskwrightError:
+    """Return the error to raise for a failed write, with the space that is free and, if known, needed."""
     if not folder.exists():
         message = f"Could not write {what}: {folder} was moved or deleted while the command ran."
         return MaskwrightError("write-failed", message, "Repeat the command, with --out naming its new place.")
     # Not every library raises an OSError with an errno; some only quote the system's message.
     full = getattr(error, "errno", None) in _FULL or "No space left" in str(error)
+    needs = f"It needs {int(needed):,} bytes ({units.size(needed)}), and " if needed else ""
     return MaskwrightError(
         "low-disk" if full else "write-failed",
-        f"Could not write {what} in {folder}: {first_line(error)}. It needs {int(needed):,} bytes "
-        f"({units.size(needed)}), and {units.size(free_bytes(folder))} are free. What was saved before is intact.",
+        f"Could not write {what} in {folder}: {first_line(error)}. {needs}{units.size(free_bytes(folder))} are free. "
+        "What was saved before is intact.",
         "Free some space or mend the disk, then repeat the command to resume.",
     )
 

@@ -61,7 +61,8 @@ class Ledger:
     def write(self, name: str, content: str) -> None:
         """Write one file, unless something foreign stands in its place."""
         self.require_own([name])
-        with files.drafted(self.folder / name, content) as draft:
+        with files.drafted(self.folder / name) as draft:
+            draft.write_bytes(content.encode(errors="backslashreplace"))
             self.install({name: draft})
 
     def install(self, drafts: dict[str, Path]) -> None:

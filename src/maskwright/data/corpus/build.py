@@ -1,4 +1,8 @@
-"""From sources to a finished corpus: scan, tokenizer, shards, merge, audit."""
+"""From sources to a finished corpus: scan, tokenizer, shards, merge, audit.
+
+All is made in the folder's hidden draft, and moves into place once it is complete. So a file that stands under one of
+a corpus's names, with no index beside it, is never ours.
+"""
 
 import json
 import time
@@ -13,9 +17,7 @@ import numpy as np
 
 from maskwright import units
 from maskwright.data.corpus import audit, cached_tokenizer, merge, parts, shards, store
-from maskwright.data.corpus import folder as corpus_folder
 from maskwright.data.corpus.extract import extracted
-from maskwright.data.corpus.folder import DRAFT, SHARDS
 from maskwright.data.corpus.parts import Inspected
 from maskwright.data.corpus.scan import TextStats, scan
 from maskwright.data.corpus.spec import CorpusSpec, json_digest
@@ -32,7 +34,8 @@ from maskwright.reporting import formatting
 from maskwright.runtime import host
 from maskwright.runtime.context import RankContext
 from maskwright.runtime.process_group import ProcessGroup
-from maskwright.storage import files
+from maskwright.storage import files, upgrade
+from maskwright.storage.output_folder import OutputFolder
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import StageKind
 
@@ -49,8 +52,10 @@ def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Cor
     world = rank.world
     if not world.shares_folder:
         return _build_on_each_host(spec, folder, rank)
+    output = OutputFolder(folder, "corpus")
     if world.is_main:
-        corpus_folder.recover(folder)
+        upgrade.adopt_shards(folder, output.draft)
+        _install(output)  # a killed command may have left that undone
     # Only rank 0 looks, since NFS remembers for a while that a file was absent.
     existing = (
         _open_when_visible(folder, rank) if world.broadcast_object(world.is_main and store.is_corpus(folder)) else None
@@ -60,7 +65,8 @@ def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Cor
         return existing
 
     if world.is_main and not existing:
-        corpus_folder.claim(folder)
+        output.require_own(store.FILES)
+        files.require_writable(output.draft)
     inputs = _inspect(spec, rank)
     if not existing:
         text.refuse_idle_options([*inputs[0].values(), *inputs[1].values()], spec.options)
@@ -74,7 +80,17 @@ def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Cor
 
             train, report["removed"] = deduplicate(train, valid, _reader_context(spec), rank)
             rank.log.note(f"Removed {formatting.removed(report['removed'])}.")
-        return _build(spec, (train, valid), report, unread, existing, folder, rank)
+        return _build(spec, (train, valid), report, unread, existing, output, rank)
+
+
+def _install(output: OutputFolder) -> None:
+    """If the draft holds a complete corpus, move it into place, its index last. The shards then go."""
+    if store.is_corpus(output.draft):
+        for name in store.FILES:
+            if (output.draft / name).exists():
+                (output.draft / name).replace(output.path / name)
+    if store.is_corpus(output.path):
+        files.remove([output.draft])
 
 
 def _build_on_each_host(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Corpus:
@@ -101,16 +117,6 @@ def _is_same(existing: store.Corpus | None, spec: CorpusSpec, key: str, digest: 
     return spec.additions() in (None, existing.index.get("additions"))
 
 
-def _is_same_undivided(
-    existing: store.Corpus, spec: CorpusSpec, inputs: tuple[Inspected, Inspected], rank: RankContext
-) -> bool:
-    """Say whether the corpus is of this text as release 0.1 read it: in one part, however large."""
-    if all(len(parts.divided(sources)) == len(parts.by_group(sources)) for sources in inputs):
-        return False
-    digests = [scan(parts.by_group(sources), _reader_context(spec), rank).digest for sources in inputs]
-    return _is_same(existing, spec, "origin", json_digest([digests, spec.choices()]))
-
-
 def _cores(spec: CorpusSpec, rank: RankContext) -> int:
     return spec.options.workers or min(32, host.cores_per_rank(rank.world.local_size))
 
@@ -121,15 +127,16 @@ def _build(
     report: dict[str, Any],
     unread: list[str],
     existing: store.Corpus | None,
-    folder: Path,
+    output: OutputFolder,
     rank: RankContext,
 ) -> store.Corpus:
     """Build the corpus from inputs that are ready to read, unless `existing` proves to be made of the same text."""
     world = rank.world
+    folder, draft = output.path, output.draft
     train, valid = _scan(spec, inputs, rank)
     origin = json_digest([[train.digest, valid.digest], spec.choices()])
     world.require_same_data(origin)
-    if existing and (_is_same(existing, spec, "origin", origin) or _is_same_undivided(existing, spec, inputs, rank)):
+    if existing and _is_same(existing, spec, "origin", origin):
         return existing
     if existing and not (spec.replaces and existing.index.get("replaceable")):
         message = f"{folder} holds a corpus made from other text, or with other options."
@@ -139,7 +146,7 @@ def _build(
         raise InputError("changed-corpus", message, fix)
     folder.mkdir(exist_ok=True)
 
-    vocabulary = spec.vocabulary or cached_tokenizer.train_once(spec.options, train, folder, origin, rank)
+    vocabulary = spec.vocabulary or cached_tokenizer.train_once(spec.options, train, draft, origin, rank)
     if spec.words:
         rank.stage("adding words")
         vocabulary, report["added_words"] = added_words.extend(vocabulary, spec.words, train.sample)
@@ -154,12 +161,12 @@ def _build(
     size = tokens * (token_type(vocabulary.size).itemsize + _OFFSET_BYTES_PER_TOKEN)
     if world.is_main:
         rank.log.note(f"The corpus will take about {units.size(size)}, and twice that while it is built.")
-        finished = sum(path.stat().st_size for path in (folder / SHARDS).glob("*.npz"))
+        finished = sum(path.stat().st_size for path in draft.glob("*.npz"))
         files.require_room(folder, 2 * size - finished, "the corpus and its shards")
 
     try:
-        corpus_folder.begin(folder)
-        train_shards, valid_shards = _tokenize(spec, (train, valid), vocabulary, folder / SHARDS, rank)
+        draft.mkdir(exist_ok=True)
+        train_shards, valid_shards = _tokenize(spec, (train, valid), vocabulary, draft, rank)
         if world.is_main:
             index = {
                 "stamp": spec.stamp(),
@@ -169,8 +176,8 @@ def _build(
                 "options": spec.options.model_dump(include=set(spec.settings())),
                 "unread": unread,
             }
-            _merge(folder / DRAFT, train_shards, valid_shards, vocabulary, index, report, rank)
-            corpus_folder.install(folder)
+            _merge(draft, train_shards, valid_shards, vocabulary, index, report, rank)
+            _install(output)
         world.barrier()
     except OSError as error:
         raise files.write_failure(error, "the corpus", folder, 2 * size) from None

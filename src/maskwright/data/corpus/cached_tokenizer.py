@@ -8,8 +8,6 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from maskwright.config.schema import ReadingSettings
-from maskwright.data.corpus import folder as corpus_folder
-from maskwright.data.corpus.folder import SHARDS
 from maskwright.data.corpus.scan import TextStats
 from maskwright.data.tokenizer import train as tokenizer_train
 from maskwright.data.tokenizer.vocabulary import Vocabulary, complete
@@ -17,9 +15,9 @@ from maskwright.runtime.context import RankContext
 from maskwright.storage import files
 
 
-def train_once(options: ReadingSettings, stats: TextStats, folder: Path, origin: str, rank: RankContext) -> Vocabulary:
+def train_once(options: ReadingSettings, stats: TextStats, draft: Path, origin: str, rank: RankContext) -> Vocabulary:
     """Train a tokenizer on rank 0, unless an earlier attempt left it intact, and send it to every rank."""
-    cache = folder / SHARDS / f"{origin}.gz"  # compressed for the sake of gzip's checksum
+    cache = draft / f"{origin}.gz"  # compressed for the sake of gzip's checksum
     if rank.world.is_main and not _read_cache(cache):
         kind = options.tokenizer or "bpe"
         alphabet_size = len(stats.alphabet) + len(string.printable)
@@ -30,10 +28,10 @@ def train_once(options: ReadingSettings, stats: TextStats, folder: Path, origin:
             rank.log.note(f"This text supports only {vocabulary.size:,} pieces.")
         content = gzip.compress(vocabulary.tokenizer.to_str().encode(), 1)
         try:
-            corpus_folder.begin(folder)
+            draft.mkdir(exist_ok=True)
             files.write_atomically(cache, content)
         except OSError as error:
-            raise files.write_failure(error, "the tokenizer", folder, len(content)) from None
+            raise files.write_failure(error, "the tokenizer", draft.parent, len(content)) from None
     trained = rank.world.broadcast_object(_read_cache(cache) if rank.world.is_main else "")
     return complete(Tokenizer.from_str(trained))
 
