@@ -24,8 +24,8 @@ from maskwright.data.corpus.spec import CorpusSpec, json_digest
 from maskwright.data.corpus.tokenization import token_type
 from maskwright.data.readers import text
 from maskwright.data.readers.input_file import Split
+from maskwright.data.readers.plain import ReaderContext
 from maskwright.data.readers.sources import Source
-from maskwright.data.readers.stream import ReaderContext
 from maskwright.data.tokenizer import added_words
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError

@@ -21,8 +21,8 @@ from maskwright.data.corpus import parts, tokenization
 from maskwright.data.corpus import workers as worker_pool
 from maskwright.data.corpus.parts import Inspected, Part
 from maskwright.data.corpus.scan import TextStats
+from maskwright.data.readers.plain import END, Ids, ReaderContext, cut
 from maskwright.data.readers.sources import Group
-from maskwright.data.readers.stream import END, Ids, ReaderContext, cut
 from maskwright.data.readers.text import read
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.runtime.context import RankContext

@@ -7,8 +7,7 @@ from itertools import chain, islice
 import numpy as np
 import sentencex
 
-from maskwright.data.readers.plain import is_wrapped
-from maskwright.data.readers.stream import Ids
+from maskwright.data.readers.plain import Ids, is_wrapped
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 
 # These trade time against memory. All are guesses.

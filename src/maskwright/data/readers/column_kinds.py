@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 from maskwright.data.readers import labels
+from maskwright.data.readers.records import as_text
 
 # `keys` are ids, row numbers and dates. `sources` say where a row is from: addresses, users and files. `strings` have
 # no spaces, as SMILES and single words have none.
@@ -39,15 +40,6 @@ class Column(NamedTuple):
     # Whether the values say yes or no.
     is_flag: bool
     has_words: bool
-
-
-def as_text(value: Any) -> str | None:
-    """Return a string, bytes or a list of strings as one string, and anything else as None."""
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        return "\n".join(value)
-    if isinstance(value, bytes):
-        return value.decode(errors="surrogateescape")
-    return value if isinstance(value, str) else None
 
 
 def describe(name: str, sample: Sequence[dict[str, Any]]) -> Column:

@@ -2,7 +2,6 @@
 
 import re
 import sys
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,15 +9,15 @@ from typing import Any
 from maskwright.data.readers import columns, records
 from maskwright.data.readers.input_file import ConllLayout, InputFile
 from maskwright.data.readers.open import record_lines
-from maskwright.data.readers.stream import Item, ReaderContext, document
+from maskwright.data.readers.plain import Item, ReaderContext, document
 from maskwright.errors import InputError
 
 MAX_WORDS = 1_000_000
 # Such as "# sent_id = 1".
 _METADATA = re.compile(r"# \S+ ?[=:] ")
-_ENTITY_TAG = re.compile(r"O|[BIESLU]-\S+")
+ENTITY_TAG = re.compile(r"O|[BIESLU]-\S+")
 # In CoNLL-U, 3-4 is a contraction whose words follow, and 3.1 is a word that was left unsaid.
-_WORD_NUMBER = re.compile(r"\d+([-.]\d+)?")
+WORD_NUMBER = re.compile(r"\d+([-.]\d+)?")
 _WORD_NAMES = ("tokens", "words")
 _TAG_NAMES = ("ner_tags", "tags", "labels", "ner", "upos", "pos_tags")
 
@@ -33,53 +32,10 @@ class Tagged:
     line: int | None
 
 
-def _fields(line: str) -> list[str]:
+def fields_of(line: str) -> list[str]:
     """Split a line at tabs, or at spaces if it has none."""
     separator = "\t" if "\t" in line.strip() else " "
     return [field.strip(" ") for field in line.strip(" \t\n").split(separator) if field.strip(" ")]
-
-
-def _rows(lines: list[str]) -> list[list[str]]:
-    return [_fields(line) for line in lines if line.strip() and not line.startswith(("#", "-DOCSTART-"))]
-
-
-def recognises(lines: list[str], by_shape: bool) -> bool:
-    """Return whether a file's first lines look like CoNLL: by their tags, their numbering or else their shape."""
-    rows = _rows(lines[:2000])
-    if not rows:
-        return False
-    layout = infer(lines[:2000])
-    # A table of texts has spaces in its cells.
-    of_words = sum(len(row) == layout.width and " " not in "".join(row[:4]) for row in rows) > 0.9 * len(rows)
-    if not of_words or layout.width < 2:
-        return False
-    has_sentence_breaks = sum(not line.strip() for line in lines[:2000]) > 0.01 * len(rows)
-    if layout.has_entity_tags or (layout.is_numbered and layout.width == 10 and layout.has_tabs):
-        return True
-    return by_shape and has_sentence_breaks and (layout.has_tabs or layout.width <= 6)
-
-
-def infer(lines: list[str]) -> ConllLayout:
-    """Return the layout that a file's first lines show."""
-    rows = _rows(lines)
-    if not rows:
-        return ConllLayout()
-    width = Counter(map(len, rows)).most_common(1)[0][0]
-    has_tabs = sum("\t" in line.strip() for line in lines) > len(rows) / 2
-    is_numbered = width > 1 and all(_WORD_NUMBER.fullmatch(row[0]) for row in rows)
-    entity_columns = [
-        number
-        for number in range(2, min(width, 50) + 1)
-        if sum(len(row) >= number and bool(_ENTITY_TAG.fullmatch(row[number - 1])) for row in rows) > 0.9 * len(rows)
-    ]
-    tag_column = None
-    if is_numbered and entity_columns:
-        tag_column = entity_columns[0]  # any further ones hold nested entities
-    elif is_numbered and width == 10:
-        tag_column = 4  # CoNLL-U's part of speech
-    elif entity_columns and entity_columns[-1] != width:
-        tag_column = entity_columns[-1]
-    return ConllLayout(width, has_tabs, is_numbered, bool(entity_columns), tag_column)
 
 
 def find_columns(file: InputFile, words: str | None, tags: str | None, labelled: bool = True) -> dict[str, str]:
@@ -159,10 +115,10 @@ def _from_lines(file: InputFile, word_index: int, tag_index: int | None) -> Iter
                 yield sentence
             sentence = None
             continue
-        fields = _fields(line)
+        fields = fields_of(line)
         if line.startswith("#") and _is_comment(line, fields, file.conll, sentence is not None):
             continue
-        if file.conll.is_numbered and word_index and not fields[0].isdigit() and _WORD_NUMBER.fullmatch(fields[0]):
+        if file.conll.is_numbered and word_index and not fields[0].isdigit() and WORD_NUMBER.fullmatch(fields[0]):
             continue
         if len(fields) < least_fields:
             message = f"{file.path}, line {number} has a word or a tag, but not both."
@@ -184,7 +140,7 @@ def _is_comment(line: str, fields: list[str], layout: ConllLayout, in_sentence: 
         return True
     if in_sentence:
         return False
-    lacks_tag = layout.has_entity_tags and not any(map(_ENTITY_TAG.fullmatch, fields[1:]))
+    lacks_tag = layout.has_entity_tags and not any(map(ENTITY_TAG.fullmatch, fields[1:]))
     has_other_shape = len(fields) != layout.width or (layout.has_tabs and "\t" not in line)
     return bool(_METADATA.match(line)) or lacks_tag or has_other_shape
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from maskwright.config.catalogue import refuse_idle
 from maskwright.config.schema import ReadingSettings
-from maskwright.data.readers import columns, conll, json_records, records, splits, table_layout, tfrecord, trees
+from maskwright.data.readers import binarised, columns, layouts, records, splits, table_layout, trees
 from maskwright.data.readers.input_file import TABLES, InputFile, Split
 from maskwright.data.readers.open import COMPRESSED, encoding_of, head_bytes, head_text
 from maskwright.errors import InputError, nearest
@@ -118,7 +118,7 @@ def _binary_format(path: Path, start: bytes) -> str | None:
     if start.startswith((b"PK\x03\x04", b"%PDF-")):
         kind = "PDF" if start.startswith(b"%PDF-") else "zip archive or an office document"
         raise InputError("bad-input", f"{path} is a {kind}, not text.", "Unpack it, or save it as text or CSV.")
-    return "tfrecord" if tfrecord.recognises(start) else None
+    return "tfrecord" if binarised.is_tfrecord(start) else None
 
 
 def _with_layout(
@@ -140,11 +140,11 @@ def _with_layout(
         kind = _text_format(head.lstrip().partition("\n")[0].strip(), lines, stated, options, use)
     file = replace(file, format=kind or "text")
     if kind == "jsonl":
-        layout = json_records.infer(file.path, file.encoding, split)
+        layout = layouts.of_json(file.path, file.encoding, split)
         file = replace(file, json=layout)
         return file.with_remark(f"the records under {layout.key!r}") if layout.key else file
     if kind == "conll":
-        file = replace(file, conll=conll.infer(lines))
+        file = replace(file, conll=layouts.of_conll(lines))
         return file.with_remark(f"one word a line, in column {2 if file.conll.is_numbered else 1} (--file-format)")
     if kind in ("csv", "tsv"):
         if not stated and not options.delimiter and _starts_with_labels(lines, use):
@@ -166,12 +166,12 @@ def _text_format(first: str, lines: list[str], by_extension: str | None, options
     if use == "trees" or (not by_extension and trees.recognises(first)):
         return "trees"
     may_be_conll = use in ("text", "examples") and by_extension != "csv"
-    if may_be_conll and (by_extension == "conll" or conll.recognises(lines, by_shape=use == "examples")):
+    if may_be_conll and (by_extension == "conll" or layouts.is_conll(lines, by_shape=use == "examples")):
         return "conll"
     if use == "conll inputs":
-        has_sentences = any(" " in line.strip() for line in lines) and not conll.recognises(lines, by_shape=True)
+        has_sentences = any(" " in line.strip() for line in lines) and not layouts.is_conll(lines, by_shape=True)
         return "text" if has_sentences and not by_extension else "conll"
-    if use == "conll" and (by_extension != "csv" or conll.recognises(lines, by_shape=True)):
+    if use == "conll" and (by_extension != "csv" or layouts.is_conll(lines, by_shape=True)):
         return "conll"
     if by_extension in ("csv", "tsv"):
         return by_extension

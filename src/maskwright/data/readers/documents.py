@@ -11,7 +11,7 @@ from maskwright import units
 from maskwright.data.readers import web_pages, word
 from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.open import MAX_RECORD, head_bytes
-from maskwright.data.readers.stream import Item, ReaderContext, document
+from maskwright.data.readers.plain import Item, ReaderContext, document
 from maskwright.errors import MaskwrightError, first_line
 
 # A page with fewer characters has at most its number as text; one that is mostly a picture, a stamp too. Guesses.

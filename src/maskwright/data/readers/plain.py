@@ -1,20 +1,75 @@
-"""Reads plain text, WikiExtractor's output, and pairs of aligned files."""
+"""Reads plain text as every reader of text yields it: stripped lines of bounded length, and END after each document."""
 
 import html
+import re
 import statistics
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
-from pathlib import Path
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import cast
 
-from maskwright.data.readers import xlm
+from maskwright.config.schema import ReadingSettings
 from maskwright.data.readers.input_file import InputFile
-from maskwright.data.readers.open import encoding_of, holds_nul, open_text, record_lines, undecodable
-from maskwright.data.readers.stream import END, MAX_LINE, Item, ReaderContext, cut, cut_point
-from maskwright.errors import InputError
+from maskwright.data.readers.open import holds_nul, open_text, record_lines, undecodable
 
-# One file among many is taken for a single document if it has fewer characters than this. A guess.
-_SHORT_FILE = 32_000
+Item = str | None
+END = None
+# In characters. It bounds the memory for a file without line breaks; the value is a guess.
+MAX_LINE = 8192
+_SENTENCE_END = re.compile(r".*(?:[.!?।؟]\s|[。！？])", re.DOTALL)
 LAYOUTS = {"blank-line": "documents end at blank lines", "line": "one document a line", "file": "one document a file"}
+
+
+class Ids(str):
+    """A line that is already tokenized: its ids, separated by spaces."""
+
+
+@dataclass(frozen=True)
+class ReaderContext:
+    """What a reader needs besides its file, and where it counts what the user should be told."""
+
+    options: ReadingSettings
+    # Token ids by role ("cls", "sep", ...), and "size", when the tokenizer was given rather than trained.
+    vocabulary: dict[str, int] | None = None
+    # What readers left out, such as "a pair with an empty side", and how many times.
+    skipped: Counter[str] = field(default_factory=Counter)
+
+
+def cut_point(text: str, limit: int, start: int = 0) -> int:
+    """Return where to cut an over-long line: after a sentence if possible, else between words, else at the limit."""
+    earliest = start + limit // 2
+    latest = start + limit
+    if sentence := _SENTENCE_END.match(text, earliest, latest):
+        return sentence.end()
+    space = text.rfind(" ", earliest, latest)
+    return space + 1 if space >= 0 else latest
+
+
+def cut(line: str, limit: int) -> Iterator[str]:
+    """Yield a line in stripped, non-empty pieces of at most `limit` characters."""
+    start = 0
+    while len(line) - start > limit:
+        end = cut_point(line, limit, start)
+        if piece := line[start:end].strip():
+            yield piece
+        start = end
+    if piece := line[start:].strip():
+        yield piece
+
+
+def by_document(items: Iterator[Item]) -> Iterator[Iterator[str]]:
+    """Yield each document's lines, which must be used before the next document is asked for."""
+    for is_end, lines in groupby(items, lambda item: item is END):
+        if not is_end:
+            yield cast(Iterator[str], lines)
+
+
+def document(text: str) -> Iterator[Item]:
+    """Yield a text's lines as one document."""
+    for line in text.replace("\r", "\n").split("\n"):
+        yield from cut(line.lstrip("\ufeff"), MAX_LINE)
+    yield END
 
 
 def read(file: InputFile, context: ReaderContext) -> Iterator[Item]:
@@ -71,16 +126,6 @@ def is_wrapped(lines: Sequence[str]) -> bool:
     return unfinished > len(full_lines) / 2 and any(". " in line or line.endswith(".") for line in lines)
 
 
-def infer_layout(head: str, among_many: bool) -> str:
-    """Return how a file separates its documents, as a key of `LAYOUTS`, judged from its start."""
-    lines = [line.strip() for line in head.strip().split("\n")]
-    if not all(lines):
-        return "blank-line"
-    if (among_many and len(head) < _SHORT_FILE) or is_wrapped(lines):
-        return "file"
-    return "line"
-
-
 def read_wikiextractor(file: InputFile, context: ReaderContext) -> Iterator[Item]:
     """Yield each `<doc>` element as a document."""
     for line in record_lines(file.path, file.encoding):
@@ -90,44 +135,3 @@ def read_wikiextractor(file: InputFile, context: ReaderContext) -> Iterator[Item
         else:
             yield from cut(html.unescape(text), MAX_LINE)
     yield END
-
-
-def read_aligned(path: Path, other: Path, context: ReaderContext) -> Iterator[Item]:
-    """Yield each line and its translation as a document of two lines."""
-    source = _AlignedFile(path, context.options.encoding)
-    target = _AlignedFile(other, context.options.encoding)
-    for source_text, target_text in zip_longest(source, target, fillvalue=""):
-        if source_text and target_text:
-            yield source_text
-            yield target_text
-            yield END
-        elif source_text or target_text:
-            context.skipped["a pair with an empty side"] += 1
-    # Files that differ only by blank lines at the end are still aligned.
-    if source.num_lines != target.num_lines and source.last_text_line != target.last_text_line:
-        raise InputError(
-            "misaligned",
-            f"{path} has {source.num_lines} lines and {other} has {target.num_lines}, "
-            "so they cannot be aligned line by line.",
-            "Find the missing or extra lines; every line must have its translation at the same number.",
-        )
-
-
-class _AlignedFile:
-    """Yields the stripped lines of one side of a parallel text, and counts them."""
-
-    def __init__(self, path: Path, encoding: str | None) -> None:
-        if path.suffix == ".pth":
-            self._lines = xlm.sentences(path)
-        else:
-            self._lines = record_lines(path, encoding_of(path, encoding))
-        self.num_lines = 0
-        self.last_text_line = 0
-
-    def __iter__(self) -> Iterator[str]:
-        for line in self._lines:
-            self.num_lines += 1
-            text = line.strip()
-            if text:
-                self.last_text_line = self.num_lines
-            yield text

@@ -14,10 +14,10 @@ from typing import Any
 
 from maskwright.config.fields import DELIMITERS
 from maskwright.config.schema import ReadingSettings
-from maskwright.data.readers import delimited
+from maskwright.data.readers import records
 from maskwright.data.readers.columns import USUAL_NAMES
-from maskwright.data.readers.delimited import NUMBER
 from maskwright.data.readers.input_file import TableLayout
+from maskwright.data.readers.records import NUMBER
 from maskwright.errors import InputError
 
 _DELIMITER_NAMES = {character: name for name, character in DELIMITERS.items()}
@@ -160,7 +160,7 @@ def describe(layout: TableLayout) -> str:
         flags.append("--no-quotes")
     if layout.skipped_lines:
         flags.append(f"--skip-rows {layout.skipped_lines}")
-    return f"a table with the columns {', '.join(delimited.column_names(layout)[:20])} ({' '.join(flags)})"
+    return f"a table with the columns {', '.join(records.column_names(layout)[:20])} ({' '.join(flags)})"
 
 
 def _best_reading(
@@ -200,14 +200,14 @@ def _has_stray_quotes(quoted: _Reading, bare: _Reading) -> bool:
     if not joined or not is_regular or bare.leftovers > quoted.leftovers + 0.1:
         return False
     layout = TableLayout(bare.dialect, 0, bare.width, markers=bare.markers)
-    return all(delimited.swallows_rows(row, layout) for row in joined) if bare.markers else len(body) > 10
+    return all(records.swallows_rows(row, layout) for row in joined) if bare.markers else len(body) > 10
 
 
 def _read(lines: list[str], dialect: dict[str, Any], is_cut_short: bool, names: Collection[str]) -> _Reading:
     reading = _Reading(dialect, [], [], False, names)
     line = 0
     try:
-        for row, lines_read in delimited.parse(lines, dialect):
+        for row, lines_read in records.delimited_rows(lines, dialect):
             if any(map(str.strip, row)):
                 reading.rows.append(row)
                 reading.lines.append(line)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.open import record_lines
-from maskwright.data.readers.stream import Item, ReaderContext, document
+from maskwright.data.readers.plain import Item, ReaderContext, document
 from maskwright.errors import InputError
 
 UNLABELLED = -1
