@@ -23,8 +23,9 @@ from maskwright import InputError
 from maskwright.config.schema import ReadingSettings
 from maskwright.data.readers import text as text_readers
 from maskwright.data.readers.open import encoding_of
-from maskwright.data.readers.plain import END, ReaderContext
+from maskwright.data.readers.plain import END
 from maskwright.data.readers.sources import Group, Source
+from maskwright.data.readers.text import ReaderContext
 from maskwright.hf import tokenizers
 
 DOCS = [[*lines, f'Zoë said, "it\'s {n}; naïve | 東京".'] for n, lines in enumerate(documents(30))]

@@ -24,8 +24,8 @@ from maskwright.data.corpus.spec import CorpusSpec, json_digest
 from maskwright.data.corpus.tokenization import token_type
 from maskwright.data.readers import text
 from maskwright.data.readers.input_file import Split
-from maskwright.data.readers.plain import ReaderContext
 from maskwright.data.readers.sources import Source
+from maskwright.data.readers.text import ReaderContext
 from maskwright.data.tokenizer import added_words
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
@@ -185,8 +185,7 @@ def _build(
 
 
 def _reader_context(spec: CorpusSpec) -> ReaderContext:
-    vocabulary = {**spec.vocabulary.ids, "size": spec.vocabulary.size} if spec.vocabulary else None
-    return ReaderContext(spec.options, vocabulary)
+    return ReaderContext(spec.options, spec.vocabulary)
 
 
 def _inspect(spec: CorpusSpec, rank: RankContext) -> tuple[Inspected, Inspected]:

@@ -19,7 +19,8 @@ import rensa
 
 from maskwright.data.corpus.parts import Inspected
 from maskwright.data.readers import text
-from maskwright.data.readers.plain import ReaderContext, by_document
+from maskwright.data.readers.plain import by_document
+from maskwright.data.readers.text import ReaderContext
 from maskwright.errors import MaskwrightError
 from maskwright.runtime.context import RankContext
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from maskwright.data.corpus.parts import Inspected, Part
-from maskwright.data.readers.plain import END, Ids, ReaderContext
+from maskwright.data.readers.plain import END, Ids
 from maskwright.data.readers.sources import Group
-from maskwright.data.readers.text import read
+from maskwright.data.readers.text import ReaderContext, read
 from maskwright.runtime.context import RankContext
 from maskwright.runtime.process_group import ProcessGroup
 

@@ -21,9 +21,9 @@ from maskwright.data.corpus import parts, tokenization
 from maskwright.data.corpus import workers as worker_pool
 from maskwright.data.corpus.parts import Inspected, Part
 from maskwright.data.corpus.scan import TextStats
-from maskwright.data.readers.plain import END, Ids, ReaderContext, cut
+from maskwright.data.readers.plain import END, Ids, cut
 from maskwright.data.readers.sources import Group
-from maskwright.data.readers.text import read
+from maskwright.data.readers.text import ReaderContext, read
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.runtime.context import RankContext
 from maskwright.runtime.process_group import ProcessGroup

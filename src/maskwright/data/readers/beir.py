@@ -46,9 +46,8 @@ def judgements(folder: Path, options: ReadingSettings) -> Judgements:
             raise InputError("bad-record", f"{place} lacks a query's or a document's id.", "Mend or remove that row.")
         grade = labels.as_number(score)
         if grade is None or not grade.is_integer() or abs(grade) > 1000:
-            raise InputError(
-                "bad-record", f"{place} has the score {score!r}.", "Give whole numbers, such as 0, 1 and 2."
-            )
+            message = f"{place} has the score {score!r}."
+            raise InputError("bad-record", message, "Give whole numbers, such as 0, 1 and 2.")
         found[query][document] = int(grade)
     return {query: grades for query, grades in found.items() if max(grades.values()) > 0}
 

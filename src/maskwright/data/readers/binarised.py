@@ -10,13 +10,13 @@ import struct
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
-from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.open import MAX_RECORD, open_bytes
-from maskwright.data.readers.plain import END, MAX_LINE, Ids, Item, ReaderContext, cut
+from maskwright.data.readers.plain import END, Ids, Item
+from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError, first_line
 
 # torch's older format writes a magic number, a protocol version and a description of the machine first.
@@ -28,12 +28,10 @@ def is_tfrecord(start: bytes) -> bool:
     return len(start) > 12 and start[4:8] == bytes(4) and start[8:12] == _checksum(start[:8])
 
 
-def read_tfrecord(file: InputFile, context: ReaderContext) -> Iterator[Item]:
+def read_tfrecord(path: Path, vocabulary: Vocabulary | None) -> Iterator[Item]:
     """Yield each example's token ids: as one document if its two segments are in order, and otherwise as two."""
     from google.protobuf.message import DecodeError
 
-    path = file.path
-    vocabulary = context.vocabulary
     if not vocabulary:
         message = f"{path} holds token ids, which only their own vocabulary can read."
         raise InputError("tokenizer-mismatch", message, "Pass it: --tokenizer vocab.txt (or the .model file).")
@@ -48,7 +46,7 @@ def read_tfrecord(file: InputFile, context: ReaderContext) -> Iterator[Item]:
         except (DecodeError, KeyError, IndexError, ValueError):
             message = f"{path}, record {number} is not a BERT or ALBERT pretraining example."
             raise InputError("bad-record", message, "Use create_pretraining_data's output, or the text.") from None
-        if not ids or ids[0] != vocabulary["cls"] or not 0 <= min(ids) <= max(ids) < vocabulary["size"]:
+        if not ids or ids[0] != vocabulary.ids["cls"] or not 0 <= min(ids) <= max(ids) < vocabulary.size:
             message = f"{path}, record {number} was not made with this tokenizer."
             raise InputError("tokenizer-mismatch", message, "Pass the vocabulary that made it as --tokenizer.")
         # The example is [CLS] first [SEP] second [SEP].
@@ -92,21 +90,20 @@ def _example_class() -> Any:
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     Field = descriptor_pb2.FieldDescriptorProto
-    schema: dict[str, list[tuple[str, int, int, str | None, bool]]] = {
-        "Int64List": [("value", 1, Field.TYPE_INT64, None, True)],
-        "Feature": [("int64_list", 3, Field.TYPE_MESSAGE, "Int64List", False)],
-        "Entry": [("key", 1, Field.TYPE_STRING, None, False), ("value", 2, Field.TYPE_MESSAGE, "Feature", False)],
-        "Features": [("feature", 1, Field.TYPE_MESSAGE, "Entry", True)],
-        "Example": [("features", 1, Field.TYPE_MESSAGE, "Features", False)],
+    one, many = Field.LABEL_OPTIONAL, Field.LABEL_REPEATED
+    schema = {
+        "Int64List": [Field(name="value", number=1, label=many, type=Field.TYPE_INT64)],
+        "Feature": [Field(name="int64_list", number=3, label=one, type_name="Int64List")],
+        "Entry": [
+            Field(name="key", number=1, label=one, type=Field.TYPE_STRING),
+            Field(name="value", number=2, label=one, type_name="Feature"),
+        ],
+        "Features": [Field(name="feature", number=1, label=many, type_name="Entry")],
+        "Example": [Field(name="features", number=1, label=one, type_name="Features")],
     }
-    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
-    for name, fields in schema.items():
-        message = file.message_type.add(name=name)
-        for field, number, kind, type_name, repeated in fields:
-            label = Field.LABEL_REPEATED if repeated else Field.LABEL_OPTIONAL
-            message.field.add(name=field, number=number, type=kind, type_name=type_name, label=label)
+    messages = [descriptor_pb2.DescriptorProto(name=name, field=fields) for name, fields in schema.items()]
     pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
+    pool.Add(descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3", message_type=messages))
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
 
 
@@ -139,13 +136,6 @@ class _Unpickler(pickle.Unpickler):
         return _ALLOWED[module, name]
 
 
-def read_xlm(file: InputFile, context: ReaderContext) -> Iterator[Item]:
-    """Yield each sentence as a document."""
-    for sentence in xlm_sentences(file.path):
-        yield from cut(sentence, MAX_LINE)
-        yield END
-
-
 def xlm_sentences(path: Path) -> Iterator[str]:
     """Yield the sentences as text, with their BPE undone so that any tokenizer can read them."""
     try:
@@ -154,15 +144,13 @@ def xlm_sentences(path: Path) -> Iterator[str]:
         ids = _array(data["sentences"])
         for start, end in _array(data["positions"]).reshape(-1, 2):
             yield " ".join(words[index] for index in ids[start:end].tolist()).replace("@@ ", "")
-    except (pickle.UnpicklingError, zipfile.BadZipFile, OSError, EOFError, LookupError, AttributeError, TypeError,
-            ValueError) as error:  # fmt: skip
+    except Exception as error:  # a damaged pickle can raise anything
         message = f"Cannot read {path} as XLM data: {first_line(error)}."
         raise InputError("bad-input", message, "Use a file made by XLM's preprocess.py, or the text.") from None
 
 
 def _load(path: Path) -> Any:
     """Unpickle a file that `torch.save` wrote, in its zip format or its older one."""
-    stream: IO[bytes]
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             pickles = [name for name in archive.namelist() if name.endswith("data.pkl")]
@@ -180,5 +168,4 @@ def _array(pickled: _Inert) -> np.ndarray:
     if type_code not in ("u2", "i4", "i8"):
         raise ValueError(f"it holds an array of {type_code}")
     byte_order = dtype.state[1]
-    flat = np.frombuffer(data, byte_order + type_code)
-    return flat.reshape(shape, order="F" if fortran_order else "C")
+    return np.frombuffer(data, byte_order + type_code).reshape(shape, order="F" if fortran_order else "C")

@@ -48,13 +48,18 @@ def columns_of(records: Sequence[dict[str, Any]]) -> list[str]:
     return list(dict.fromkeys(name for record in records for name in record))
 
 
-def named_column(name: str, columns: list[str], path: Path, option: str) -> str:
+def named_column(name: str, columns: Sequence[str], path: Path, option: str) -> str:
     """Return the column that the user named with `option`, ignoring case unless one matches exactly."""
     matches = [column for column in columns if column.casefold() == name.strip().casefold()]
     if matches:
         return name if name in matches else matches[0]
     message = f"{path} has no column {name!r} ({option}); it has {', '.join(columns[:20])}."
     raise InputError("text-column", message, nearest(name, columns))
+
+
+def first_named(columns: Sequence[str], usual: Sequence[str]) -> str | None:
+    """Return the column with the first of these lower-case names that any has."""
+    return next((column for name in usual for column in columns if column.casefold() == name), None)
 
 
 def listed_columns(names: str) -> list[str]:
@@ -167,33 +172,22 @@ def as_listed(names: list[str]) -> str:
     return ",".join('"{}"'.format(name.replace('"', '""')) if {*name} & {*',"'} else name for name in names)
 
 
-def as_spelt_in_file(columns: Columns, names: list[str], path: Path) -> Columns:
+def as_spelt_in_file(columns: Columns, names: Sequence[str], path: Path) -> Columns:
     """Return the given columns as the file spells them, or raise an error for one that it lacks."""
-
-    def find(name: str | None, option: str) -> str | None:
-        return named_column(name, names, path, option) if name else name
-
-    return Columns(
-        find(columns.text_column, "--text-column"),
-        find(columns.pair_column, "--pair-column"),
-        find(columns.label_column, "--label-column"),
-    )
+    options = ("--text-column", "--pair-column", "--label-column")
+    given = zip(columns, options, strict=True)
+    return Columns(*(name and named_column(name, names, path, option) for name, option in given))
 
 
 def _label_column(columns: dict[str, Column], path: Path) -> str:
-    spelt = {name.casefold(): name for name in columns}
     possible = [name for name, column in columns.items() if column.kind not in ("keys", "sources", "empty")]
     flags = [name for name in possible if columns[name].is_flag]
-    candidates = (
-        [spelt[name] for name in _SURE_LABEL_NAMES if name in spelt][:1]
-        or [
-            name
-            for name in possible
-            if name.casefold() in _LABEL_NAMES and (name.casefold() != "quality" or len(flags) < 2)
-        ]
-        or [name for name in possible if columns[name].is_label_like or (name in flags and len(flags) > 1)]
-        or possible
-    )
+    sure = first_named(list(columns), _SURE_LABEL_NAMES)
+    # Among other yes-or-no columns, `quality` is one more aspect.
+    usual = {*_LABEL_NAMES} - ({"quality"} if len(flags) > 1 else set())
+    named = [name for name in possible if name.casefold() in usual]
+    label_like = [name for name in possible if columns[name].is_label_like or (name in flags and len(flags) > 1)]
+    candidates = [sure] if sure else named or label_like or possible
     if len({*flags} & {*candidates}) > 1:
         message = f"In {path}, the label could be in any of: {', '.join(candidates[:20])}."
         fix = "Choose one with --label-column; or, if each yes-or-no column is a label, pass --task multilabel."
@@ -214,9 +208,8 @@ def _label_column(columns: dict[str, Column], path: Path) -> str:
 def unclear(path: Path, what: str, candidates: list[str]) -> InputError:
     if not candidates:
         message = f"{path} has no column that looks like the {what}: ids, dates and row numbers are not taken for it."
-        return InputError(
-            f"{what}-column", message, f"Name it with --{what}-column, or the separator with --delimiter."
-        )
+        fix = f"Name it with --{what}-column, or the separator with --delimiter."
+        return InputError(f"{what}-column", message, fix)
     could_be = "could be in any of:" if len(candidates) > 1 else "may or may not be in"
     message = f"In {path}, the {what} {could_be} {', '.join(candidates[:20])}."
     return InputError(f"{what}-column", message, f"Name it, as in --{what}-column {shlex.quote(candidates[0])}.")

@@ -9,7 +9,6 @@ from typing import Any
 from maskwright.data.readers import columns, records
 from maskwright.data.readers.input_file import ConllLayout, InputFile
 from maskwright.data.readers.open import record_lines
-from maskwright.data.readers.plain import Item, ReaderContext, document
 from maskwright.errors import InputError
 
 MAX_WORDS = 1_000_000
@@ -77,21 +76,14 @@ def _is_flat_list(value: Any) -> bool:
 
 
 def _choose(candidates: list[str], usual: tuple[str, ...], what: str, file: InputFile) -> str:
-    by_name = {name.casefold(): name for name in candidates}
-    named = [by_name[name] for name in usual if name in by_name]
-    if named or len(candidates) == 1:
-        return (named or candidates)[0]
+    if len(candidates) == 1:
+        return candidates[0]
+    if named := columns.first_named(candidates, usual):
+        return named
     if candidates:
         raise columns.unclear(file.path, what, candidates)
     message = f"{file.path} has no column with a list of {'words' if what == 'text' else 'tags, one for each word'}."
     raise InputError(f"{what}-column", message, 'Write records like {"tokens": ["Hi", "Ann"], "tags": ["O", "B-PER"]}.')
-
-
-def read_text(file: InputFile, context: ReaderContext) -> Iterator[Item]:
-    """Yield each sentence as a document."""
-    word_column = find_columns(file, context.options.text_column, None, labelled=False).get("text_column")
-    for sentence in read(file, word_column, None, labelled=False):
-        yield from document(" ".join(sentence.words))
 
 
 def read(file: InputFile, word_column: str | None, tag_column: str | None, labelled: bool) -> Iterator[Tagged]:

@@ -1,16 +1,19 @@
-"""Inspects a file, once, for its format, encoding, layout and columns. The thresholds here are guesses."""
+"""Inspects a file, once, for its format, encoding, layout and columns. The thresholds here are guesses.
+
+The readers follow what is found here, and guess nothing.
+"""
 
 import json
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from maskwright.config.catalogue import refuse_idle
 from maskwright.config.schema import ReadingSettings
-from maskwright.data.readers import binarised, columns, layouts, records, splits, table_layout, trees
+from maskwright.data.readers import binarised, columns, layouts, records, splits, table_layout
 from maskwright.data.readers.input_file import TABLES, InputFile, Split
 from maskwright.data.readers.open import COMPRESSED, encoding_of, head_bytes, head_text
 from maskwright.errors import InputError, nearest
@@ -21,65 +24,71 @@ Use = Literal["text", "examples", "table", "conll", "trees", "table inputs", "co
 TABLE_OPTIONS = ("delimiter", "header", "skip_rows", "quotes")
 _BINARY = ("parquet", "arrow", "tfrecord", "xlm")
 _FORMATS = ("text", "wikiextractor", "trees", "conll", "jsonl", "csv", "tsv", *_BINARY)
+# These are read only as pretraining text.
 _DOCUMENTS = ("html", "pdf", "docx")
 _EXTENSIONS = {
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
-    **dict.fromkeys((".csv", ".psv"), "csv"),
-    **dict.fromkeys((".tsv", ".tab"), "tsv"),
-    **dict.fromkeys((".conll", ".conllu", ".iob", ".iob2", ".bio"), "conll"),
-    **dict.fromkeys((".parquet", ".pq"), "parquet"),
-    **dict.fromkeys((".arrow", ".feather"), "arrow"),
-    ".pth": "xlm",
+    "jsonl": (".jsonl", ".ndjson", ".json"),
+    "csv": (".csv", ".psv"),
+    "tsv": (".tsv", ".tab"),
+    "conll": (".conll", ".conllu", ".iob", ".iob2", ".bio"),
+    "parquet": (".parquet", ".pq"),
+    "arrow": (".arrow", ".feather"),
+    "xlm": (".pth",),
+    "html": (".html", ".htm", ".xhtml"),
+    "pdf": (".pdf",),
+    "docx": (".docx",),
 }
-_DOCUMENT_EXTENSIONS = {**dict.fromkeys((".html", ".htm", ".xhtml"), "html"), ".pdf": "pdf", ".docx": "docx"}
+_FIRST_BYTES = {
+    "parquet": rb"PAR1\x15",
+    "arrow": rb"ARROW1\0|\xff{4}",
+    "pdf": rb"%PDF-",
+    "zip": rb"PK\x03\x04",
+    "html": rb"(?i)\W*<(!doctype html|html)\b",
+}
+_NOT_TEXT = {"pdf": "a PDF", "zip": "a zip archive or an office document"}
 
 
 def inspect(
-    path: Path, options: ReadingSettings, use: Use, split: Split = "train", names: Collection[str] = ()
+    path: Path,
+    options: ReadingSettings,
+    use: Use,
+    split: Split = "train",
+    names: Collection[str] = (),
+    among_many: bool = False,
 ) -> InputFile:
-    """Return what is to be known about a file. `names` are the columns that will be asked for."""
-    return inspect_with_evidence(path, options, use, split, names)[0]
+    """Return what is to be known about a file. `names` are the columns that will be asked for.
 
-
-def inspect_with_evidence(
-    path: Path, options: ReadingSettings, use: Use, split: Split, names: Collection[str]
-) -> tuple[InputFile, str, list[dict[str, Any]]]:
-    """Inspect a file, and also return the start of its text and its first records, if it has such."""
-    if options.file_format and options.file_format not in _FORMATS:
+    `among_many` says that it is one of several files of text, in which case a short one is probably one document.
+    """
+    formats = _FORMATS + _DOCUMENTS * (use == "text")
+    if options.file_format and options.file_format not in formats:
         message = f"There is no file format {options.file_format!r}."
-        raise InputError("bad-setting", message, nearest(options.file_format, _FORMATS + _DOCUMENTS * (use == "text")))
-    head = ""
+        raise InputError("bad-setting", message, nearest(options.file_format, formats))
     if path.is_dir():
-        file = _saved_dataset(path, split)
-    elif path.exists() and not path.is_file():
-        raise InputError(
-            "bad-input", f"{path} is a pipe or a device, and is read more than once.", "Save it to a file."
+        return _with_columns(_saved_dataset(path, split), use, names)
+    if path.exists() and not path.is_file():
+        message = f"{path} is a pipe or a device, and is read more than once."
+        raise InputError("bad-input", message, "Save it to a file.")
+    stated = options.file_format or _evident_format(path, formats)
+    if stated in _DOCUMENTS:
+        remark = (
+            "the main text of a web page (--file-format)" if stated == "html" else f"the text of a {stated.upper()}"
         )
-    else:
-        start = head_bytes(path)
-        stated = options.file_format or _by_extension(path) or _binary_format(path, start)
-        file = InputFile(path, stated or "text")
-        if stated not in _BINARY:
-            file = replace(file, encoding=encoding_of(path, options.encoding))
-            if file.encoding == options.encoding:
-                file = file.with_remark(f"the encoding {file.encoding} (--encoding)")
-            head = head_text(path, file.encoding, table_layout.HEAD_CHARACTERS)
-            file = _with_layout(file, head, stated, options, use, split, names)
-    sample = records.first_records(file) if file.format in TABLES else []
-    return replace(file, columns=tuple(columns.columns_of(sample))), head, sample
+        return InputFile(path, stated, remarks=(remark,))
+    if stated in _BINARY:
+        return _with_columns(InputFile(path, stated), use, names)
 
-
-def document_format(path: Path, options: ReadingSettings) -> str | None:
-    """Return the format of a web page, a PDF or a Word document, and None for any other file."""
-    if options.file_format:
-        return options.file_format if options.file_format in _DOCUMENTS else None
-    if kind := _DOCUMENT_EXTENSIONS.get(_extension(path)):
-        return kind
-    start = head_bytes(path, 1024) if path.is_file() and not _by_extension(path) else b""
-    if start.startswith(b"%PDF-"):
-        return "pdf"
-    is_page = re.match(rb"\W*<(!doctype html|html)\b", start, re.IGNORECASE)
-    return "html" if is_page and _extension(path) != ".txt" else None
+    file = InputFile(path, stated or "text", encoding_of(path, options.encoding))
+    if file.encoding == options.encoding:
+        file = file.with_remark(f"the encoding {file.encoding} (--encoding)")
+    head = head_text(path, file.encoding)
+    file = _with_layout(file, head, stated, options, use, split, names)
+    if file.format != "text" or use != "text":
+        return _with_columns(file, use, names)
+    if options.documents != "auto":
+        return replace(file, documents=options.documents)
+    layout = layouts.of_text(head, among_many)
+    return replace(file, documents=layout).with_remark(f"{layouts.DOCUMENT_ENDS[layout]} (--documents)")
 
 
 def refuse_idle_options(files: Sequence[InputFile], options: ReadingSettings) -> None:
@@ -101,24 +110,33 @@ def _saved_dataset(folder: Path, split: Split) -> InputFile:
     return InputFile(folder, "arrow", parts=parts, remarks=(f"the split {chosen.name}",) if saved else ())
 
 
-def _by_extension(path: Path) -> str | None:
-    return _EXTENSIONS.get(_extension(path))
-
-
-def _extension(path: Path) -> str:
+def _evident_format(path: Path, formats: Collection[str]) -> str | None:
+    """Return the format among these that a file's extension, or else its first bytes, show."""
     name = Path(path.name.lower())
-    return Path(name.stem).suffix if name.suffix in COMPRESSED else name.suffix
-
-
-def _binary_format(path: Path, start: bytes) -> str | None:
-    if start.startswith(b"PAR1\x15"):
-        return "parquet"
-    if start.startswith((b"ARROW1\0", b"\xff\xff\xff\xff")):
-        return "arrow"
-    if start.startswith((b"PK\x03\x04", b"%PDF-")):
-        kind = "PDF" if start.startswith(b"%PDF-") else "zip archive or an office document"
-        raise InputError("bad-input", f"{path} is a {kind}, not text.", "Unpack it, or save it as text or CSV.")
+    extension = Path(name.stem).suffix if name.suffix in COMPRESSED else name.suffix
+    if kind := next((kind for kind in formats if extension in _EXTENSIONS.get(kind, ())), None):
+        return kind
+    start = head_bytes(path, 1024)
+    kind = next((kind for kind, sign in _FIRST_BYTES.items() if re.match(sign, start)), None)
+    if kind in _NOT_TEXT and kind not in formats:
+        raise InputError(
+            "bad-input", f"{path} is {_NOT_TEXT[kind]}, not text.", "Unpack it, or save it as text or CSV."
+        )
+    if kind in formats and (kind, extension) != ("html", ".txt"):
+        return kind
     return "tfrecord" if binarised.is_tfrecord(start) else None
+
+
+def _with_columns(file: InputFile, use: Use, names: Collection[str]) -> InputFile:
+    """Return the file with its columns, if it has any; and as pretraining text, with the one to read."""
+    sample = records.first_records(file) if file.format in TABLES else []
+    file = replace(file, columns=tuple(columns.columns_of(sample)))
+    if use != "text" or not sample:
+        return file
+    if named := next(iter(names), None):
+        return replace(file, text_column=columns.named_column(named, file.columns, file.path, "--text-column"))
+    column = columns.evident_text_column(sample, file.path)
+    return replace(file, text_column=column).with_remark(f"text from the field {column!r} (--text-column)")
 
 
 def _with_layout(
@@ -135,21 +153,18 @@ def _with_layout(
     lines = lines[:-1] if len(head) > 100_000 and len(lines) > 1 else lines
     if use == "table inputs" and (file.path.suffix.lower() not in (".txt", "") or _has_names(lines[0], names)):
         use = "table"
-    kind = stated
-    if not options.file_format:
-        kind = _text_format(head.lstrip().partition("\n")[0].strip(), lines, stated, options, use)
-    file = replace(file, format=kind or "text")
-    if kind == "jsonl":
-        layout = layouts.of_json(file.path, file.encoding, split)
-        file = replace(file, json=layout)
-        return file.with_remark(f"the records under {layout.key!r}") if layout.key else file
-    if kind == "conll":
+    first = head.lstrip().partition("\n")[0].strip()
+    file = replace(file, format=options.file_format or _text_format(first, lines, stated, options, use))
+    if file.format == "jsonl":
+        file = replace(file, json=layouts.of_json(file.path, file.encoding, split))
+        return file.with_remark(f"the records under {file.json.key!r}") if file.json.key else file
+    if file.format == "conll":
         file = replace(file, conll=layouts.of_conll(lines))
         return file.with_remark(f"one word a line, in column {2 if file.conll.is_numbered else 1} (--file-format)")
-    if kind in ("csv", "tsv"):
+    if file.format in ("csv", "tsv"):
         if not stated and not options.delimiter and _starts_with_labels(lines, use):
             options = options.model_copy(update={"delimiter": " ", "header": bool(options.header)})
-        table = table_layout.infer(file.path, head, "," if kind == "csv" else "\t", options, names)
+        table = table_layout.infer(file.path, head, "," if file.format == "csv" else "\t", options, names)
         if stated or table.width > 1 or options.header:
             return replace(file, table=table).with_remark(table_layout.describe(table))
         return replace(file, format="text")
@@ -162,29 +177,22 @@ def _text_format(first: str, lines: list[str], by_extension: str | None, options
     if by_extension == "jsonl" or (not by_extension and is_json):
         return "jsonl"
     if options.delimiter:
-        return "tsv" if by_extension in (None, "conll") else by_extension
-    if use == "trees" or (not by_extension and trees.recognises(first)):
+        return "csv" if by_extension == "csv" else "tsv"
+    if use == "trees" or (not by_extension and re.fullmatch(r"\([\w-]* ?\(.*\)\s*\)", first)):
         return "trees"
-    may_be_conll = use in ("text", "examples") and by_extension != "csv"
-    if may_be_conll and (by_extension == "conll" or layouts.is_conll(lines, by_shape=use == "examples")):
-        return "conll"
     if use == "conll inputs":
         has_sentences = any(" " in line.strip() for line in lines) and not layouts.is_conll(lines, by_shape=True)
         return "text" if has_sentences and not by_extension else "conll"
+    may_be_conll = use in ("text", "examples") and by_extension != "csv"
+    if may_be_conll and (by_extension == "conll" or layouts.is_conll(lines, by_shape=use == "examples")):
+        return "conll"
     if use == "conll" and (by_extension != "csv" or layouts.is_conll(lines, by_shape=True)):
         return "conll"
     if by_extension in ("csv", "tsv"):
         return by_extension
     if re.fullmatch(r"<doc( [^>]*)?>", first):
         return "wikiextractor"
-    filled = [line for line in lines if line.strip()]
-    if use == "text":
-        is_table = _is_text_beside_labels(filled) and len(filled) > 0.9 * len(lines)
-    elif use == "table inputs":
-        is_table = sum("\t" in line.strip() for line in filled) > len(filled) / 2
-    else:
-        is_table = True
-    return "tsv" if is_table or _starts_with_labels(lines, use) else "text"
+    return "tsv" if _is_table(lines, use) or _starts_with_labels(lines, use) else "text"
 
 
 def _has_names(line: str, names: Collection[str]) -> bool:
@@ -194,16 +202,18 @@ def _has_names(line: str, names: Collection[str]) -> bool:
 
 
 def _is_json_object(line: str) -> bool:
-    try:
+    with suppress(ValueError, RecursionError):
         return line.startswith("{") and isinstance(json.loads(line), dict)
-    except (ValueError, RecursionError):
-        return False
+    return False
 
 
-def _is_text_beside_labels(lines: list[str]) -> bool:
-    """Say whether tabs divide every line alike, into one text and some labels or numbers."""
-    rows = [line.split("\t") for line in lines[1:]]
-    if len(rows) < 5 or any(len(row) != len(rows[0]) for row in rows) or len(rows[0]) < 2:
+def _is_table(lines: list[str], use: Use) -> bool:
+    """Say whether lines may be rows. In pretraining text, tabs must divide each alike, into a text and some labels."""
+    filled = [line for line in lines if line.strip()]
+    if use != "text":
+        return use != "table inputs" or sum("\t" in line.strip() for line in filled) > len(filled) / 2
+    rows = [line.split("\t") for line in filled[1:]]
+    if len(rows) < 5 or len(filled) <= 0.9 * len(lines) or any(not len(row) == len(rows[0]) > 1 for row in rows):
         return False
     others = [cells for cells in zip(*rows, strict=True) if not _are_labels_or_ids(cells)]
     return len(others) == 1 and any(map(str.strip, others[0]))
@@ -214,16 +224,14 @@ def _are_labels_or_ids(cells: Sequence[str]) -> bool:
     return all(map(str.strip, cells)) and (are_few or all(cell.isascii() and " " not in cell for cell in cells))
 
 
-def _starts_with_labels(lines: Iterable[str], use: Use) -> bool:
+def _starts_with_labels(lines: list[str], use: Use) -> bool:
     """Say whether each line is a label, a space and a text, with labels that no one would take for words."""
-    rows = [line.split(maxsplit=1) for line in lines if line.strip()]
-    if not rows or any(len(row) < 2 or "\t" in line for row, line in zip(rows, filter(str.strip, lines), strict=True)):
+    filled = [line for line in lines if line.strip()]
+    if not filled or any("\t" in line or len(line.split(maxsplit=1)) < 2 for line in filled):
         return False
-    labels = Counter(label for label, _ in rows)
+    labels = {line.split(maxsplit=1)[0] for line in filled}
     if all(label.startswith("__label__") for label in labels):
         return True
-    if not all(re.fullmatch(r"[-+]?\d{1,3}|[A-Z]+:[a-z]+", label) for label in labels):
-        return False
     # Plain text may well have numbered lines.
-    most_labels = min(5, len(rows) / 10) if use in ("text", "table inputs") else len(rows) / 2
-    return len(labels) <= most_labels
+    most = min(5, len(filled) / 10) if use in ("text", "table inputs") else len(filled) / 2
+    return len(labels) <= most and all(re.fullmatch(r"[-+]?\d{1,3}|[A-Z]+:[a-z]+", label) for label in labels)

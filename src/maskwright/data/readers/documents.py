@@ -3,7 +3,7 @@
 import math
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +11,6 @@ from maskwright import units
 from maskwright.data.readers import web_pages, word
 from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.open import MAX_RECORD, head_bytes
-from maskwright.data.readers.plain import Item, ReaderContext, document
 from maskwright.errors import MaskwrightError, first_line
 
 # A page with fewer characters has at most its number as text; one that is mostly a picture, a stamp too. Guesses.
@@ -29,12 +28,6 @@ class Extracted(NamedTuple):
 
 class _NoText(Exception):
     """Says why a sound file gives no text."""
-
-
-def read(file: InputFile, context: ReaderContext) -> Iterator[Item]:
-    """Yield the text that was extracted."""
-    assert file.extracted
-    return document(file.extracted())
 
 
 def extract(file: InputFile, encoding: str | None) -> Extracted:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -23,6 +24,14 @@ class TableLayout:
     header: list[str] | None = None
     # By index, for columns of labels their values, and for columns of numbers None: what tells a row from prose.
     markers: dict[int, frozenset[str] | None] = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        """The header's names. Columns without one of their own are named 1, 2, 3."""
+        names: dict[str, None] = {}
+        for number, name in zip_longest(range(1, self.width + 1), map(str.strip, (self.header or [])[: self.width])):
+            names[name if name and name not in names else str(number)] = None
+        return list(names)
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def separator(file: InputFile, column: str) -> str | None:
 def columns_of_flags(file: InputFile, columns: Columns) -> list[str]:
     """Return the columns, as the file spells them, if the label's setting lists one for each label."""
     listed = flag_columns([dict.fromkeys(file.columns)], columns)
-    return [named_column(name, list(file.columns), file.path, "--label-column") for name in listed]
+    return [named_column(name, file.columns, file.path, "--label-column") for name in listed]
 
 
 def examples(file: InputFile, columns: Columns, mark: str | None) -> Iterator[Labelled]:
@@ -57,7 +57,7 @@ def examples(file: InputFile, columns: Columns, mark: str | None) -> Iterator[La
                 yield replace(item, labels=_flagged(row, flags, full))
         unlabelled.report(file, "have -1 for every label, and are left out", "Label or remove them.")
         return
-    column = str(as_spelt_in_file(columns, list(file.columns), file.path).label_column)
+    column = str(as_spelt_in_file(columns, file.columns, file.path).label_column)
     for item, row in zip(texts, rows, strict=True):
         yield replace(item, labels=_split(row.fields.get(column), mark, row.place))
 

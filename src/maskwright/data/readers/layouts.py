@@ -14,19 +14,22 @@ from maskwright.data.readers.open import record_lines
 from maskwright.data.readers.plain import is_wrapped
 from maskwright.data.readers.records import json_lines, json_value
 
-# One file among many is taken for a single document if it has fewer characters than this. A guess.
+# One file among many is taken for a single document if it has fewer characters than this.
 _SHORT_FILE = 32_000
 _SAMPLE_RECORDS = 50
+DOCUMENT_ENDS = {
+    "blank-line": "documents end at blank lines",
+    "line": "one document a line",
+    "file": "one document a file",
+}
 
 
 def of_text(head: str, among_many: bool) -> str:
-    """Return how a file separates its documents, as a key of `LAYOUTS`, judged from its start."""
+    """Return how a file separates its documents, as a key of `DOCUMENT_ENDS`, judged from its start."""
     lines = [line.strip() for line in head.strip().split("\n")]
     if not all(lines):
         return "blank-line"
-    if (among_many and len(head) < _SHORT_FILE) or is_wrapped(lines):
-        return "file"
-    return "line"
+    return "file" if (among_many and len(head) < _SHORT_FILE) or is_wrapped(lines) else "line"
 
 
 def of_json(path: Path, encoding: str, split: Split) -> JsonLayout:
@@ -35,10 +38,9 @@ def of_json(path: Path, encoding: str, split: Split) -> JsonLayout:
     if not lines:
         return JsonLayout()
     is_alone = len(lines) == 1
-    goes_on = lines[0].endswith(("[", "{", ",")) or (not is_alone and lines[1].startswith((",", "]")))
-    if not goes_on and not is_alone:
-        values = (value for _, value in json_lines(path, encoding))
-        return JsonLayout(has_rows=lines[0].startswith("[") and _are_rows(list(islice(values, _SAMPLE_RECORDS))))
+    if not (is_alone or lines[0].endswith(("[", "{", ",")) or lines[1].startswith((",", "]"))):
+        values = (value for _, value in islice(json_lines(path, encoding), _SAMPLE_RECORDS))
+        return JsonLayout(has_rows=lines[0].startswith("[") and _are_rows(list(values)))
     whole = json_value(path, encoding)
     if isinstance(whole, list):
         return JsonLayout(True, None, _are_rows(whole[:_SAMPLE_RECORDS]))
@@ -71,18 +73,15 @@ def _are_rows(values: list[Any]) -> bool:
 
 def is_conll(lines: list[str], by_shape: bool) -> bool:
     """Return whether a file's first lines look like CoNLL: by their tags, their numbering or else their shape."""
-    rows = _conll_rows(lines[:2000])
-    if not rows:
-        return False
-    layout = of_conll(lines[:2000])
+    lines = lines[:2000]
+    rows = _conll_rows(lines)
+    layout = of_conll(lines)
     # A table of texts has spaces in its cells.
     of_words = sum(len(row) == layout.width and " " not in "".join(row[:4]) for row in rows) > 0.9 * len(rows)
-    if not of_words or layout.width < 2:
-        return False
-    has_sentence_breaks = sum(not line.strip() for line in lines[:2000]) > 0.01 * len(rows)
-    if layout.has_entity_tags or (layout.is_numbered and layout.width == 10 and layout.has_tabs):
-        return True
-    return by_shape and has_sentence_breaks and (layout.has_tabs or layout.width <= 6)
+    is_conllu = layout.is_numbered and layout.width == 10 and layout.has_tabs
+    has_sentence_breaks = sum(not line.strip() for line in lines) > 0.01 * len(rows)
+    has_shape = by_shape and has_sentence_breaks and (layout.has_tabs or layout.width <= 6)
+    return of_words and layout.width > 1 and (layout.has_entity_tags or is_conllu or has_shape)
 
 
 def of_conll(lines: list[str]) -> ConllLayout:

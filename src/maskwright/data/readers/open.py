@@ -12,6 +12,7 @@ from maskwright.errors import InputError, MaskwrightError, first_line
 
 # In characters. It bounds the memory that one record can take; the value is a guess.
 MAX_RECORD = 64_000_000
+HEAD_CHARACTERS = 1 << 20
 COMPRESSED = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
 
 
@@ -67,11 +68,11 @@ def _is_utf8(path: Path) -> bool:
     return False
 
 
-def head_text(path: Path, encoding: str, size: int = 1 << 20) -> str:
+def head_text(path: Path, encoding: str) -> str:
     """Return a file's start, to judge its layout by. Undecodable bytes are left for its reader to report."""
     with open_bytes(path) as stream:
         try:
-            return io.TextIOWrapper(stream, encoding, "replace").read(size).lstrip("\ufeff")
+            return io.TextIOWrapper(stream, encoding, "replace").read(HEAD_CHARACTERS).lstrip("\ufeff")
         except UnicodeError as error:
             raise undecodable(path, 1, error) from None
 

@@ -43,8 +43,8 @@ def find_columns(file: InputFile, settings: Settings) -> dict[str, Any]:
     prose = [name for name in names if kinds.get(name) == "prose" and name not in negatives]
     if not (first or second) and len(prose) == 3 and all(map(str.isdigit, names)):
         first, second, *negatives = prose
-    second = second or _named(names, SECOND_NAMES, first)
-    first = first or _named(names, FIRST_NAMES, second)
+    second = second or columns.first_named([name for name in names if name != first], SECOND_NAMES)
+    first = first or columns.first_named([name for name in names if name != second], FIRST_NAMES)
     free = [name for name in prose if name not in (first, second)]
     if not (first and second) and len(free) != [first, second].count(None):
         message = f"In {file.path}, the two texts of a pair could be in any of: {', '.join(names[:20])}."
@@ -53,23 +53,13 @@ def find_columns(file: InputFile, settings: Settings) -> dict[str, Any]:
     second = second or free.pop(0)
     filled = [name for name in names if kinds.get(name, "empty") != "empty"]
     others = [name for name in filled if name not in (first, second, *negatives)]
-    score = score or _named(others, _SCORE_NAMES, None)
-    if (
-        not score
-        and len(others) == 1
-        and others[0].isdigit()
-        and others[0] == filled[-1]
-        and kinds[others[0]] != "keys"
-    ):
+    score = score or columns.first_named(others, _SCORE_NAMES)
+    if not score and others and others == filled[-1:] and others[0].isdigit() and kinds[others[0]] != "keys":
         score = others[0]
     if score and negatives:
         message = f"{file.path} has both negatives ({negatives[0]}) and scores ({score})."
         raise InputError("label-column", message, "Keep one of the two.")
     return {"text_column": first, "pair_column": second, "label_column": score, "negative_columns": negatives}
-
-
-def _named(names: list[str], usual: tuple[str, ...], taken: str | None) -> str | None:
-    return next((name for each in usual for name in names if name.casefold() == each and name != taken), None)
 
 
 def read(file: InputFile, settings: Settings) -> Iterator[Pair]:
@@ -88,7 +78,7 @@ def _scored(file: InputFile, settings: Settings) -> Iterator[Pair]:
 
 
 def _matching(file: InputFile, wanted: list[str]) -> Iterator[Pair]:
-    names = [columns.named_column(name, list(file.columns), file.path, "--text-column") for name in wanted]
+    names = [columns.named_column(name, file.columns, file.path, "--text-column") for name in wanted]
     for place, line, fields in records.records(file):
         if lists := [name for name in names if isinstance(fields.get(name), list) and len(fields[name]) > 1]:
             fix = "Give each match a row of its own, and each negative a column: negative_1, negative_2."

@@ -1,15 +1,11 @@
 """Reads plain text as every reader of text yields it: stripped lines of bounded length, and END after each document."""
 
-import html
 import re
 import statistics
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import groupby
 from typing import cast
 
-from maskwright.config.schema import ReadingSettings
 from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.open import holds_nul, open_text, record_lines, undecodable
 
@@ -18,22 +14,10 @@ END = None
 # In characters. It bounds the memory for a file without line breaks; the value is a guess.
 MAX_LINE = 8192
 _SENTENCE_END = re.compile(r".*(?:[.!?।؟]\s|[。！？])", re.DOTALL)
-LAYOUTS = {"blank-line": "documents end at blank lines", "line": "one document a line", "file": "one document a file"}
 
 
 class Ids(str):
     """A line that is already tokenized: its ids, separated by spaces."""
-
-
-@dataclass(frozen=True)
-class ReaderContext:
-    """What a reader needs besides its file, and where it counts what the user should be told."""
-
-    options: ReadingSettings
-    # Token ids by role ("cls", "sep", ...), and "size", when the tokenizer was given rather than trained.
-    vocabulary: dict[str, int] | None = None
-    # What readers left out, such as "a pair with an empty side", and how many times.
-    skipped: Counter[str] = field(default_factory=Counter)
 
 
 def cut_point(text: str, limit: int, start: int = 0) -> int:
@@ -60,19 +44,10 @@ def cut(line: str, limit: int) -> Iterator[str]:
 
 def by_document(items: Iterator[Item]) -> Iterator[Iterator[str]]:
     """Yield each document's lines, which must be used before the next document is asked for."""
-    for is_end, lines in groupby(items, lambda item: item is END):
-        if not is_end:
-            yield cast(Iterator[str], lines)
+    return (cast(Iterator[str], lines) for is_end, lines in groupby(items, lambda item: item is END) if not is_end)
 
 
-def document(text: str) -> Iterator[Item]:
-    """Yield a text's lines as one document."""
-    for line in text.replace("\r", "\n").split("\n"):
-        yield from cut(line.lstrip("\ufeff"), MAX_LINE)
-    yield END
-
-
-def read(file: InputFile, context: ReaderContext) -> Iterator[Item]:
+def read(file: InputFile) -> Iterator[Item]:
     """Yield a text file's lines, and END wherever its layout ends a document."""
     layout = file.documents
     number = 1
@@ -124,14 +99,3 @@ def is_wrapped(lines: Sequence[str]) -> bool:
         return False
     unfinished = sum(line[-1].isalnum() or line[-1] in ",-" for line in full_lines)
     return unfinished > len(full_lines) / 2 and any(". " in line or line.endswith(".") for line in lines)
-
-
-def read_wikiextractor(file: InputFile, context: ReaderContext) -> Iterator[Item]:
-    """Yield each `<doc>` element as a document."""
-    for line in record_lines(file.path, file.encoding):
-        text = line.strip()
-        if text == "</doc>" or (text.startswith(("<doc ", "<doc>")) and text.endswith(">")):
-            yield END
-        else:
-            yield from cut(html.unescape(text), MAX_LINE)
-    yield END

@@ -1,17 +1,17 @@
 """Reads any format with named fields (JSON Lines, CSV, Parquet, Arrow) as records, and a record's field as text."""
 
 import csv
+import io
 import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from maskwright.data.readers.input_file import ClassName, InputFile, JsonLayout, Record, TableLayout
+from maskwright.data.readers.input_file import ClassName, InputFile, Record, TableLayout
 from maskwright.data.readers.open import COMPRESSED, MAX_RECORD, open_bytes, record_lines, too_large
-from maskwright.data.readers.plain import Item, ReaderContext, document
 from maskwright.errors import InputError, first_line
 
 # These bound the sample's memory. Both are guesses.
@@ -27,21 +27,12 @@ _TIMES = re.compile(r"(timestamp|duration|time32|time64|date32|date64)\[")
 
 
 def records(file: InputFile) -> Iterator[Record]:
+    """Yield each record that holds anything."""
+    if file.table:
+        return _delimited_records(file, file.table)
     if file.format == "jsonl":
         return _json_records(file)
-    if file.format in ("parquet", "arrow"):
-        return _arrow_records(file)
-    return _delimited_records(file)
-
-
-def read(file: InputFile, context: ReaderContext) -> Iterator[Item]:
-    """Yield each record's text as one document."""
-    for place, _, fields in records(file):
-        text = text_of(fields, file.text_column, place)
-        if text.strip():
-            yield from document(text)
-        else:
-            context.skipped[f"a record whose {file.text_column!r} is empty"] += 1
+    return chain.from_iterable(map(_arrow_records, file.parts or [file.path]))
 
 
 def first_records(file: InputFile) -> list[dict[str, Any]]:
@@ -85,24 +76,20 @@ def as_text(value: Any) -> str | None:
     return value if isinstance(value, str) else None
 
 
-def delimited_rows(lines: Iterable[str], dialect: dict[str, object]) -> Iterator[tuple[list[str], int]]:
+def delimited_rows(lines: Iterable[str], dialect: dict[str, Any]) -> Iterator[tuple[list[str], int]]:
     """Yield each row, and how many lines have been read by its end."""
     if dialect["delimiter"] == " ":
         for number, line in enumerate(lines, 1):
             yield line.strip().split(maxsplit=1), number
         return
     csv.field_size_limit(MAX_RECORD)
-    reader = csv.reader(lines, strict=True, **dialect)  # type: ignore[arg-type]
+    reader = csv.reader(lines, strict=True, **dialect)
     for row in reader:
         yield row, reader.line_num
 
 
-def _delimited_records(file: InputFile) -> Iterator[Record]:
-    """Yield each row that holds anything."""
-    layout = file.table
-    if not layout:
-        return
-    names = column_names(layout)
+def _delimited_records(file: InputFile, layout: TableLayout) -> Iterator[Record]:
+    names = layout.names
     lines = islice(record_lines(file.path, file.encoding), layout.skipped_lines, None)
     line = layout.skipped_lines + 1
     try:
@@ -117,9 +104,7 @@ def _delimited_records(file: InputFile) -> Iterator[Record]:
             # The header comes again where files were joined end to end. A table from a chat ends in a fence.
             is_fence = row == ["```"] and layout.width > 1
             if row != layout.header and any(map(str.strip, row)) and not is_fence:
-                yield Record(
-                    place, line, dict.fromkeys(names) | dict(zip(names, _cells(row, layout, place), strict=False))
-                )
+                yield Record(place, line, dict(zip_longest(names, _cells(row, layout, place))))
             line = last_line + 1
     except csv.Error as error:
         if "field limit" in str(error):
@@ -135,7 +120,7 @@ def _cells(row: list[str], layout: TableLayout, place: str) -> list[str]:
         message = f"{place} has {len(row)} fields where the table has {layout.width}."
         fix = "Quote the field that holds the separator. If this is no such table, pass --delimiter or --file-format."
         raise InputError("bad-record", message, fix)
-    return row
+    return row[: layout.width]
 
 
 def swallows_rows(row: list[str], layout: TableLayout) -> bool:
@@ -154,32 +139,20 @@ def swallows_rows(row: list[str], layout: TableLayout) -> bool:
     return True
 
 
-def column_names(layout: TableLayout) -> list[str]:
-    """Return the header's names. Columns without one are named 1, 2, 3."""
-    header = layout.header or []
-    names: dict[str, None] = {}
-    for number in range(1, layout.width + 1):
-        name = header[number - 1].strip() if number <= len(header) else ""
-        names[name if name and name not in names else str(number)] = None
-    return list(names)
-
-
 def _json_records(file: InputFile) -> Iterator[Record]:
     layout = file.json
-    if not layout.is_one_value:
-        for number, value in json_lines(file.path, file.encoding):
-            yield _json_record(value, f"{file.path}, line {number}", number, layout)
-        return
-    whole = json_value(file.path, file.encoding)
-    values = whole if layout.key is None else whole[layout.key]
-    for number, value in enumerate(values if isinstance(values, list) else [values], 1):
-        yield _json_record(value, f"{file.path}, record {number}", None, layout)
-
-
-def _json_record(value: Any, place: str, line: int | None, layout: JsonLayout) -> Record:
-    if layout.has_rows and isinstance(value, list):
-        value = {str(number): cell for number, cell in enumerate(value, 1)}
-    return Record(place, line, _flattened(value, place) if isinstance(value, dict) else {"text": value})
+    if layout.is_one_value:
+        whole = json_value(file.path, file.encoding)
+        values = whole if layout.key is None else whole[layout.key]
+        numbered: Iterable[tuple[int, Any]] = enumerate(values if isinstance(values, list) else [values], 1)
+    else:
+        numbered = json_lines(file.path, file.encoding)
+    for number, value in numbered:
+        place = f"{file.path}, {'record' if layout.is_one_value else 'line'} {number}"
+        if layout.has_rows and isinstance(value, list):
+            value = {str(column): cell for column, cell in enumerate(value, 1)}
+        fields = _flattened(value, place) if isinstance(value, dict) else {"text": value}
+        yield Record(place, None if layout.is_one_value else number, fields)
 
 
 def json_lines(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
@@ -189,14 +162,12 @@ def json_lines(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
 
 
 def json_value(path: Path, encoding: str) -> Any:
-    lines = []
-    characters = 0
+    text = io.StringIO()
     for line in record_lines(path, encoding):
-        lines.append(line)
-        characters += len(line)
-        if characters > MAX_RECORD:
+        text.write(line)
+        if text.tell() > MAX_RECORD:
             raise too_large(f"{path} is a single JSON value, not JSON Lines")
-    return _parse_json("".join(lines), path, 1)
+    return _parse_json(text.getvalue(), path, 1)
 
 
 def _parse_json(text: str, path: Path, line: int) -> Any:
@@ -227,12 +198,8 @@ def _too_deep(place: str) -> InputError:
     return InputError("record-too-large", f"{place} nests deeper than {MAX_NESTING} levels.", "Flatten that record.")
 
 
-def _arrow_records(file: InputFile) -> Iterator[Record]:
-    for path in file.parts or [file.path]:
-        yield from _file_records(path)
-
-
-def _file_records(path: Path) -> Iterator[Record]:
+def _arrow_records(path: Path) -> Iterator[Record]:
+    """Yield the rows of Parquet or Arrow, with the class names that `datasets` stores beside them."""
     import pyarrow
 
     number = 0
@@ -240,25 +207,24 @@ def _file_records(path: Path) -> Iterator[Record]:
         with _opened(path) as (schema, batches):
             class_names = _class_names(schema.metadata or {})
             for batch in batches:
-                table = _plain_columns(pyarrow.Table.from_batches([batch]))
-                for start in range(0, len(table), _BATCH_ROWS):
-                    for fields in table.slice(start, _BATCH_ROWS).to_pylist():
-                        number += 1
-                        for column, names in class_names.items():
-                            fields[column] = _named(fields.get(column), names)
-                        yield Record(f"{path}, row {number}", None, fields)
+                for fields in _plain_rows(pyarrow.Table.from_batches([batch])):
+                    number += 1
+                    fields |= {column: _named(fields.get(column), names) for column, names in class_names.items()}
+                    yield Record(f"{path}, row {number}", None, fields)
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         message = f"Cannot read {path} as Parquet or Arrow after {number} rows: {first_line(error)}."
         raise InputError("bad-input", message, "If it is damaged or cut short, copy it again.") from None
 
 
-def _plain_columns(table: Any) -> Any:
-    """Return the table with a column for each nested field, and without dates and times."""
+def _plain_rows(table: Any) -> Iterator[dict[str, Any]]:
+    """Yield a table's rows with a column for each nested field, and without dates and times."""
     import pyarrow
 
     while any(map(pyarrow.types.is_struct, table.schema.types)):
         table = table.flatten()
-    return table.select([index for index, kind in enumerate(table.schema.types) if not _TIMES.search(str(kind))])
+    table = table.select([index for index, kind in enumerate(table.schema.types) if not _TIMES.search(str(kind))])
+    for start in range(0, len(table), _BATCH_ROWS):
+        yield from table.slice(start, _BATCH_ROWS).to_pylist()
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, dict[int, ClassName]]:

@@ -66,6 +66,5 @@ def _entries(file: InputFile) -> Iterator[Record]:
             continue
         for paragraph in record.fields["paragraphs"]:
             for entry in paragraph["qas"]:
-                yield Record(
-                    f"{file.path}, question {entry.get('id')}", None, entry | {"context": paragraph["context"]}
-                )
+                place = f"{file.path}, question {entry.get('id')}"
+                yield Record(place, None, entry | {"context": paragraph["context"]})

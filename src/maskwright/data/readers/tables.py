@@ -67,7 +67,7 @@ def examples(file: InputFile, columns: Columns, needs_text: bool = False) -> Ite
     """Yield the table's rows as examples; without a label column, unlabelled. Oddities go to the file's findings."""
     if not file.columns:
         return
-    columns = as_spelt_in_file(columns, list(file.columns), file.path)
+    columns = as_spelt_in_file(columns, file.columns, file.path)
     rows = records.records(file)
     if columns.label_column:
         rows = without_totals(rows, columns.label_column, file)
@@ -80,9 +80,8 @@ def examples(file: InputFile, columns: Columns, needs_text: bool = False) -> Ite
         if not is_unlabelled:
             yield item
     if (columns.label_column or needs_text) and 0 < empty.count == empty.total:
-        raise InputError(
-            "empty-input", f"Every text in {file.path} is empty.", "Name the right one with --text-column."
-        )
+        message = f"Every text in {file.path} is empty."
+        raise InputError("empty-input", message, "Name the right one with --text-column.")
     empty.report(file, "have an empty text", "Check --text-column, or remove them.")
     unlabelled.report(file, "have a missing label, such as NaN, and are left out", "Label or remove them.")
 

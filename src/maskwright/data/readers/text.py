@@ -1,54 +1,39 @@
-"""Reads any source as pretraining text. A new format is a function in `READERS`, and a line in `detect`."""
+"""Reads any source as pretraining text. A new format is a function in `READERS`, and its signs in `detect`."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+import html
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
 
 from maskwright.config.catalogue import refuse_idle
 from maskwright.config.schema import ReadingSettings
-from maskwright.data.readers import binarised, columns, conll, detect, documents, layouts, plain, records, trees
+from maskwright.data.readers import binarised, conll, detect, documents, plain, records, trees
 from maskwright.data.readers.input_file import TABLES, InputFile, Split
 from maskwright.data.readers.open import encoding_of, record_lines
-from maskwright.data.readers.plain import END, Item, ReaderContext, by_document
+from maskwright.data.readers.plain import END, MAX_LINE, Item, by_document, cut
 from maskwright.data.readers.sources import Source
+from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 
-READERS: dict[str, Callable[[InputFile, ReaderContext], Iterator[Item]]] = {
-    "text": plain.read,
-    "wikiextractor": plain.read_wikiextractor,
-    "trees": trees.read,
-    "conll": conll.read_text,
-    "tfrecord": binarised.read_tfrecord,
-    "xlm": binarised.read_xlm,
-    **dict.fromkeys(TABLES, records.read),
-    **dict.fromkeys(documents.EXTRACTORS, documents.read),
-}
+
+@dataclass(frozen=True)
+class ReaderContext:
+    """What a reader needs besides its file, and where it counts what the user should be told."""
+
+    options: ReadingSettings
+    # None if the tokenizer is yet to be trained.
+    vocabulary: Vocabulary | None = None
+    # What readers left out, such as "a pair with an empty side", and how many times.
+    skipped: Counter[str] = field(default_factory=Counter)
 
 
 def inspect(source: Source, options: ReadingSettings, split: Split = "train", among_many: bool = False) -> InputFile:
-    """Inspect a source, and find where its text is and where its documents end.
-
-    `among_many` says that its group has several files, in which case a short file is probably one document.
-    """
     if source.aligned:
         return InputFile(source.path, "aligned")
-    if kind := detect.document_format(source.path, options):
-        remark = "the main text of a web page (--file-format)" if kind == "html" else f"the text of a {kind.upper()}"
-        return InputFile(source.path, kind, remarks=(remark,))
     named = source.text_column or options.text_column
-    file, head, sample = detect.inspect_with_evidence(source.path, options, "text", split, [named] if named else [])
-    if sample and named:
-        return replace(file, text_column=columns.named_column(named, list(file.columns), file.path, "--text-column"))
-    if sample:
-        column = columns.evident_text_column(sample, file.path)
-        return replace(file, text_column=column).with_remark(f"text from the field {column!r} (--text-column)")
-    if file.format != "text":
-        return file
-    if options.documents != "auto":
-        return replace(file, documents=options.documents)
-    layout = layouts.of_text(head, among_many)
-    return replace(file, documents=layout).with_remark(f"{plain.LAYOUTS[layout]} (--documents)")
+    return detect.inspect(source.path, options, "text", split, [named] if named else [], among_many)
 
 
 def refuse_idle_options(files: Sequence[InputFile], options: ReadingSettings) -> None:
@@ -65,10 +50,7 @@ def refuse_idle_options(files: Sequence[InputFile], options: ReadingSettings) ->
 
 def read(source: Source, file: InputFile, context: ReaderContext) -> Iterator[Item]:
     """Return a source's lines and document ends."""
-    if source.aligned:
-        items = read_aligned(source.path, source.aligned, context)
-    else:
-        items = READERS[file.format](file, context)
+    items = _aligned(source.path, source.aligned, context) if source.aligned else READERS[file.format](file, context)
     return _without(items, file.dropped) if any(file.dropped) else items
 
 
@@ -79,42 +61,80 @@ def _without(items: Iterator[Item], dropped: bytes) -> Iterator[Item]:
             yield END
 
 
-def read_aligned(path: Path, other: Path, context: ReaderContext) -> Iterator[Item]:
-    """Yield each line and its translation as a document of two lines."""
-    source = _AlignedFile(path, context.options.encoding)
-    target = _AlignedFile(other, context.options.encoding)
-    for source_text, target_text in zip_longest(source, target, fillvalue=""):
-        if source_text and target_text:
-            yield source_text
-            yield target_text
-            yield END
-        elif source_text or target_text:
-            context.skipped["a pair with an empty side"] += 1
-    # Files that differ only by blank lines at the end are still aligned.
-    if source.num_lines != target.num_lines and source.last_text_line != target.last_text_line:
-        raise InputError(
-            "misaligned",
-            f"{path} has {source.num_lines} lines and {other} has {target.num_lines}, "
-            "so they cannot be aligned line by line.",
-            "Find the missing or extra lines; every line must have its translation at the same number.",
-        )
+def _as_documents(texts: Iterable[str]) -> Iterator[Item]:
+    for text in texts:
+        for line in text.replace("\r", "\n").split("\n"):
+            yield from cut(line.lstrip("\ufeff"), MAX_LINE)
+        yield END
 
 
-class _AlignedFile:
-    """Yields the stripped lines of one side of a parallel text, and counts them."""
-
-    def __init__(self, path: Path, encoding: str | None) -> None:
-        if path.suffix == ".pth":
-            self._lines = binarised.xlm_sentences(path)
+def _records(file: InputFile, context: ReaderContext) -> Iterator[Item]:
+    for place, _, fields in records.records(file):
+        text = records.text_of(fields, file.text_column, place)
+        if text.strip():
+            yield from _as_documents([text])
         else:
-            self._lines = record_lines(path, encoding_of(path, encoding))
-        self.num_lines = 0
-        self.last_text_line = 0
+            context.skipped[f"a record whose {file.text_column!r} is empty"] += 1
 
-    def __iter__(self) -> Iterator[str]:
-        for line in self._lines:
-            self.num_lines += 1
-            text = line.strip()
-            if text:
-                self.last_text_line = self.num_lines
-            yield text
+
+def _extracted(file: InputFile, _: ReaderContext) -> Iterator[Item]:
+    assert file.extracted
+    return _as_documents([file.extracted()])
+
+
+def _conll(file: InputFile, context: ReaderContext) -> Iterator[Item]:
+    column = conll.find_columns(file, context.options.text_column, None, labelled=False).get("text_column")
+    return _as_documents(" ".join(sentence.words) for sentence in conll.read(file, column, None, labelled=False))
+
+
+def _wikiextractor(file: InputFile, _: ReaderContext) -> Iterator[Item]:
+    for text in map(str.strip, record_lines(file.path, file.encoding)):
+        if text == "</doc>" or (text.startswith(("<doc ", "<doc>")) and text.endswith(">")):
+            yield END
+        else:
+            yield from cut(html.unescape(text), MAX_LINE)
+    yield END
+
+
+def _xlm(file: InputFile, _: ReaderContext) -> Iterator[Item]:
+    for sentence in binarised.xlm_sentences(file.path):
+        yield from cut(sentence, MAX_LINE)
+        yield END
+
+
+def _aligned(path: Path, other: Path, context: ReaderContext) -> Iterator[Item]:
+    """Yield each line and its translation as a document of two lines."""
+
+    def lines(path: Path) -> Iterator[str]:
+        if path.suffix == ".pth":
+            return binarised.xlm_sentences(path)
+        return record_lines(path, encoding_of(path, context.options.encoding))
+
+    counts = [0, 0]
+    ends_in_a_pair = True
+    for pair in zip_longest(lines(path), lines(other)):
+        counts = [count + (line is not None) for count, line in zip(counts, pair, strict=True)]
+        source, target = ((line or "").strip() for line in pair)
+        if source and target:
+            yield from (source, target, END)
+            ends_in_a_pair = True
+        elif source or target:
+            context.skipped["a pair with an empty side"] += 1
+            ends_in_a_pair = False
+    # Files that differ only by blank lines at the end are still aligned.
+    if counts[0] != counts[1] and not ends_in_a_pair:
+        message = f"{path} has {counts[0]} lines and {other} has {counts[1]}, so they cannot be aligned line by line."
+        fix = "Find the missing or extra lines; every line must have its translation at the same number."
+        raise InputError("misaligned", message, fix)
+
+
+READERS: dict[str, Callable[[InputFile, ReaderContext], Iterator[Item]]] = {
+    "text": lambda file, _: plain.read(file),
+    "wikiextractor": _wikiextractor,
+    "trees": lambda file, _: _as_documents(" ".join(tree.words) for tree in trees.read_trees(file)),
+    "conll": _conll,
+    "tfrecord": lambda file, context: binarised.read_tfrecord(file.path, context.vocabulary),
+    "xlm": _xlm,
+    **dict.fromkeys(TABLES, _records),
+    **dict.fromkeys(documents.EXTRACTORS, _extracted),
+}

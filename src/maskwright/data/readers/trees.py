@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.open import record_lines
-from maskwright.data.readers.plain import Item, ReaderContext, document
 from maskwright.errors import InputError
 
 UNLABELLED = -1
@@ -39,18 +38,6 @@ class Tree:
     words: list[str]
     phrases: list[Phrase]
     line: int | None = None
-
-
-def recognises(head: str) -> bool:
-    """Return whether the text's first line looks like a bracketed tree."""
-    first = head.lstrip().partition("\n")[0]
-    return bool(re.fullmatch(r"\([\w-]* ?\(.*\)\s*\)\s*", first))
-
-
-def read(file: InputFile, context: ReaderContext) -> Iterator[Item]:
-    """Yield each tree's sentence as a document."""
-    for tree in read_trees(file):
-        yield from document(" ".join(tree.words))
 
 
 def read_trees(file: InputFile) -> Iterator[Tree]:
