@@ -30,8 +30,6 @@ from maskwright.storage.files import StrPath
 _LR_FACTORS = (1 / 3, 3)
 _DIVERGED = ("collapse", "non-finite")
 _SIGNIFICANCE = 0.05
-# Trains with a learning rate, or None for the default; a seed; and whether to name that rate as the default.
-Train = Callable[[float | None, int, bool], Trained]
 
 
 @keywords_of("finetune")
@@ -72,7 +70,7 @@ def compare(
         output_folder.OutputFolder(folder, "report").require_own([page.name])
         for name, (model, overrides) in starts.items():
             call = partial(finetune, model, train, valid, set=overrides)
-            results[name] = _tune(partial(_train, call, name, folder), settings.get("lr"), seed_range, metric)
+            results[name] = _tune(call, name, folder, settings.get("lr"), seed_range, metric)
     metric = _metric(results[names[0]][0], metric)
     candidates = [_summary(name, runs) for name, runs in results.items()]
     scores = {name: [run.metrics[metric] for run in runs] for name, runs in results.items()}
@@ -83,16 +81,6 @@ def compare(
     return Comparison(candidates, metric, first.baselines, best, is_significant, verdict, str(page), first.references)
 
 
-def _train(
-    call: Callable[..., Trained], name: str, folder: Path, lr: float | None, seed: int, is_default: bool
-) -> Trained:
-    readable = re.sub(r"[^\w.-]+", "-", name).strip("-.")[-40:]
-    own = folder / f"{readable}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:6]}"
-    rate = "default" if is_default else f"{lr:g}"
-    SafeStream(sys.stderr).write(printable(f"\n{name}: learning rate {rate}, seed {seed}") + "\n")
-    return call(own / f"lr-{rate}-seed-{seed}", lr=lr, seed=seed)
-
-
 def _metric(run: Trained, requested: str | None) -> str:
     """Return the metric to compare by, for which higher must be better."""
     names = [name for name in run.metrics if name != "mse"]
@@ -101,8 +89,18 @@ def _metric(run: Trained, requested: str | None) -> str:
     return requested or names[0]
 
 
-def _tune(train: Train, lr: float | None, seeds: range, metric: str | None) -> list[Trained]:
+def _tune(
+    call: Callable[..., Trained], name: str, folder: Path, lr: float | None, seeds: range, metric: str | None
+) -> list[Trained]:
     """Return one run for each seed, at the learning rate that is best with the first."""
+    readable = re.sub(r"[^\w.-]+", "-", name).strip("-.")[-40:]
+    own = folder / f"{readable}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:6]}"
+
+    def train(lr: float | None, seed: int, is_default: bool) -> Trained:
+        rate = "default" if is_default else f"{lr:g}"
+        SafeStream(sys.stderr).write(printable(f"\n{name}: learning rate {rate}, seed {seed}") + "\n")
+        return call(own / f"lr-{rate}-seed-{seed}", lr=lr, seed=seed)
+
     first_seed, *other_seeds = seeds
     tried = {lr: train(lr, first_seed, lr is None)}
     metric = _metric(tried[lr], metric)
