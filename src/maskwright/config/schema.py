@@ -60,6 +60,10 @@ def _predicts_words(run: Mapping[str, Any]) -> bool:
     return "task" not in run and "contrastive" not in run["objective.names"]
 
 
+def _has_examples(run: Mapping[str, Any]) -> bool:
+    return "task" in run or "phrases" in run["objective.names"]
+
+
 _FREE = Use(on_resume="free")
 _KEPT = Use(on_resume="kept")
 _SHORTCUT = Use(when=_predicts_words, on_resume="free")
@@ -254,7 +258,7 @@ class FinetuneSettings(SettingsGroup):
     """`regress`: what is taken from each label in training. A new run takes their mean."""
     target_std: Annotated[Positive, _FOR_REGRESSION] = 1.0
     """`regress`: what each label is then divided by. A new run takes their standard deviation."""
-    sampling: Annotated[Literal[1, 2], Use(added_later=True)] = 1
+    sampling: Annotated[Literal[1, 2], Use(when=_has_examples, added_later=True)] = 1
     """Version of the rules that hold examples out and order them. A new run has the latest."""
 
 
