@@ -20,6 +20,7 @@ from maskwright.runtime.process_group import ProcessGroup
 from maskwright.runtime.signals import StopFlag
 from maskwright.storage import checkpoint_format
 from maskwright.telemetry.log import Log
+from maskwright.training.checkpointer import save_checkpoint
 from maskwright.training.parallelize import Execution, parallelize
 from maskwright.training.state import TrainState
 
@@ -70,7 +71,7 @@ def test_exports_match_and_come_back(recipe, corpus, tmp_path):
     record = checkpoint_format.CheckpointMetadata(
         settings=settings, state=TrainState(), data_fingerprint="", special_ids=opened.vocabulary.ids, heads=model.heads
     )
-    checkpoint_format.save_checkpoint(tmp_path, record, opened.vocabulary, {"model": model.state_dict()})
+    save_checkpoint(tmp_path, record, opened.vocabulary, {"model": model.state_dict()})
     folder = tmp_path / "model"
     export.export_checkpoint(checkpoint_format.newest(tmp_path, Log()), folder, Outcome(), StopFlag())
     stock, info = getattr(transformers, CASES[recipe][0]).from_pretrained(folder, output_loading_info=True)

@@ -10,6 +10,8 @@ import pytest
 from helpers import codes, weights
 
 from maskwright import MaskwrightError
+from maskwright.config import upgrade
+from maskwright.config.request import gather
 from maskwright.storage import checkpoint_format, files
 
 
@@ -56,11 +58,15 @@ def test_an_old_one_that_is_damaged_is_not_rotated_away(train, run):
     assert (run / "checkpoints/damaged-00000001/model.safetensors").exists()
 
 
-def test_a_later_releases_setting_is_refused_by_name(train, run, last):
-    stored = json.loads((last / "state.json").read_text())
-    stored["record"]["settings"]["novelty"] = 1
+def store_setting(checkpoint, change):
+    stored = json.loads((checkpoint / "state.json").read_text())
+    change(stored["record"]["settings"])
     stored["checksum"] = checkpoint_format._json_checksum(stored["record"])
-    (last / "state.json").write_text(json.dumps(stored))
+    (checkpoint / "state.json").write_text(json.dumps(stored))
+
+
+def test_a_later_releases_setting_is_refused_by_name(train, run, last):
+    store_setting(last, lambda settings: settings.update(novelty=1))
     before = contents(run / "checkpoints")
     with pytest.raises(MaskwrightError, match=r"settings\.novelty") as refusal:
         train(steps=200)
@@ -85,3 +91,11 @@ def test_a_passing_error_changes_nothing(train, run, last, monkeypatch, name, nu
     assert refusal.value.code == "io-error"
     assert train(steps=150).health == "healthy"
     assert contents(run / "checkpoints") == before
+
+
+def test_a_removed_setting_is_dropped_from_checkpoints_and_config_files(train, run, last, monkeypatch, tmp_path):
+    monkeypatch.setattr(upgrade, "REMOVED", ("fast.retired",))
+    store_setting(last, lambda settings: settings["fast"].update(retired=True))
+    assert train(steps=150).step == 150
+    (tmp_path / "config.yaml").write_text("seed: 3\nfast:\n  retired: false\n")
+    assert gather({}, tmp_path / "config.yaml") == {"seed": 3}

@@ -14,6 +14,7 @@ from maskwright.config.catalogue import as_typed as as_typed
 from maskwright.config.catalogue import flag as flag
 from maskwright.config.fields import TOKENIZER_KINDS
 from maskwright.config.schema import BUDGET, Phase, ResolvedSettings, Settings
+from maskwright.config.upgrade import upgraded
 from maskwright.config.yaml_files import parse_yaml, read_yaml
 from maskwright.errors import InputError, nearest
 from maskwright.storage.files import StrPath
@@ -45,9 +46,7 @@ def _read_config(path: Path) -> Request:
     values = flatten(content, place=f" in {path}")
     if isinstance(values.get("text"), str):
         values["text"] = [values["text"]]
-    if "format" in values:  # written by a run, which today's recipes must not change
-        return {key: setting.default for key, setting in SETTINGS.items() if setting.use.added_later} | values
-    return values
+    return upgraded(values)
 
 
 def _checked(given: Request, place: str) -> Request:
@@ -93,13 +92,8 @@ def resolved(settings: Settings, choices: Mapping[str, Any]) -> ResolvedSettings
 
 
 def _validate(kind: type[_S], values: Request) -> _S:
-    nested: dict[str, Any] = {}
-    for key, value in values.items():
-        group, _, name = key.rpartition(".")
-        parent = nested.setdefault(group, {}) if group else nested
-        parent[name] = value
     try:
-        return kind.model_validate(nested)
+        return kind.model_validate(unflatten(values))
     except ValidationError as error:
         raise _explain(error) from None
 
@@ -137,6 +131,15 @@ def flatten(nested: Mapping[str, Any], prefix: str = "", place: str = "") -> Req
             raise InputError("bad-setting", message, "Keep one of them.")
         flat |= values
     return flat
+
+
+def unflatten(values: Request) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in values.items():
+        group, _, name = key.rpartition(".")
+        parent = nested.setdefault(group, {}) if group else nested
+        parent[name] = value
+    return nested
 
 
 def read_mapping(path: Path) -> dict[str, Any]:

@@ -112,8 +112,7 @@ def _fit(
     directory.has_started = True
     _log_start(request, plan, trainer)
     if context.world.is_main:
-        checkpoint_format.set_aside_after(request.out, newest_step or 0)
-        checkpoint_format.remove_after(request.out, trainer.state.step)
+        checkpoint_format.remove_after(request.out, trainer.state.step, passed_over_after=newest_step or 0)
         directory.write_config(to_yaml(plan.settings))
     if not is_resumed and plan.settings.from_:
         context.stage("scoring the starting model")

@@ -9,38 +9,41 @@ is renamed `damaged-N`, and one that cannot be read for another reason stops the
 
 import itertools
 import json
+import math
 import os
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import safetensors.torch
-import torch
 from pydantic import BaseModel, ValidationError
 from tokenizers import Tokenizer
-from torch import Tensor
 
+from maskwright.config.request import flatten, unflatten
 from maskwright.config.schema import ResolvedSettings
+from maskwright.config.upgrade import upgraded
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.storage import files
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log
-from maskwright.training import sharding
 from maskwright.training.state import TrainState
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+T = TypeVar("T")
 FORMAT = 1
 _METADATA = "state.json"
 _FILES = (_METADATA, "model.safetensors", "optimizer.safetensors", "tokenizer.json")
 # Beside a model's weights: the output layer that is exported in place of its own, if it has one.
 REFITTED = "refitted"
 # Named tensors by file: `model` and `optimizer`.
-TensorGroups = Mapping[str, Mapping[str, Tensor]]
+TensorGroups = Mapping[str, Mapping[str, "Tensor"]]
 
 
 class Provenance(BaseModel):
@@ -90,18 +93,24 @@ class Checkpoint:
     def with_state(self, state: TrainState) -> "Checkpoint":
         return replace(self, metadata=self.metadata.model_copy(update={"state": state}))
 
-    def model_weights(self) -> dict[str, Tensor]:
+    def model_weights(self) -> dict[str, "Tensor"]:
+        import safetensors.torch
+
         return safetensors.torch.load_file(self.folder / "model.safetensors")
 
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(Tokenizer.from_str(self.tokenizer), self.metadata.special_ids)
 
-    @torch.no_grad()
     def copy_into(self, tensors: TensorGroups, world: ProcessGroup) -> None:
         """Overwrite live tensors with the saved ones, one at a time, so that no second copy is held.
 
         Rank 0 reads them for all, so the others need not see its disk.
         """
+        import safetensors
+        import torch
+
+        from maskwright.training import sharding
+
         world.barrier()
         for group, members in tensors.items():
             path = self.folder / f"{group}.safetensors"
@@ -109,21 +118,17 @@ class Checkpoint:
                 for name, tensor in members.items():
                     saved = file.get_tensor(name) if file else torch.empty(tensor.shape, dtype=tensor.dtype)
                     world.broadcast_tensor(saved)
-                    sharding.local(tensor).copy_(sharding.own_rows(saved, tensor))
+                    sharding.local(tensor).detach().copy_(sharding.own_rows(saved, tensor))
 
 
-def save_checkpoint(run: Path, metadata: CheckpointMetadata, vocabulary: Vocabulary, tensors: TensorGroups) -> None:
-    """Write a checkpoint to a temporary folder, sync it, and rename it into place."""
-    try:
-        with files.building(run / "checkpoints" / f"step-{metadata.state.step:08}", _scratch(run)) as draft:
-            for group, members in tensors.items():
-                on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in members.items()}
-                safetensors.torch.save_file(on_host, draft / f"{group}.safetensors")
-            (draft / "tokenizer.json").write_text(vocabulary.tokenizer.to_str(), encoding="utf-8")
-            checksums = {path.name: files.checksum(path) for path in sorted(draft.iterdir())}
-            write_metadata(draft, metadata.model_copy(update={"checksums": checksums}))
-    except (OSError, safetensors.SafetensorError) as error:
-        raise files.write_failure(error, "a checkpoint", run, size_of(tensors)) from None
+@contextmanager
+def saving(run: Path, metadata: CheckpointMetadata, vocabulary: Vocabulary) -> Iterator[Path]:
+    """Yield a temporary folder for the tensors' files. It is then completed, synced, and renamed into place."""
+    with files.building(run / "checkpoints" / f"step-{metadata.state.step:08}", _scratch(run)) as draft:
+        yield draft
+        (draft / "tokenizer.json").write_text(vocabulary.tokenizer.to_str(), encoding="utf-8")
+        checksums = {path.name: files.checksum(path) for path in sorted(draft.iterdir())}
+        write_metadata(draft, metadata.model_copy(update={"checksums": checksums}))
 
 
 def write_metadata(folder: Path, metadata: CheckpointMetadata) -> None:
@@ -135,16 +140,16 @@ def write_metadata(folder: Path, metadata: CheckpointMetadata) -> None:
 def load_checkpoint(folder: Path) -> Checkpoint | None:
     """Open a checkpoint without checking its tensors. Returns None if its metadata is damaged."""
     try:
-        with _reading(folder):
-            content = json.loads((folder / _METADATA).read_bytes())
+        content = json.loads(_read(Path.read_bytes, folder / _METADATA) or b"")
         if content["format"] > FORMAT:
             raise InputError("newer-format", f"{folder} was written by a newer Maskwright.", "Upgrade Maskwright.")
         if content["checksum"] != _json_checksum(content["record"]):
             return None
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError):
         return None
+    settings = unflatten(upgraded(flatten(content["record"]["settings"])))
     try:
-        return Checkpoint(folder, CheckpointMetadata.model_validate(content["record"]))
+        return Checkpoint(folder, CheckpointMetadata.model_validate(content["record"] | {"settings": settings}))
     except ValidationError as error:
         name = ".".join(map(str, error.errors()[0]["loc"]))
         message = f"{folder} is intact, but this Maskwright cannot use its `{name}`: a newer one wrote it."
@@ -154,23 +159,25 @@ def load_checkpoint(folder: Path) -> Checkpoint | None:
 def load_verified(folder: Path, log: Log) -> Checkpoint | None:
     """Open a checkpoint and verify every file. If one is damaged, log that and return None."""
     checkpoint = load_checkpoint(folder)
-    damaged = _first_damaged_file(checkpoint) if checkpoint else _METADATA
+    damaged = _METADATA
+    if checkpoint:
+        saved = checkpoint.metadata.checksums
+        damaged = next((name for name in saved if _read(files.checksum, folder / name) != saved[name]), "")
     if checkpoint and not damaged:
         return replace(checkpoint, tokenizer=(folder / "tokenizer.json").read_text(encoding="utf-8"))
-    message = f"{folder / str(damaged)} is missing or fails its checksum, so that checkpoint is passed over, and kept."
+    message = f"{folder / damaged} is missing or fails its checksum, so that checkpoint is passed over, and kept."
     log.emit(Finding("damaged-checkpoint", "warning", message, "Check the disk, or the copy that brought it here."))
     return None
 
 
-@contextmanager
-def _reading(folder: Path) -> Iterator[None]:
-    """Refuse on an error that says nothing about the files themselves, and may pass."""
+def _read(reader: Callable[[Path], T], path: Path) -> T | None:
+    """Return None for a missing file. Refuse on an error that says nothing about the file itself, and may pass."""
     try:
-        yield
+        return reader(path)
     except FileNotFoundError:
-        raise
+        return None
     except OSError as error:
-        message = f"Cannot read {error.filename or folder}: {error.strerror}. No checkpoint has been changed."
+        message = f"Cannot read {path}: {error.strerror}. No checkpoint has been changed."
         fix = "Check the disk and the permissions, and repeat the command. If it cannot be mended, move it away."
         raise InputError("io-error", message, fix) from None
 
@@ -242,26 +249,19 @@ def remove_old(run: Path, keep: int, state: TrainState) -> None:
             _set_aside(folder, "damaged")
 
 
-def remove_after(run: Path, step: int) -> None:
-    """Remove the checkpoints of later steps, except those that are damaged or finished a run, which are set aside."""
-    for folder in _after(run, step):
-        checkpoint = load_verified(folder, Log())
-        if not checkpoint:
-            _set_aside(folder, "damaged")
-        elif checkpoint.state.finished:
-            _set_aside(folder, "finished")
-        else:
+def remove_after(run: Path, step: int, passed_over_after: float = math.inf) -> None:
+    """Remove the checkpoints of later steps, except those that are damaged or finished a run, which are set aside.
+
+    Those that were passed over count as damaged, whether or not they can be read by now.
+    """
+    for later, folder in reversed(folders(run).items()):
+        if later <= step:
+            break
+        checkpoint = load_verified(folder, Log()) if later <= passed_over_after else None
+        if checkpoint and not checkpoint.state.finished:
             files.discard(folder, _FILES, _scratch(run))
-
-
-def set_aside_after(run: Path, step: int) -> None:
-    """Set aside the checkpoints that were passed over for this step's, whether or not they can be read by now."""
-    for folder in _after(run, step):
-        _set_aside(folder, "damaged")
-
-
-def _after(run: Path, step: int) -> list[Path]:
-    return [folder for later, folder in reversed(folders(run).items()) if later > step]
+        else:
+            _set_aside(folder, "finished" if checkpoint else "damaged")
 
 
 def _set_aside(folder: Path, prefix: str) -> None:
@@ -282,17 +282,6 @@ def _scratch(run: Path) -> Path:
     """Return where drafts go: outside `checkpoints`, unless a rename could not reach it on another disk."""
     checkpoints = run / "checkpoints"
     return checkpoints if checkpoints.is_symlink() or os.path.ismount(checkpoints) else run
-
-
-def _first_damaged_file(checkpoint: Checkpoint) -> str | None:
-    for name, checksum in checkpoint.metadata.checksums.items():
-        try:
-            with _reading(checkpoint.folder / name):
-                if files.checksum(checkpoint.folder / name) != checksum:
-                    return name
-        except FileNotFoundError:
-            return name
-    return None
 
 
 def _json_checksum(content: Any) -> int:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+import safetensors.torch
 from torch import Tensor
 
 from maskwright import units
@@ -108,10 +109,20 @@ class Checkpointer:
 
     def _write(self, state: TrainState, tensors: TensorGroups) -> int:
         metadata = self.metadata.model_copy(update={"state": state})
-        checkpoint_format.save_checkpoint(self.run, metadata, self.vocabulary, tensors)
+        save_checkpoint(self.run, metadata, self.vocabulary, tensors)
         with suppress(MaskwrightError, OSError):  # the new one is saved, and the next save tries this again
             checkpoint_format.remove_old(self.run, self.settings.keep_checkpoints, state)
         return state.step
+
+
+def save_checkpoint(run: Path, metadata: CheckpointMetadata, vocabulary: Vocabulary, tensors: TensorGroups) -> None:
+    try:
+        with checkpoint_format.saving(run, metadata, vocabulary) as draft:
+            for group, members in tensors.items():
+                on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in members.items()}
+                safetensors.torch.save_file(on_host, draft / f"{group}.safetensors")
+    except (OSError, safetensors.SafetensorError) as error:
+        raise files.write_failure(error, "a checkpoint", run, checkpoint_format.size_of(tensors)) from None
 
 
 def _copy_to_host(tensors: TensorGroups, keep: bool) -> TensorGroups:

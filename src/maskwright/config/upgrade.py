@@ -1,0 +1,18 @@
+"""Brings stored settings, from a config file or a checkpoint, up to date."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from maskwright.config.catalogue import SETTINGS
+
+# Settings that are gone, and whose stored values are dropped. Only one that changed no result may be listed.
+REMOVED: tuple[str, ...] = ()
+
+
+def upgraded(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return stored settings, by dotted key, as this release states them."""
+    values = {key: value for key, value in stored.items() if key not in REMOVED}
+    if "format" not in values:  # written by hand, so what it leaves out is open
+        return values
+    # A run may predate a setting that recipes and plans now choose. The default is what it did.
+    return {key: setting.default for key, setting in SETTINGS.items() if setting.use.added_later} | values
