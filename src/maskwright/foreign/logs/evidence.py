@@ -8,7 +8,7 @@ import math
 import statistics
 
 from maskwright.foreign.logs import trend
-from maskwright.foreign.logs.curves import Curves, Point, finite
+from maskwright.foreign.logs.assembly import Curves, Point, finite
 
 # Guessing from word frequencies gives 6 to 8 nats on natural text with the usual vocabularies, and 5 on a small corpus.
 FREQUENCY_LOSS = 6.0

@@ -4,7 +4,7 @@ import math
 from itertools import takewhile
 
 from maskwright.foreign.logs import evidence, trend
-from maskwright.foreign.logs.curves import Curves, Point, finite
+from maskwright.foreign.logs.assembly import Curves, Point, finite
 from maskwright.foreign.logs.evidence import FREQUENCY_LOSS, LOWEST_FREQUENCY_LOSS
 from maskwright.telemetry.events import Finding
 

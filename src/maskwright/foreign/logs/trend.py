@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal
 
-from maskwright.foreign.logs.curves import Point
+from maskwright.foreign.logs.assembly import Point
 
 Slope = Literal["falling", "flat", "unknown"]
 

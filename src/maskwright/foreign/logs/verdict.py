@@ -8,7 +8,7 @@ from pathlib import Path
 from maskwright import units
 from maskwright.errors import InputError
 from maskwright.foreign.logs import evidence, learning, messages, names, records, trend
-from maskwright.foreign.logs.curves import Curves, finite, from_records
+from maskwright.foreign.logs.assembly import Curves, finite, from_records
 from maskwright.foreign.logs.records import Record
 from maskwright.health.verdict import Health, RunState, Status, problem_headline, worst_first
 from maskwright.telemetry.events import Eval, Finding, Step
@@ -26,9 +26,9 @@ def assess_text(text: str, path: Path) -> tuple[History, Status]:
 
 def assess_event_files(path: Path) -> tuple[History, Status]:
     """Return the history and the status of the run that a TensorBoard file belongs to."""
-    from maskwright.foreign.logs import event_files  # slow to import
+    from maskwright.foreign.logs import files  # slow to import
 
-    found, tags = event_files.read(event_files.of_run(path))
+    found, tags = files.read(files.of_run(path))
     return _assess(found, tags, path)
 
 
