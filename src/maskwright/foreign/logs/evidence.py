@@ -7,8 +7,7 @@ outranks the training loss. The thresholds are guesses, tried by benchmarks/trai
 import math
 import statistics
 
-from maskwright.foreign.logs import trend
-from maskwright.foreign.logs.assembly import Curves, Point, finite
+from maskwright.foreign.logs.curves import Curve, Curves
 
 # Guessing from word frequencies gives 6 to 8 nats on natural text with the usual vocabularies, and 5 on a small corpus.
 FREQUENCY_LOSS = 6.0
@@ -35,54 +34,54 @@ _CHANCE_NATS, _CHANCE_RATIO = 0.03, 1.3
 
 def doubt(curves: Curves) -> str | None:
     """Return what the log leaves unknown, or None if it shows that the model has learned."""
-    main, validation, scores = finite(curves.main), finite(curves.validation), curves.scores
-    if not main:
+    loss, validation, scores = curves.main.finite, curves.validation.finite, curves.scores
+    if not loss:
         return "Some logged losses would settle it."
-    if curves.gradients and not finite(curves.gradients[-1:]):
+    if curves.gradients and not math.isfinite(curves.gradients[-1].value):
         return "The last gradient is not finite; later steps would show whether it was only an overflow."
     if score_proves_learning(curves):
         return None
-    if curves.validation and not finite(curves.validation[-1:]):
+    if curves.validation and not math.isfinite(curves.validation[-1].value):
         return "The last validation loss is not finite, so it is unknown how the model does on other data."
-    judged = validation if len(validation) > 1 else main
-    if scores:
-        now, rise = _level_and_rise(curves)
-        has_many_classes = curves.is_masked_lm or trend.initial(main) > _MANY_CLASSES_LOSS
-        fair = READING_ACCURACY if curves.accuracy is not None and has_many_classes else _FAIR_SCORE
-        if curves.accuracy is None and rise >= _MODEST_RISE:
-            fair = _MODEST_SCORE
-        if now < fair or trend.present(scores) < trend.initial(scores) or is_frozen(curves):
-            return "The log does not show that this score beats guessing; a clear rise would, or the trivial answer's."
-    if not _is_below_guessing(curves, judged):
+    if scores and not _score_is_fair(curves):
+        return "The log does not show that this score beats guessing; a clear rise would, or the trivial answer's."
+    if not _is_below_guessing(curves, validation if len(validation) > 1 else loss):
         return "A loss that goes on falling, well below that of guessing (for a masked LM, 5 to 8), would settle it."
-    if judged is validation:
-        has_fallen = trend.has_fallen(validation, _VALIDATION_FALL)
-    elif not trend.has_fallen(main):
+    if len(validation) < 2 and not loss.has_fallen():
         return "The log shows no clear fall of the loss; a longer part of it would settle it."
-    else:
-        has_fallen = not validation or validation_keeps_up(curves)
-    return None if has_fallen else "The validation loss shows no clear fall; a rising held-out score would settle it."
+    has_followed = validation.has_fallen(_VALIDATION_FALL) if len(validation) > 1 else not validation_lags(curves)
+    return None if has_followed else "The validation loss shows no clear fall; a rising held-out score would settle it."
 
 
-def validation_keeps_up(curves: Curves) -> bool:
-    """Say whether the last validation loss is nearer to the training loss's end than to its start."""
-    main = finite(curves.main)
-    return any(point.value < (trend.initial(main) + trend.present(main)) / 2 for point in curves.validation[-1:])
+def validation_lags(curves: Curves) -> bool:
+    """Say whether there is a last validation loss, and it is nearer to the training loss's start than to its end."""
+    loss = curves.main.finite
+    return any(not value < (loss.initial + loss.present) / 2 for value in curves.validation.values[-1:])
 
 
 def score_proves_learning(curves: Curves) -> bool:
-    main = finite(curves.main)
-    if not curves.scores or is_frozen(curves) or classes_at_chance(curves, main):
+    loss = curves.main.finite
+    if not curves.scores or is_frozen(curves) or classes_at_chance(curves, loss):
         return False
     now, rise = _level_and_rise(curves)
-    is_high = now >= _HIGH_SCORE and trend.has_fallen(main, _FITTED_SHARE)
+    is_high = now >= _HIGH_SCORE and loss.has_fallen(_FITTED_SHARE)
     return is_high or any(now >= level and rise >= least for level, least in _LEVELS_AND_RISES)
 
 
+def _score_is_fair(curves: Curves) -> bool:
+    now, rise = _level_and_rise(curves)
+    if curves.score.is_accuracy:
+        has_many_classes = curves.is_masked_lm or curves.main.finite.initial > _MANY_CLASSES_LOSS
+        fair = READING_ACCURACY if has_many_classes else _FAIR_SCORE
+    else:
+        fair = _MODEST_SCORE if rise >= _MODEST_RISE else _FAIR_SCORE
+    return now >= fair and curves.scores.present >= curves.scores.initial and not is_frozen(curves)
+
+
 def _level_and_rise(curves: Curves) -> tuple[float, float]:
-    now = trend.present(curves.scores)
-    weight = _KNOWN_CHANCE_WEIGHT if curves.score and curves.score.chance is not None else 1
-    return weight * now, now - trend.initial(curves.scores) - 2 * trend.noise(curves.scores)
+    scores = curves.scores
+    weight = 1 if curves.score.chance is None else _KNOWN_CHANCE_WEIGHT
+    return weight * scores.present, scores.present - scores.initial - 2 * scores.noise
 
 
 def is_frozen(curves: Curves) -> bool:
@@ -92,43 +91,34 @@ def is_frozen(curves: Curves) -> bool:
     learned all that a small test can show.
     """
     start = curves.scores[-1].position / 4
-    late, losses = (
-        [point for point in part if point.position > start] for part in (curves.scores, finite(curves.main))
-    )
-    has_settled = len(late) > 2 and losses and not trend.has_fallen(losses, _FITTED_SHARE)
-    values = [point.value for point in (late if has_settled else curves.scores)]
+    late, losses = (part.ending(lambda point: point.position > start) for part in (curves.scores, curves.main.finite))
+    has_settled = len(late) > 2 and losses and not losses.has_fallen(_FITTED_SHARE)
+    values = (late if has_settled else curves.scores).values
     return len(values) > 1 and max(values) - min(values) < 0.001 and values[0] < 0.99
 
 
-def describe_score(curves: Curves, index: int = -1) -> str:
-    value = curves.logged_scores[index].value
-    return f"{curves.score.name} {value:.2f}" if curves.score and curves.accuracy is None else f"accuracy {value:.0%}"
-
-
-def classes_at_chance(curves: Curves, points: list[Point]) -> int | None:
+def classes_at_chance(curves: Curves, loss: Curve) -> int | None:
     """Return the number of classes among which the model guesses, if the accuracy or a steady loss bears that out."""
-    late = [point.value for point in points[len(points) // 2 :]]
+    late = loss.values[len(loss) // 2 :]
     level = statistics.fmean(late)
     if curves.is_masked_lm or not 0.5 < level < SMALL_CORPUS_FREQUENCY_LOSS:
         return None
     classes = round(math.exp(level))
-    if abs(level - math.log(classes)) > _CHANCE_NATS + 2 * trend.noise(points) / math.sqrt(len(late)):
+    if abs(level - math.log(classes)) > _CHANCE_NATS + 2 * loss.noise / math.sqrt(len(late)):
         return None
-    if curves.accuracy is not None:
-        return classes if trend.present(curves.scores) * classes < _CHANCE_RATIO else None
+    if curves.score.is_accuracy:
+        return classes if curves.scores.present * classes < _CHANCE_RATIO else None
     # From ln 4 on, a masked LM's loss may be there by coincidence, and from ln 6 on nearly every loss is near one.
-    return classes if classes <= 5 and not trend.has_fallen(points, 0.2 if classes <= 3 else 0.05) else None
+    return classes if classes <= 5 and not loss.has_fallen(0.2 if classes <= 3 else 0.05) else None
 
 
-def _is_below_guessing(curves: Curves, points: list[Point]) -> bool:
-    now = trend.present(points)
-    first = trend.initial(finite(curves.main))
-    if classes_at_chance(curves, points):
+def _is_below_guessing(curves: Curves, loss: Curve) -> bool:
+    now, first = loss.present, curves.main.finite.initial
+    if classes_at_chance(curves, loss):
         return False
     if now < LOWEST_FREQUENCY_LOSS or (curves.accuracy or 0) >= READING_ACCURACY:
         return True
     began_trained = first < SMALL_CORPUS_FREQUENCY_LOSS
-    keeps_falling = curves.is_old_enough and trend.slope(points, 0.5) == "falling"
-    return now < SMALL_CORPUS_FREQUENCY_LOSS and (
-        began_trained or keeps_falling or now < LOWEST_FREQUENCY_SHARE * first
-    )
+    keeps_falling = curves.is_old_enough and loss.slope() == "falling"
+    has_far_fallen = now < LOWEST_FREQUENCY_SHARE * first
+    return now < SMALL_CORPUS_FREQUENCY_LOSS and (began_trained or keeps_falling or has_far_fallen)

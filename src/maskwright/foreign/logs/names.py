@@ -12,16 +12,21 @@ Kind = Literal[
 class Figure(NamedTuple):
     """A named number in a log. Of several of one kind, the lowest `rank` is preferred."""
 
-    name: str
     kind: Kind
-    rank: int
-    is_validation: bool
-    is_training: bool
-    is_perplexity: bool
-    is_masked_lm: bool
-    is_accuracy: bool
+    name: str = ""
+    rank: int = 0
+    is_validation: bool = False
+    is_training: bool = False
+    is_perplexity: bool = False
+    is_masked_lm: bool = False
+    is_accuracy: bool = False
     # What guessing scores, if that does not depend on the data.
-    chance: float | None
+    chance: float | None = None
+
+    def above_chance(self, score: float) -> float:
+        """Return a score as a share of the way from chance to 1. NaN, as from one answer to all, counts as 0."""
+        chance = self.chance or 0
+        return (score - chance) / (1 - chance) if score > chance else 0
 
 
 class Trainer(NamedTuple):
@@ -35,18 +40,14 @@ class Trainer(NamedTuple):
     counts_percent: bool = False
 
 
-TRAINERS = (
-    Trainer(
-        "XLM",
-        r"sent/s|valid_[\w-]{0,20}lm_ppl|SLURM job: ",
-        warmup="--optimizer adam_inverse_sqrt,lr=0.0001,warmup_updates=30000",
-        counts_percent=True,
-    ),
+_XLM_WARMUP = "--optimizer adam_inverse_sqrt,lr=0.0001,warmup_updates=30000"
+_TRAINERS = (
+    Trainer("XLM", r"sent/s|valid_[\w-]{0,20}lm_ppl|SLURM job: ", _XLM_WARMUP, counts_percent=True),
     Trainer(
         "fairseq",
         r"num_updates|fairseq_cli|fairseq\.tasks|(?:\b|_)wpb\b|valid on .valid",
+        "--lr-scheduler polynomial_decay --warmup-updates 10000",
         counts_bits=True,
-        warmup="--lr-scheduler polynomial_decay --warmup-updates 10000",
     ),
     Trainer(
         "Megatron", r"consumed samples|lm loss|elapsed time per iteration|[Mm]egatron", "--lr-warmup-fraction 0.01"
@@ -58,11 +59,11 @@ TRAINERS = (
     Trainer(
         "the Transformers Trainer",
         r"log_history|\{'(?:eval_)?loss':|train_runtime|train/learning_rate|\[INFO\|trainer\.py|Training Loss\s",
-        warmup="--warmup_steps 2000",
+        "--warmup_steps 2000",
     ),
     Trainer("Lightning", r"v_num|_loss_(?:step|epoch)|GPU available: |[Ll]ightning"),
+    Trainer("an unknown trainer", ""),
 )
-UNKNOWN_TRAINER = Trainer("an unknown trainer", "")
 
 _VALIDATION_WORDS = {"eval", "evaluation", "evaluating", "val", "valid", "validation", "validating", "dev", "test"}
 _TRAINING_WORDS = {"train", "training"}
@@ -76,56 +77,53 @@ _COLUMNS = {"#": "step", "E": "epoch"}
 _MASKED_LM = r"(?:mlm|lm|mask(?:ed)?_lm|masked|lm_example)"
 _PAIR = r"(?:nsp|sop|next_sentence|sentence_order|sentence)"
 _MASKED_LM_LOSS = rf"{_MASKED_LM}_loss(?:_step)?|loss_mlm|mlm(?:_(?!acc|ppl)[a-z]{{2,3}}){{0,2}}|masked_?crossentropy"
-_MASKED_LM_PERPLEXITY = r"(?:[a-z]{2,3}_){0,2}[mc]lm_ppl"
-_PERPLEXITY = r"ppl|(?:language)?perplexity"
 # A score's name may begin with that of a data set, a class or a kind of mean. Higher is better for all of these.
 _PREFIX = rf"(?:(?!(?:{_DISQUALIFYING})_)[a-z0-9]+_)"
 _SUFFIX = r"(?:@\d+|_(?:score|micro|macro|weighted|cosine|corr|correlation|corrcoef|at|\d+))*"
-_CHANCES = {
-    **{f"{_PREFIX}*(?:{name}){_SUFFIX}": 0.0 for name in ("matthews|mcc|kappa|qwk", "spearmanr?", "pearsonr?", "r2")},
-    f"{_PREFIX}*(?:(?<!pr_)auc(?:_roc)?|auroc){_SUFFIX}": 0.5,
-}
 _F_SCORE = rf"(?:f1|f[1_]?(?:score|measure|beta)){_SUFFIX}"
-_OTHER_SCORES = ("ndcg", "mrr", r"map@\d+|pr_auc|auprc|average_precision", "exact_match")
-_ACCURACIES = (
-    rf"{_PREFIX}*{_MASKED_LM}_?acc(?:uracy)?",
-    r"(?:token)?acc(?:uracy)?",
-    rf"{_PREFIX}+acc(?:uracy)?{_SUFFIX}",
-)
 # Names in lower case, with "_" between words and without the words above. Within a kind, the best comes first.
-_NAMES: tuple[tuple[Kind, str], ...] = (
-    ("step", r"num_updates"),
-    ("step", r"global_steps?|time_batch"),
-    ("step", r"(?:cur_|current_)?(?:step|iteration|iter|update)"),
-    ("step", r"batch|steps|updates"),
-    ("step", r"(?:bar|batch)_of\d+"),
-    ("max_steps", r"max_steps"),
-    ("epoch", r"(?:time_)?epoch"),
-    ("lr", r"learning_rate|lr|lr_(?!decay|shrink|scale|warmup|end|patience|power)\w+"),
-    ("grad_norm", r"grad(?:ient)?_norm(?:_total)?|gnorm|l2_norm_grad_global|grad_2_0_norm_total"),
-    ("skips", r"of_skipped_iterations"),
-    ("loss_scale", r"loss_scale(?:_to)?|loss_scaler"),
-    ("runtime", r"runtime"),
-    ("other", rf"{_PAIR}_(?:(?:mean_)?loss|acc|accuracy)|loss_ppl|grad(?:ient)?_acc"),
-    ("score", _F_SCORE),
-    *(("score", pattern) for pattern in _CHANCES),
-    ("score", rf"{_PREFIX}+(?:{_F_SCORE}|f)"),
-    *(("score", rf"{_PREFIX}*(?:{name}){_SUFFIX}") for name in _OTHER_SCORES),
-    *(("score", pattern) for pattern in _ACCURACIES),
-    ("score", rf"{_PREFIX}*recall(?:_(?:score|micro|macro|weighted))?"),
-    ("score", r"score"),
-    ("loss", _MASKED_LM_LOSS),
-    ("loss", r"languagecrossentropy|clm(?:_[a-z]{2,3})?"),
-    ("loss", r"(?:step_|batch_|total_|reduced_)?loss(?:_step|_total)?"),
-    ("loss", r"(?:avg|average|mean|running|epoch|nll)_loss(?:_step)?|loss_(?:avg|epoch)"),
-    ("loss", _MASKED_LM_PERPLEXITY),
-    ("loss", _PERPLEXITY),
-)
+_NAMES = {
+    r"num_updates": Figure("step"),
+    r"global_steps?|time_batch": Figure("step"),
+    r"(?:cur_|current_)?(?:step|iteration|iter|update)": Figure("step"),
+    r"batch|steps|updates": Figure("step"),
+    r"(?:bar|batch)_of\d+": Figure("step"),
+    r"max_steps": Figure("max_steps"),
+    r"(?:time_)?epoch": Figure("epoch"),
+    r"learning_rate|lr|lr_(?!decay|shrink|scale|warmup|end|patience|power)\w+": Figure("lr"),
+    r"grad(?:ient)?_norm(?:_total)?|gnorm|l2_norm_grad_global|grad_2_0_norm_total": Figure("grad_norm"),
+    r"of_skipped_iterations": Figure("skips"),
+    r"loss_scale(?:_to)?|loss_scaler": Figure("loss_scale"),
+    r"runtime": Figure("runtime"),
+    rf"{_PAIR}_(?:(?:mean_)?loss|acc|accuracy)|loss_ppl|grad(?:ient)?_acc": Figure("other"),
+    _F_SCORE: Figure("score"),
+    **{
+        f"{_PREFIX}*(?:{name}){_SUFFIX}": Figure("score", chance=0)
+        for name in ("matthews|mcc|kappa|qwk", "spearmanr?", "pearsonr?", "r2")
+    },
+    f"{_PREFIX}*(?:(?<!pr_)auc(?:_roc)?|auroc){_SUFFIX}": Figure("score", chance=0.5),
+    f"{_PREFIX}+(?:{_F_SCORE}|f)": Figure("score"),
+    **{
+        f"{_PREFIX}*(?:{name}){_SUFFIX}": Figure("score")
+        for name in ("ndcg", "mrr", r"map@\d+|pr_auc|auprc|average_precision", "exact_match")
+    },
+    f"{_PREFIX}*{_MASKED_LM}_?acc(?:uracy)?": Figure("score", is_accuracy=True),
+    r"(?:token)?acc(?:uracy)?": Figure("score", is_accuracy=True),
+    f"{_PREFIX}+acc(?:uracy)?{_SUFFIX}": Figure("score", is_accuracy=True),
+    f"{_PREFIX}*recall(?:_(?:score|micro|macro|weighted))?": Figure("score"),
+    r"score": Figure("score"),
+    _MASKED_LM_LOSS: Figure("loss", is_masked_lm=True),
+    r"languagecrossentropy|clm(?:_[a-z]{2,3})?": Figure("loss"),
+    r"(?:step_|batch_|total_|reduced_)?loss(?:_step|_total)?": Figure("loss"),
+    r"(?:avg|average|mean|running|epoch|nll)_loss(?:_step)?|loss_(?:avg|epoch)": Figure("loss"),
+    r"(?:[a-z]{2,3}_){0,2}[mc]lm_ppl": Figure("loss", is_masked_lm=True, is_perplexity=True),
+    r"ppl|(?:language)?perplexity": Figure("loss", is_perplexity=True),
+}
 
 
 def trainer_of(text: str) -> Trainer:
     """Return the first trainer whose signature the text has."""
-    return next((trainer for trainer in TRAINERS if re.search(trainer.signature, text)), UNKNOWN_TRAINER)
+    return next(trainer for trainer in _TRAINERS if re.search(trainer.signature, text))
 
 
 @lru_cache(4096)
@@ -144,29 +142,19 @@ def figure(label: str, section: str = "") -> Figure | None:
 
 def column(heading: str) -> Figure | None:
     """Return the figure that a table's column holds. Failing a better loss, its parts serve, such as `LOSS NER`."""
-    found = figure(_COLUMNS.get(heading, heading))
-    if not found and heading.lower().startswith("loss") and (loss := figure("loss")):
-        return loss._replace(name=heading, rank=2 * len(_NAMES))
-    return found
+    part = Figure("loss", heading, 2 * len(_NAMES)) if heading.lower().startswith("loss") else None
+    return figure(_COLUMNS.get(heading, heading)) or part
 
 
 def _look_up(name: str, section: str) -> Figure | None:
     parts = re.split(r"[ _/.-]", f"{section} {name}".lower())
     plain = "_".join(part for part in parts if part not in SPLIT_WORDS | _FILLER_WORDS)
-    for row, (kind, pattern) in enumerate(_NAMES):
+    is_training = not _TRAINING_WORDS.isdisjoint(parts)
+    is_validation = not _VALIDATION_WORDS.isdisjoint(parts)
+    # Beside a plain `loss`, a `train_loss` is the mean over an epoch.
+    is_second_best = (is_training and "inner" not in parts) or "test" in parts
+    for row, (pattern, meaning) in enumerate(_NAMES.items()):
         if re.fullmatch(pattern, plain):
-            is_training = not _TRAINING_WORDS.isdisjoint(parts)
-            # Beside a plain `loss`, a `train_loss` is the mean over an epoch.
-            is_second_best = (is_training and "inner" not in parts) or "test" in parts
-            return Figure(
-                name=name,
-                kind=kind,
-                rank=2 * row + is_second_best,
-                is_validation=not _VALIDATION_WORDS.isdisjoint(parts),
-                is_training=is_training,
-                is_perplexity=pattern in (_MASKED_LM_PERPLEXITY, _PERPLEXITY),
-                is_masked_lm=pattern in (_MASKED_LM_LOSS, _MASKED_LM_PERPLEXITY),
-                is_accuracy=pattern in _ACCURACIES,
-                chance=_CHANCES.get(pattern),
-            )
+            rank = 2 * row + is_second_best
+            return meaning._replace(name=name, rank=rank, is_validation=is_validation, is_training=is_training)
     return None

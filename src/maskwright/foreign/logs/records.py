@@ -7,9 +7,10 @@ Every repetition in these patterns is bounded or possessive, so the time is line
 import csv
 import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from maskwright.foreign.logs import names
-from maskwright.foreign.logs.names import Figure
+from maskwright.foreign.logs.names import Figure, Kind
 
 
 @dataclass(slots=True)
@@ -25,6 +26,14 @@ class Record:
 
     def has(self, figures: set[Figure]) -> bool:
         return not figures.isdisjoint(self.figures)
+
+    def has_training(self, kind: Kind) -> bool:
+        return any(figure.kind == kind and not figure.is_validation for figure in self.figures)
+
+    def value(self, kind: Kind) -> float | None:
+        """Return the best-named figure of a kind."""
+        found = [figure for figure in self.figures if figure.kind == kind]
+        return self.figures[min(found, key=lambda figure: figure.rank)] if found else None
 
 
 # Some pastes have lost the escape character, or show it as a symbol.
@@ -76,12 +85,13 @@ def scan(text: str) -> list[Record]:
     A line with several figures is a record, or several if a name recurs. Lines with one figure each run on into one
     record. Below a table's header, each row is a record.
     """
-    grouper = _Grouper(len(text))
+    grouper = _Grouper()
     table: _Table | None = None
     previous: list[tuple[Figure, str]] = []
     for line in _LINE.finditer(text):
         if table and (row := table.row(line[0])):
-            grouper.add_whole(Record(row, line.end()))
+            grouper.close()
+            grouper.records.append(Record(row, line.end()))
             continue
         tokens = list(_TOKEN.finditer(text, line.start(), line.end()))
         figures = [(figure, token["number"]) for token in tokens if (figure := names.figure(token["label"] or ""))]
@@ -103,13 +113,11 @@ def scan(text: str) -> list[Record]:
 class _Grouper:
     """Collects figures into the open record."""
 
-    def __init__(self, text_length: int) -> None:
+    def __init__(self) -> None:
         self.records: list[Record] = []
         # The split that a line of words has named since the last loss, as `Running validation...` does.
         self.announced = ""
-        self._text_length = text_length
         self._open = Record()
-        self._names: set[str] = set()
         self._heading = ""
         self._split = ""
         # How many characters each name's last value had.
@@ -126,10 +134,6 @@ class _Grouper:
             if token["heading"]:
                 self._heading = "validation"
 
-    def add_whole(self, record: Record) -> None:
-        self.close()
-        self.records.append(record)
-
     def close(self) -> None:
         """End the open record. A heading lasts until a record under it ends."""
         if self._open.figures:
@@ -137,18 +141,16 @@ class _Grouper:
                 self.records.pop()  # XLM prints each result alone, and then with the others
             self.records.append(self._open)
             self._open = Record()
-            self._names = set()
             self._heading = self._split = ""
 
     def _add_figure(self, token: re.Match[str], plain: Figure, split_words: list[str]) -> None:
         number = token["number"]
-        is_cut_off = token.end("number") >= self._text_length - 2 and len(number) < self._widths.get(plain.name, 0) - 1
-        if is_cut_off and number[-1] in "0123456789." and not token.string[-1].isspace():
-            return
+        is_last = token.end("number") >= len(token.string) - 2 and not token.string[-1].isspace()
+        if is_last and number[-1] in "0123456789." and len(number) < self._widths.get(plain.name, 0) - 1:
+            return  # it was cut off
         self._widths[plain.name] = len(number)
-        if plain.name in self._names:
+        if any(figure.name == plain.name for figure in self._open.figures):
             self.close()
-        self._names.add(plain.name)
         self._split = split_words[-1] if split_words else self._split
         is_marked = plain.is_training or plain.is_validation
         figure = plain if is_marked else names.figure(token["label"], self._heading or self._split) or plain
@@ -163,8 +165,7 @@ class _Grouper:
         self._open.end = token.end()
 
 
-@dataclass(frozen=True)
-class _Table:
+class _Table(NamedTuple):
     """The layout of a CSV file, or of a table pasted from a notebook."""
 
     delimiter: str

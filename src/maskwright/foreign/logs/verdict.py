@@ -7,72 +7,44 @@ from pathlib import Path
 
 from maskwright import units
 from maskwright.errors import InputError
-from maskwright.foreign.logs import evidence, learning, messages, names, records, trend
-from maskwright.foreign.logs.assembly import Curves, finite, from_records
-from maskwright.foreign.logs.records import Record
+from maskwright.foreign.logs import assembly, evidence, files, learning, messages, names
+from maskwright.foreign.logs.curves import Curves
 from maskwright.health.verdict import Health, RunState, Status, problem_headline, worst_first
-from maskwright.telemetry.events import Eval, Finding, Step
+from maskwright.telemetry.events import Eval, Finding, Step, without_nan
 from maskwright.telemetry.history import History
 
 # A log that has not grown for this long is of a run that has stopped. A guess.
 _STALE_LOG_SECONDS = 600
 
 
-def assess_text(text: str, path: Path) -> tuple[History, Status]:
-    """Return the history and the status of a console log, a JSON file or a table."""
-    text = records.clean(text)
-    return _assess(records.scan(text), text, path)
-
-
-def assess_event_files(path: Path) -> tuple[History, Status]:
-    """Return the history and the status of the run that a TensorBoard file belongs to."""
-    from maskwright.foreign.logs import files  # slow to import
-
-    found, tags = files.read(files.of_run(path))
-    return _assess(found, tags, path)
-
-
-def _assess(found: list[Record], text: str, path: Path) -> tuple[History, Status]:
-    curves = from_records(found, names.trainer_of(text))
+def examine(path: Path) -> tuple[History, Status]:
+    """Return the history and the status of a console log, a JSON file, a table or a TensorBoard file."""
+    found, text = files.read(path)
+    curves = assembly.curves_of(found, names.trainer_of(text))
     loss_ends = [record.end for record in found if record.has_loss] if curves.main else []
-    opening = text[: loss_ends[0]] if loss_ends else text
-    closing = text[loss_ends[-1] :] if loss_ends else text
+    opening, closing = (text[: loss_ends[0]], text[loss_ends[-1] :]) if loss_ends else (text, text)
     when = f"after {curves.place(curves.main[-1])}" if curves.main else "before any loss was logged"
     error = messages.fatal_error(closing, when, curves.last_step or None)
-    state = _state(curves, bool(error), messages.says_finished(closing), path)
+    state = "failed" if error else _state(curves, closing, path)
     doubt = evidence.doubt(curves)
-    candidates = [
-        error,
-        messages.separate_jobs(opening),
-        messages.unused_gpu(text, matters=bool(doubt) and state != "finished"),
-        *learning.findings(curves),
-    ]
-    # The first finding with each code is the most direct one.
-    findings = list({finding.code: finding for finding in reversed(candidates) if finding}.values())[::-1]
-    if not (curves.main or curves.last_step or findings or messages.looks_like_a_log(text)):
+    on_cpu = messages.unused_gpu(text, matters=bool(doubt) and state != "finished")
+    by_code: dict[str, Finding] = {}
+    for finding in filter(None, [error, messages.separate_jobs(opening), on_cpu, *learning.findings(curves)]):
+        by_code.setdefault(finding.code, finding)  # the first is the most direct
+    findings = list(by_code.values())
+    if not (curves.main or curves.last_step or findings or messages.LOG_LINE.search(text)):
         fix = "Name a run folder, or a trainer's console output, trainer_state.json, metrics.csv or TensorBoard file."
         raise InputError("bad-input", f"{path} holds no training steps, and is no log that Maskwright can read.", fix)
     if not (curves.main or curves.gradients or error):
         findings.append(_no_loss(curves, state))
     findings = worst_first([*findings, _what_was_read(curves)])
     health, verdict = _verdict(curves, state, findings, doubt)
-    validation = finite(curves.validation[-1:])
-    status = Status(
-        state=state,
-        step=curves.last_step,
-        health=health,
-        verdict=verdict,
-        loss=validation[0].value if validation else None,
-        baseline=None,
-        findings=findings,
-    )
-    return _history(curves), status
+    loss = without_nan(curves.validation[-1].value) if curves.validation else None
+    return _history(curves), Status(state, curves.last_step, health, verdict, loss, baseline=None, findings=findings)
 
 
-def _state(curves: Curves, has_failed: bool, says_finished: bool, path: Path) -> RunState:
-    if has_failed:
-        return "failed"
-    if curves.is_finished or says_finished:
+def _state(curves: Curves, closing: str, path: Path) -> RunState:
+    if curves.is_finished or messages.FINISHED.search(closing):
         return "finished"
     is_stale = bool(curves.main) and time.time() - path.stat().st_mtime > _STALE_LOG_SECONDS
     return "stopped" if is_stale or curves.is_finished is False else "running"
@@ -91,16 +63,12 @@ def _no_loss(curves: Curves, state: RunState) -> Finding:
 
 
 def _what_was_read(curves: Curves) -> Finding:
-    counts = [
-        units.plural(len(points), f"{split} point")
-        for split, points in (("training", curves.training), ("validation", curves.validation))
-        if points
-    ]
-    message = f"Read as a log of {curves.trainer.name}: {' and '.join(counts) or 'no loss'}"
+    message = f"Read as a log of {curves.trainer.name}: {len(curves.training):,} training and "
+    message += units.plural(len(curves.validation), "validation point")
     if curves.main:
         labels = list(dict.fromkeys(figure.name for figure in curves.losses))
         message += f", from {', '.join(labels[:4])}, up to {curves.place(curves.main[-1])}"
-    if curves.main and curves.trainer.counts_bits:
+    if curves.trainer.counts_bits:
         message += ". Its losses are in bits, and are given here in nats"
     message += ". It cannot tell what guessing would score (for a masked LM, usually a loss of 6 to 8)."
     fix = "For a direct measure, run `maskwright evaluate MODEL FILE` on a model in Transformers format."
@@ -114,7 +82,7 @@ def _verdict(curves: Curves, state: RunState, findings: list[Finding], doubt: st
     if problems:
         return "unhealthy", f"{problem_headline(problems, state)}. {summary}"
     if doubt:
-        is_young = not (curves.main and curves.is_old_enough) or learning.is_warming_up(curves)
+        is_young = not (curves.main and curves.is_old_enough) or curves.is_warming_up
         lead = "Too short to" if state == "finished" else "Too early to"
         return "unknown", f"{lead if is_young else 'Cannot'} tell. {summary} {doubt}"
     return "healthy", f"Healthy. Nothing wrong shows in this log. {summary}"
@@ -122,27 +90,25 @@ def _verdict(curves: Curves, state: RunState, findings: list[Finding], doubt: st
 
 def _summary(curves: Curves, is_sound: bool) -> str:
     """Return the present losses and score, and for a sound run how the main loss has moved."""
-    points = finite(curves.main)
-    if not points:
+    loss = curves.main.finite
+    if not loss:
         return "No finite loss was logged." if curves.main else "No loss was logged."
-    split = "training" if curves.training else "validation"
-    name = f"masked-LM {split} loss" if curves.is_masked_lm else f"{split} loss"
-    now = trend.present(points)
+    name = f"{'masked-LM ' if curves.is_masked_lm else ''}{'training' if curves.training else 'validation'} loss"
+    now = loss.present
     figure = f"{now:.2f} nats ({now / math.log(2):.2f} bits)" if curves.trainer.counts_bits else f"{now:.2f}"
-    if points[-1] is not curves.main[-1]:
+    if loss[-1] is not curves.main[-1]:
         text = f"The last finite {name} was {figure}"
-    elif is_sound and trend.has_fallen(points):
-        text = f"The {name} fell from {trend.initial(points):.2f} to {figure}"
-        if trend.slope(points, 0.5) == "falling":
-            text += ", and is still falling"
+    elif is_sound and loss.has_fallen():
+        text = f"The {name} fell from {loss.initial:.2f} to {figure}"
+        text += ", and is still falling" if loss.slope() == "falling" else ""
     else:
         text = f"The {name} is {figure if now else 'logged as 0'}"
-    if learning.is_warming_up(curves):
+    if curves.is_warming_up:
         text += ", in warm-up"
     if curves.training and curves.validation:
         text += f"; validation loss {curves.validation[-1].value:.2f}"
     if curves.scores:
-        text += f"; {evidence.describe_score(curves)}"
+        text += f"; {curves.describe_score()}"
     return f"{text}."
 
 
@@ -150,7 +116,7 @@ def _history(curves: Curves) -> History:
     """Return the curves as events, for the plots. Without steps, the training losses are numbered."""
     positions = [point.position for point in curves.main]
     rates, gradients = dict(curves.rates), dict(curves.gradients)
-    accuracies = dict(curves.scores if curves.accuracy is not None else [])
+    accuracies = dict(curves.scores if curves.score.is_accuracy else [])
 
     def step(position: float) -> int:
         return int(position) if curves.unit == "step" else bisect_right(positions, position)
