@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from maskwright import extras
 from maskwright.data.readers import hub
 from maskwright.errors import InputError, closest
-from maskwright.foreign.commands import fairseq, launchers, originals, shell, tools, trainer
+from maskwright.foreign.commands import fairseq, launchers, libraries, originals, shell, tools
 from maskwright.foreign.commands.tools import Arguments, Invocation, Tool
 from maskwright.foreign.commands.translation import Translation
 from maskwright.storage.buckets import remote
@@ -21,7 +21,7 @@ RULES: dict[str, Callable[[Translation], None]] = {
     "SentiBERT": originals.sentibert,
     "BERT's data": originals.create_data,
     "NVIDIA's data": originals.create_datasets,
-    "Transformers": trainer.masked_lm,
+    "Transformers": libraries.masked_lm,
     "fairseq": fairseq.train,
     "fairseq's data": fairseq.preprocess,
 }
