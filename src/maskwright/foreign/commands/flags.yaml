@@ -1,5 +1,7 @@
-# One table for each old tool, with its rule in translate.RULES. Flags are written with `_`, which also stands for `-`.
+# One table for each old tool, with any rule in translate.RULES. Flags are written with `_`, which also stands for `-`.
 #   script       matches the program's file name
+#   text         the flag that names the input
+#   notes        what the user is always told
 #   marks        flags by which the tool is known under another name
 #   abbreviates  whether it takes the start of a flag for the whole, as argparse does
 #   always       options that the new command always gets
@@ -7,11 +9,17 @@
 #   aliases      other names of a flag
 #   switches     flags without a value, which a positional argument may follow
 #   flags        those that map straight to a Maskwright flag or setting
+#   values       the counterparts of such a flag's values; any other value is taken as the first, with a note
 #   computed     those that the rule handles
 #   unneeded     those that are left out, under the reason that the note gives
 BERT:
   script: run_pretraining\.py
   example: run_pretraining.py
+  text: input_file
+  notes:
+    - &tfrecords >-
+      The original text is the best input, and far smaller. To read the TFRecords instead, add the vocabulary that
+      made them: --tokenizer vocab.txt (or the .model file).
   marks: [max_predictions_per_seq]
   always: {--recipe: bert}
   defaults: {max_seq_length: 128, train_batch_size: 32, learning_rate: "5e-5", num_train_steps: 100000, num_warmup_steps: 10000}
@@ -25,7 +33,7 @@ BERT:
     num_warmup_steps: --warmup
     save_checkpoints_steps: --save-every
     bert_config_file: --config
-  computed: [input_file, max_predictions_per_seq, do_train]
+  computed: [max_predictions_per_seq, do_train]
   unneeded: &tensorflow-unneeded
     not needed; training validates as it goes, and `evaluate` scores all of its text.:
       [do_eval, eval_batch_size, max_eval_steps]
@@ -35,6 +43,8 @@ BERT:
 ALBERT:
   script: run_pretraining\.py
   example: run_pretraining.py
+  text: input_file
+  notes: [*tfrecords]
   marks: [max_predictions_per_seq]
   always: {--recipe: albert}
   defaults: {do_train: true, max_seq_length: 512, train_batch_size: 4096, learning_rate: 0.00176,
@@ -52,12 +62,14 @@ ALBERT:
     keep_checkpoint_max: keep_checkpoints
     optimizer: optimizer.name
     poly_power: schedule.power
-  computed: [input_file, max_predictions_per_seq, do_train]
+  computed: [max_predictions_per_seq, do_train]
   unneeded: *tensorflow-unneeded
 
 ALBERT-TF2.0:
   script: run_pretraining\.py
   example: run_pretraining.py
+  text: input_files
+  notes: [*tfrecords, "--optimizer: the old script ran AdamW even when asked for LAMB. Here LAMB is LAMB."]
   marks: [max_predictions_per_seq]
   always: {--recipe: albert}
   defaults: {max_seq_length: 512, train_batch_size: 128, learning_rate: 0.00176, num_train_epochs: 1,
@@ -75,7 +87,10 @@ ALBERT-TF2.0:
     weight_decay: optimizer.weight_decay
     adam_epsilon: optimizer.eps
     seed: --seed
-  computed: [input_files, max_predictions_per_seq, optimizer, do_train]
+    optimizer: optimizer.name
+  values:
+    optimizer: {lamb: lamb, adamw: adamw}
+  computed: [max_predictions_per_seq, do_train]
   unneeded:
     <<: *tensorflow-unneeded
     not needed; a corpus knows its size. If that file sets another length, change --seq-len.: [meta_data_file_path]
@@ -84,6 +99,8 @@ ALBERT-TF2.0:
 two-phase BERT:
   script: run_pretraining_lamb(_phase[12])?\.sh
   example: run_pretraining_lamb.sh
+  text: DATA_DIR
+  notes: ["Both phases run in this one command, and the heads and the optimizer's state carry over."]
   always: {--recipe: bert, optimizer.name: lamb, optimizer.beta2: 0.999, schedule.power: 0.5}
   positional: [TRAIN_BATCH_SIZE_PHASE1, TRAIN_BATCH_SIZE_PHASE2, EVAL_BATCH_SIZE, LEARNING_RATE_PHASE1,
                LEARNING_RATE_PHASE2, DATATYPE, USE_XLA, NUM_GPUS, WARMUP_STEPS_PHASE1, WARMUP_STEPS_PHASE2, TRAIN_STEPS,
@@ -91,8 +108,9 @@ two-phase BERT:
                DATA_DIR, RESULTS_DIR]
   defaults: {TRAIN_BATCH_SIZE_PHASE1: 60, TRAIN_BATCH_SIZE_PHASE2: 10, LEARNING_RATE_PHASE1: 7.5e-4,
              LEARNING_RATE_PHASE2: 5.0e-4, NUM_GPUS: 8, WARMUP_STEPS_PHASE1: 2133, WARMUP_STEPS_PHASE2: 213,
-             TRAIN_STEPS: 8341, NUM_ACCUMULATION_STEPS_PHASE1: 128, NUM_ACCUMULATION_STEPS_PHASE2: 384, BERT_MODEL: large}
-  flags: {BERT_MODEL: --size}
+             TRAIN_STEPS: 8341, NUM_ACCUMULATION_STEPS_PHASE1: 128, NUM_ACCUMULATION_STEPS_PHASE2: 384, BERT_MODEL: large,
+             RESULTS_DIR: results}
+  flags: {BERT_MODEL: --size, RESULTS_DIR: --out}
   unneeded:
     not needed; precision and compiling are chosen for the device.: [DATATYPE, USE_XLA]
     not needed; evaluation uses the micro-batch.: [EVAL_BATCH_SIZE]
@@ -141,6 +159,10 @@ XLM:
 SentiBERT:
   script: finetune_on_pregenerated\w*\.py
   example: finetune_on_pregenerated_sstphrase.py
+  text: pregenerated_data
+  notes:
+    - "--pregenerated_data: that folder should now hold the bracketed trees, such as SST's train.txt."
+    - To mask opinion words more often, add --set objective.lexicon=SentiWordNet_3.0.0.txt.
   abbreviates: true
   always: {--recipe: sentibert}
   defaults: {bert_model: bert-base-uncased, epochs: 3, train_batch_size: 32, learning_rate: "2e-5", warmup_proportion: 0.1, seed: 42}
@@ -151,7 +173,7 @@ SentiBERT:
     learning_rate: --lr
     seed: --seed
     warmup_proportion: schedule.warmup_share
-  computed: [pregenerated_data, bert_model]
+  computed: [bert_model]
   unneeded:
     not needed; the model's own tokenizer decides.: [do_lower_case]
     not needed; trees are stored as spans, and the batch is split to fit.: [reduce_memory, gradient_accumulation_steps]
@@ -162,9 +184,10 @@ BERT's data:
   script: create_pretraining_data\.py
   example: create_pretraining_data.py
   command: prepare
+  text: input_file
   defaults: {do_lower_case: true}
-  flags: {vocab_file: --tokenizer, do_lower_case: --lowercase}
-  computed: [input_file, output_file, spm_model_file]
+  flags: {vocab_file: --tokenizer, spm_model_file: --tokenizer, do_lower_case: --lowercase}
+  computed: [output_file]
   unneeded:
     not needed; masks are drawn afresh in every pass, so no copies are stored.: [dupe_factor, random_seed, meta_data_file_path]
     not needed here; one corpus serves every length and objective. Give them to `pretrain` (--seq-len, --set objective.*).:
@@ -175,6 +198,10 @@ NVIDIA's data:
   script: create_datasets_from_start\.sh
   example: create_datasets_from_start.sh
   command: prepare
+  notes:
+    - >-
+      `maskwright prepare TEXT` replaces this script, but downloads nothing. It reads WikiExtractor's output, and one
+      corpus serves both phases.
   positional: [DATASETS]
   unneeded:
     not needed; TEXT names the text.: [DATASETS]
@@ -214,9 +241,13 @@ Transformers:
     save_total_limit: keep_checkpoints
     load_best_model_at_end: keep_best
     gradient_checkpointing: activation_checkpointing
+    lr_scheduler_type: schedule.shape
+  values:
+    lr_scheduler_type: {linear: polynomial, polynomial: polynomial, constant: constant, constant_with_warmup: constant,
+                        inverse_sqrt: inverse-sqrt, warmup_stable_decay: wsd}
   computed: [train_file, dataset_name, dataset_config_name, model_type, config_name, config_overrides, max_seq_length,
              line_by_line, mlm, per_device_train_batch_size, gradient_accumulation_steps, num_train_epochs, max_steps,
-             warmup_steps, warmup_ratio, lr_scheduler_type, optim, save_steps, eval_steps, do_train, do_eval]
+             warmup_steps, warmup_ratio, optim, save_steps, eval_steps, do_train, do_eval]
   unneeded:
     not needed; training validates as it goes, and checkpoints go by the clock (--save-every).:
       [evaluation_strategy, eval_strategy, evaluate_during_training, per_device_eval_batch_size, per_gpu_eval_batch_size,
@@ -243,6 +274,11 @@ Transformers:
 fairseq:
   script: fairseq-train|train\.py
   example: fairseq-train
+  text: DATA
+  notes:
+    - >-
+      fairseq's binary data is not read: put the original text in place of its folder. A new tokenizer is trained,
+      unless you add one, such as --tokenizer FacebookAI/roberta-base.
   marks: [tokens_per_sample, max_update, total_num_update, update_freq]
   abbreviates: true
   always: {--recipe: roberta}
@@ -273,9 +309,15 @@ fairseq:
     max_positions: model.max_positions
     dropout: model.dropout
     attention_dropout: model.attention_dropout
-  computed: [DATA, task, criterion, arch, batch_size, max_tokens, update_freq, distributed_world_size, max_update,
-             max_epoch, total_num_update, optimizer, adam_betas, lr_scheduler, leave_unmasked_prob, random_token_prob,
-             patience, save_interval_updates]
+    arch: --size
+    optimizer: optimizer.name
+    lr_scheduler: schedule.shape
+  values:
+    arch: {roberta_base: base, roberta: base, roberta_large: large}
+    optimizer: {adam: adamw, lamb: lamb}
+    lr_scheduler: {polynomial_decay: polynomial, inverse_sqrt: inverse-sqrt, fixed: constant}
+  computed: [task, criterion, batch_size, max_tokens, update_freq, distributed_world_size, max_update, max_epoch,
+             total_num_update, adam_betas, leave_unmasked_prob, random_token_prob, patience, save_interval_updates]
   unneeded:
     not needed; precision is chosen for the device.:
       [fp16, bf16, amp, memory_efficient_fp16, fp16_init_scale, fp16_scale_window, threshold_loss_scale, min_loss_scale]
@@ -299,9 +341,10 @@ fairseq's data:
   script: fairseq-preprocess
   example: fairseq-preprocess
   command: prepare
+  text: trainpref
+  notes: ["`prepare` tokenizes by itself: give it the text as it was before any BPE was applied."]
   abbreviates: true
   flags: {destdir: --out, validpref: --valid, workers: --workers}
-  computed: [trainpref]
   unneeded:
     not needed; a corpus has one side, and holds its tokenizer.: [only_source, srcdict, dataset_impl]
     not needed; `maskwright evaluate` reads test text as it is.: [testpref]

@@ -1,26 +1,18 @@
-"""The rule for Transformers' `run_mlm.py` and `run_language_modeling.py`."""
+"""The rules for the libraries' trainers: Transformers' masked-LM scripts, and `fairseq-train`."""
 
 import posixpath
 import re
 
 from maskwright import families
 from maskwright.errors import InputError
-from maskwright.foreign.commands.translation import NO_WARMUP, Translation
+from maskwright.foreign.commands.translation import Translation
 
 _SAME_AS_ROBERTA = ("camembert", "xlm-roberta")
 # A published model's name, such as google-bert/bert-base-cased.
 _PUBLISHED = re.compile(r"(?:[\w-]+/)?(modernbert|bert|roberta|albert|xlm-roberta|camembert)-(base|x{0,2}large)[\w-]*")
-_SHAPES = {
-    "linear": "polynomial",
-    "polynomial": "polynomial",
-    "constant": "constant",
-    "constant_with_warmup": "constant",
-    "inverse_sqrt": "inverse-sqrt",
-    "warmup_stable_decay": "wsd",
-}
 
 
-def masked_lm(old: Translation) -> None:
+def transformers(old: Translation) -> None:
     if not old.is_on("mlm") and old.program == "run_language_modeling.py":
         message = "Without --mlm, run_language_modeling.py trains a causal language model, such as GPT-2."
         raise InputError("unknown-tool", message, "Maskwright trains encoders. Add --mlm if that is what was meant.")
@@ -28,17 +20,20 @@ def masked_lm(old: Translation) -> None:
     old.options["--seq-len"] = str(seq_len if seq_len > 0 else 512)
     if seq_len <= 0:
         old.notes.append("No length is given, so the old script took the tokenizer's limit. That is 512 for most.")
+    trains, evaluates = old.is_on("do_train"), old.is_on("do_eval")
     dataset = _dataset(old)
-    if old.is_on("do_eval") and not old.is_on("do_train"):
-        old.evaluate_only(old.value("model_name_or_path"), [old.value("validation_file") or dataset])
+    if evaluates and not trains:
+        old.text = [old.value("validation_file") or dataset]
+        old.evaluate_only(old.value("model_name_or_path"))
         return
-    old.read.add("do_train")
-    old.set_text([dataset or old.value("train_file")])
+    old.text = [dataset or old.value("train_file")]
     if old.is_on("line_by_line"):
         old.options["--documents"] = "line"
     _model(old)
-    _budget(old)
-    _schedule(old)
+    _batch_and_budget(old)
+    _warmup(old)
+    if not old.value("optim", "adamw").startswith("adamw"):
+        old.notes.append(f"--optim {old.value('optim')} has no counterpart; AdamW is used.")
 
 
 def _dataset(old: Translation) -> str:
@@ -84,7 +79,7 @@ def _model(old: Translation) -> None:
             old.notes.append(f"--config_overrides: {key} has no counterpart, and was not translated.")
 
 
-def _budget(old: Translation) -> None:
+def _batch_and_budget(old: Translation) -> None:
     per_device = old.number("per_device_train_batch_size") * old.number("gradient_accumulation_steps")
     # Without a launcher, the Trainer gives each visible GPU a batch.
     old.set_batch_size(per_device, old.launcher.processes or old.launcher.visible_gpus)
@@ -100,19 +95,48 @@ def _budget(old: Translation) -> None:
             old.notes.append(f"--{flag} {old.value(flag)} is no number of steps, and was not translated.")
 
 
-def _schedule(old: Translation) -> None:
-    name = old.value("lr_scheduler_type")
-    old.options["schedule.shape"] = _SHAPES.get(name, "polynomial")
-    if name not in _SHAPES:
-        old.notes.append(f"--lr_scheduler_type {name}: the learning rate decays linearly instead.")
+def _warmup(old: Translation) -> None:
     warmup = old.number("warmup_steps") or old.number("warmup_ratio")
-    if name == "constant" and warmup:
+    if old.value("lr_scheduler_type") == "constant" and warmup:
         old.notes.append("--lr_scheduler_type constant ignored the warm-up, which is kept here.")
-    if 0 < warmup < 1:
-        old.options["schedule.warmup_share"] = str(warmup)
+    old.options |= {"schedule.warmup_share": str(warmup)} if 0 < warmup < 1 else {"--warmup": str(int(warmup))}
+
+
+def fairseq(old: Translation) -> None:
+    task = old.value("task")
+    if "masked_lm" not in task:
+        message = f"This fairseq command trains for the task {task}, and not a masked language model."
+        raise InputError("unknown-tool", message, "Only --task masked_lm is translated.")
+    if task != "masked_lm" or old.value("criterion", task) != task:
+        old.notes.append(f"--task {task}, --criterion {old.value('criterion')}: plain masked LM is trained instead.")
+    kept, replaced = old.number("leave_unmasked_prob"), old.number("random_token_prob")
+    if (kept, replaced) != (0.1, 0.1):
+        old.options["objective.mask_keep_random"] = f"{1 - kept - replaced:.6g},{kept},{replaced}"
+    for flag, key in (("patience", "patience"), ("save_interval_updates", "--save-every")):
+        if old.number(flag) > 0:
+            old.options[key] = old.value(flag)
+    betas = re.findall(r"[\d.]+", old.value("adam_betas"))
+    if len(betas) != 2:
+        raise InputError("bad-setting", f"--adam-betas is {old.value('adam_betas')!r}.", "Write it as '(0.9, 0.98)'.")
+    old.options |= {"optimizer.beta1": betas[0], "optimizer.beta2": betas[1]}
+    # A batch is limited in sequences, in tokens, or in both. fairseq starts a process for each visible GPU itself.
+    limits = [old.number("batch_size"), old.number("max_tokens") // max(1, old.number("tokens_per_sample"))]
+    sequences = min((limit for limit in limits if limit > 0), default=1)
+    devices = int(old.number("distributed_world_size")) or old.launcher.processes or old.launcher.visible_gpus
+    old.set_batch_size(sequences * old.number("update_freq"), devices)
+    _fairseq_budget(old)
+
+
+def _fairseq_budget(old: Translation) -> None:
+    steps, decay_steps = int(old.number("max_update")), int(old.number("total_num_update"))
+    if not steps and old.number("max_epoch"):
+        old.options["--epochs"] = old.value("max_epoch")
+    elif steps or decay_steps:
+        old.options["--steps"] = str(steps or decay_steps)
     else:
-        old.options["--warmup"] = str(int(warmup))
-    if not warmup and "--from" not in old.options and old.options.get("--recipe") != "modern":
-        old.notes.append(NO_WARMUP)
-    if not old.value("optim", "adamw").startswith("adamw"):
-        old.notes.append(f"--optim {old.value('optim')} has no counterpart; AdamW is used.")
+        old.notes.append("The old command ran without end: add --steps, --epochs or --time.")
+    if decay_steps and old.options.get("--steps") != str(decay_steps):
+        old.notes.append(
+            f"--total-num-update: the old learning rate reached 0 at step {decay_steps:,}. Here it does so at the end "
+            f"of the budget; for the same schedule, give --steps {decay_steps}."
+        )

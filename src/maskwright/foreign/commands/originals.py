@@ -5,60 +5,33 @@ import posixpath
 from functools import partial
 
 from maskwright.errors import InputError
-from maskwright.foreign.commands.translation import NO_WARMUP, Translation
+from maskwright.foreign.commands.translation import Translation
 
-
-def _inputs(old: Translation) -> list[str]:
-    return (old.value("input_file") or old.value("input_files")).split(",")
+_XLM_SHAPES = {"adam": "constant", "adam_inverse_sqrt": "inverse-sqrt", "adam_cosine": "polynomial"}
+_XLM_OPTIMIZER = {"lr": "--lr", "warmup_updates": "--warmup"}
+_XLM_OPTIMIZER |= {key: f"optimizer.{key}" for key in ("beta1", "beta2", "eps", "weight_decay")}
 
 
 def bert(old: Translation) -> None:
     """Translate what the TensorFlow trainers, which read TFRecords, have in common."""
-    is_asked_to_train = old.is_on("do_train")
-    if not is_asked_to_train and ("do_train" in old.old or old.is_on("do_eval")):
-        old.evaluate_only("", _inputs(old))
-        old.notes.append("Give the original text in place of any TFRecords.")
+    if not old.is_on("do_train") and ("do_train" in old.old or old.is_on("do_eval")):
+        old.evaluate_only()
         return
-    old.set_text(_inputs(old))
-    old.notes.append(
-        "The original text is the best input, and far smaller. To read the TFRecords instead, add the vocabulary that "
-        "made them: --tokenizer vocab.txt (or the .model file)."
-    )
     if old.options.get("--from"):
         old.options.pop("--config", None)
-        old.notes.append(
-            "--init_checkpoint: --from needs a Transformers folder or a Hub name, not a TensorFlow checkpoint."
-        )
+        old.notes.append("--init_checkpoint: --from needs the Transformers format, not a TensorFlow checkpoint.")
     elif "--config" not in old.options:
         old.options["--size"] = "base"
-    if "max_predictions_per_seq" in old.old:
-        # Just under the usual mask rate of 15%, to allow for rounding.
-        if old.number("max_predictions_per_seq") < 0.14 * old.number("max_seq_length"):
-            old.notes.append("--max_predictions_per_seq would cap masking far below 15%, so it is left out.")
-        else:
-            old.options["objective.max_predictions"] = old.value("max_predictions_per_seq")
-    if old.options.get("--warmup") == "0":
-        old.notes.append(NO_WARMUP)
-
-
-def albert(old: Translation) -> None:
-    bert(old)
-    if "keep_checkpoints" in old.options and old.number("keep_checkpoint_max") > 20:  # a guess
-        old.notes.append(
-            f"--keep_checkpoint_max {old.value('keep_checkpoint_max')} takes much disk; the default, 2, is enough."
-        )
-
-
-def albert_tf2(old: Translation) -> None:
-    bert(old)
-    if old.command == "evaluate":
-        return
-    old.options["optimizer.name"] = old.value("optimizer").lower()
-    old.notes.append("--optimizer: the old script ran AdamW even when asked for LAMB. Here LAMB is LAMB.")
-    if old.number("train_batch_size") < 256 and old.number("learning_rate") > 1e-3:  # both guesses
-        old.notes.append(
-            f"The rate {old.value('learning_rate')} was tuned for batches of 4096; without --lr, one is chosen."
-        )
+    # Just under the usual mask rate of 15%, to allow for rounding.
+    if old.number("max_predictions_per_seq") >= 0.14 * old.number("max_seq_length") > 0:
+        old.options["objective.max_predictions"] = old.value("max_predictions_per_seq")
+    elif "max_predictions_per_seq" in old.old:
+        old.notes.append("--max_predictions_per_seq would cap masking far below 15%, so it is left out.")
+    # These limits are guesses.
+    if (kept := old.number("keep_checkpoint_max")) > 20:
+        old.notes.append(f"--keep_checkpoint_max {kept:g} takes much disk; the default, 2, is enough.")
+    if old.number("train_batch_size") < 256 and (rate := old.number("learning_rate")) > 1e-3:
+        old.notes.append(f"The rate {rate:g} is one for batches of thousands; without --lr, one is chosen.")
 
 
 def two_phases(old: Translation) -> None:
@@ -85,31 +58,14 @@ def two_phases(old: Translation) -> None:
     ]
     first = {key: phases[0].pop(key) for key in ("seq_len", "batch_size", "lr", "warmup")}
     old.options |= {f"--{key.replace('_', '-')}": str(value) for key, value in first.items()}
-    old.options |= {
-        "--steps": str(sum(lengths)),
-        "phases": json.dumps(phases),
-        "--out": old.value("RESULTS_DIR", "results"),
-    }
-    old.text = [old.value("DATA_DIR", "TEXT")]
-    if "DATA_DIR" not in old.old:
-        old.notes.append("Replace TEXT with your text: the old script has its data path built in.")
-    old.notes += [
-        f"Batches and rates were per device; these are global, for NUM_GPUS={gpus}. Every local GPU is used.",
-        "Both phases run in this one command, and the heads and the optimizer's state carry over.",
-    ]
-
-
-_XLM_OPTIMIZER = {
-    "lr": "--lr",
-    "warmup_updates": "--warmup",
-    **{key: f"optimizer.{key}" for key in ("beta1", "beta2", "eps", "weight_decay")},
-}
+    old.options |= {"--steps": str(sum(lengths)), "phases": json.dumps(phases)}
+    old.notes.append(f"Batches and rates were per device; these are global, for NUM_GPUS={gpus}. Every GPU is used.")
 
 
 def xlm(old: Translation) -> None:
     """Translate XLM's train.py, which counts its batch size and epoch size per process."""
     if old.is_on("eval_only"):
-        old.evaluate_only("", [])
+        old.evaluate_only()
         return
     processes = old.launcher.processes or 1
     batch = old.set_batch_size(old.number("batch_size") * old.number("accumulate_gradients"), processes)
@@ -126,13 +82,11 @@ def xlm(old: Translation) -> None:
         "objective.language_power": str(max(0, old.number("lg_sampling_factor"))),
         "model.activation": "gelu" if old.is_on("gelu_activation") else "relu",
     }
-    if old.value("stopping_criterion"):
-        _, _, epochs_without_gain = old.value("stopping_criterion").rpartition(",")
-        if epochs_without_gain.isdecimal():
-            old.options["patience"] = str(int(epochs_without_gain) + 1)
-        else:
-            message = f"stopping_criterion is {old.value('stopping_criterion')!r}, which ends in no number of epochs."
+    if criterion := old.value("stopping_criterion"):
+        if not (epochs_without_gain := criterion.rpartition(",")[2]).isdecimal():
+            message = f"stopping_criterion is {criterion!r}, which ends in no number of epochs."
             raise InputError("bad-setting", message, "Write it as XLM does, such as _valid_mlm_ppl,25.")
+        old.options["patience"] = str(int(epochs_without_gain) + 1)
     if old.value("validation_metrics"):
         old.options["keep_best"] = "true"
     _xlm_optimizer(old)
@@ -150,18 +104,15 @@ def xlm(old: Translation) -> None:
             sources.append({"path": sides[0], "aligned": sides[1]})
         old.text = ["sources.yaml"]
         old.notes.append(f"Write this to sources.yaml first: sources: {json.dumps(sources)}")
-    old.notes.append(
-        f"A new tokenizer is trained. To keep XLM's, add --tokenizer {in_data('codes')} (with `vocab` beside it)."
-    )
+    old.notes.append(f"A new tokenizer is trained. For XLM's, add --tokenizer {in_data('codes')} (beside its `vocab`).")
 
 
 def _xlm_optimizer(old: Translation) -> None:
     """Translate XLM's `--optimizer name,key=value,...` into optimizer and schedule settings."""
     name, *parts = old.value("optimizer").split(",")
-    shapes = {"adam": "constant", "adam_inverse_sqrt": "inverse-sqrt", "adam_cosine": "polynomial"}
-    if name not in shapes:
+    if name not in _XLM_SHAPES:
         raise InputError("bad-setting", f"--optimizer {name} has no counterpart.", "Use adam_inverse_sqrt,lr=0.0001.")
-    old.options |= {"schedule.shape": shapes[name], "--warmup": "0" if name == "adam" else "4000"}
+    old.options |= {"schedule.shape": _XLM_SHAPES[name], "--warmup": "0" if name == "adam" else "4000"}
     for part in parts:
         key, _, value = part.partition("=")
         if key in _XLM_OPTIMIZER:
@@ -170,33 +121,14 @@ def _xlm_optimizer(old: Translation) -> None:
             old.notes.append(f"--optimizer's {key} has no counterpart, and was not translated.")
     if name == "adam_cosine":
         old.notes.append("--optimizer adam_cosine: the rate decays linearly instead.")
-    if old.options["--warmup"] == "0":
-        old.notes.append(NO_WARMUP)
 
 
 def sentibert(old: Translation) -> None:
-    owner = "google-bert/" if old.value("bert_model").startswith("bert-") else ""
-    old.text = [old.value("pregenerated_data", "TREES")]
-    old.options["--from"] = owner + old.value("bert_model")
-    old.notes += [
-        f"--pregenerated_data: {old.text[0]} should now hold the bracketed trees, such as SST's train.txt.",
-        "To mask opinion words more often, add --set objective.lexicon=SentiWordNet_3.0.0.txt.",
-    ]
+    model = old.value("bert_model")
+    old.options["--from"] = f"google-bert/{model}" if model.startswith("bert-") else model
 
 
 def create_data(old: Translation) -> None:
     """Translate a script that writes TFRecords into `prepare`."""
-    old.set_text(_inputs(old))
     if output := old.value("output_file"):
         old.options["--out"] = posixpath.splitext(output.split(",")[0])[0] + "-corpus"
-    if model := old.value("spm_model_file"):
-        old.options["--tokenizer"] = model
-
-
-def create_datasets(old: Translation) -> None:
-    """Translate NVIDIA's script that downloads Wikipedia and BooksCorpus, and writes them in shards."""
-    old.text = ["TEXT"]
-    old.notes.append(
-        "`maskwright prepare TEXT` replaces this script, but downloads nothing. Replace TEXT with your text, such as "
-        "WikiExtractor's output. One corpus serves both phases."
-    )

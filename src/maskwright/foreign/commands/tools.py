@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from maskwright.config.request import read_mapping
 from maskwright.errors import InputError
@@ -26,6 +26,8 @@ class Tool:
     script: str
     example: str
     command: str = "pretrain"
+    text: str = ""
+    notes: list[str] = field(default_factory=list)
     marks: list[str] = field(default_factory=list)
     abbreviates: bool = False
     always: dict[str, Any] = field(default_factory=dict)
@@ -34,6 +36,7 @@ class Tool:
     switches: list[str] = field(default_factory=list)
     positional: list[str] = field(default_factory=list)
     flags: dict[str, str] = field(default_factory=dict)
+    values: dict[str, dict[str, str]] = field(default_factory=dict)
     computed: list[str] = field(default_factory=list)
     unneeded: dict[str, list[str]] = field(default_factory=dict)
 
@@ -41,7 +44,7 @@ class Tool:
     def known(self) -> list[str]:
         """Every flag that the table mentions."""
         dropped = [flag for flags in self.unneeded.values() for flag in flags]
-        return [*self.flags, *self.computed, *self.positional, *self.aliases, *dropped]
+        return list(filter(None, [self.text, *self.flags, *self.computed, *self.positional, *self.aliases, *dropped]))
 
     def full_name(self, typed: str) -> str | None:
         """Return the flag that was meant, which argparse lets one cut short; None if the tool has none such."""
@@ -52,8 +55,7 @@ class Tool:
         return self.aliases.get(name, name)
 
 
-@dataclass(frozen=True)
-class Invocation:
+class Invocation(NamedTuple):
     """A command, cut at its program. `program` is a file name, and is empty if only flags were given."""
 
     launcher: Sequence[str]
@@ -145,14 +147,13 @@ def parse(words: Sequence[str], tool: Tool) -> Arguments:
             awaits_value = False
             if name:
                 arguments.values[name] = word
-        elif name in ("input_file", "input_files"):  # the shell has expanded a glob
+        elif name and name == tool.text:  # the shell has expanded a glob
             arguments.values[name] += f",{word}"
         else:
             awaits_value = False
             positional.append(word)
     for name, word in zip(tool.positional, positional, strict=False):
-        arguments.values[name] = word
-        arguments.typed[name] = name
+        arguments.values[name], arguments.typed[name] = word, name
     arguments.stray = positional[len(tool.positional) :]
     return arguments
 

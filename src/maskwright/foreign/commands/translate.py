@@ -6,25 +6,25 @@ from collections.abc import Callable, Iterator, Sequence
 from maskwright import extras
 from maskwright.data.readers import hub
 from maskwright.errors import InputError, closest
-from maskwright.foreign.commands import fairseq, launchers, libraries, originals, shell, tools
+from maskwright.foreign.commands import libraries, originals, shell, tools
 from maskwright.foreign.commands.tools import Arguments, Invocation, Tool
-from maskwright.foreign.commands.translation import Translation
+from maskwright.foreign.commands.translation import Translation, read_launcher
 from maskwright.storage.buckets import remote
 
-# For each table in flags.yaml, the part of the translation that takes arithmetic or judgement.
+# For a table in flags.yaml, the part of the translation that takes arithmetic or judgement.
 RULES: dict[str, Callable[[Translation], None]] = {
-    "BERT": originals.bert,
-    "ALBERT": originals.albert,
-    "ALBERT-TF2.0": originals.albert_tf2,
+    **dict.fromkeys(("BERT", "ALBERT", "ALBERT-TF2.0"), originals.bert),
     "two-phase BERT": originals.two_phases,
     "XLM": originals.xlm,
     "SentiBERT": originals.sentibert,
     "BERT's data": originals.create_data,
-    "NVIDIA's data": originals.create_datasets,
-    "Transformers": libraries.masked_lm,
-    "fairseq": fairseq.train,
-    "fairseq's data": fairseq.preprocess,
+    "Transformers": libraries.transformers,
+    "fairseq": libraries.fairseq,
 }
+_NO_WARMUP = (
+    "no-warmup: without a warm-up, this post-norm model is likely to stay at the word-frequency loss (about 7.3). "
+    "Change --warmup 0 to --warmup 4000 or more."
+)
 # These are read from the local disk only.
 _LOCAL_OPTIONS = ("--config", "--tokenizer")
 
@@ -47,7 +47,7 @@ def translate(pasted: Sequence[str]) -> tuple[list[list[str]], list[str]]:
             continue
         result = _translate(invocation, tool, shell.batch_options(pasted))
         options = [word for key, value in result.options.items() for word in _option(key, value)]
-        commands.append([*result.launcher.prefix, "maskwright", result.command, *result.text, *options])
+        commands.append([*result.launcher.prefix, "maskwright", *result.command, *result.text, *options])
         notes += result.notes
     if not commands:
         raise refusals[0] if refusals else tools.unknown_tool("This is not a command that Maskwright can translate.")
@@ -59,20 +59,40 @@ def translate(pasted: Sequence[str]) -> tuple[list[list[str]], list[str]]:
 
 def _translate(invocation: Invocation, tool: Tool, batch_options: Sequence[str]) -> Translation:
     arguments = tools.parse(invocation.arguments, tool)
-    launcher = launchers.read(invocation.launcher, batch_options)
+    launcher = read_launcher(invocation.launcher, batch_options)
     defaults = {flag: str(value) for flag, value in tool.defaults.items()}
     given = {flag: value.replace("s3a://", "s3://") for flag, value in arguments.values.items()}  # Hadoop's name
-    result = Translation(defaults | given, invocation.program, launcher, tool.command, notes=list(launcher.notes))
+    result = Translation(defaults | given, invocation.program, launcher, [tool.command], notes=list(launcher.notes))
     if not re.fullmatch(tool.script, invocation.program):
         result.notes.append(f"By its flags, this is {tool.name}'s {tool.example}.")
-    result.options |= {key: str(value) for key, value in tool.always.items()}
-    result.options |= {key: result.old[flag] for flag, key in tool.flags.items() if result.old.get(flag)}
-    RULES[tool.name](result)
-    if result.command != "evaluate":
-        result.options.setdefault("--out", "run" if result.command == "pretrain" else "corpus")
+    _apply_table(tool, result)
+    if tool.name in RULES:
+        RULES[tool.name](result)
+    result.text = [name for name in result.text if name]
+    if not result.text:
+        result.text = ["TEXT"]
+        result.notes.append("Replace TEXT with your text: the old command names no input.")
+    if result.command == [tool.command]:
+        result.options.setdefault("--out", "run" if tool.command == "pretrain" else "corpus")
+        result.notes += tool.notes
+    is_new_post_norm = "--from" not in result.options and result.options.get("--recipe") != "modern"
+    if is_new_post_norm and result.options.get("--warmup") == "0":
+        result.notes.append(_NO_WARMUP)
     _settle_addresses(result)
     result.notes += _account_for(arguments, tool, result)
     return result
+
+
+def _apply_table(tool: Tool, result: Translation) -> None:
+    result.text = result.value(tool.text).split(",")
+    result.options |= {key: str(value) for key, value in tool.always.items()}
+    result.options |= {key: result.old[flag] for flag, key in tool.flags.items() if result.old.get(flag)}
+    for flag, counterparts in tool.values.items():
+        value = result.value(flag).lower()
+        if value not in counterparts:
+            value = next(iter(counterparts))
+            result.notes.append(f"--{flag} {result.value(flag)} has no counterpart, and is taken as {value}.")
+        result.options[tool.flags[flag]] = counterparts[value]
 
 
 def _settle_addresses(result: Translation) -> None:
@@ -89,7 +109,7 @@ def _settle_addresses(result: Translation) -> None:
         result.notes.append(f"{key or 'The text'} cannot be at {value}, so it is the local {path}: copy it as needed.")
         return path
 
-    result.text = [usable(name) for name in result.text]
+    result.command, result.text = list(map(usable, result.command)), list(map(usable, result.text))
     result.options = {key: usable(value, key) for key, value in result.options.items()}
 
 

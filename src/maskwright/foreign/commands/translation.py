@@ -1,15 +1,59 @@
-"""An old command's settings, and the new command as a tool's rule builds it from them."""
+"""An old command's launcher and settings, and the new command as a tool's rule builds it from them."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import NamedTuple
 
 from maskwright.errors import InputError
-from maskwright.foreign.commands.launchers import Launcher
 from maskwright.foreign.commands.tools import is_true
 
-NO_WARMUP = (
-    "no-warmup: without a warm-up, this post-norm model is likely to stay at the word-frequency loss (about 7.3). "
-    "Change --warmup 0 to --warmup 4000 or more."
-)
+# From one of these on, the words are dropped: Maskwright starts one process for each GPU itself.
+_REPLACED = re.compile(r"(.*/)?(python[\d.]*|bash|sh|torchrun|accelerate|deepspeed|horovodrun|uv|poetry)")
+_STARTS_TASKS = re.compile(r"\b(srun|mpirun|mpiexec|horovodrun)\b")
+
+
+class Launcher(NamedTuple):
+    """What stood before the program: variables, SLURM, MPI, and torch's launchers."""
+
+    # The words that stay in front of the new command.
+    prefix: list[str]
+    # None where the command does not say.
+    processes: int | None
+    visible_gpus: int | None
+    notes: list[str]
+
+
+def read_launcher(words: Sequence[str], batch_options: Sequence[str]) -> Launcher:
+    """Return the launcher in these words. `srun` takes the counts that it is not given from the `#SBATCH` options."""
+    line = " ".join([*words, *batch_options] if "srun" in words else words)
+    notes = []
+
+    def count(flags: str) -> int:
+        found = re.search(rf"(?:^| )({flags})(?:[= ]?(\d+)|[= ](\$\S+))", line)
+        if found and found[3]:
+            notes.append(f"{found[1]} is {found[3]}, which counts as 1 here. Write it out to get the right batch size.")
+        return int(found[2] or 0) if found else 0
+
+    tasks = 0
+    if _STARTS_TASKS.search(line):
+        tasks = count("--ntasks|-np|-n") or max(1, count("--nodes|-N")) * max(1, count("--ntasks-per-node"))
+    nodes = max(1, count("--nnodes|--num_nodes"))
+    per_node = count("--nproc[_-]per[_-]node|--num_gpus|--num_cores")
+    processes = count("--num_processes") or max(tasks, nodes) * max(1, per_node)
+    if nodes > 1:
+        notes.append(f"The old job had {nodes} nodes: start this as the manual's page on clusters shows.")
+    elif processes > max(1, tasks):
+        notes.append("The torch launcher is not needed on one machine: every GPU is used.")
+    kept = list(takewhile(lambda word: not _REPLACED.fullmatch(word), words))
+    gpus = re.search(r"CUDA_VISIBLE_DEVICES=(\d[\d,]*)", line)
+    return Launcher(
+        prefix=["env", *kept] if kept and "=" in kept[0] else kept,
+        processes=processes if processes > 1 or per_node else None,
+        visible_gpus=len(gpus[1].strip(",").split(",")) if gpus else None,
+        notes=notes,
+    )
 
 
 @dataclass
@@ -19,7 +63,7 @@ class Translation:
     old: dict[str, str]
     program: str
     launcher: Launcher
-    command: str
+    command: list[str]
     text: list[str] = field(default_factory=list)
     options: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -47,28 +91,17 @@ class Translation:
         """Set the global batch size, say how it was found, and return it."""
         batch_size = int(per_device) * (devices or 1)
         self.options["--batch-size"] = str(batch_size)
-        note = (
+        unknown = ". The command does not say how many devices it had: multiply by their number."
+        self.notes.append(
             f"The old batch was {int(per_device):,} sequences a device, accumulation included; --batch-size is global"
+            + (f", here for {devices}." if devices else unknown)
         )
-        if devices:
-            self.notes.append(f"{note}, here for {devices}.")
-        else:
-            self.notes.append(f"{note}. The command does not say how many devices it had: multiply by their number.")
         return batch_size
 
-    def set_text(self, names: list[str]) -> None:
-        """Set the text to train on, or a placeholder for it."""
-        self.text = [name for name in names if name] or ["TEXT"]
-        if not any(names):
-            self.notes.append("Replace TEXT with your text: the old command names no input.")
-
-    def evaluate_only(self, model: str, text: list[str]) -> None:
+    def evaluate_only(self, model: str = "") -> None:
         """Make the new command `evaluate`, since the old one did not train."""
-        self.command = "evaluate"
-        self.set_text(text)
-        self.text.insert(0, model or "MODEL")
+        self.command = ["evaluate", model or "MODEL"]
         self.options = {key: value for key, value in self.options.items() if key == "--seq-len"}
-        note = "The old command only evaluates, and so does this."
+        self.notes.append("The old command only evaluates, and so does this, on the original text.")
         if not model:
-            note += " Replace MODEL with a run, a Transformers folder or a Hub name; the old checkpoints are not read."
-        self.notes.append(note)
+            self.notes.append("Replace MODEL with a run, a Transformers folder or a Hub name, not an old checkpoint.")
