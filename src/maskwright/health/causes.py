@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from maskwright.telemetry.events import Finding
-from maskwright.telemetry.history import History
 
 # Findings that explain a poor score, the most decisive first.
 _CAUSES = {
@@ -20,25 +19,6 @@ def known_cause(findings: Iterable[Finding]) -> str | None:
     """Return the advice of the warning that best explains a poor score, if there is one."""
     fixes = {finding.code: finding.fix for finding in findings if finding.severity != "info"}
     return next((f"{cause} {fixes[code]}" for code, cause in _CAUSES.items() if code in fixes), None)
-
-
-def advice(history: History, others: Iterable[Finding], tfidf_learns: bool | None) -> str:
-    """Return what to do about a poor score. `tfidf_learns` is None where the task has no such reference."""
-    if cause := known_cause([*history.findings.values(), *others]):
-        return cause
-    assert history.start and history.plan
-    if history.start.settings.get("random_weights"):
-        return "The run starts from random weights. A pretrained model needs far fewer examples."
-    if tfidf_learns is False:
-        return (
-            "TF-IDF finds nothing in these examples either. Check that the labels follow from the texts, and add more."
-        )
-    if tfidf_learns:
-        return (
-            "TF-IDF learns these examples, so the starting model does not suit them. Start from a larger one, or from "
-            "one that knows such text; `maskwright compare` tries several, at several learning rates."
-        )
-    return f"Check a sample of the labels. Then try a larger model, or another --lr than {history.plan.lr:.1g}."
 
 
 def permuted_labels(permutation: Mapping[str, Any], step: int | None = None) -> Finding:

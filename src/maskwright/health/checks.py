@@ -5,7 +5,7 @@ Each is a pure function from a history to findings; to add one, give it a line i
 
 from collections.abc import Callable, Iterator
 
-from maskwright.health import detection, learning, resources, scores, settings
+from maskwright.health import learning, resources, scores, settings
 from maskwright.telemetry.events import End, Eval, Event, Finding, Plan, Usage
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Log
@@ -15,7 +15,7 @@ CHECKS: list[Callable[[History], Iterator[Finding]]] = [
     settings.risky_settings,
     settings.repeated_data,
     learning.plateau,
-    detection.detection_plateau,
+    learning.detection_plateau,
     learning.overfitting,
     learning.worse_than_start,
     scores.permuted_labels,

@@ -8,7 +8,7 @@ from maskwright.telemetry.log import Log
 
 # The shares above which a corpus gets a warning. All are guesses.
 UNKNOWN_RATE = 0.01
-LOST_RATE = 0.01
+_LOST_RATE = 0.01
 DUPLICATE_RATE = 0.2
 # Scripts, styles and menus come with tags and are not counted, so text with this share is mostly not prose.
 _MARKUP_RATE = 0.2
@@ -19,8 +19,10 @@ def audit_findings(audit: Mapping[str, Any]) -> Iterator[Finding]:
     """Warn of unknown tokens, characters lost in tokenization, duplicate lines and markup."""
     if audit.get("unknown_rate", 0) > UNKNOWN_RATE:
         yield unknown_tokens(audit)
-    if audit.get("lost_rate", 0) > LOST_RATE:
-        yield _lost_characters(audit)
+    if audit.get("lost_rate", 0) > _LOST_RATE:
+        examples = ", ".join(audit["lost_examples"])
+        message = f"The tokenizer loses {audit['lost_rate']:.1%} of the text's characters, most often {examples}."
+        yield Finding("lossy-tokenizer", "warning", message, _OWN_TOKENIZER)
     if audit.get("duplicate_rate", 0) > DUPLICATE_RATE:
         yield _duplicates(audit)
     if audit.get("markup_rate", 0) > _MARKUP_RATE:
@@ -42,12 +44,6 @@ def unknown_tokens(audit: Mapping[str, Any]) -> Finding:
     such_as = f", such as {examples}" if examples else ""
     message = f"The tokenizer makes {audit['unknown_rate']:.1%} of the tokens unknown{such_as}."
     return Finding("unknown-tokens", "warning", message, _OWN_TOKENIZER)
-
-
-def _lost_characters(audit: Mapping[str, Any]) -> Finding:
-    examples = ", ".join(audit["lost_examples"])
-    message = f"The tokenizer loses {audit['lost_rate']:.1%} of the text's characters, most often {examples}."
-    return Finding("lossy-tokenizer", "warning", message, _OWN_TOKENIZER)
 
 
 def _duplicates(audit: Mapping[str, Any]) -> Finding:

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator
 
 from maskwright import units
-from maskwright.telemetry.events import NOTHING_TO_DO, Finding, Usage
+from maskwright.telemetry.events import Finding, Usage
 from maskwright.telemetry.history import History
 
 # All of these thresholds are guesses; no benchmark is meant to trigger them.
@@ -34,7 +34,7 @@ def data_starved(history: History) -> Iterator[Finding]:
         fix = "Put the corpus on a local disk, and give each process a free core."
         yield Finding("data-starved", "warning", message, fix, recent[-1].step)
     elif recent and max(usage.waiting_share for usage in recent) <= _MAX_WAITING_SHARE:
-        yield from _withdrawn(history, "data-starved", "Training no longer waits for data.")
+        yield from history.withdrawal("data-starved", "Training no longer waits for data.")
 
 
 def swapping(history: History) -> Iterator[Finding]:
@@ -50,7 +50,7 @@ def swapping(history: History) -> Iterator[Finding]:
         fix = f"Close other programs, or resume with --set micro_batch={max(1, history.plan.micro_batch // 2)}"
         yield Finding("swapping", "warning", message, fix, usage.step)
     elif usage.swapped_bytes < _MAX_SWAPPED_BYTES:
-        yield from _withdrawn(history, "swapping", "The process is no longer in swap.")
+        yield from history.withdrawal("swapping", "The process is no longer in swap.")
 
 
 def slow_rank(history: History) -> Iterator[Finding]:
@@ -59,23 +59,21 @@ def slow_rank(history: History) -> Iterator[Finding]:
     num_ranks = min((len(usage.rank_seconds) for usage in recent), default=0)
     for code, subject in history.findings:
         if recent and code == "slow-rank" and subject not in {f"rank {rank}" for rank in range(num_ranks)}:
-            yield from _withdrawn(history, code, f"The job no longer has a {subject}.", subject)
+            yield from history.withdrawal(code, f"The job no longer has a {subject}.", subject)
     if num_ranks < 2 or not history.plan or history.plan.batch_size < num_ranks:
         return
     # If the batch does not divide evenly, some ranks have one sequence more, and rightly take longer.
-    most_sequences = math.ceil(history.plan.batch_size / num_ranks)
-    fewest_sequences = history.plan.batch_size // num_ranks
-    allowed_slowdown = _MAX_RANK_SLOWDOWN * most_sequences / fewest_sequences
+    sequences = history.plan.batch_size / num_ranks
+    allowed_slowdown = _MAX_RANK_SLOWDOWN * math.ceil(sequences) / math.floor(sequences)
     for rank in range(num_ranks):
         slowdowns = [_rank_slowdown(usage, rank) for usage in recent]
         if min(slowdowns) > allowed_slowdown:
-            message = (
-                f"Rank {rank} takes {statistics.fmean(slowdowns):.1f} times as long as the others, which wait for it."
-            )
+            factor = statistics.fmean(slowdowns)
+            message = f"Rank {rank} takes {factor:.1f} times as long as the others, which wait for it."
             fix = "Look for another program or for throttling on its device, or resume without its machine."
             yield Finding("slow-rank", "warning", message, fix, recent[-1].step, f"rank {rank}")
         elif max(slowdowns) <= allowed_slowdown:
-            yield from _withdrawn(history, "slow-rank", f"Rank {rank} keeps up with the others again.", f"rank {rank}")
+            yield from history.withdrawal("slow-rank", f"Rank {rank} keeps up with the others again.", f"rank {rank}")
 
 
 def slowdown(history: History) -> Iterator[Finding]:
@@ -95,7 +93,7 @@ def slowdown(history: History) -> Iterator[Finding]:
         fix = "Look for other programs on its cores or its GPU, and for throttling."
         yield Finding("slowdown", "warning", f"{message}.", fix, history.step)
     elif now > usual / _RECOVERED and max(lost_shares) <= _MAX_LOST_CORE_SHARE:
-        yield from _withdrawn(history, "slowdown", f"Training is back at {units.count(now)} tokens/s.")
+        yield from history.withdrawal("slowdown", f"Training is back at {units.count(now)} tokens/s.")
 
 
 def _usual_and_present_speed(history: History) -> tuple[float, float]:
@@ -113,12 +111,6 @@ def _usual_and_present_speed(history: History) -> tuple[float, float]:
     if work_per_token > _RECOVERED * usual.utilisation / usual.tokens_per_second > 0:
         return math.nan, math.nan
     return usual.tokens_per_second, now
-
-
-def _withdrawn(history: History, code: str, message: str, subject: str = "") -> Iterator[Finding]:
-    """Yield the note that replaces an earlier warning, if there was one."""
-    if (code, subject) in history.findings:
-        yield Finding(code, "info", message, NOTHING_TO_DO, history.step, subject)
 
 
 def _recent_usage(history: History) -> list[Usage]:

@@ -96,9 +96,7 @@ def _compared(ours: Mapping[str, float], theirs: Mapping[str, float], history: H
     name, value = next(iter(ours.items()))
     rival = theirs.get(name, math.nan)
     level = (value + rival) / 2
-    variance = max(0, level * (1 - level))
-    if name in _CORRELATIONS:
-        variance = (1 - min(value, rival) ** 2) ** 2
+    variance = (1 - min(value, rival) ** 2) ** 2 if name in _CORRELATIONS else max(0, level * (1 - level))
     return Score(name, value, rival, _STANDARD_ERRORS * math.sqrt(variance / max(1, validation_examples(history))))
 
 
@@ -107,15 +105,20 @@ def _loss_has_fallen(result: Eval) -> bool:
 
 
 def _advice(history: History) -> str:
-    reference = history.references.get("tfidf")
-    trivial = history.evals[-1].trivial_metrics
-    tfidf_learns = _compared(reference.metrics, trivial, history).is_ahead if reference else None
-    return causes.advice(history, [*permuted_labels(history), *underfitted(history)], tfidf_learns)
-
-
-def _withdrawn(history: History, code: str, message: str) -> Iterator[Finding]:
-    if (code, "") in history.findings:
-        yield Finding(code, "info", message, NOTHING_TO_DO, history.step)
+    """Return what to do about a poor score."""
+    if cause := causes.known_cause([*history.findings.values(), *permuted_labels(history), *underfitted(history)]):
+        return cause
+    assert history.start and history.plan
+    if history.start.settings.get("random_weights"):
+        return "The run starts from random weights. A pretrained model needs far fewer examples."
+    if not (tfidf := history.references.get("tfidf")):
+        return f"Check a sample of the labels. Then try a larger model, or another --lr than {history.plan.lr:.1g}."
+    if _compared(tfidf.metrics, history.evals[-1].trivial_metrics, history).is_ahead:
+        return (
+            "TF-IDF learns these examples, so the starting model does not suit them. Start from a larger one, or from "
+            "one that knows such text; `maskwright compare` tries several, at several learning rates."
+        )
+    return "TF-IDF finds nothing in these examples either. Check that the labels follow from the texts, and add more."
 
 
 def below_baseline(history: History) -> Iterator[Finding]:
@@ -128,7 +131,7 @@ def below_baseline(history: History) -> Iterator[Finding]:
     # Within the margin, a falling loss is reason enough to withhold the warning.
     if score.is_ahead or score.leaves_no_room or (score.value > score.rival and _loss_has_fallen(result)):
         for code in ("below-baseline", "too-short"):
-            yield from _withdrawn(history, code, f"The model has since reached {describe(history)}.")
+            yield from history.withdrawal(code, f"The model has since reached {describe(history)}.")
     elif not history.has_finished or validation_examples(history) < FEWEST_EXAMPLES:
         return
     elif not is_long_enough(history):
@@ -147,7 +150,7 @@ def below_tfidf(history: History) -> Iterator[Finding]:
     if not (score and trivial and history.plan):
         return
     if not score.is_behind:
-        yield from _withdrawn(history, "below-tfidf", f"The model has since reached {describe(history)}.")
+        yield from history.withdrawal("below-tfidf", f"The model has since reached {describe(history)}.")
     elif history.has_finished and trivial.is_ahead:
         message = f"TF-IDF, which takes seconds, does better: {score.name} {score.rival:.3f} against {score.value:.3f}."
         yield Finding("below-tfidf", "warning", message, _advice(history), history.step)
@@ -161,7 +164,7 @@ def permuted_labels(history: History) -> Iterator[Finding]:
     if history.evals and (permutation := history.evals[-1].analysis.get("permutation")):
         yield causes.permuted_labels(permutation, history.evals[-1].step)
     else:
-        yield from _withdrawn(history, "permuted-labels", "The labels no longer look permuted.")
+        yield from history.withdrawal("permuted-labels", "The labels no longer look permuted.")
 
 
 def underfitted(history: History) -> Iterator[Finding]:
@@ -169,22 +172,19 @@ def underfitted(history: History) -> Iterator[Finding]:
     score = main_score(history)
     if not (score and history.has_finished and history.plan) or history.pretrains:
         return
-    last = history.evals[-1]
+    validation, guessing = history.evals[-1].loss, history.evals[-1].baseline
     losses = [event.loss for event in history.steps if math.isfinite(event.loss)]
-    fifth = len(losses) // 5
-    halfway, now = (
-        statistics.fmean(part) if part else math.nan for part in (losses[2 * fifth : 3 * fifth], losses[-fifth:])
-    )
-    is_learning = fifth >= 4 and halfway - now > _LATE_FALL * last.baseline and last.loss < _GENERALISING * now
-    if is_learning and now > _UNFITTED_SHARE * last.baseline and score.value < _GOOD_SCORE:
-        message = (
-            f"The training loss ends at {now:.2f}, against {last.baseline:.2f} for guessing, and is still falling."
-        )
+    if (fifth := len(losses) // 5) < 4:
+        return
+    halfway, now = statistics.fmean(losses[2 * fifth : 3 * fifth]), statistics.fmean(losses[-fifth:])
+    is_learning = halfway - now > _LATE_FALL * guessing and validation < _GENERALISING * now
+    if is_learning and now > _UNFITTED_SHARE * guessing and score.value < _GOOD_SCORE:
+        message = f"The training loss ends at {now:.2f}, against {guessing:.2f} for guessing, and is still falling."
         epochs = math.ceil(3 * history.plan.passes)
         fix = f"Repeat the command with --epochs {epochs}; or start a new run with a higher --lr."
         yield Finding("underfitted", "warning", message, fix, history.step)
     else:
-        yield from _withdrawn(history, "underfitted", f"The training loss has since reached {now:.2f}.")
+        yield from history.withdrawal("underfitted", f"The training loss has since reached {now:.2f}.")
 
 
 def worse_than_start(history: History) -> Iterator[Finding]:
@@ -206,23 +206,19 @@ def worse_than_start(history: History) -> Iterator[Finding]:
     elif exported is last and score.is_behind:
         yield Finding("worse-than-start", "warning", f"{change}, and the start was better.", fix, last.step)
     else:
-        yield from _withdrawn(history, "worse-than-start", "The model has since passed its start.")
+        yield from history.withdrawal("worse-than-start", "The model has since passed its start.")
 
 
 def collapsed_embeddings(history: History) -> Iterator[Finding]:
     """Warn when an embedding model gives all validation texts nearly the same vector."""
-    if not (history.evals and history.plan) or history.evals[-1].vector_spread is None:
+    if not (history.evals and history.plan) or (spread := history.evals[-1].vector_spread) is None:
         return
-    last = history.evals[-1]
-    assert last.vector_spread is not None
-    if last.step and last.vector_spread < _LEAST_SPREAD:
-        message = f"The embeddings have collapsed: any two texts have a cosine of about {1 - last.vector_spread:.4f}."
+    if (step := history.evals[-1].step) and spread < _LEAST_SPREAD:
+        message = f"The embeddings have collapsed: any two texts have a cosine of about {1 - spread:.4f}."
         fix = f"Start a new run with --lr {history.plan.lr / 10:.1g}, and check that the pairs belong together."
-        yield Finding("collapse", "warning", message, fix, last.step, "embeddings")
-    elif ("collapse", "embeddings") in history.findings:
-        yield Finding(
-            "collapse", "info", "The embeddings have spread out again.", NOTHING_TO_DO, last.step, "embeddings"
-        )
+        yield Finding("collapse", "warning", message, fix, step, "embeddings")
+    else:
+        yield from history.withdrawal("collapse", "The embeddings have spread out again.", "embeddings")
 
 
 def constant_predictions(history: History) -> Iterator[Finding]:
@@ -234,7 +230,7 @@ def constant_predictions(history: History) -> Iterator[Finding]:
     if not (result and history.plan):
         return
     if result.distinct_predictions != 1:
-        yield from _withdrawn(history, "constant-predictions", "The model's answers now vary.")
+        yield from history.withdrawal("constant-predictions", "The model's answers now vary.")
     elif history.has_finished and is_long_enough(history) and validation_examples(history) >= FEWEST_EXAMPLES:
         message = "The model gives every validation example the same answer, so it has learned nothing."
         yield Finding("constant-predictions", "warning", message, _advice(history), history.step)

@@ -1,14 +1,12 @@
 """Risky settings, which are warned about and never refused."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
 
 from maskwright import families, units
 from maskwright.config.schema import lr_for_width
 from maskwright.health.corpus import audit_findings
-from maskwright.telemetry.events import Finding, Plan
+from maskwright.telemetry.events import Finding, Plan, Start
 from maskwright.telemetry.history import History
 
 # In tokens. This and the limits on the learning rate below are guesses.
@@ -19,49 +17,30 @@ _MOST_EPOCHS = 24
 _SMALL_CORPUS = 100e6
 
 
-@dataclass(frozen=True)
 class Choices:
     """The settings that the checks care about, beside their usual values."""
 
-    lr: float
-    usual_lr: float
-    warmup: int
-    usual_warmup: int
-    tokens_per_update: int
-    post_norm: bool
-    fast_start: bool
-    continues: bool
-
-
-def choices(history: History) -> Choices | None:
-    """Read them from the log's start and plan events, which other trainers' logs lack."""
-    if not (history.start and history.plan):
-        return None
-    settings = history.start.settings
-    plan = history.plan
-    return Choices(
-        lr=plan.lr,
-        usual_lr=lr_for_width(settings["optimizer"]["base_lr"], settings["model"]["width"]),
-        warmup=_first_warmup(settings, plan),
-        usual_warmup=min(4000, max(10, plan.total_steps // 10)),
-        tokens_per_update=plan.batch_size * plan.seq_len,
-        post_norm=not families.get(settings["model"]["family"]).pre_norm,
-        fast_start=settings["fast"]["neighbour_init"] and settings["fast"]["cooccurrence_init"],
-        continues=bool(settings["from"]),
-    )
-
-
-def _first_warmup(settings: Mapping[str, Any], plan: Plan) -> int:
-    for level in (*settings["phases"][:1], settings):
-        if level["warmup"] is not None:
-            return int(level["warmup"])
-    return plan.warmup_ends if settings["schedule"]["warmup_share"] else 0
+    def __init__(self, start: Start, plan: Plan) -> None:
+        settings = start.settings
+        self.lr = plan.lr
+        self.usual_lr = lr_for_width(settings["optimizer"]["base_lr"], settings["model"]["width"])
+        given = [level["warmup"] for level in (*settings["phases"][:1], settings) if level["warmup"] is not None]
+        by_share = plan.warmup_ends if settings["schedule"]["warmup_share"] else 0
+        self.warmup = int(given[0]) if given else by_share
+        self.usual_warmup = min(4000, max(10, plan.total_steps // 10))
+        self.seq_len = plan.seq_len
+        self.tokens_per_update = plan.batch_size * plan.seq_len
+        self.post_norm = not families.get(settings["model"]["family"]).pre_norm
+        self.fast_start = settings["fast"]["neighbour_init"] and settings["fast"]["cooccurrence_init"]
+        self.continues = bool(settings["from"])
+        self.audit = start.corpus
 
 
 def risky_settings(history: History) -> Iterator[Finding]:
     """Warn of a missing warm-up, an unusual learning rate and a tiny batch."""
-    if not (run := choices(history)) or not history.plan:
+    if not (history.start and history.plan):
         return
+    run = Choices(history.start, history.plan)
     if run.warmup == 0 and run.post_norm and history.pretrains and not run.continues:
         message = (
             f"This post-norm model starts at its full rate of {run.lr:.2g}, with no warm-up. "
@@ -75,9 +54,7 @@ def risky_settings(history: History) -> Iterator[Finding]:
         yield Finding("risky-lr", "warning", message, f"Start a new run without --lr, or with --lr {run.usual_lr:.1g}")
     if run.tokens_per_update < _SMALLEST_UPDATE and history.pretrains:
         message = f"An update sees only {run.tokens_per_update} tokens, so its gradient is mostly noise."
-        fix = (
-            f"Start a new run with --batch-size {math.ceil(2048 / history.plan.seq_len)}; it is split to fit in memory."
-        )
+        fix = f"Start a new run with --batch-size {math.ceil(2048 / run.seq_len)}; it is split to fit in memory."
         yield Finding("small-batch", "warning", message, fix)
 
 

@@ -11,7 +11,7 @@ from maskwright import units
 from maskwright.config.schema import Settings
 from maskwright.health import checks, learning, scores
 from maskwright.telemetry import heartbeats
-from maskwright.telemetry.events import Finding
+from maskwright.telemetry.events import Finding, without_nan
 from maskwright.telemetry.heartbeats import Heartbeat
 from maskwright.telemetry.history import History
 
@@ -20,21 +20,14 @@ Health = Literal["healthy", "unhealthy", "unknown"]
 
 _WORST_FIRST = ("error", "warning", "info")
 _NOT_LEARNING_CODES = ("plateau", "constant-predictions")
-# Warnings about the data, and forecasts from the settings, which a model that has learned has outlived.
-_DATA_CODES = (
-    "skipped-input",
-    "duplicates",
-    "unknown-tokens",
-    "lossy-tokenizer",
-    "repeated-data",
-    "markup",
-    "rare-labels",
-)
+# Warnings about the data, which never decide a run's health.
+_DATA_CODES = {"skipped-input", "duplicates", "lossy-tokenizer", "repeated-data", "markup", "rare-labels"}
 # Warnings about labelled examples, which are the cause to name unless the model has learned in spite of them.
-_CAUSE_CODES = ("unknown-tokens", "truncated")
-_FORECAST_CODES = ("no-warmup", "risky-lr", "small-batch")
+_CAUSE_CODES = {"unknown-tokens", "truncated"}
+# Forecasts from the settings, which a model that has learned has outlived.
+_FORECAST_CODES = {"no-warmup", "risky-lr", "small-batch"}
 # Warnings about speed and the machine, which say nothing of a finished run's model.
-_SPEED_CODES = ("slowdown", "data-starved", "swapping", "slow-rank", "slow-path", "idle-devices", "upload-failed")
+_SPEED_CODES = {"slowdown", "data-starved", "swapping", "slow-rank", "slow-path", "idle-devices", "upload-failed"}
 # These two are guesses. A heartbeat this soon after the end is from the process that was ending.
 _SHUTDOWN_SECONDS = 2
 # Above this share of its limit, memory is blamed for a kill.
@@ -70,18 +63,13 @@ class Outcome:
 def assess(history: History, beats: Sequence[Heartbeat] | None = None) -> Status:
     """Return the run's status. Without `beats`, a run that has not ended is taken to be running."""
     state = _state(history, beats)
-    findings = worst_first(_current_findings(history) + _process_findings(state, history, beats or []))
+    # The logged findings are brought up to date by running the checks again.
+    current = history.findings | {(found.code, found.subject): found for found in checks.new_findings(history)}
+    findings = worst_first([*current.values(), *_process_findings(state, history, beats or [])])
     health, verdict = _verdict(history, state, findings)
     last = history.exported
-    return Status(
-        state=state,
-        step=history.step,
-        health=health,
-        verdict=verdict,
-        loss=_finite_or_none(last.loss) if last else None,
-        baseline=_finite_or_none(last.baseline) if last else None,
-        findings=findings,
-    )
+    loss, baseline = without_nan([last.loss, last.baseline]) if last else (None, None)
+    return Status(state, history.step, health, verdict, loss, baseline, findings)
 
 
 def worst_first(findings: list[Finding]) -> list[Finding]:
@@ -91,17 +79,8 @@ def worst_first(findings: list[Finding]) -> list[Finding]:
 def problem_headline(problems: Sequence[Finding], state: RunState) -> str:
     """Return the words that open an unhealthy run's verdict."""
     codes = dict.fromkeys(finding.code for finding in problems)
-    if state == "failed":
-        lead = "Failed"
-    elif any(code in _NOT_LEARNING_CODES for code in codes):
-        lead = "Not learning"
-    else:
-        lead = "Needs attention"
-    return f"{lead} ({', '.join(codes)})"
-
-
-def _finite_or_none(value: float) -> float | None:
-    return value if math.isfinite(value) else None
+    lead = "Not learning" if any(code in _NOT_LEARNING_CODES for code in codes) else "Needs attention"
+    return f"{'Failed' if state == 'failed' else lead} ({', '.join(codes)})"
 
 
 def _state(history: History, beats: Sequence[Heartbeat] | None) -> RunState:
@@ -111,14 +90,6 @@ def _state(history: History, beats: Sequence[Heartbeat] | None) -> RunState:
     if history.end:
         return history.end.state
     return "running" if beats is None else "dead"
-
-
-def _current_findings(history: History) -> list[Finding]:
-    """Return the logged findings, brought up to date by running the checks again."""
-    findings = dict(history.findings)
-    for finding in checks.new_findings(history):
-        findings[finding.code, finding.subject] = finding
-    return list(findings.values())
 
 
 def _process_findings(state: RunState, history: History, beats: Sequence[Heartbeat]) -> list[Finding]:
@@ -159,13 +130,13 @@ def _killed(history: History, beats: Sequence[Heartbeat]) -> Finding:
 def _verdict(history: History, state: RunState, findings: list[Finding]) -> tuple[Health, str]:
     """Return the run's health, and a few sentences that give the evidence for it."""
     has_learned = _beats_baseline(history)
-    beside_the_point = {*_DATA_CODES, *_CAUSE_CODES, "tracker-failed"}
+    beside_the_point = {*_DATA_CODES, "tracker-failed"}
     if has_learned:
-        beside_the_point |= {*_FORECAST_CODES}
+        beside_the_point |= _FORECAST_CODES
     if state == "finished":
-        beside_the_point |= {*_SPEED_CODES}
-    if state == "finished" and not (has_learned or history.pretrains):
-        beside_the_point -= {*_CAUSE_CODES}
+        beside_the_point |= _SPEED_CODES
+    if state != "finished" or has_learned or history.pretrains:
+        beside_the_point |= _CAUSE_CODES
     warnings = [finding for finding in findings if finding.severity != "info"]
     problems = [finding for finding in warnings if finding.severity == "error" or finding.code not in beside_the_point]
     evidence = _evidence(history)
@@ -194,18 +165,18 @@ def _beats_baseline(history: History) -> bool:
 
 def _undecided(history: History, state: RunState) -> tuple[str, str]:
     """Return the words that open a verdict without enough evidence, and what would settle it."""
-    score = scores.main_score(history)
-    if state == "finished" and score and scores.validation_examples(history) < scores.FEWEST_EXAMPLES:
-        return "Too few examples to tell", f"At least {scores.FEWEST_EXAMPLES} validation examples would settle it."
-    if state == "finished" and score and score.leaves_no_room:
-        return "Too easy to tell", "Validation examples that the trivial answer gets wrong would settle it."
-    if state == "finished" and score and score.value > score.rival and scores.is_long_enough(history):
-        return "Too close to tell", "Chance could give that gap; more validation examples or epochs would settle it."
-    if state == "finished":
-        return "Too short to tell", "A larger budget would settle it."
-    if not history.evals:
+    if state != "finished" and not history.evals:
         return "Too early to tell", "The first validation will show whether it beats its baseline."
-    return "Too early to tell", "A later validation that clearly beats the baseline would settle it."
+    if state != "finished":
+        return "Too early to tell", "A later validation that clearly beats the baseline would settle it."
+    score = scores.main_score(history)
+    if score and scores.validation_examples(history) < scores.FEWEST_EXAMPLES:
+        return "Too few examples to tell", f"At least {scores.FEWEST_EXAMPLES} validation examples would settle it."
+    if score and score.leaves_no_room:
+        return "Too easy to tell", "Validation examples that the trivial answer gets wrong would settle it."
+    if score and score.value > score.rival and scores.is_long_enough(history):
+        return "Too close to tell", "Chance could give that gap; more validation examples or epochs would settle it."
+    return "Too short to tell", "A larger budget would settle it."
 
 
 def _evidence(history: History) -> str:

@@ -18,33 +18,31 @@ NOTHING_TO_DO = "Nothing to do."
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Timed:
+class _Event:
+    kind: ClassVar[str]
     time: float = field(default_factory=time.time, compare=False)
+
+    def __init_subclass__(cls, kind: str) -> None:
+        cls.kind = kind
 
 
 @dataclass(frozen=True)
-class Stage(_Timed):
+class Stage(_Event, kind="stage"):
     """A new stage of the work has begun, such as tokenizing or exporting."""
-
-    kind: ClassVar[str] = "stage"
 
     name: str
 
 
 @dataclass(frozen=True)
-class Note(_Timed):
+class Note(_Event, kind="note"):
     """A message for the user that is no finding."""
-
-    kind: ClassVar[str] = "note"
 
     message: str
 
 
 @dataclass(frozen=True, kw_only=True)
-class Start(_Timed):
+class Start(_Event, kind="start"):
     """Training has started or restarted, with these settings, data and hardware."""
-
-    kind: ClassVar[str] = "start"
 
     command: str
     version: str
@@ -61,10 +59,8 @@ class Start(_Timed):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan(_Timed):
+class Plan(_Event, kind="plan"):
     """The expected length and speed of the run; emitted again when they change."""
-
-    kind: ClassVar[str] = "plan"
 
     step: int
     total_steps: int
@@ -79,10 +75,8 @@ class Plan(_Timed):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step(_Timed):
+class Step(_Event, kind="step"):
     """The training loss, learning rate and throughput of one optimizer step."""
-
-    kind: ClassVar[str] = "step"
 
     step: int
     loss: float
@@ -98,14 +92,12 @@ class Step(_Timed):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Eval(_Timed):
+class Eval(_Event, kind="eval"):
     """The results of one evaluation on the validation set.
 
     `objectives` repeats loss, baseline and accuracy for each objective (and language, as `mlm/en`).
     A `wrong_context` among them is the loss when each target is shown another sequence's tokens.
     """
-
-    kind: ClassVar[str] = "eval"
 
     step: int
     loss: float
@@ -126,10 +118,8 @@ class Eval(_Timed):
 
 
 @dataclass(frozen=True)
-class Reference(_Timed):
+class Reference(_Event, kind="reference"):
     """The validation `metrics` of a cheap alternative, which was fitted on so many of the training `examples`."""
-
-    kind: ClassVar[str] = "reference"
 
     name: str
     metrics: dict[str, float]
@@ -137,10 +127,8 @@ class Reference(_Timed):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Usage(_Timed):
+class Usage(_Event, kind="usage"):
     """Resource use: memory now, and waiting and swapping over the `seconds` since the last such event."""
-
-    kind: ClassVar[str] = "usage"
 
     step: int
     seconds: float
@@ -155,28 +143,22 @@ class Usage(_Timed):
 
 
 @dataclass(frozen=True)
-class CheckpointSaved(_Timed):
+class CheckpointSaved(_Event, kind="checkpoint"):
     """A checkpoint of this step has been written."""
 
-    kind: ClassVar[str] = "checkpoint"
-
     step: int
 
 
 @dataclass(frozen=True)
-class Resume(_Timed):
+class Resume(_Event, kind="resume"):
     """Training has gone back to this step, which supersedes earlier events of later steps."""
 
-    kind: ClassVar[str] = "resume"
-
     step: int
 
 
 @dataclass(frozen=True)
-class Finding(_Timed):
+class Finding(_Event, kind="finding"):
     """A diagnosis and its fix. A later finding with the same code and subject replaces an earlier one."""
-
-    kind: ClassVar[str] = "finding"
 
     code: str
     severity: Severity
@@ -192,20 +174,16 @@ class Finding(_Timed):
 
 
 @dataclass(frozen=True)
-class Samples(_Timed):
+class Samples(_Event, kind="samples"):
     """Sample predictions on the validation set, each with `text`, `answer` and `guesses`."""
-
-    kind: ClassVar[str] = "samples"
 
     step: int
     samples: list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class End(_Timed):
+class End(_Event, kind="end"):
     """The run has finished, been stopped or failed."""
-
-    kind: ClassVar[str] = "end"
 
     state: EndState
     step: int
@@ -230,10 +208,9 @@ def decode(line: str | bytes) -> Event | None:
     """Return the event on this line, or None if the line is torn or its kind is from a later release."""
     try:
         record = json.loads(line)
-        kind = record["event"]
-        types = _FIELD_TYPES[kind]
+        types = _FIELD_TYPES[record["event"]]
         known_fields = {name: _with_nan(value, types[name]) for name, value in record.items() if name in types}
-        event: Event = _CLASSES[kind](**known_fields)
+        event: Event = _CLASSES[record["event"]](**known_fields)
     except (ValueError, KeyError, TypeError, RecursionError):
         return None
     return event

@@ -50,10 +50,9 @@ class Heartbeat:
 
         try:
             process = psutil.Process(self.pid)
-            if process.status() == psutil.STATUS_ZOMBIE:
-                return False
             # A process that is younger than the heartbeat has only inherited its id.
-            return process.create_time() < self.time + _CREATION_SLACK_SECONDS
+            is_the_same = process.create_time() < self.time + _CREATION_SLACK_SECONDS
+            return is_the_same and process.status() != psutil.STATUS_ZOMBIE
         except psutil.Error:
             return False
 
@@ -77,11 +76,8 @@ def read(run: Path) -> list[Heartbeat]:
     for path in (run / FOLDER).glob("rank-*.json"):
         with contextlib.suppress(OSError, ValueError, TypeError):
             found.append(Heartbeat(**json.loads(path.read_bytes())))
-    if not found:
-        return []
-    newest = max(found, key=lambda beat: beat.time)
-    current = [beat for beat in found if beat.ranks == newest.ranks]
-    return sorted(current, key=lambda beat: beat.rank)
+    newest = max(found, key=lambda beat: beat.time, default=None)
+    return sorted((beat for beat in found if newest and beat.ranks == newest.ranks), key=lambda beat: beat.rank)
 
 
 def _path(run: Path, rank: int) -> Path:

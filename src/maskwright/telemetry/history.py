@@ -2,24 +2,12 @@
 
 import math
 import statistics
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from maskwright.telemetry.events import (
-    CheckpointSaved,
-    End,
-    Eval,
-    Event,
-    Finding,
-    Plan,
-    Reference,
-    Resume,
-    Samples,
-    Stage,
-    Start,
-    Step,
-    Usage,
-)
+from maskwright.telemetry import events
+from maskwright.telemetry.events import NOTHING_TO_DO, End, Eval, Event, Finding, Plan, Reference, Start, Step, Usage
 
 # These sizes are guesses: enough points for a chart, and enough steps to smooth the loss.
 THINNED_LENGTH = 2000
@@ -66,7 +54,7 @@ class History:
                 self.references[event.name] = event
             case Finding():
                 self.findings[event.code, event.subject] = event
-            case Resume():
+            case events.Resume():
                 self._go_back(event.step)
             case Start():
                 self.start = event
@@ -74,15 +62,16 @@ class History:
                 # An earlier attempt's errors do not describe this one.
                 self.findings = {key: found for key, found in self.findings.items() if found.severity != "error"}
             case Plan():
-                if not (self.plan and self.start and _continues(self.plan, event, self.start)):
+                earlier = self.plan if self.plan and self.start and self.plan.time >= self.start.time else None
+                if not earlier or (earlier.seq_len, earlier.batch_size) != (event.seq_len, event.batch_size):
                     self.steady_since = event.step
                 self.plan = event
-            case Stage():
+            case events.Stage():
                 self.stage = event.name
                 self.end = None
-            case CheckpointSaved():
+            case events.CheckpointSaved():
                 self.checkpoint = event.step
-            case Samples():
+            case events.Samples():
                 self.samples = event.samples
             case End():
                 self.end = event
@@ -128,6 +117,11 @@ class History:
         finite = [loss for loss in losses if math.isfinite(loss)]
         return statistics.fmean(finite[-_SMOOTHING_STEPS:]) if finite else math.nan
 
+    def withdrawal(self, code: str, message: str, subject: str = "") -> Iterator[Finding]:
+        """Yield the note that replaces an earlier finding, if there was one."""
+        if (code, subject) in self.findings:
+            yield Finding(code, "info", message, NOTHING_TO_DO, self.step, subject)
+
     def _go_back(self, step: int) -> None:
         """Forget everything that happened after this step."""
         self.steps = [event for event in self.steps if event.step <= step]
@@ -137,18 +131,10 @@ class History:
         self.checkpoint = step
 
 
-def _continues(earlier: Plan, later: Plan, start: Start) -> bool:
-    """Return whether the later plan only revises the estimates of the earlier one."""
-    same_shape = earlier.seq_len == later.seq_len and earlier.batch_size == later.batch_size
-    return same_shape and earlier.time >= start.time
-
-
 def _thinned(series: list[_Frequent]) -> list[_Frequent]:
     """Return the series, cut to evenly spaced events and the newest ones if it has grown too long."""
     if len(series) <= 2 * THINNED_LENGTH:
         return series
-    older = series[:-_NEWEST_KEPT]
-    newest = series[-_NEWEST_KEPT:]
     spacing = max(1, series[-1].step // THINNED_LENGTH)
-    last_in_interval = {event.step // spacing: event for event in older}
-    return [*last_in_interval.values(), *newest]
+    last_in_interval = {event.step // spacing: event for event in series[:-_NEWEST_KEPT]}
+    return [*last_in_interval.values(), *series[-_NEWEST_KEPT:]]
