@@ -8,7 +8,7 @@ import pytest
 from helpers import codes, losses, wandb_records
 
 from maskwright.reporting import trackers
-from maskwright.reporting.scalars import scalars_of
+from maskwright.reporting.trackers import scalars_of
 from maskwright.telemetry.events import Eval, Step, decode
 
 

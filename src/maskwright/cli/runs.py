@@ -10,7 +10,6 @@ from maskwright.api.status import examine
 from maskwright.cli import options as o
 from maskwright.cli.output import Output, columns, table
 from maskwright.reporting import formatting
-from maskwright.reporting.text_plot import loss_plot
 from maskwright.telemetry.history import History
 
 
@@ -27,7 +26,7 @@ def status(run: Annotated[str, o.argument("RUN|LOG", "A run, or another trainer'
         state += f": {formatting.step(history.steps[-1], history, result.state == 'running')}"
     elif history.stage != History().stage:
         state += f": {history.stage}"
-    plot = loss_plot(history, counted="steps" if result.step else "records")
+    plot = formatting.loss_plot(history, counted="steps" if result.step else "records")
     return Output(result, [result.verdict, state, *plot, *map(formatting.finding, result.findings)])
 
 

@@ -33,65 +33,65 @@ _STYLE: dict[Any, Any] = {
 }
 
 
+@matplotlib.rc_context(_STYLE)
 def draw(history: History, findings: Sequence[Finding]) -> str:
     """Return one SVG element: the loss and any score, above the learning rate, gradient norm, speed and memory."""
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure((9, 7.6))
-        grid = figure.add_gridspec(
-            3, 2, height_ratios=[2.2, 1, 1], left=0.08, right=0.98, top=0.96, bottom=0.05, hspace=0.42
-        )
-        if history.evals and history.evals[-1].metrics:
-            loss = figure.add_subplot(grid[0, 0])
-            _plot_score(figure.add_subplot(grid[0, 1], sharex=loss), history)
-        else:
-            loss = figure.add_subplot(grid[0, :])
-        _plot_loss(loss, history, findings)
-        _plot_step_field(figure.add_subplot(grid[1, 0], title="Learning rate"), history, "lr")
-        _plot_step_field(figure.add_subplot(grid[1, 1], title="Gradient norm"), history, "grad_norm")
-        throughput = figure.add_subplot(grid[2, 0], title="Tokens a second")
-        _plot_step_field(throughput, history, "tokens_per_second")
-        throughput.yaxis.set_major_formatter(EngFormatter())
-        _plot_memory(figure.add_subplot(grid[2, 1], title="Memory", sharex=throughput), history)
-        return _as_svg(figure)
+    figure = Figure((9, 7.6))
+    grid = figure.add_gridspec(
+        3, 2, height_ratios=[2.2, 1, 1], left=0.08, right=0.98, top=0.96, bottom=0.05, hspace=0.42
+    )
+    if history.evals and history.evals[-1].metrics:
+        loss = figure.add_subplot(grid[0, 0])
+        _plot_score(figure.add_subplot(grid[0, 1], sharex=loss), history)
+    else:
+        loss = figure.add_subplot(grid[0, :])
+    _plot_loss(loss, history, findings)
+    _plot_step_field(figure.add_subplot(grid[1, 0], title="Learning rate"), history, "lr")
+    _plot_step_field(figure.add_subplot(grid[1, 1], title="Gradient norm"), history, "grad_norm")
+    throughput = figure.add_subplot(grid[2, 0], title="Tokens a second")
+    _plot_step_field(throughput, history, "tokens_per_second")
+    throughput.yaxis.set_major_formatter(EngFormatter())
+    _plot_memory(figure.add_subplot(grid[2, 1], title="Memory", sharex=throughput), history)
+    return _as_svg(figure)
 
 
+@matplotlib.rc_context(_STYLE)
 def draw_several(histories: Mapping[str, History]) -> str:
     """Return one SVG element with every run's losses, score and speed."""
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure((9, 6 + 0.1 * len(histories)), layout="constrained")
-        (training, validation), (score, speed) = figure.subplots(2, 2, sharex=True)
-        metrics = set()
-        for number, (name, history) in enumerate(histories.items()):
-            style: dict[str, Any] = {"color": f"C{number % 10}", "linestyle": ("-", "--", ":")[number // 10 % 3]}
-            steps = _smoothed([event.step for event in history.steps])
-            losses = _smoothed([formatting.first_objective_loss(event) for event in history.steps])
-            training.plot(steps, losses, label=f"{number + 1}. {name[-70:]}", **style)
-            speed.plot(steps, _smoothed([event.tokens_per_second for event in history.steps]), **style)
-            eval_steps = [event.step for event in history.evals]
-            validation.plot(eval_steps, [event.loss for event in history.evals], marker=".", **style)
-            values = [next(iter(event.metrics.values()), event.accuracy) for event in history.evals]
-            score.plot(eval_steps, values, marker=".", **style)
-            metrics |= {next(iter(event.metrics), "accuracy") for event in history.evals}
-        training.set(title="Training loss, smoothed")
-        validation.set(title="Validation loss")
-        score.set(title=f"Validation {' or '.join(sorted(metrics))}", xlabel="step")
-        speed.set(title="Tokens a second", xlabel="step", ylim=(0, None))
-        speed.yaxis.set_major_formatter(EngFormatter())
-        figure.legend(loc="outside lower left", frameon=False, ncols=2)
-        return _as_svg(figure)
+    figure = Figure((9, 6 + 0.1 * len(histories)), layout="constrained")
+    (training, validation), (score, speed) = figure.subplots(2, 2, sharex=True)
+    metrics = set()
+    for number, (name, history) in enumerate(histories.items()):
+        style: dict[str, Any] = {"color": f"C{number % 10}", "linestyle": ("-", "--", ":")[number // 10 % 3]}
+        steps = _smoothed([event.step for event in history.steps])
+        losses = _smoothed([formatting.first_objective_loss(event) for event in history.steps])
+        training.plot(steps, losses, label=f"{number + 1}. {name[-70:]}", **style)
+        speed.plot(steps, _smoothed([event.tokens_per_second for event in history.steps]), **style)
+        eval_steps = [event.step for event in history.evals]
+        validation.plot(eval_steps, [event.loss for event in history.evals], marker=".", **style)
+        values = [next(iter(event.metrics.values()), event.accuracy) for event in history.evals]
+        score.plot(eval_steps, values, marker=".", **style)
+        metrics |= {next(iter(event.metrics), "accuracy") for event in history.evals}
+    training.set(title="Training loss, smoothed")
+    validation.set(title="Validation loss")
+    score.set(title=f"Validation {' or '.join(sorted(metrics))}", xlabel="step")
+    speed.set(title="Tokens a second", xlabel="step", ylim=(0, None))
+    speed.yaxis.set_major_formatter(EngFormatter())
+    figure.legend(loc="outside lower left", frameon=False, ncols=2)
+    return _as_svg(figure)
 
 
+@matplotlib.rc_context(_STYLE)
 def draw_reliability(bins: Sequence[Mapping[str, float]]) -> str:
     """Return one SVG element: how often answers are right, against their probability. A dot's area is their number."""
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure((4.4, 3), layout="constrained")
-        axes = figure.add_subplot(xlabel="probability given", ylabel="share right", xlim=(0, 1.04), ylim=(-0.04, 1.08))
-        axes.plot([0, 1], [0, 1], color=_GREY, linestyle="--", linewidth=1)
-        confidence, accuracy, answers = (
-            np.array([each[key] for each in bins], float) for key in ("confidence", "accuracy", "answers")
-        )
-        axes.scatter(confidence, accuracy, 8 + 300 * answers / answers.sum(), _BLUE, alpha=0.7)
-        return _as_svg(figure)
+    figure = Figure((4.4, 3), layout="constrained")
+    axes = figure.add_subplot(xlabel="probability given", ylabel="share right", xlim=(0, 1.04), ylim=(-0.04, 1.08))
+    axes.plot([0, 1], [0, 1], color=_GREY, linestyle="--", linewidth=1)
+    confidence, accuracy, answers = (
+        np.array([each[key] for each in bins], float) for key in ("confidence", "accuracy", "answers")
+    )
+    axes.scatter(confidence, accuracy, 8 + 300 * answers / answers.sum(), _BLUE, alpha=0.7)
+    return _as_svg(figure)
 
 
 def _smoothed(values: Sequence[float]) -> list[float]:
@@ -101,11 +101,9 @@ def _smoothed(values: Sequence[float]) -> list[float]:
 
 def _as_svg(figure: Figure) -> str:
     svg = io.StringIO()
-    no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
-    figure.savefig(svg, format="svg", metadata=no_metadata)
+    figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     # The XML declaration before the element has no place inside HTML.
-    document = svg.getvalue()
-    return document[document.index("<svg") :]
+    return "<svg" + svg.getvalue().partition("<svg")[2]
 
 
 def _plot_loss(axes: Axes, history: History, findings: Sequence[Finding]) -> None:
@@ -115,12 +113,9 @@ def _plot_loss(axes: Axes, history: History, findings: Sequence[Finding]) -> Non
     losses = np.array([formatting.first_objective_loss(event) for event in history.steps])
     axes.plot(steps, losses, color=_BLUE, alpha=0.45, linewidth=0.8, label="training")
     if history.evals:
-        eval_steps = [event.step for event in history.evals]
-        eval_losses = [event.loss for event in history.evals]
-        axes.plot(eval_steps, eval_losses, color=_INK, marker="o", markersize=3.5, label="validation")
-    baseline = formatting.baseline(history)
-    if math.isfinite(baseline):
-        axes.axhline(baseline, color=_GREY, linestyle="--", linewidth=1, label=f"baseline {baseline:.2f}")
+        _plot_validation(axes, history, [event.loss for event in history.evals], "validation")
+    if math.isfinite(baseline := formatting.baseline(history)):
+        _mark_level(axes, baseline, f"baseline {baseline:.2f}", _GREY)
         # Leave room below the baseline, and keep a spike from flattening the rest of the curve.
         low, high = axes.get_ylim()
         axes.set_ylim(bottom=max(0, min(low, 0.8 * baseline)), top=min(high, 3 * baseline))
@@ -135,18 +130,21 @@ def _plot_score(axes: Axes, history: History) -> None:
     last = history.evals[-1]
     name = next(iter(last.metrics))
     axes.set(title=name, xlabel="step")
-    steps = [event.step for event in history.evals]
-    values = [event.metrics.get(name, math.nan) for event in history.evals]
-    axes.plot(steps, values, color=_INK, marker="o", markersize=3.5)
-    trivial = last.trivial_metrics[name]
-    axes.axhline(trivial, color=_GREY, linestyle="--", linewidth=1, label=f"baseline {trivial:.3f}")
+    _plot_validation(axes, history, [event.metrics.get(name, math.nan) for event in history.evals])
+    _mark_level(axes, last.trivial_metrics[name], f"baseline {last.trivial_metrics[name]:.3f}", _GREY)
     if tfidf := history.references.get("tfidf"):
-        axes.axhline(
-            tfidf.metrics[name], color=_BLUE, linestyle="--", linewidth=1, label=f"TF-IDF {tfidf.metrics[name]:.3f}"
-        )
+        _mark_level(axes, tfidf.metrics[name], f"TF-IDF {tfidf.metrics[name]:.3f}", _BLUE)
     if history.exported and history.exported is not last:
         _mark_step(axes, history.exported.step, "exported", _GREY)
     _legend_above(axes)
+
+
+def _plot_validation(axes: Axes, history: History, values: list[float], label: str = "") -> None:
+    axes.plot([event.step for event in history.evals], values, color=_INK, marker="o", markersize=3.5, label=label)
+
+
+def _mark_level(axes: Axes, level: float, label: str, colour: str) -> None:
+    axes.axhline(level, color=colour, linestyle="--", linewidth=1, label=label)
 
 
 def _legend_above(axes: Axes) -> None:
@@ -161,9 +159,8 @@ def _mark_step(axes: Axes, step: int, label: str, colour: str) -> None:
 
 
 def _plot_step_field(axes: Axes, history: History, field: str) -> None:
-    steps = [event.step for event in history.steps]
     values = [getattr(event, field) for event in history.steps]
-    axes.plot(steps, values, color=_BLUE, linewidth=0.8)
+    axes.plot([event.step for event in history.steps], values, color=_BLUE, linewidth=0.8)
     axes.set_ylim(bottom=0)
 
 
@@ -176,6 +173,5 @@ def _plot_memory(axes: Axes, history: History) -> None:
             axes.plot(steps, values, color=colour, linewidth=1, marker=".", markersize=3, label=label)
     if axes.lines:
         axes.legend(frameon=False, loc="lower right")
-        _, top = axes.get_ylim()
-        axes.set_ylim(0, 1.2 * top)
+        axes.set_ylim(0, 1.2 * axes.get_ylim()[1])
     axes.yaxis.set_major_formatter(EngFormatter("B"))

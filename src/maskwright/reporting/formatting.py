@@ -1,8 +1,10 @@
 """Events and results as lines of text, shared by the terminal, `status` and the report."""
 
 import math
+import statistics
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import groupby
 from typing import Any
 
 from maskwright import units
@@ -11,24 +13,23 @@ from maskwright.telemetry.events import Eval, Finding, Plan, Reference, Start, S
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Activity
 
+_BLOCKS = " ▁▂▃▄▅▆▇█"
+# Several steps share a column once there are enough, so that the trend shows through the noise. Both are guesses.
+_STEPS_PER_COLUMN = 8
+_MIN_COLUMNS = 12
+
 
 def start(event: Start) -> str:
     """Return three lines: the device, the model and the corpus."""
-    devices = event.device
-    if event.processes > 1:
-        devices += f" × {event.processes} processes"
+    devices = f"{event.device} × {event.processes} processes" if event.processes > 1 else event.device
     model = f"{event.model}, {units.count(event.parameters)} parameters"
     return f"Device: {devices}, {event.precision}\nModel: {model}\nCorpus: {_corpus_size(event.corpus)}"
 
 
 def _corpus_size(corpus: Mapping[str, Any]) -> str:
-    if "documents" in corpus:
-        size = units.plural(corpus["documents"], "document")
-    else:
-        size = units.plural(corpus["examples"], "example")
-    if "tokens" in corpus:
-        return f"{units.count(corpus['tokens'])} tokens in {size}"
-    return size
+    noun = "document" if "documents" in corpus else "example"
+    size = units.plural(corpus[f"{noun}s"], noun)
+    return f"{units.count(corpus['tokens'])} tokens in {size}" if "tokens" in corpus else size
 
 
 def plan(event: Plan, history: History) -> str:
@@ -85,8 +86,7 @@ def step(event: Step, history: History, running: bool = True) -> str:
         # Not shown as a sum, since the objectives may have weights.
         terms = ", ".join(f"{name} {loss:.3f}" for name, loss in event.losses.items())
         parts.append(f"({terms})")
-    baseline_loss = baseline(history)
-    if math.isfinite(baseline_loss):
+    if math.isfinite(baseline_loss := baseline(history)):
         parts.append(f"(baseline {baseline_loss:.2f})")
     if math.isfinite(event.lr):
         parts.append(f"lr {event.lr:.2e}")
@@ -103,26 +103,20 @@ def evaluation(event: Eval) -> str:
     """Return the validation results, with a line for each objective if there are several."""
     head = f"validation at step {event.step:,}: loss {event.loss:.3f} (baseline {event.baseline:.3f})"
     if event.metrics:
-        return f"{head}, {metrics(event.metrics, event.trivial_metrics)}"
+        scores = (
+            f"{name} {units.score(name, value)} (baseline {units.score(name, event.trivial_metrics[name])})"
+            for name, value in event.metrics.items()
+        )
+        return f"{head}, {', '.join(scores)}"
     lines = [f"{head}, accuracy {event.accuracy:.1%}"]
     if len(event.objectives) > 1:
-        lines += [f"  {name}: {_objective_scores(scores)}" for name, scores in event.objectives.items()]
+        lines += [f"  {name}: {_objective_scores(of)}" for name, of in event.objectives.items()]
     return "\n".join(lines)
 
 
 def _objective_scores(scores: Mapping[str, float]) -> str:
     text = f"loss {scores['loss']:.3f} (baseline {scores['baseline']:.3f}), accuracy {scores['accuracy']:.1%}"
-    if "perplexity" in scores:
-        text += f", perplexity {scores['perplexity']:.1f}"
-    return text
-
-
-def metrics(scores: Mapping[str, float], trivial: Mapping[str, float]) -> str:
-    """Return a fine-tuning task's scores, each beside that of the trivial answer."""
-    return ", ".join(
-        f"{name} {units.score(name, value)} (baseline {units.score(name, trivial[name])})"
-        for name, value in scores.items()
-    )
+    return f"{text}, perplexity {scores['perplexity']:.1f}" if "perplexity" in scores else text
 
 
 def reference(event: Reference) -> str:
@@ -134,9 +128,7 @@ def finding(event: Finding) -> str:
     """Return a finding's message, and below it the fix if that asks anything of the user."""
     label = "note" if event.severity == "info" else event.severity
     text = f"{label} [{event.code}]: {event.message}"
-    if event.needs_action:
-        text += f"\n  Fix: {event.fix}"
-    return text
+    return f"{text}\n  Fix: {event.fix}" if event.needs_action else text
 
 
 def activity(now: Activity) -> str:
@@ -158,18 +150,14 @@ def audit(report: Mapping[str, Any]) -> list[tuple[str, str]]:
     def lengths(name: str) -> str:
         return "median {median:,} tokens, 95% within {p95:,}, longest {max:,}".format(**report[name])
 
-    def such_as(examples: list[str]) -> str:
-        return f", such as {', '.join(examples)}" if examples else ""
-
-    unknown_examples = [repr(example) for example in report["unknown_examples"]]
     worst = f"; worst: {report['worst_duplicate'][:60]!r}" if report["worst_duplicate"] else ""
     rows = [
         ("documents", f"{report['documents']:,}; stored as passages of {lengths('document_tokens')}"),
         ("sentences", f"{report['sentences']:,}; {lengths('sentence_tokens')}"),
         ("tokens", f"{report['tokens']:,}, of which {report['held_out_tokens']:,} held out"),
         ("vocabulary", f"{report['vocab_size']:,} tokens, {report['characters_per_token']:.1f} characters a token"),
-        ("unknown tokens", f"{report['unknown_rate']:.3%}{such_as(unknown_examples)}"),
-        ("characters lost", f"{report['lost_rate']:.3%}{such_as(report['lost_examples'])}"),
+        ("unknown tokens", f"{report['unknown_rate']:.3%}{_such_as(map(repr, report['unknown_examples']))}"),
+        ("characters lost", f"{report['lost_rate']:.3%}{_such_as(report['lost_examples'])}"),
         ("duplicates", f"{report['duplicate_rate']:.1%} of the text{worst}"),
         ("entropy", f"{report['baseline']:.2f} nats a token, from the training text's word frequencies"),
     ]
@@ -193,18 +181,40 @@ def removed(report: Mapping[str, Any]) -> str:
 
 def added_words(report: Mapping[str, Any]) -> str:
     """Return what `--add-words` added, and what that saves."""
-    examples = f", such as {', '.join(map(repr, report['examples']))}" if report["examples"] else ""
     saving = f"{report['tokens_per_word_before']:.3f} tokens a word before, {report['tokens_per_word_after']:.3f} after"
-    return f"{units.plural(report['tokens'], 'token')}{examples}; {saving}"
+    return f"{units.plural(report['tokens'], 'token')}{_such_as(map(repr, report['examples']))}; {saving}"
 
 
-def adaptation(history: History) -> list[tuple[str, str]]:
-    """Return table rows of a continued model's validation scores before and after; none for a run from scratch."""
-    if history.starting_loss is None or len(history.evals) < 2:
+def _such_as(examples: Iterable[str]) -> str:
+    listed = ", ".join(examples)
+    return f", such as {listed}" if listed else ""
+
+
+def loss_plot(history: History, width: int = 60, height: int = 6, counted: str = "steps") -> list[str]:
+    """Return the lines of a bar chart of the first objective's training loss, with the baseline dotted."""
+    steps = [event for event in history.steps if math.isfinite(first_objective_loss(event))]
+    if len(steps) < 2:
         return []
-    before = history.evals[0]
-    after = history.exported or before
-    return [
-        ("validation loss", f"{before.loss:.3f} before, {after.loss:.3f} after"),
-        ("accuracy", f"{before.accuracy:.1%} before, {after.accuracy:.1%} after"),
-    ]
+    levels, guessing = _column_means(steps, width), baseline(history)
+    shown = [*levels, guessing] if math.isfinite(guessing) else levels
+    top, lowest = max(shown), min(shown)
+    # The axis spans at least 30% of the top value, so that a flat line looks flat, and is never empty.
+    bottom = min(lowest - 0.05 * (top - lowest), 0.7 * top - 1e-9)
+    bars = [(level - bottom) / ((top - bottom) / height) for level in shown]
+    baseline_row = min(height - 1, int(bars.pop())) if math.isfinite(guessing) else None
+    labels = {height - 1: f"{top:.2f}", 0: f"{bottom:.2f}"}
+    lines = []
+    for row in reversed(range(height)):
+        cells = "".join(_BLOCKS[min(8, max(0, round(8 * (bar - row))))] for bar in bars)
+        if row == baseline_row:
+            cells = f"{cells.replace(' ', '·')} baseline {guessing:.2f}"
+        lines.append(f"{labels.get(row, ''):>6} │{cells}".rstrip())
+    return [*lines, f"{'':6} └ training loss, {counted} {steps[0].step:,} to {steps[-1].step:,}"]
+
+
+def _column_means(steps: list[Step], max_columns: int) -> list[float]:
+    """Return the mean loss in each of several equal ranges of steps, leaving out empty ranges."""
+    num_columns = min(max_columns, len(steps), max(_MIN_COLUMNS, len(steps) // _STEPS_PER_COLUMN))
+    first, span = steps[0].step, steps[-1].step - steps[0].step + 1
+    columns = groupby(steps, lambda event: (event.step - first) * num_columns // span)
+    return [statistics.fmean(map(first_objective_loss, column)) for _, column in columns]

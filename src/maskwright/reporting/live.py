@@ -1,7 +1,8 @@
-"""The part of a terminal that is redrawn in place."""
+"""The part of a terminal or of a notebook that is redrawn in place."""
 
+import sys
 import time
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -11,14 +12,14 @@ from rich.text import Text
 from maskwright.health.verdict import assess
 from maskwright.reporting import formatting
 from maskwright.reporting.safe_stream import SafeStream, printable
-from maskwright.reporting.text_plot import loss_plot
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Log, StageKind
 
-HEALTH_COLOURS = {"healthy": "green", "unhealthy": "yellow", "unknown": "default"}
+_HEALTH_COLOURS = {"healthy": "green", "unhealthy": "yellow", "unknown": "default"}
+_NOTEBOOK_WIDTH = 60
 
 
-class LiveDisplay:
+class TerminalDisplay:
     def __init__(self, stream: SafeStream) -> None:
         self.console = Console(file=cast(IO[str], stream), markup=False, highlight=False, emoji=False)
         self._live = Live(
@@ -49,10 +50,44 @@ class LiveDisplay:
         status = assess(history)
         return [
             Text(),
-            Text("\n".join(loss_plot(history, width, 5)), "cyan"),
+            Text("\n".join(formatting.loss_plot(history, width, 5)), "cyan"),
             ProgressBar(1, formatting.share_done(last, history), width + 8),
             Text(),
             Text(formatting.step(last, history), "bold"),
-            Text(status.verdict, HEALTH_COLOURS[status.health]),
+            Text(status.verdict, _HEALTH_COLOURS[status.health]),
             *([doing] if time.time() - last.time > 2 else []),
         ]
+
+
+class NotebookDisplay:
+    def __init__(self) -> None:
+        # Notebooks show stderr as a warning.
+        self._stream = SafeStream(sys.stdout)
+        self._handle = sys.modules["IPython.display"].display(_plain(""), raw=True, display_id=True)
+        self._summary = ""
+
+    def print(self, text: str, style: str) -> None:
+        self._stream.write(text + "\n")
+
+    def show(self, history: History, log: Log) -> None:
+        now = log.activity
+        if now.kind is StageKind.TRAINING and history.steps and history.plan:
+            last = history.steps[-1]
+            bar = "█" * round(_NOTEBOOK_WIDTH * formatting.share_done(last, history))
+            self._summary = "\n".join(formatting.loss_plot(history, _NOTEBOOK_WIDTH, 5))
+            lines = [
+                self._summary,
+                f"{bar:░<{_NOTEBOOK_WIDTH}}",
+                formatting.step(last, history),
+                assess(history).verdict,
+            ]
+        else:
+            lines = [self._summary, formatting.activity(now)]
+        self._handle.update(_plain("\n".join(filter(None, lines))), raw=True)
+
+    def close(self) -> None:
+        self._handle.update(_plain(self._summary), raw=True)
+
+
+def _plain(text: str) -> dict[str, Any]:
+    return {"text/plain": printable(text)}

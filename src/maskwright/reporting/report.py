@@ -90,7 +90,7 @@ def _render(name: str, history: History, status: Status) -> str:
     return _template("run.html").render(
         name=name,
         status=status,
-        adaptation=formatting.adaptation(history),
+        adaptation=_adaptation(history),
         facts=_facts(history),
         evaluation=_exported_scores(history),
         scores=_score_columns(history),
@@ -105,9 +105,16 @@ def _render(name: str, history: History, status: Status) -> str:
 
 def _facts(history: History) -> list[str]:
     """Return a line each on the device, the model, the corpus and the last step."""
-    facts = []
-    if history.start:
-        facts += formatting.start(history.start).splitlines()
-    if history.steps:
-        facts.append(f"Last {formatting.step(history.steps[-1], history, running=False)}")
-    return facts
+    facts = formatting.start(history.start).splitlines() if history.start else []
+    return facts + [f"Last {formatting.step(last, history, running=False)}" for last in history.steps[-1:]]
+
+
+def _adaptation(history: History) -> dict[str, str]:
+    """Return a continued model's validation scores before and after; none for a run from scratch."""
+    if history.starting_loss is None or len(history.evals) < 2:
+        return {}
+    before, after = history.evals[0], history.exported or history.evals[0]
+    return {
+        "validation loss": f"{before.loss:.3f} before, {after.loss:.3f} after",
+        "accuracy": f"{before.accuracy:.1%} before, {after.accuracy:.1%} after",
+    }

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 from tensorboard.compat.proto import event_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from maskwright.reporting.scalars import scalars_of
+from maskwright.reporting.trackers import scalars_of
 from maskwright.telemetry.events import Eval, Event, Resume, Step, Usage
 
 

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from maskwright.reporting import formatting, notebook
+from maskwright.reporting import formatting
 from maskwright.reporting.safe_stream import SafeStream, printable
 from maskwright.telemetry.events import Eval, Event, Finding, Note, Plan, Reference, Resume, Stage, Start, Step
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Log
 
 if TYPE_CHECKING:
-    from maskwright.reporting.live import LiveDisplay
+    from maskwright.reporting.live import NotebookDisplay, TerminalDisplay
 
 # These intervals are guesses at what reads well.
 _STEP_LINE_SECONDS = 2.0
@@ -31,18 +31,12 @@ class Terminal:
         self.log = log
         self.history = history
         self.stream = SafeStream(sys.stderr)
-        self.live: LiveDisplay | notebook.NotebookDisplay | None = None
+        self.live = _live_display(self.stream)
         # Long enough ago that the first line is not held back.
-        self._spoke_at = -_LONGEST_SILENCE
-        self._step_line_at = -_LONGEST_SILENCE
-        self._shown_plan: Plan | None = None
+        self._spoke_at = self._step_line_at = -_LONGEST_SILENCE
+        # A plan is shown again only if more than its estimates has changed.
+        self._shown_plan: tuple[int, int, float] | None = None
         self._lock = threading.Lock()
-        if notebook.is_running():
-            self.live = notebook.NotebookDisplay()
-        elif self.stream.isatty() and os.environ.get("TERM") != "dumb":
-            from maskwright.reporting import live
-
-            self.live = live.LiveDisplay(self.stream)
 
     def __call__(self, event: Event) -> None:
         with self._lock:
@@ -56,8 +50,8 @@ class Terminal:
                     self._say(event.message)
                 case Start():
                     self._say(formatting.start(event), "bold")
-                case Plan() if self._is_new_plan(event):
-                    self._shown_plan = event
+                case Plan() if (plan := (event.seq_len, event.batch_size, event.lr)) != self._shown_plan:
+                    self._shown_plan = plan
                     self._say(formatting.plan(event, self.history))
                 case Eval():
                     self._say(formatting.evaluation(event))
@@ -76,13 +70,6 @@ class Terminal:
             elif time.monotonic() - self._spoke_at >= _LONGEST_SILENCE:
                 self._say(f"  still {formatting.activity(self.log.activity)}")
 
-    def _is_new_plan(self, plan: Plan) -> bool:
-        """Return whether the plan differs from the one shown in more than its estimates."""
-        shown = self._shown_plan
-        if shown is None:
-            return True
-        return plan.seq_len != shown.seq_len or plan.batch_size != shown.batch_size or plan.lr != shown.lr
-
     def _say(self, text: str, style: str = "") -> None:
         if not self.log.speaks:
             return
@@ -91,6 +78,15 @@ class Terminal:
             self.live.print(printable(text), style)
         else:
             self.stream.write(printable(text) + "\n")
+
+
+def _live_display(stream: SafeStream) -> "NotebookDisplay | TerminalDisplay | None":
+    in_notebook = "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+    if not (in_notebook or (stream.isatty() and os.environ.get("TERM") != "dumb")):
+        return None
+    from maskwright.reporting import live  # slow to import
+
+    return live.NotebookDisplay() if in_notebook else live.TerminalDisplay(stream)
 
 
 @contextmanager

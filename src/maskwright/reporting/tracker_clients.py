@@ -18,7 +18,7 @@ from typing import Any
 from maskwright.config.catalogue import in_effect
 from maskwright.config.request import flatten
 from maskwright.errors import first_line
-from maskwright.reporting.scalars import scalars_of
+from maskwright.reporting.trackers import scalars_of
 from maskwright.telemetry import jsonl
 from maskwright.telemetry.events import End, Eval, Event, Start, Step, Usage, decode
 

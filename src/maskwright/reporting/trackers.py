@@ -1,4 +1,4 @@
-"""Starts a process for each experiment tracker, which follows `events.jsonl`. Training never waits for it."""
+"""Experiment trackers: the numbers that they plot, and a process for each, which follows `events.jsonl`."""
 
 import subprocess
 import sys
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from maskwright.telemetry import jsonl
-from maskwright.telemetry.events import Eval, Event, Finding, Start
+from maskwright.telemetry.events import Eval, Event, Finding, Start, Step, Usage
 from maskwright.telemetry.log import Log
 
 # How long a finished run waits for its trackers to catch up. A guess.
@@ -17,8 +17,32 @@ _LAST_WAIT_SECONDS = 30
 _CLIENTS = "maskwright.reporting.tracker_clients"
 
 
+def scalars_of(event: Step | Eval | Usage) -> dict[str, float]:
+    """Return the event's values by tag, as the trackers and TensorBoard plot them."""
+    if isinstance(event, Usage):
+        return {
+            "usage/memory": event.memory,
+            "usage/device_memory": event.device_memory,
+            "usage/waiting_share": event.waiting_share,
+        }
+    if isinstance(event, Step):
+        scalars = {
+            "train/loss": event.loss,
+            "train/lr": event.lr,
+            "train/grad_norm": event.grad_norm,
+            "train/tokens_per_second": event.tokens_per_second,
+        }
+        if len(event.losses) > 1:
+            scalars |= {f"train/loss_{name}": loss for name, loss in event.losses.items()}
+        return scalars
+    scalars = {"eval/loss": event.loss, "eval/baseline": event.baseline, "eval/accuracy": event.accuracy}
+    scalars |= {f"eval/{name}": value for name, value in event.metrics.items()}
+    scalars |= {f"eval/loss_{name}": scores["loss"] for name, scores in event.objectives.items()}
+    return scalars
+
+
 class Trackers:
-    """A listener that starts the trackers when training starts, and reports any that fails."""
+    """A listener that starts the trackers when training starts, and reports any that fails. Training never waits."""
 
     def __init__(self, names: Sequence[str], run: Path, log: Log) -> None:
         self._waiting = list(dict.fromkeys(names))
@@ -72,6 +96,5 @@ class Trackers:
 
     def _report(self, name: str, problem: str) -> None:
         fix = f"Check its login and address. Training is not affected, and {jsonl.NAME} has every event."
-        self._log.emit(
-            Finding("tracker-failed", "warning", f"The tracker {name} failed: {problem}.", fix, subject=name)
-        )
+        message = f"The tracker {name} failed: {problem}."
+        self._log.emit(Finding("tracker-failed", "warning", message, fix, subject=name))
