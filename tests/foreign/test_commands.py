@@ -105,7 +105,7 @@ def test_how_it_is_typed_does_not_matter(typed):
         (
             f"{MLM} --validation_file s3a://b/v.txt --output_dir s3://b/o",
             "--valid s3://b/v.txt|--out s3://b/o",
-            ".[s3]",
+            "s3fs",
         ),
         (
             f"{MLM} --config_name s3://b/m --tokenizer_name s3://b/t",

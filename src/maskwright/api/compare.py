@@ -20,7 +20,8 @@ from maskwright.api.status import examine
 from maskwright.config.request import Overrides, gather
 from maskwright.errors import InputError, MaskwrightError, nearest
 from maskwright.hf.library import locate
-from maskwright.reporting.safe_stream import SafeStream, printable
+from maskwright.reporting.formatting import printable
+from maskwright.reporting.terminal import SafeStream
 from maskwright.results import Candidate, Comparison, Trained
 from maskwright.runtime import launchers
 from maskwright.storage import files, output_folder

@@ -10,7 +10,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from maskwright.errors import MaskwrightError, Stopped
-from maskwright.reporting.safe_stream import SafeStream, printable
+from maskwright.reporting.formatting import printable
+from maskwright.reporting.terminal import SafeStream
 from maskwright.runtime import launchers
 from maskwright.telemetry.events import without_nan
 

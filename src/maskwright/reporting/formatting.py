@@ -1,6 +1,7 @@
 """Events and results as lines of text, shared by the terminal, `status` and the report."""
 
 import math
+import re
 import statistics
 import time
 from collections.abc import Iterable, Mapping
@@ -13,10 +14,16 @@ from maskwright.telemetry.events import Eval, Finding, Plan, Reference, Start, S
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Activity
 
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 # Several steps share a column once there are enough, so that the trend shows through the noise. Both are guesses.
 _STEPS_PER_COLUMN = 8
 _MIN_COLUMNS = 12
+
+
+def printable(text: str) -> str:
+    """Return the text with control characters escaped, so that users' data cannot steer the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0]).strip("'"), text)
 
 
 def start(event: Start) -> str:

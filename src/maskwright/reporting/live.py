@@ -2,7 +2,7 @@
 
 import sys
 import time
-from typing import IO, Any, cast
+from typing import Any, TextIO
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -11,7 +11,7 @@ from rich.text import Text
 
 from maskwright.health.verdict import assess
 from maskwright.reporting import formatting
-from maskwright.reporting.safe_stream import SafeStream, printable
+from maskwright.reporting.formatting import printable
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Log, StageKind
 
@@ -20,8 +20,8 @@ _NOTEBOOK_WIDTH = 60
 
 
 class TerminalDisplay:
-    def __init__(self, stream: SafeStream) -> None:
-        self.console = Console(file=cast(IO[str], stream), markup=False, highlight=False, emoji=False)
+    def __init__(self, stream: TextIO) -> None:
+        self.console = Console(file=stream, markup=False, highlight=False, emoji=False)
         self._live = Live(
             console=self.console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
         )
@@ -60,9 +60,8 @@ class TerminalDisplay:
 
 
 class NotebookDisplay:
-    def __init__(self) -> None:
-        # Notebooks show stderr as a warning.
-        self._stream = SafeStream(sys.stdout)
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
         self._handle = sys.modules["IPython.display"].display(_plain(""), raw=True, display_id=True)
         self._summary = ""
 

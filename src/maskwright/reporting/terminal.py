@@ -5,11 +5,11 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, TextIO, cast
 
 from maskwright.reporting import formatting
-from maskwright.reporting.safe_stream import SafeStream, printable
+from maskwright.reporting.formatting import printable
 from maskwright.telemetry.events import Eval, Event, Finding, Note, Plan, Reference, Resume, Stage, Start, Step
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Log
@@ -22,6 +22,32 @@ _STEP_LINE_SECONDS = 2.0
 _LONGEST_SILENCE = 5.0
 _TICK_SECONDS = 0.5
 _COLOURS = {"info": "", "warning": "yellow", "error": "red"}
+
+
+class SafeStream:
+    """A text stream that goes quiet, rather than raising, once its pipe or terminal has closed."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream
+        self.encoding = getattr(stream, "encoding", None) or "utf-8"
+
+    def write(self, text: str) -> int:
+        if self._stream:
+            try:
+                self._stream.write(text.encode(self.encoding, "backslashreplace").decode(self.encoding))
+                self._stream.flush()
+            except (OSError, ValueError):
+                # Python flushes the stream again at exit, and would turn the failure into the exit status.
+                with suppress(OSError, ValueError):
+                    os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+                self._stream = None
+        return len(text)
+
+    def flush(self) -> None:
+        """Do nothing: every write is flushed already."""
+
+    def isatty(self) -> bool:
+        return bool(self._stream and self._stream.isatty())
 
 
 class Terminal:
@@ -86,7 +112,9 @@ def _live_display(stream: SafeStream) -> "NotebookDisplay | TerminalDisplay | No
         return None
     from maskwright.reporting import live  # slow to import
 
-    return live.NotebookDisplay() if in_notebook else live.TerminalDisplay(stream)
+    if in_notebook:  # which would show stderr as a warning
+        return live.NotebookDisplay(cast(TextIO, SafeStream(sys.stdout)))
+    return live.TerminalDisplay(cast(TextIO, stream))
 
 
 @contextmanager

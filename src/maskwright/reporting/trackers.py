@@ -1,15 +1,17 @@
-"""Experiment trackers: the numbers that they plot, and a process for each, which follows `events.jsonl`."""
+"""Hands a run's numbers to TensorBoard, and to experiment trackers, each in a process that follows `events.jsonl`."""
 
+import contextlib
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from maskwright.telemetry import jsonl
-from maskwright.telemetry.events import Eval, Event, Finding, Start, Step, Usage
+from maskwright.telemetry.events import Eval, Event, Finding, Resume, Start, Step, Usage
 from maskwright.telemetry.log import Log
 
 # How long a finished run waits for its trackers to catch up. A guess.
@@ -39,6 +41,38 @@ def scalars_of(event: Step | Eval | Usage) -> dict[str, float]:
     scalars |= {f"eval/{name}": value for name, value in event.metrics.items()}
     scalars |= {f"eval/loss_{name}": scores["loss"] for name, scores in event.objectives.items()}
     return scalars
+
+
+class TensorBoard:
+    """A listener that writes a TensorBoard file. It is only a view, so a failed write never stops the run."""
+
+    def __init__(self, run: Path) -> None:
+        self.path = run / "tensorboard" / f"events.out.tfevents.{int(time.time())}.{os.getpid()}"
+        self._file: IO[bytes] | None = None
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Resume):  # makes TensorBoard forget the later steps
+            self._write(step=event.step + 1, session_log={"status": "START"})
+        elif isinstance(event, Step | Eval | Usage):
+            values = [{"tag": tag, "simple_value": value} for tag, value in scalars_of(event).items()]
+            self._write(step=event.step, summary={"value": values})
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def _write(self, **fields: Any) -> None:
+        """Append one record, creating the file and its header first if need be."""
+        from tensorboard.compat.proto import event_pb2  # these are slow to import
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        with contextlib.suppress(OSError):
+            if not self._file:
+                self.path.parent.mkdir(exist_ok=True)
+                self._file = self.path.open("ab", buffering=0)
+                self._write(file_version="brain.Event:2")
+            record = event_pb2.Event(wall_time=time.time(), **fields)
+            RecordWriter(self._file).write(record.SerializeToString())
 
 
 class Trackers:

@@ -11,7 +11,7 @@ from maskwright.data.corpus import store
 from maskwright.errors import InputError, MaskwrightError, Stopped, first_line
 from maskwright.health import checks
 from maskwright.health.verdict import Outcome, assess
-from maskwright.reporting.trackers import Trackers
+from maskwright.reporting.trackers import TensorBoard, Trackers
 from maskwright.storage import files, output_folder
 from maskwright.storage.output_folder import OutputFolder
 from maskwright.telemetry import jsonl
@@ -51,8 +51,6 @@ class RunDirectory:
     @contextmanager
     def owned(self, dry_run: bool, tracker_names: Sequence[str]) -> Iterator[None]:
         """Log events to the locked directory, run the health checks on them, and record any failure."""
-        from maskwright.reporting.tensorboard import TensorBoard  # slow to import
-
         run = self.path
         with closing(jsonl.EventFile(run)) as events, closing(TensorBoard(run)) as board:
             check_destinations(run)
