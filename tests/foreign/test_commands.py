@@ -152,7 +152,8 @@ def test_wrappers_give_the_number_of_devices(launcher):
     "old",
     [
         "python run_clm.py --model_name_or_path gpt2 --train_file a.txt --do_train --output_dir out",
-        "python run_glue.py --model_name_or_path bert --task_name cola --do_train --output_dir out --seed 1",
+        # These share nearly all their flags with run_mlm.py, and must not become `pretrain`.
+        *(case(name) for name in ("run-glue", "run-ner", "run-qa")),
         "python run_language_modeling.py --model_type gpt2 --train_data_file a.txt --do_train",
         "python run_pretraining.py --data-dir data --model-name electra_small",
         "python train.py --batch_size 32 --dropout 0.1",

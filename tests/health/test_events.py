@@ -1,6 +1,8 @@
 """The stored form of events."""
 
 import json
+import subprocess
+import sys
 from dataclasses import fields
 from typing import get_args
 
@@ -40,6 +42,14 @@ def test_an_event_is_stored_as_its_kind_and_then_its_fields(kind, event_class):
     assert json.loads(line) == {"event": kind, **values}
     assert "kind" not in values
     assert events.decode(line) == event
+
+
+def test_events_and_verdicts_import_without_the_packages_that_serving_lacks():
+    script = (
+        "import sys; sys.modules.update(dict.fromkeys(['psutil', 'rich', 'filelock', 'torch']));"
+        "import maskwright.telemetry.log, maskwright.health.verdict, maskwright.health.corpus"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_fix_is_printed_only_if_it_asks_something():
