@@ -16,6 +16,7 @@ def bert(old: Translation) -> None:
     """Translate what the TensorFlow trainers, which read TFRecords, have in common."""
     if not old.is_on("do_train") and ("do_train" in old.old or old.is_on("do_eval")):
         old.evaluate_only()
+        old.notes.append("Give the original text in place of any TFRecords.")
         return
     if old.options.get("--from"):
         old.options.pop("--config", None)

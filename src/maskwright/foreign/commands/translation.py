@@ -102,6 +102,6 @@ class Translation:
         """Make the new command `evaluate`, since the old one did not train."""
         self.command = ["evaluate", model or "MODEL"]
         self.options = {key: value for key, value in self.options.items() if key == "--seq-len"}
-        self.notes.append("The old command only evaluates, and so does this, on the original text.")
+        self.notes.append("The old command only evaluates, and so does this.")
         if not model:
             self.notes.append("Replace MODEL with a run, a Transformers folder or a Hub name, not an old checkpoint.")

@@ -86,9 +86,10 @@ def _fresh(records: Iterable[Record]) -> Iterator[Record]:
     last: dict[Figure, float] = {}
     for record in records:
         results = {figure: value for figure, value in record.figures.items() if figure.is_validation}
-        old = [each for each in record.figures if each.name.endswith("train_loss") and record.has_training("runtime")]
+        is_summary = record.has_training("runtime")
+        old = {figure for figure in record.figures if is_summary and figure.name.endswith("train_loss")}
         if results == last and any(figure.name.startswith("bar_of") for figure in record.figures):
-            old += results
+            old.update(results)
         last = results or last
         yield Record({figure: value for figure, value in record.figures.items() if figure not in old})
 

@@ -118,6 +118,7 @@ class _Grouper:
         # The split that a line of words has named since the last loss, as `Running validation...` does.
         self.announced = ""
         self._open = Record()
+        self._names: set[str] = set()
         self._heading = ""
         self._split = ""
         # How many characters each name's last value had.
@@ -140,7 +141,7 @@ class _Grouper:
             if self.records and self.records[-1].figures.items() < self._open.figures.items():
                 self.records.pop()  # XLM prints each result alone, and then with the others
             self.records.append(self._open)
-            self._open = Record()
+            self._open, self._names = Record(), set()
             self._heading = self._split = ""
 
     def _add_figure(self, token: re.Match[str], plain: Figure, split_words: list[str]) -> None:
@@ -149,8 +150,9 @@ class _Grouper:
         if is_last and number[-1] in "0123456789." and len(number) < self._widths.get(plain.name, 0) - 1:
             return  # it was cut off
         self._widths[plain.name] = len(number)
-        if any(figure.name == plain.name for figure in self._open.figures):
+        if plain.name in self._names:
             self.close()
+        self._names.add(plain.name)
         self._split = split_words[-1] if split_words else self._split
         is_marked = plain.is_training or plain.is_validation
         figure = plain if is_marked else names.figure(token["label"], self._heading or self._split) or plain
