@@ -22,7 +22,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from maskwright.data.corpus import parts, scan, shards
+from maskwright.data.corpus import scan, shards, sharing
 from maskwright.hf import verify
 from maskwright.objectives.language_model import LanguageModel
 from maskwright.reporting import report
@@ -242,7 +242,7 @@ def all_of(*faults):
 
 def small_parts(size, noted):
     """Also writes the name of each file that is tokenized on a line of `noted`."""
-    parts.PART_BYTES, shards.SHARD_CHARACTERS, scan.SAMPLE_CHARACTERS, read = size, 3000, 20_000, shards.read
+    sharing.PART_BYTES, shards.SHARD_CHARACTERS, scan.SAMPLE_CHARACTERS, read = size, 3000, 20_000, shards.read
 
     def noting(source, *rest):
         with noted.open("a") as file:

@@ -22,7 +22,7 @@ from helpers import (
 
 import maskwright
 from maskwright import InputError
-from maskwright.data.corpus import parts, store
+from maskwright.data.corpus import sharing, store
 from maskwright.runtime import launchers
 
 pytestmark = private_network
@@ -188,7 +188,7 @@ def test_a_corpus_that_was_read_in_one_part_is_still_recognised(tmp_path, monkey
         path.write_text(as_text(documents(15, seed=number)))
     first = maskwright.prepare(paths, tmp_path / "corpus")
     os.utime(paths[0], (0, 0))
-    monkeypatch.setattr(parts, "PART_BYTES", 1)
+    monkeypatch.setattr(sharing, "PART_BYTES", 1)
     assert maskwright.prepare(paths, tmp_path / "corpus").audit == first.audit
 
 

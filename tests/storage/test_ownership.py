@@ -15,7 +15,7 @@ from helpers import Command, documents, losses, wait_until, weights
 
 import maskwright
 from maskwright import InputError
-from maskwright.data.corpus import checksums, store
+from maskwright.data.corpus import store
 from maskwright.telemetry import jsonl
 from maskwright.telemetry.events import End
 
@@ -195,10 +195,10 @@ def test_a_damaged_corpus_without_checksums_is_named(tmp_path):
 
 
 def test_a_large_corpus_is_verified_as_it_is_read(text, train, run, tmp_path, monkeypatch):
-    monkeypatch.setattr(checksums, "BLOCK_BYTES", 4096)
+    monkeypatch.setattr(store, "BLOCK_BYTES", 4096)
     corpus = Path(maskwright.prepare(text, tmp_path / "corpus").out)
     train(corpus, tmp_path / "eager", recipe="bert", steps=3)
-    monkeypatch.setattr(checksums, "EAGER_BYTES", 0)
+    monkeypatch.setattr(store, "EAGER_BYTES", 0)
     train(corpus, recipe="bert", steps=3)
     assert losses(run) == losses(tmp_path / "eager")
     zero_a_third(corpus / "train.tokens")

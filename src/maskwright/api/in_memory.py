@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from maskwright.api.inputs import are_paths
-from maskwright.data.readers import splits
-from maskwright.data.readers.input_file import Split
+from maskwright.data.readers.input_file import Split, are_splits, choose_splits
 from maskwright.errors import InputError, first_line
 from maskwright.storage import files, output_folder
 
@@ -113,8 +112,8 @@ def _name_files(cells: list[Any]) -> bool:
 def chosen_splits(data: Any, split: Split) -> list[str]:
     """Return the splits that are read, if the data has such."""
     is_dataset_dict = type(data).__name__.endswith("DatasetDict")
-    if is_dataset_dict or (isinstance(data, Mapping) and splits.are_splits([*map(str, data)])):
-        return splits.choose(list(data), split, f"The {type(data).__name__}")
+    if is_dataset_dict or (isinstance(data, Mapping) and are_splits([*map(str, data)])):
+        return choose_splits(list(data), split, f"The {type(data).__name__}")
     return []
 
 

@@ -16,12 +16,11 @@ import filelock
 import numpy as np
 
 from maskwright import units
-from maskwright.data.corpus import audit, cached_tokenizer, merge, parts, shards, store
+from maskwright.data.corpus import audit, merge, shards, sharing, store, tokenization
 from maskwright.data.corpus.extract import extracted
-from maskwright.data.corpus.parts import Inspected
 from maskwright.data.corpus.scan import TextStats, scan
+from maskwright.data.corpus.sharing import Inspected
 from maskwright.data.corpus.spec import CorpusSpec, json_digest
-from maskwright.data.corpus.tokenization import token_type
 from maskwright.data.readers import text
 from maskwright.data.readers.input_file import Split
 from maskwright.data.readers.sources import Source
@@ -146,7 +145,7 @@ def _build(
         raise InputError("changed-corpus", message, fix)
     folder.mkdir(exist_ok=True)
 
-    vocabulary = spec.vocabulary or cached_tokenizer.train_once(spec.options, train, draft, origin, rank)
+    vocabulary = spec.vocabulary or tokenization.train_once(spec.options, train, draft, origin, rank)
     if spec.words:
         rank.stage("adding words")
         vocabulary, report["added_words"] = added_words.extend(vocabulary, spec.words, train.sample)
@@ -158,7 +157,7 @@ def _build(
     report["documents"] = train.documents + valid.documents
     report["characters"] = train.characters.total() + valid.characters.total()
     tokens = report["characters"] / report["characters_per_token"]
-    size = tokens * (token_type(vocabulary.size).itemsize + _OFFSET_BYTES_PER_TOKEN)
+    size = tokens * (store.token_type(vocabulary.size).itemsize + _OFFSET_BYTES_PER_TOKEN)
     if world.is_main:
         rank.log.note(f"The corpus will take about {units.size(size)}, and twice that while it is built.")
         finished = sum(path.stat().st_size for path in draft.glob("*.npz"))
@@ -215,7 +214,7 @@ def _scan(spec: CorpusSpec, inputs: tuple[Inspected, Inspected], rank: RankConte
     context = _reader_context(spec)
 
     def scan_split(sources: Inspected, least_characters: int) -> TextStats:
-        stats = scan(parts.divided(sources), context, rank)
+        stats = scan(sharing.divided(sources), context, rank)
         if sources and stats.characters.total() < least_characters:
             raise _too_little(list(sources), stats.characters.total())
         return stats

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import rensa
 
-from maskwright.data.corpus.parts import Inspected
+from maskwright.data.corpus.sharing import Inspected
 from maskwright.data.readers import text
 from maskwright.data.readers.plain import by_document
 from maskwright.data.readers.text import ReaderContext

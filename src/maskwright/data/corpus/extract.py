@@ -10,8 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from maskwright import units
-from maskwright.data.corpus import workers as worker_pool
-from maskwright.data.corpus.parts import Inspected
+from maskwright.data.corpus.sharing import Inspected, worker_pool
 from maskwright.data.readers import documents
 from maskwright.data.readers.input_file import InputFile
 from maskwright.errors import InputError, MaskwrightError
@@ -66,7 +65,7 @@ def extracted(
 def _extract_all(
     files: list[InputFile], encoding: str | None, workers: int, rank: RankContext
 ) -> Generator[documents.Extracted, None, None]:
-    with worker_pool.started(workers, rank) as pool:
+    with worker_pool(workers, rank) as pool:
         for result in (pool.map if pool else map)(partial(documents.extract, encoding=encoding), files):
             rank.advance(1)
             yield result

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maskwright.data.corpus.parts import Inspected, Part
+from maskwright.data.corpus.sharing import Inspected, Part
 from maskwright.data.readers.plain import END, Ids
 from maskwright.data.readers.sources import Group
 from maskwright.data.readers.text import ReaderContext, read

@@ -17,10 +17,9 @@ from pathlib import Path
 
 import numpy as np
 
-from maskwright.data.corpus import parts, tokenization
-from maskwright.data.corpus import workers as worker_pool
-from maskwright.data.corpus.parts import Inspected, Part
+from maskwright.data.corpus import sharing, tokenization
 from maskwright.data.corpus.scan import TextStats
+from maskwright.data.corpus.sharing import Inspected, Part, worker_pool
 from maskwright.data.readers.plain import END, Ids, cut
 from maskwright.data.readers.sources import Group
 from maskwright.data.readers.text import ReaderContext, read
@@ -50,7 +49,7 @@ class Shard:
 def own_parts(surveyed: TextStats, world: ProcessGroup) -> list[int]:
     """Return the numbers of the parts that this rank reads."""
     count = len(surveyed.parts)
-    return [number for number in range(count) if world.rank in parts.readers(number, count, world.size)]
+    return [number for number in range(count) if world.rank in sharing.readers(number, count, world.size)]
 
 
 def _cut_shards(part: Part, group_characters: int, context: ReaderContext, folder: Path, salt: str) -> Iterator[Shard]:
@@ -122,7 +121,7 @@ def tokenize_all(
     def own_shards() -> Iterator[Shard]:
         for number in own_parts(surveyed, world):
             part, _ = surveyed.parts[number]
-            readers = parts.readers(number, len(surveyed.parts), world.size)
+            readers = sharing.readers(number, len(surveyed.parts), world.size)
             cut = _cut_shards(part, surveyed.characters[part.group], context, folder, vocabulary.fingerprint)
             for shard, reader in zip(cut, cycle(readers), strict=False):
                 names[number].append(shard.path.name)
@@ -137,7 +136,7 @@ def tokenize_all(
             future.result()
             rank.advance(characters)
 
-    with worker_pool.started(workers, rank, partial(_start_worker, vocabulary)) as pool:
+    with worker_pool(workers, rank, partial(_start_worker, vocabulary)) as pool:
         for shard in own_shards():
             if _is_intact(shard.path):
                 reused += 1

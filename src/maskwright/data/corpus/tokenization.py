@@ -1,14 +1,25 @@
-"""Splits documents into sentences, and encodes sentences as token ids."""
+"""Trains a corpus's tokenizer, splits documents into sentences, and encodes sentences as token ids."""
 
+import gzip
 import json
+import string
+import zlib
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
+from pathlib import Path
 
 import numpy as np
 import sentencex
+from tokenizers import Tokenizer
 
+from maskwright.config.schema import ReadingSettings
+from maskwright.data.corpus.scan import TextStats
+from maskwright.data.corpus.store import token_type
 from maskwright.data.readers.plain import Ids, is_wrapped
-from maskwright.data.tokenizer.vocabulary import Vocabulary
+from maskwright.data.tokenizer import train as tokenizer_train
+from maskwright.data.tokenizer.vocabulary import Vocabulary, complete
+from maskwright.runtime.context import RankContext
+from maskwright.storage import files
 
 # These trade time against memory. All are guesses.
 _CACHED_WORDS = 250_000
@@ -19,9 +30,33 @@ _WINDOW_CHARACTERS = 2000
 _BATCH_TEXTS_BY_WORD = 50
 
 
-def token_type(vocabulary_size: int) -> np.dtype[np.unsignedinteger]:
-    """Return the type in which token ids are stored: 16 bits if the vocabulary size allows, else 32."""
-    return np.dtype("<u2" if vocabulary_size <= 1 << 16 else "<u4")
+def train_once(options: ReadingSettings, stats: TextStats, draft: Path, origin: str, rank: RankContext) -> Vocabulary:
+    """Train a tokenizer on rank 0, unless an earlier attempt left it intact, and send it to every rank."""
+    cache = draft / f"{origin}.gz"  # compressed for the sake of gzip's checksum
+    if rank.world.is_main and not _read_cache(cache):
+        kind = options.tokenizer or "bpe"
+        alphabet_size = len(stats.alphabet) + len(string.printable)
+        size = options.vocab_size or tokenizer_train.suggested_size(kind, stats.characters.total(), alphabet_size)
+        rank.stage(f"training a {kind} tokenizer of {size:,} pieces")
+        vocabulary = tokenizer_train.train(kind, stats.sample, stats.alphabet, size, bool(options.lowercase))
+        if options.vocab_size and vocabulary.size < 0.98 * size:
+            rank.log.note(f"This text supports only {vocabulary.size:,} pieces.")
+        content = gzip.compress(vocabulary.tokenizer.to_str().encode(), 1)
+        try:
+            draft.mkdir(exist_ok=True)
+            files.write_atomically(cache, content)
+        except OSError as error:
+            raise files.write_failure(error, "the tokenizer", draft.parent, len(content)) from None
+    trained = rank.world.broadcast_object(_read_cache(cache) if rank.world.is_main else "")
+    return complete(Tokenizer.from_str(trained))
+
+
+def _read_cache(cache: Path) -> str:
+    """Return the cached tokenizer's JSON, or nothing if it is absent or damaged."""
+    try:
+        return gzip.decompress(cache.read_bytes()).decode()
+    except (OSError, EOFError, zlib.error):
+        return ""
 
 
 def one_sentence_a_line(documents: Sequence[Sequence[str]], language: str) -> bool:

@@ -13,8 +13,14 @@ from typing import Literal
 
 from maskwright.config.catalogue import refuse_idle
 from maskwright.config.schema import ReadingSettings
-from maskwright.data.readers import binarised, columns, layouts, records, splits, table_layout
-from maskwright.data.readers.input_file import TABLES, InputFile, Split
+from maskwright.data.readers import binarised, columns, layouts, records, table_layout
+from maskwright.data.readers.input_file import (
+    TABLES,
+    InputFile,
+    Split,
+    choose_splits,
+    saved_splits,
+)
 from maskwright.data.readers.open import COMPRESSED, encoding_of, head_bytes, head_text
 from maskwright.errors import InputError, nearest
 
@@ -102,8 +108,8 @@ def refuse_idle_options(files: Sequence[InputFile], options: ReadingSettings) ->
 
 def _saved_dataset(folder: Path, split: Split) -> InputFile:
     """Return the Arrow files of a folder that `datasets` saved: all of a `Dataset`, or one split of a `DatasetDict`."""
-    saved = splits.of_saved_dataset(folder)
-    chosen = folder / splits.choose(saved, split, folder)[0] if saved else folder
+    saved = saved_splits(folder)
+    chosen = folder / choose_splits(saved, split, folder)[0] if saved else folder
     parts = tuple(path for path in sorted(chosen.glob("*.arrow")) if not path.name.startswith("cache-"))
     if not parts:
         raise InputError("bad-input", f"{folder} is a folder, and not one that `datasets` saved.", "Name a file.")

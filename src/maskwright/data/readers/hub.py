@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from maskwright import units
-from maskwright.data.readers import splits
-from maskwright.data.readers.input_file import Split
+from maskwright.data.readers.input_file import Split, choose_split_files
 from maskwright.errors import InputError, MaskwrightError, first_line
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.telemetry.log import Log, StageKind
@@ -82,7 +81,7 @@ def _chosen(listed: list[str], pattern: str, split: Split, address: str, log: Lo
     ]
     if not named and not in_folders:
         raise InputError("empty-input", f"{address} holds no data files.", _FIX)
-    chosen = splits.choose_files(sorted(in_folders), split, address) if in_folders else []
+    chosen = choose_split_files(sorted(in_folders), split, address) if in_folders else []
     if left_out := sorted({*in_folders} - {*chosen}):
         log.note(f"Leaving out {units.plural(len(left_out), 'file')} of other splits, such as {left_out[0]}.")
     return sorted(named + chosen)

@@ -6,10 +6,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from maskwright.data.readers import splits
 from maskwright.data.readers.columns import TEXT_NAMES
 from maskwright.data.readers.conll import ENTITY_TAG, WORD_NUMBER, fields_of
-from maskwright.data.readers.input_file import ConllLayout, JsonLayout, Split
+from maskwright.data.readers.input_file import (
+    ConllLayout,
+    JsonLayout,
+    Split,
+    are_splits,
+    choose_splits,
+)
 from maskwright.data.readers.open import record_lines
 from maskwright.data.readers.plain import is_wrapped
 from maskwright.data.readers.records import json_lines, json_value
@@ -53,8 +58,8 @@ def of_json(path: Path, encoding: str, split: Split) -> JsonLayout:
 def _key_of_records(whole: dict[str, Any], path: Path, split: Split, is_one_line: bool) -> str | None:
     """Return the key of an object's records, or None if the object is a record itself."""
     arrays = [key for key, value in whole.items() if isinstance(value, list) and value]
-    if splits.are_splits(arrays):
-        return splits.choose(arrays, split, path)[0]
+    if are_splits(arrays):
+        return choose_splits(arrays, split, path)[0]
     if len(arrays) != 1 or not isinstance(whole[arrays[0]][0], dict | list):
         return None
     is_wrapper = arrays[0] in ("data", next(iter(whole))) and not any(name in whole for name in TEXT_NAMES)

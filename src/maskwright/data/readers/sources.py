@@ -13,8 +13,8 @@ from typing import Any
 
 from maskwright import units
 from maskwright.config.yaml_files import read_yaml
-from maskwright.data.readers import hub, splits
-from maskwright.data.readers.input_file import Split
+from maskwright.data.readers import hub
+from maskwright.data.readers.input_file import Split, choose_splits, saved_splits
 from maskwright.data.readers.open import head_bytes
 from maskwright.errors import InputError, closest, nearest
 from maskwright.runtime.process_group import ProcessGroup
@@ -151,8 +151,8 @@ def _walk(path: Path, visited: set[Path], split: Split | None, log: Log) -> Iter
     if "dataset_info.json" in names or "dataset_dict.json" in names:
         # A saved `datasets` folder: its JSON files are bookkeeping, and its caches repeat the data.
         names = [name for name in names if not name.endswith(".json") and not name.startswith("cache-")]
-    if split and (saved := splits.of_saved_dataset(path)):
-        names = sorted(splits.choose(saved, split, path))
+    if split and (saved := saved_splits(path)):
+        names = sorted(choose_splits(saved, split, path))
         if left_out := [name for name in saved if name not in names]:
             log.note(f"Of the splits in {path}, reading {', '.join(names)} and leaving out {', '.join(left_out)}.")
     for name in names:

@@ -8,7 +8,7 @@ import numpy as np
 
 from maskwright.config.schema import Settings
 from maskwright.data.corpus.store import Partition
-from maskwright.data.sampling import packing, pairs, translation
+from maskwright.data.sampling import packing, pairs
 from maskwright.data.sampling.packing import Layout, Rows
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
@@ -67,8 +67,8 @@ def _streams_of(objective: str, parts: Sequence[Partition], settings: Settings, 
                 members.append(_monolingual(objective, part, settings, in_pairs))
         # Aligned text also serves the other objectives, if one of its languages has no text of its own.
         elif objective == "tlm" or not {group.language, group.aligned_language} <= monolingual:
-            make = partial(translation.translations, joined=objective == "tlm")
-            members.append(Stream(objective, part, make, translation.pairs_rows_per_epoch))
+            make = partial(pairs.translations, joined=objective == "tlm")
+            members.append(Stream(objective, part, make, pairs.pairs_rows_per_epoch))
     return members
 
 
