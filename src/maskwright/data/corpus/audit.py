@@ -60,31 +60,11 @@ def _characters(lines: Iterable[str]) -> Counter[str]:
     return Counter("".join(decomposed.split()))
 
 
-class _DistinctLines:
-    """Counts the characters in distinct lines: exactly at first, then from the lines with the lowest hashes."""
-
-    def __init__(self) -> None:
-        self._hashes = np.zeros(0, np.uint64)
-        self._lengths: np.ndarray = np.zeros(0)
-        # The share of all possible hashes that is still tracked.
-        self._share = 1.0
-
-    def add(self, hashes: np.ndarray, lengths: np.ndarray) -> None:
-        tracked = hashes / 2**64 <= self._share
-        self._hashes, first_seen = np.unique(np.concatenate([self._hashes, hashes[tracked]]), return_index=True)
-        self._lengths = np.concatenate([self._lengths, lengths[tracked]])[first_seen]
-        if len(self._hashes) > _TRACKED_LINES:
-            self._hashes = self._hashes[:_TRACKED_LINES]
-            self._lengths = self._lengths[:_TRACKED_LINES]
-            self._share = float(self._hashes[-1]) / 2**64
-
-    def characters(self) -> float:
-        return float(self._lengths.sum()) / self._share
-
-
 def shard_audit(paths: Iterable[Path], rank: RankContext) -> dict[str, Any]:
     """Return sentence and document lengths, and the share of characters in lines that repeat an earlier line."""
-    distinct = _DistinctLines()
+    # The distinct lines with the lowest hashes stand for all of them.
+    hashes = np.zeros(0, np.uint64)
+    lengths: np.ndarray = np.zeros(0)
     repeated: Counter[str] = Counter()
     sentence_lengths: Counter[int] = Counter()
     document_lengths: Counter[int] = Counter()
@@ -92,19 +72,22 @@ def shard_audit(paths: Iterable[Path], rank: RankContext) -> dict[str, Any]:
     for path in paths:
         with np.load(path) as shard:
             characters += int(shard["characters"])
-            distinct.add(shard["line_hashes"], shard["line_lengths"])
+            hashes, first_seen = np.unique(np.concatenate([hashes, shard["line_hashes"]]), return_index=True)
+            hashes = hashes[:_TRACKED_LINES]
+            lengths = np.concatenate([lengths, shard["line_lengths"]])[first_seen[:_TRACKED_LINES]]
             repeats = zip(shard["repeated_lines"].tolist(), shard["repeated_counts"].tolist(), strict=True)
             repeated.update(dict(repeats))
             repeated = Counter(dict(repeated.most_common(_TRACKED_REPEATS)))
             sentence_lengths.update(shard["sentence_lengths"].tolist())
             document_lengths.update(shard["document_lengths"].tolist())
         rank.advance()
+    tracked_share = float(hashes[-1]) / 2**64 if len(hashes) == _TRACKED_LINES else 1.0
     worst = max(repeated, key=lambda line: (repeated[line] - 1) * len(line), default="")
     return {
         "sentences": sentence_lengths.total(),
         "sentence_tokens": _quantiles(sentence_lengths),
         "document_tokens": _quantiles(document_lengths),
-        "duplicate_rate": max(0.0, 1 - distinct.characters() / max(1, characters)),
+        "duplicate_rate": max(0.0, 1 - float(lengths.sum()) / tracked_share / max(1, characters)),
         "worst_duplicate": worst,
         "worst_duplicate_count": repeated[worst],
     }

@@ -4,7 +4,6 @@ All is made in the folder's hidden draft, and moves into place once it is comple
 a corpus's names, with no index beside it, is never ours.
 """
 
-import json
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -13,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import numpy as np
 
 from maskwright import units
 from maskwright.data.corpus import audit, merge, shards, sharing, store, tokenization
@@ -56,9 +54,8 @@ def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Cor
         upgrade.adopt_shards(folder, output.draft)
         _install(output)  # a killed command may have left that undone
     # Only rank 0 looks, since NFS remembers for a while that a file was absent.
-    existing = (
-        _open_when_visible(folder, rank) if world.broadcast_object(world.is_main and store.is_corpus(folder)) else None
-    )
+    is_built = world.broadcast_object(world.is_main and store.is_corpus(folder))
+    existing = _open_when_visible(folder, rank) if is_built else None
     if all(world.all_gather_object(_is_same(existing, spec, "stamp", spec.stamp()))) and existing:
         warn_of_unread(existing.index.get("unread", []), rank.log)
         return existing
@@ -77,7 +74,7 @@ def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Cor
         if spec.options.dedup and train:
             from maskwright.data.corpus.dedup import deduplicate
 
-            train, report["removed"] = deduplicate(train, valid, _reader_context(spec), rank)
+            train, report["removed"] = deduplicate(train, valid, ReaderContext(spec.options, spec.vocabulary), rank)
             rank.log.note(f"Removed {formatting.removed(report['removed'])}.")
         return _build(spec, (train, valid), report, unread, existing, output, rank)
 
@@ -150,7 +147,10 @@ def _build(
         rank.stage("adding words")
         vocabulary, report["added_words"] = added_words.extend(vocabulary, spec.words, train.sample)
         rank.log.note(f"Added {formatting.added_words(report['added_words'])}.")
-    report |= _audit_tokenizer(vocabulary, train.sample or valid.sample, spec.options.max_unknown)
+    report |= audit.tokenizer_audit(vocabulary, train.sample or valid.sample)
+    if report["unknown_rate"] > spec.options.max_unknown:
+        finding = unknown_tokens(report)
+        raise InputError(finding.code, finding.message, f"{finding.fix} To go on anyway, pass --max-unknown 1.")
     report["markup_rate"] = audit.markup_rate(train.sample or valid.sample)
     train.sample.clear()
     valid.sample.clear()
@@ -175,16 +175,12 @@ def _build(
                 "options": spec.options.model_dump(include=set(spec.settings())),
                 "unread": unread,
             }
-            _merge(draft, train_shards, valid_shards, vocabulary, index, report, rank)
+            merge.write_corpus(draft, train_shards, valid_shards, vocabulary, index, report, rank)
             _install(output)
         world.barrier()
     except OSError as error:
         raise files.write_failure(error, "the corpus", folder, 2 * size) from None
     return _open_when_visible(folder, rank)
-
-
-def _reader_context(spec: CorpusSpec) -> ReaderContext:
-    return ReaderContext(spec.options, spec.vocabulary)
 
 
 def _inspect(spec: CorpusSpec, rank: RankContext) -> tuple[Inspected, Inspected]:
@@ -211,12 +207,16 @@ def _inspect(spec: CorpusSpec, rank: RankContext) -> tuple[Inspected, Inspected]
 
 def _scan(spec: CorpusSpec, inputs: tuple[Inspected, Inspected], rank: RankContext) -> tuple[TextStats, TextStats]:
     """Read the training and the validation text once, and say what the readers passed over."""
-    context = _reader_context(spec)
+    context = ReaderContext(spec.options, spec.vocabulary)
 
     def scan_split(sources: Inspected, least_characters: int) -> TextStats:
         stats = scan(sharing.divided(sources), context, rank)
-        if sources and stats.characters.total() < least_characters:
-            raise _too_little(list(sources), stats.characters.total())
+        if sources and (characters := stats.characters.total()) < least_characters:
+            names = f"{next(iter(sources)).path}{' and the other files' * (len(sources) > 1)}"
+            if not characters:
+                raise InputError("empty-input", f"{names}: empty, with no text at all.", "Name a file that has text.")
+            message = f"{names}: {characters} characters are too little text to learn from."
+            raise InputError("too-small", message, "Give at least a few pages; a useful model takes megabytes.")
         return stats
 
     train = scan_split(inputs[0], _LEAST_CHARACTERS)
@@ -231,22 +231,6 @@ def _scan(spec: CorpusSpec, inputs: tuple[Inspected, Inspected], rank: RankConte
     return train, valid
 
 
-def _too_little(sources: Sequence[Source], characters: int) -> InputError:
-    names = f"{sources[0].path} and the other files" if len(sources) > 1 else sources[0].path
-    if not characters:
-        return InputError("empty-input", f"{names}: empty, with no text at all.", "Name a file that has text.")
-    message = f"{names}: {characters} characters are too little text to learn from."
-    return InputError("too-small", message, "Give at least a few pages; a useful model takes megabytes.")
-
-
-def _audit_tokenizer(vocabulary: Vocabulary, sample: list[str], max_unknown: float) -> dict[str, Any]:
-    report = audit.tokenizer_audit(vocabulary, sample)
-    if report["unknown_rate"] > max_unknown:
-        finding = unknown_tokens(report)
-        raise InputError(finding.code, finding.message, f"{finding.fix} To go on anyway, pass --max-unknown 1.")
-    return report
-
-
 def _tokenize(
     spec: CorpusSpec, stats: tuple[TextStats, TextStats], vocabulary: Vocabulary, scratch: Path, rank: RankContext
 ) -> list[merge.ShardFiles]:
@@ -255,38 +239,5 @@ def _tokenize(
     rank.stage("tokenizing", characters)
     # Fewer shards do not repay starting a worker.
     workers = min(_cores(spec, rank), characters // (4 * shards.SHARD_CHARACTERS))
-    return [shards.tokenize_all(split, _reader_context(spec), vocabulary, scratch, workers, rank) for split in stats]
-
-
-def _merge(
-    folder: Path,
-    train: merge.ShardFiles,
-    valid: merge.ShardFiles,
-    vocabulary: Vocabulary,
-    index: dict[str, Any],
-    report: dict[str, Any],
-    rank: RankContext,
-) -> None:
-    """Join the shards into the store, and write its index last."""
-    rank.stage("writing the corpus", len(train) + len(valid or train))
-    held_out = np.zeros(0, np.uint64) if valid else merge.held_out_hashes(train, rank)
-    train_parts, train_digest = merge.write_split(folder, "train", train, held_out, False, vocabulary.size, rank)
-    valid_parts, valid_digest = merge.write_split(
-        folder, "valid", valid or train, held_out, not valid, vocabulary.size, rank
-    )
-    entries = {"train": train_parts, "valid": valid_parts}
-    train_counts = np.load(folder / "train.counts.npy").sum(0)
-    valid_counts = np.load(folder / "valid.counts.npy").sum(0)
-    counts = train_counts + valid_counts
-    report |= audit.shard_audit([path for _, path in train or valid], rank) | {
-        "tokens": int(counts.sum()),
-        "held_out_tokens": int(valid_counts.sum()),
-        "vocab_size": vocabulary.size,
-        "unknown_rate": float(counts[vocabulary.ids["unk"]] / max(1, counts.sum())),
-        "baseline": float(-(audit.log_frequencies(train_counts) * counts).sum() / max(1, counts.sum())),
-        "fingerprint": json_digest([[vocabulary.fingerprint, train_digest, valid_digest], entries]),
-    }
-    files.write_atomically(folder / "tokenizer.json", vocabulary.tokenizer.to_str())
-    index = index | {"blocks": store.write_checksums(folder, rank.advance)}
-    content = {"maskwright_corpus": store.FORMAT, **index, "special_ids": vocabulary.ids, **entries, "audit": report}
-    files.write_atomically(folder / store.INDEX, json.dumps(content, indent=1))
+    context = ReaderContext(spec.options, spec.vocabulary)
+    return [shards.tokenize_all(split, context, vocabulary, scratch, workers, rank) for split in stats]

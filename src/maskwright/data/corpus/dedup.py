@@ -59,9 +59,8 @@ class _Index:
 
     def add(self, signature: np.ndarray, bands: list[int], is_valid: bool) -> None:
         row = self._database.execute("INSERT INTO documents VALUES (NULL, ?, ?)", (signature.tobytes(), is_valid))
-        self._database.executemany(
-            "INSERT OR IGNORE INTO bands VALUES (?, ?)", [(band, row.lastrowid) for band in bands]
-        )
+        entries = [(band, row.lastrowid) for band in bands]
+        self._database.executemany("INSERT OR IGNORE INTO bands VALUES (?, ?)", entries)
 
 
 def deduplicate(
@@ -95,9 +94,8 @@ def deduplicate(
                 marked[source] = replace(file, dropped=bytes(dropped))
     except sqlite3.OperationalError as error:
         fix = "It takes 1 KB a document: set TMPDIR to a larger disk, and repeat the command."
-        raise MaskwrightError(
-            "low-disk", f"Cannot write the index of --dedup in {_sqlite_folder()}: {error}.", fix
-        ) from None
+        message = f"Cannot write the index of --dedup in {_sqlite_folder()}: {error}."
+        raise MaskwrightError("low-disk", message, fix) from None
     report = {name: counts[name] for name in ("documents", "exact", "near", "validation", "characters")}
     return marked, report | {"examples": examples}
 

@@ -53,9 +53,8 @@ def extracted(
             others = f" No other of the {len(sources):,} files has text either." if len(sources) > 1 else ""
             raise InputError("empty-input", skipped[0] + others, "Convert such files to text; a scan takes OCR.")
         if len(skipped) > _MOST_FILES_NAMED:
-            skipped[_MOST_FILES_NAMED:] = [
-                f"Skipped {len(skipped) - _MOST_FILES_NAMED:,} more files that give no text."
-            ]
+            rest = f"Skipped {len(skipped) - _MOST_FILES_NAMED:,} more files that give no text."
+            skipped[_MOST_FILES_NAMED:] = [rest]
         if len(partly_read) > _MOST_FILES_NAMED:
             total = f"In all, {gaps:,} pages or sections of {len(partly_read):,} files gave no text."
             partly_read[_MOST_FILES_NAMED:] = [total]

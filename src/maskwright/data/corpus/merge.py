@@ -1,16 +1,21 @@
 """Merges tokenized shards into a corpus's files, and chooses the validation split on the way."""
 
 import hashlib
-import os
+import json
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
+from maskwright.data.corpus import audit, store
+from maskwright.data.corpus.spec import json_digest
 from maskwright.data.corpus.store import OFFSET
 from maskwright.data.readers.sources import Group
+from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.runtime.context import RankContext
 from maskwright.storage import files
 
@@ -19,7 +24,38 @@ ShardFiles = Sequence[tuple[Group, Path]]
 _CANDIDATES = 200_000
 
 
-def held_out_hashes(shards: ShardFiles, rank: RankContext) -> np.ndarray:
+def write_corpus(
+    folder: Path,
+    train: ShardFiles,
+    valid: ShardFiles,
+    vocabulary: Vocabulary,
+    index: dict[str, Any],
+    report: dict[str, Any],
+    rank: RankContext,
+) -> None:
+    """Join the shards into the store, and write its index last. Without `valid`, some of `train` is held out."""
+    rank.stage("writing the corpus", len(train) + len(valid or train))
+    held_out = np.zeros(0, np.uint64) if valid else _held_out_hashes(train, rank)
+    write = partial(_write_split, folder, hashes=held_out, vocabulary_size=vocabulary.size, rank=rank)
+    train_parts, train_counts, train_digest = write("train", train, listed=False)
+    valid_parts, valid_counts, valid_digest = write("valid", valid or train, listed=not valid)
+    entries = {"train": train_parts, "valid": valid_parts}
+    counts = train_counts + valid_counts
+    report |= audit.shard_audit([path for _, path in train or valid], rank) | {
+        "tokens": int(counts.sum()),
+        "held_out_tokens": int(valid_counts.sum()),
+        "vocab_size": vocabulary.size,
+        "unknown_rate": float(counts[vocabulary.ids["unk"]] / max(1, counts.sum())),
+        "baseline": float(-(audit.log_frequencies(train_counts) * counts).sum() / max(1, counts.sum())),
+        "fingerprint": json_digest([[vocabulary.fingerprint, train_digest, valid_digest], entries]),
+    }
+    files.write_atomically(folder / "tokenizer.json", vocabulary.tokenizer.to_str())
+    index = index | {"blocks": store.write_checksums(folder, rank.advance)}
+    content = {"maskwright_corpus": store.FORMAT, **index, "special_ids": vocabulary.ids, **entries, "audit": report}
+    files.write_atomically(folder / store.INDEX, json.dumps(content, indent=1))
+
+
+def _held_out_hashes(shards: ShardFiles, rank: RankContext) -> np.ndarray:
     """Return the hashes of the validation documents: from each group, those with the lowest hashes.
 
     The hash is of the tokens, so all copies of a document fall on the same side of the split.
@@ -57,40 +93,16 @@ def _lowest_hashes(paths: Sequence[Path], rank: RankContext) -> tuple[np.ndarray
     total_tokens = 0
     for path in paths:
         with np.load(path) as shard:
-            new_hashes = shard["document_hashes"]
-            new_sizes = shard["document_lengths"]
-        total_tokens += int(new_sizes.sum())
-        if len(hashes) == _CANDIDATES:
-            is_low = new_hashes <= hashes[-1]
-            new_hashes = new_hashes[is_low]
-            new_sizes = new_sizes[is_low]
-        hashes, inverse = np.unique(np.concatenate([hashes, new_hashes]), return_inverse=True)
-        sizes = np.bincount(inverse, weights=np.concatenate([sizes, new_sizes]))
+            hashes, inverse = np.unique(np.concatenate([hashes, shard["document_hashes"]]), return_inverse=True)
+            sizes = np.bincount(inverse, weights=np.concatenate([sizes, shard["document_lengths"]]))
+            total_tokens += int(shard["document_lengths"].sum())
         hashes = hashes[:_CANDIDATES]
         sizes = sizes[:_CANDIDATES]
         rank.advance()
     return hashes, sizes, total_tokens
 
 
-class _ArrayWriter:
-    """Appends arrays to a file, and hashes them."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._digest = hashlib.sha256()
-
-    def append(self, array: np.ndarray) -> None:
-        self._file.write(array.data)
-        self._digest.update(array.data)
-
-    def finish(self) -> str:
-        """Flush the file to the disk, and return the digest of the arrays."""
-        self._file.flush()
-        os.fsync(self._file.fileno())
-        return self._digest.hexdigest()
-
-
-def write_split(
+def _write_split(
     folder: Path,
     split: str,
     shards: ShardFiles,
@@ -98,25 +110,20 @@ def write_split(
     listed: bool,
     vocabulary_size: int,
     rank: RankContext,
-) -> tuple[list[dict[str, Any]], str]:
-    """Write one split's files, and return its partitions' entries for the index and a digest of its content.
+) -> tuple[list[dict[str, Any]], np.ndarray, str]:
+    """Write one split's files. Return its partitions' entries for the index, its tokens' counts and its digest.
 
     The split takes the documents that are in `hashes` if `listed`, and otherwise all the others.
     """
     groups = _groups(shards)
     parts: list[dict[str, Any]] = [{"group": asdict(group), "documents": 0, "pairable_tokens": 0} for group in groups]
     counts = np.zeros((len(groups), vocabulary_size), np.int64)
-    with (
-        (folder / f"{split}.tokens").open("wb") as token_file,
-        (folder / f"{split}.sentences").open("wb") as sentence_file,
-        (folder / f"{split}.documents").open("wb") as document_file,
-    ):
+    digests = {name: hashlib.sha256() for name in ("tokens", "sentences", "documents")}
+    with ExitStack() as stack:
+        outputs = {name: stack.enter_context((folder / f"{split}.{name}").open("wb")) for name in digests}
         # Offsets start with a zero, which is not part of the digest.
-        sentence_file.write(bytes(OFFSET.itemsize))
-        document_file.write(bytes(OFFSET.itemsize))
-        token_writer = _ArrayWriter(token_file)
-        sentence_writer = _ArrayWriter(sentence_file)
-        document_writer = _ArrayWriter(document_file)
+        outputs["sentences"].write(bytes(OFFSET.itemsize))
+        outputs["documents"].write(bytes(OFFSET.itemsize))
         offset = 0
         for group, path in shards:
             rank.advance(1)
@@ -128,16 +135,18 @@ def write_split(
                 sentence_counts = shard["document_sentences"]
                 tokens = shard["tokens"][np.repeat(keep, document_lengths)]
                 sentence_lengths = shard["sentence_lengths"][np.repeat(keep, sentence_counts)]
-            token_writer.append(tokens)
-            sentence_writer.append(offset + np.cumsum(sentence_lengths, dtype=OFFSET))
-            document_writer.append(offset + np.cumsum(document_lengths[keep], dtype=OFFSET))
+            sentence_ends = offset + np.cumsum(sentence_lengths, dtype=OFFSET)
+            document_ends = offset + np.cumsum(document_lengths[keep], dtype=OFFSET)
+            for name, array in zip(digests, (tokens, sentence_ends, document_ends), strict=True):
+                outputs[name].write(array.data)
+                digests[name].update(array.data)
             offset += len(tokens)
 
             index = groups.index(group)
             counts[index] += np.bincount(tokens, minlength=vocabulary_size)
             parts[index]["documents"] += int(keep.sum())
             parts[index]["pairable_tokens"] += int(document_lengths[keep & (sentence_counts > 1)].sum())
-        digest = token_writer.finish() + sentence_writer.finish() + document_writer.finish()
     np.save(folder / f"{split}.counts.npy", counts)
-    files.sync(folder / f"{split}.counts.npy")
-    return parts, digest
+    for name in (*digests, "counts.npy"):
+        files.sync(folder / f"{split}.{name}")
+    return parts, counts.sum(0), "".join(digest.hexdigest() for digest in digests.values())

@@ -54,9 +54,7 @@ class _LineSample:
         self._cost_since_trim = 0
 
     def add(self, lines: list[str]) -> None:
-        for line in lines:
-            if not line:
-                continue
+        for line in filter(None, lines):
             line_hash = zlib.crc32(line.encode())
             if line_hash < self._threshold and not isinstance(line, Ids):
                 self.hashes[line] = line_hash
@@ -118,8 +116,7 @@ def scan(parts: Sequence[Part], context: ReaderContext, rank: RankContext) -> Te
             characters += sum(map(len, block))
             documents += block.count("")
             if not text.isascii():
-                code_points = np.frombuffer(text.encode("utf-32-le"), np.uint32)
-                seen_code_points[code_points] = True
+                seen_code_points[np.frombuffer(text.encode("utf-32-le"), np.uint32)] = True
             samples[part.group].add(block)
         measured[number] = _Measures(characters, documents, digest.hexdigest())
 

@@ -6,13 +6,14 @@ is named after its content, so a repeated `prepare` finds the finished ones.
 
 import hashlib
 import io
+import sys
 import zipfile
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, cycle
+from itertools import chain, cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ import numpy as np
 from maskwright.data.corpus import sharing, tokenization
 from maskwright.data.corpus.scan import TextStats
 from maskwright.data.corpus.sharing import Inspected, Part, worker_pool
-from maskwright.data.readers.plain import END, Ids, cut
+from maskwright.data.readers.plain import Ids, by_document, cut
 from maskwright.data.readers.sources import Group
 from maskwright.data.readers.text import ReaderContext, read
 from maskwright.data.tokenizer.vocabulary import Vocabulary
@@ -56,55 +57,42 @@ def _cut_shards(part: Part, group_characters: int, context: ReaderContext, folde
     """Yield a part's text in shards of about `SHARD_CHARACTERS`."""
     group = part.group
     mode = "aligned" if group.aligned_language else context.options.sentences
-    limit = None if group.aligned_language else _passage_limit(group_characters)
+    # Long documents are divided, so that even one giant line gives a validation split. A fiftieth matches that
+    # split's 2%. The bounds are guesses.
+    limit = sys.maxsize if group.aligned_language else min(max(group_characters // 50, 1000), 128_000)
+
+    def shard(documents: list[list[str]], size: int) -> Shard:
+        content = "\n\n".join(map("\n".join, documents))
+        name = hashlib.sha256(f"{salt}{group.stored_key}{mode}{content}".encode()).hexdigest()[:32]
+        return Shard(folder / f"{name}.npz", group, mode, documents, size)
+
     batch: list[list[str]] = []
     size = 0
     for passage in _passages(part.sources, context, limit):
         batch.append(passage)
         size += sum(map(len, passage))
         if size + _DOCUMENT_OVERHEAD * len(batch) >= SHARD_CHARACTERS:
-            yield _shard(folder, salt, group, mode, batch, size)
+            yield shard(batch, size)
             batch = []
             size = 0
     if batch:
-        yield _shard(folder, salt, group, mode, batch, size)
+        yield shard(batch, size)
 
 
-def _passage_limit(group_characters: int) -> int:
-    """Return the most characters to store as one document, so that even one giant line gives a validation split.
-
-    A fiftieth matches that split's 2%. The bounds are guesses.
-    """
-    return min(max(group_characters // 50, 1000), 128_000)
-
-
-def _passages(sources: Inspected, context: ReaderContext, limit: int | None) -> Iterator[list[str]]:
+def _passages(sources: Inspected, context: ReaderContext, limit: int) -> Iterator[list[str]]:
     """Yield each document as its lines; one of more than `limit` characters comes in several passages."""
-    lines: list[str] = []
-    size = 0
-    for item in chain.from_iterable(read(source, file, context) for source, file in sources.items()):
-        if item is END:
-            if lines:
-                yield lines
-            lines = []
-            size = 0
-            continue
-        pieces: Iterable[str] = (item,)
-        if limit and len(item) > limit and not isinstance(item, Ids):
-            pieces = cut(item, limit)
-        for line in pieces:
-            if limit and lines and size + len(line) > limit:
-                yield lines
-                lines = []
-                size = 0
-            lines.append(line)
-            size += len(line)
-
-
-def _shard(folder: Path, salt: str, group: Group, mode: str, documents: list[list[str]], size: int) -> Shard:
-    content = "\n\n".join(map("\n".join, documents))
-    name = hashlib.sha256(f"{salt}{group.stored_key}{mode}{content}".encode()).hexdigest()[:32]
-    return Shard(folder / f"{name}.npz", group, mode, documents, size)
+    for document in by_document(chain.from_iterable(read(source, file, context) for source, file in sources.items())):
+        lines: list[str] = []
+        size = 0
+        for whole in document:
+            for line in (whole,) if len(whole) <= limit or isinstance(whole, Ids) else cut(whole, limit):
+                if lines and size + len(line) > limit:
+                    yield lines
+                    lines = []
+                    size = 0
+                lines.append(line)
+                size += len(line)
+        yield lines
 
 
 def tokenize_all(
@@ -180,7 +168,8 @@ def tokenize(shard: Shard, encoder: tokenization.TextEncoder) -> None:
     sentence_bytes = np.array([len(sentence) for document in documents for sentence in document], np.uint32)
     document_bytes = np.array(list(map(len, joined)), np.uint32)
     line_counts = Counter(chain.from_iterable(shard.documents))
-    repeated = _worst_duplicates(line_counts)
+    wasted = Counter({line: (count - 1) * len(line) for line, count in line_counts.items() if count > 1})
+    repeated = [line for line, _ in wasted.most_common(20)]
     content = io.BytesIO()
     np.savez(
         content,
@@ -198,39 +187,18 @@ def tokenize(shard: Shard, encoder: tokenization.TextEncoder) -> None:
     files.write_atomically(shard.path, content.getvalue())
 
 
-def _split_sentences(shard: Shard) -> list[list[str]]:
-    """Return each document as a list of sentences."""
-    if shard.sentence_mode == "aligned":
-        return shard.documents
-    language = shard.group.language or "en"
-    if shard.sentence_mode == "auto":
-        split = not tokenization.one_sentence_a_line(shard.documents, language)
-    else:
-        split = shard.sentence_mode == "split"
-    return [list(tokenization.sentences(lines, language, split)) for lines in shard.documents]
-
-
 def _encode_documents(shard: Shard, encoder: tokenization.TextEncoder) -> list[list[bytes]]:
     """Return each document's sentences as token ids, without empty documents or pairs that lack a side."""
-    texts = _split_sentences(shard)
-    encoded = encoder(list(chain.from_iterable(texts)))
-    min_sentences = 2 if shard.sentence_mode == "aligned" else 1
-    documents = []
-    start = 0
-    for sentences in texts:
-        end = start + len(sentences)
-        # A sentence of control characters alone may come back without tokens.
-        document = [ids for ids in encoded[start:end] if ids]
-        if len(document) >= min_sentences:
-            documents.append(document)
-        start = end
-    return documents
-
-
-def _worst_duplicates(line_counts: Counter[str]) -> list[str]:
-    """Return the 20 lines whose repeats take the most characters."""
-    wasted = {line: (count - 1) * len(line) for line, count in line_counts.items() if count > 1}
-    return sorted(wasted, key=wasted.__getitem__, reverse=True)[:20]
+    texts = shard.documents
+    mode = shard.sentence_mode
+    if mode != "aligned":
+        language = shard.group.language or "en"
+        split = mode == "split" or (mode == "auto" and not tokenization.one_sentence_a_line(texts, language))
+        texts = [list(tokenization.sentences(lines, language, split)) for lines in texts]
+    encoded = iter(encoder(list(chain.from_iterable(texts))))
+    # A sentence of control characters alone may come back without tokens.
+    documents = ([ids for ids in islice(encoded, len(sentences)) if ids] for sentences in texts)
+    return [document for document in documents if len(document) >= (2 if mode == "aligned" else 1)]
 
 
 def _hashes(contents: Iterable[bytes]) -> np.ndarray:

@@ -5,7 +5,7 @@ The parts depend on the files alone, and so the corpus does not depend on the nu
 
 import os
 import signal
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from maskwright.runtime.context import RankContext
 
 # A part ends with the file that takes it to this size. Shards end there too, so changing it changes large corpora.
 PART_BYTES = 256_000_000
-Inspected = Mapping[Source, InputFile]
+Inspected = dict[Source, InputFile]
 _SINGLE_THREADED = {"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1"}
 
 
@@ -29,23 +29,16 @@ class Part(NamedTuple):
     sources: Inspected
 
 
-def by_group(sources: Inspected) -> list[Part]:
-    groups = dict.fromkeys(source.group for source in sources)
-    return [Part(group, {source: sources[source] for source in sources if source.group == group}) for group in groups]
-
-
 def divided(sources: Inspected) -> list[Part]:
     parts = []
-    for group, members in by_group(sources):
-        runs: list[list[Source]] = [[]]
-        size = 0
-        for source in members:
+    for group in dict.fromkeys(source.group for source in sources):
+        size = PART_BYTES
+        for source in (source for source in sources if source.group == group):
             if size >= PART_BYTES:
-                runs.append([])
+                parts.append(Part(group, {}))
                 size = 0
-            runs[-1].append(source)
+            parts[-1].sources[source] = sources[source]
             size += source.path.stat().st_size
-        parts += [Part(group, {source: members[source] for source in run}) for run in runs]
     return parts
 
 
@@ -62,9 +55,7 @@ def worker_pool(count: int, rank: RankContext, set_up: Callable[[], None] | None
         return
     import loky
 
-    pool = loky.ProcessPoolExecutor(
-        count, initializer=_start_worker, initargs=(os.getpid(), set_up), env=_SINGLE_THREADED
-    )
+    pool = loky.ProcessPoolExecutor(count, initializer=_start, initargs=(os.getpid(), set_up), env=_SINGLE_THREADED)
     try:
         yield pool
     except loky.BrokenProcessPool:
@@ -75,7 +66,7 @@ def worker_pool(count: int, rank: RankContext, set_up: Callable[[], None] | None
         pool.shutdown()
 
 
-def _start_worker(parent: int, set_up: Callable[[], None] | None) -> None:
+def _start(parent: int, set_up: Callable[[], None] | None) -> None:
     """Set up a worker process, which leaves signals to its parent and ends with it."""
     for name in ("SIGINT", "SIGHUP", "SIGUSR1"):
         if hasattr(signal, name):

@@ -107,8 +107,7 @@ def open_corpus(folder: Path) -> Corpus:
         train = _parts(mapped, "train", index["train"], vocabulary.size)
         valid = _parts(mapped, "valid", index["valid"], vocabulary.size)
         if not expected:
-            _check_against_counts(train)
-            _check_against_counts(valid)
+            _check_against_counts([*train, *valid])
     except InputError:
         raise
     except Exception as error:  # `tokenizers` raises nothing narrower
@@ -118,9 +117,7 @@ def open_corpus(folder: Path) -> Corpus:
 
 def write_checksums(folder: Path, beat: Callable[[], None]) -> dict[str, int]:
     """Write the checksums of the folder's data files, and return how many blocks each has."""
-    by_name = {}
-    for name in DATA_FILES:
-        by_name[name] = _block_checksums(folder / name, beat)
+    by_name = {name: _block_checksums(folder / name, beat) for name in DATA_FILES}
     files.write_atomically(folder / CHECKSUMS, np.concatenate(list(by_name.values())).tobytes())
     return {name: len(values) for name, values in by_name.items()}
 
@@ -133,7 +130,7 @@ def verify(folder: Path, beat: Callable[[], None]) -> None:
 
 
 def _checksums(folder: Path, index: dict[str, Any]) -> dict[str, np.ndarray]:
-    """Return each file's block checksums. A corpus from release 0.1 has none."""
+    """Return each file's block checksums. The oldest corpora have none."""
     if "blocks" not in index:
         return {}
     ends = np.cumsum(list(index["blocks"].values()))
@@ -166,10 +163,8 @@ def _parts(
 
 
 def _check_against_counts(parts: list[Partition]) -> None:
-    """Check a small split that has no checksums, by its token counts and the order of its offsets."""
-    for part in parts:
-        if part.tokens.nbytes > EAGER_BYTES:
-            return
+    """Check the small splits of a corpus without checksums, by their token counts and the order of their offsets."""
+    for part in (part for part in parts if part.tokens.nbytes <= EAGER_BYTES):
         if (np.diff(part.documents) <= 0).any() or (np.diff(part.sentences) <= 0).any():
             raise ValueError("its offsets are out of order")
         counts = np.zeros_like(part.counts)

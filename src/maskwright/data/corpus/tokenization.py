@@ -127,23 +127,18 @@ class TextEncoder:
     def __call__(self, texts: list[str]) -> list[bytes]:
         """Return each text's token ids, as the bytes of an array."""
         if self._by_word:
-            stride = len(texts) // _PROBE_TEXTS + 1
-            probe = texts[::stride]
+            probe = texts[:: len(texts) // _PROBE_TEXTS + 1]
             self._by_word = self._encode_by_word(probe) == self._encode_whole(probe)
         encode = self._encode_by_word if self._by_word else self._encode_whole
         batch_size = _BATCH_TEXTS_BY_WORD if self._by_word else _BATCH_TEXTS
-        encoded: list[bytes] = []
-        for start in range(0, len(texts), batch_size):
-            encoded += encode(texts[start : start + batch_size])
-        return encoded
+        return [ids for start in range(0, len(texts), batch_size) for ids in encode(texts[start : start + batch_size])]
 
     def _encode_whole(self, texts: list[str]) -> list[bytes]:
         encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
-        encoded = []
-        for text, encoding in zip(texts, encodings, strict=True):
-            ids = text.split() if isinstance(text, Ids) else encoding.ids
-            encoded.append(np.array(ids, self.dtype).tobytes())
-        return encoded
+        return [
+            np.array(text.split() if isinstance(text, Ids) else encoding.ids, self.dtype).tobytes()
+            for text, encoding in zip(texts, encodings, strict=True)
+        ]
 
     def _encode_by_word(self, texts: list[str]) -> list[bytes]:
         if len(self._words) > _CACHED_WORDS:

@@ -15,7 +15,7 @@ from maskwright import units
 from maskwright.config.yaml_files import read_yaml
 from maskwright.data.readers import hub
 from maskwright.data.readers.input_file import Split, choose_splits, saved_splits
-from maskwright.data.readers.open import head_bytes
+from maskwright.data.readers.open import COMPRESSED, head_bytes
 from maskwright.errors import InputError, closest, nearest
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.storage.buckets import inputs, remote
@@ -90,15 +90,11 @@ def find_sources(
 
 def stamps(sources: Sequence[Source]) -> list[Any]:
     """Return each file's path, size, time and options: enough to tell, without reading it, that it has not changed."""
-    entries = []
-    for source in sources:
-        paths = [source.path, source.aligned] if source.aligned else [source.path]
-        for path in paths:
-            stat = path.stat()
-            entries.append(
-                [str(path.resolve()), stat.st_size, stat.st_mtime_ns, source.group.stored_key, source.text_column]
-            )
-    return entries
+    return [
+        [str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns, source.group.stored_key, source.text_column]
+        for source in sources
+        for path in filter(None, (source.path, source.aligned))
+    ]
 
 
 def _expand(argument: str, base: Path, log: Log, split: Split | None, world: ProcessGroup) -> list[Path]:
@@ -116,9 +112,8 @@ def _expand(argument: str, base: Path, log: Log, split: Split | None, world: Pro
     if path.is_file():
         return [path]
     if path.exists() and not path.is_dir():
-        raise InputError(
-            "bad-input", f"{path} is a pipe or a device, and the text is read twice.", "Save it to a file."
-        )
+        message = f"{path} is a pipe or a device, and the text is read twice."
+        raise InputError("bad-input", message, "Save it to a file.")
     pattern = str(Path(argument).expanduser())
     names = [pattern] if path.exists() else sorted(glob.glob(pattern, root_dir=base, recursive=True))  # noqa: PTH207
     if not names:
@@ -182,22 +177,17 @@ def _from_manifest(manifest: Path, language: str | None, expand: _Expand) -> Ite
         place = f"{manifest}, source {number}"
         entry = _checked_entry(given, place)
         files = expand(str(entry["path"]), manifest.parent)
-        group = Group(_language(entry.get("language")) or language, weight=entry["weight"])
+        group = Group(str(entry.get("language") or language or "") or None, weight=entry["weight"])
         if entry.get("aligned"):
             yield from _aligned(entry, files, group, manifest.parent, place, expand)
         else:
-            column = entry.get("text_column")
-            if column:
-                column = str(column)  # YAML reads the name of a numbered column as a number
-            for file in files:
-                yield Source(file, group, text_column=column)
+            column = str(entry.get("text_column") or "")  # YAML reads the name of a numbered column as a number
+            yield from (Source(file, group, text_column=column or None) for file in files)
 
 
 def _checked_entry(given: Any, place: str) -> dict[str, Any]:
     """Return a manifest's entry as a mapping that has a path, a valid weight and no unknown keys."""
-    entry = {"path": given} if isinstance(given, str) else given
-    if not isinstance(entry, dict):
-        raise InputError("bad-manifest", f"{place} has no path.", _MANIFEST_EXAMPLE)
+    entry = given if isinstance(given, dict) else {"path": given if isinstance(given, str) else None}
     for key in entry:
         if key not in _MANIFEST_KEYS:
             raise InputError("bad-manifest", f"{place} has an unknown key {key!r}.", nearest(str(key), _MANIFEST_KEYS))
@@ -224,21 +214,13 @@ def _aligned(
         message = f"{place} pairs {units.plural(len(files), 'file')} with {len(partners)}."
         raise InputError("misaligned", message, "Give each file exactly one aligned file.")
     language = group.language or _suffix_language(files[0])
-    aligned_language = _language(other.get("language")) or _suffix_language(partners[0])
+    aligned_language = str(other.get("language") or _suffix_language(partners[0]))
     if not language or not aligned_language:
         raise InputError("bad-manifest", f"{place} does not name both languages.", "Add language and aligned_language.")
     pair = Group(language, aligned_language, group.weight)
     return [Source(file, pair, partner) for file, partner in zip(files, partners, strict=True)]
 
 
-def _language(value: Any) -> str | None:
-    return str(value) if value else None
-
-
-def _suffix_language(path: Path) -> str | None:
-    """Return the two-letter language code in a name such as train.de or train.de.gz."""
-    for suffix in reversed(path.suffixes):
-        code = suffix.removeprefix(".")
-        if len(code) == 2 and code not in ("gz", "xz"):
-            return code
-    return None
+def _suffix_language(path: Path) -> str:
+    """Return the two-letter language code in a name such as train.de or train.de.gz, if there is one."""
+    return next((suffix[1:] for suffix in reversed(path.suffixes) if len(suffix) == 3 and suffix not in COMPRESSED), "")

@@ -5,6 +5,7 @@ changes the spaces and the tokens beside it, so only phrases and words with punc
 """
 
 import json
+import re
 import string
 from collections import Counter
 from collections.abc import Sequence
@@ -36,9 +37,7 @@ def requested(setting: str | None) -> Words | None:
     if not 0 < len(words) <= _MOST_WORDS:
         message = f"{path} lists {len(words):,} words for --add-words."
         raise InputError("bad-input", message, f"List 1 to {_MOST_WORDS:,}, one a line.")
-    if row := next(
-        (word for word in words if any(mark in word for mark in ("\t", ";", ", ")) or word[-1] == ","), None
-    ):
+    if row := next(filter(re.compile(r"[\t;]|,( |$)").search, words), None):
         message = f"{path} has the line {row[:80]!r}, which could be several words, or a row of a table."
         raise InputError("bad-input", message, "List one word or phrase a line, and nothing else.")
     return words

@@ -10,7 +10,7 @@ from typing import Any
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from maskwright.data.readers.open import record_lines
-from maskwright.data.tokenizer.train import with_metaspace
+from maskwright.data.tokenizer.train import assembled, with_metaspace
 from maskwright.data.tokenizer.vocabulary import SPECIALS, Vocabulary, complete
 from maskwright.errors import InputError, first_line
 
@@ -76,12 +76,10 @@ def _wordpiece(path: Path, lowercase: bool | None) -> Tokenizer:
     # A repeated line keeps its number under a name that no text produces, so later ids stay where they were.
     last = {piece: index for index, piece in enumerate(pieces)}
     vocab = {piece if last[piece] == index else f"[repeat {index}]": index for index, piece in enumerate(pieces)}
-    tokenizer = Tokenizer(models.WordPiece(vocab, unk_token=SPECIALS["unk"]))
+    model = models.WordPiece(vocab, unk_token=SPECIALS["unk"])
     uncased, strip_accents = wordpiece_options(path, lowercase)
-    tokenizer.normalizer = normalizers.BertNormalizer(lowercase=uncased, strip_accents=strip_accents)
-    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    tokenizer.decoder = decoders.WordPiece()
-    return tokenizer
+    normalizer = normalizers.BertNormalizer(lowercase=uncased, strip_accents=strip_accents)
+    return assembled(model, normalizer, pre_tokenizers.BertPreTokenizer(), decoders.WordPiece())
 
 
 def _sentencepiece(path: Path, lowercase: bool | None) -> Tokenizer:
@@ -167,15 +165,10 @@ def _merges(codes: Path) -> list[tuple[str, str]]:
 def xlm_tokenizer(vocab: dict[str, int], codes: Path, lowercase: bool | None) -> Vocabulary:
     """Return XLM's BPE tokenizer for a vocabulary and a file of merges."""
     merges = [(left, right) for left, right in _merges(codes) if {left, right, left + right} <= vocab.keys()]
-    tokenizer = Tokenizer(models.BPE(vocab, merges, unk_token="<unk>", end_of_word_suffix="</w>"))
-    if _uncased(vocab, lowercase):
-        steps = [normalizers.NFD(), normalizers.StripAccents(), normalizers.Lowercase()]
-    else:
-        steps = [normalizers.NFC()]
-    tokenizer.normalizer = normalizers.Sequence(steps)
-    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    tokenizer.decoder = decoders.BPEDecoder("</w>")
-    return complete(tokenizer)
+    model = models.BPE(vocab, merges, unk_token="<unk>", end_of_word_suffix="</w>")
+    folding = [normalizers.NFD(), normalizers.StripAccents(), normalizers.Lowercase()]
+    normalizer = normalizers.Sequence(folding if _uncased(vocab, lowercase) else [normalizers.NFC()])
+    return complete(assembled(model, normalizer, pre_tokenizers.BertPreTokenizer(), decoders.BPEDecoder("</w>")))
 
 
 def _fields(path: Path) -> list[list[str]]:

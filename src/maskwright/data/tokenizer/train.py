@@ -7,6 +7,7 @@ import string
 import unicodedata
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
@@ -33,10 +34,9 @@ def suggested_size(kind: str, characters: int, alphabet: int) -> int:
 
 def train(kind: str, lines: list[str], alphabet: set[str], size: int, lowercase: bool) -> Vocabulary:
     """Train a tokenizer of at most `size` tokens on `lines`, that also covers every character of `alphabet`."""
-    steps = [normalizers.NFC()]
-    if lowercase:
-        steps.append(normalizers.Lowercase())
-    normalizer = normalizers.Sequence(steps)
+    normalizer = normalizers.Sequence(
+        [normalizers.NFC(), normalizers.Lowercase()] if lowercase else [normalizers.NFC()]
+    )
     characters = _required_characters(lines, alphabet, normalizer)
     return complete(_TRAINERS[kind](lines, characters, size, normalizer))
 
@@ -48,9 +48,7 @@ def _required_characters(lines: list[str], alphabet: set[str], normalizer: norma
     for line in lines:
         if not unicodedata.is_normalized("NFC", line):
             seen.update(unicodedata.normalize("NFC", line))
-    normalized: set[str] = set()
-    for character in seen:
-        normalized.update(normalizer.normalize_str(character))
+    normalized = set("".join(map(normalizer.normalize_str, seen)))
     # Python also counts four control characters as space, which the tokenizers do not.
     return sorted(c for c in normalized if not c.isspace() or c in "\x1c\x1d\x1e\x1f")
 
@@ -63,36 +61,25 @@ def _require_room(size: int, least: int) -> None:
 
 def _wordpiece(lines: list[str], characters: list[str], size: int, normalizer: normalizers.Normalizer) -> Tokenizer:
     """Train a WordPiece tokenizer."""
-    tokenizer = Tokenizer(models.WordPiece(unk_token=SPECIALS["unk"]))
-    tokenizer.normalizer = normalizer
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [pre_tokenizers.BertPreTokenizer(), pre_tokenizers.Split(Regex(f"[{_HAN}]|[^{_HAN}]{{1,48}}"), "isolated")]
-    )
+    short_words = pre_tokenizers.Split(Regex(f"[{_HAN}]|[^{_HAN}]{{1,48}}"), "isolated")
+    splitter = pre_tokenizers.Sequence([pre_tokenizers.BertPreTokenizer(), short_words])
+    tokenizer = assembled(models.WordPiece(unk_token=SPECIALS["unk"]), normalizer, splitter, decoders.WordPiece())
     # The trainer numbers its ## pieces in hash order, and breaks ties by number. Listing them first fixes both.
-    inner = [f"##{c}" for c in characters if len(tokenizer.pre_tokenizer.pre_tokenize_str(f"a{c}")) == 1]
+    inner = [f"##{c}" for c in characters if len(splitter.pre_tokenize_str(f"a{c}")) == 1]
     first = [*SPECIALS.values(), *characters, *inner]
     _require_room(size, len(first))
     trainer = trainers.WordPieceTrainer(vocab_size=size, special_tokens=first, min_frequency=2, show_progress=False)
     tokenizer.train_from_iterator(lines, trainer)
-    trained = Tokenizer(models.WordPiece(tokenizer.get_vocab(), unk_token=SPECIALS["unk"]))
-    trained.normalizer = normalizer
-    trained.pre_tokenizer = tokenizer.pre_tokenizer
-    trained.decoder = decoders.WordPiece()
-    return trained
+    model = models.WordPiece(tokenizer.get_vocab(), unk_token=SPECIALS["unk"])
+    return assembled(model, normalizer, splitter, decoders.WordPiece())
 
 
 def _bpe(lines: list[str], _characters: list[str], size: int, normalizer: normalizers.Normalizer) -> Tokenizer:
     """Train a byte-level BPE tokenizer, whose 256 bytes cover every character."""
     _require_room(size, 256 + len(SPECIALS))
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.normalizer = normalizer
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [
-            pre_tokenizers.Split(Regex(_BPE_WORDS), "isolated"),
-            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
-        ]
-    )
-    tokenizer.decoder = decoders.ByteLevel()
+    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    splitter = pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(_BPE_WORDS), "isolated"), as_bytes])
+    tokenizer = assembled(models.BPE(), normalizer, splitter, decoders.ByteLevel())
     trainer = trainers.BpeTrainer(
         vocab_size=size,
         special_tokens=list(SPECIALS.values()),
@@ -102,11 +89,7 @@ def _bpe(lines: list[str], _characters: list[str], size: int, normalizer: normal
     )
     tokenizer.train_from_iterator(lines, trainer)
     # Start again from the bare model, so that `complete` registers the special tokens in its own way.
-    trained = Tokenizer(tokenizer.model)
-    trained.normalizer = normalizer
-    trained.pre_tokenizer = tokenizer.pre_tokenizer
-    trained.decoder = tokenizer.decoder
-    return trained
+    return assembled(tokenizer.model, normalizer, splitter, decoders.ByteLevel())
 
 
 def _unigram(lines: list[str], characters: list[str], size: int, normalizer: normalizers.Normalizer) -> Tokenizer:
@@ -145,10 +128,15 @@ def _unigram(lines: list[str], characters: list[str], size: int, normalizer: nor
 
 def with_metaspace(model: models.Model, normalizer: normalizers.Normalizer) -> Tokenizer:
     """Return a tokenizer that splits at whitespace and marks the start of each word with ▁, as SentencePiece does."""
+    splitter = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
+    return assembled(model, normalizer, splitter, decoders.Metaspace())
+
+
+def assembled(model: models.Model, normalizer: normalizers.Normalizer, splitter: Any, decoder: Any) -> Tokenizer:
     tokenizer = Tokenizer(model)
     tokenizer.normalizer = normalizer
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
-    tokenizer.decoder = decoders.Metaspace()
+    tokenizer.pre_tokenizer = splitter
+    tokenizer.decoder = decoder
     return tokenizer
 
 

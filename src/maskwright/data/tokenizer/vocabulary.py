@@ -91,8 +91,7 @@ class Vocabulary:
             # Unigram would still find the special tokens among its own pieces.
             entries = description["model"]["vocab"]
             for index in np.flatnonzero(self.is_special[: len(entries)]):
-                piece, _score = entries[index]
-                entries[index] = [piece, -1e6]
+                entries[index] = [entries[index][0], -1e6]
         tokenizer = Tokenizer.from_str(json.dumps(description))
         tokenizer.encode_special_tokens = True
         return tokenizer
