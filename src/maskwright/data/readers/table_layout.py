@@ -36,18 +36,20 @@ class _Reading:
     def __init__(self, lines: list[str], is_cut_short: bool, names: Collection[str], **dialect: Any) -> None:
         self.dialect = dialect
         self.names = names
-        # The rows that hold anything; and for each, how many lines and how many empty rows are above it.
+        # The rows that hold anything, and how many lines are above each.
         self.rows: list[list[str]] = []
         self.lines: list[int] = []
-        self.gaps: list[int] = []
+        # The indices of those that follow an empty row.
+        self.after_gap: set[int] = set()
         self.is_broken = False
         line = 0
         try:
-            for number, (row, lines_read) in enumerate(delimited_rows(lines, dialect)):
+            for row, lines_read in delimited_rows(lines, dialect):
                 if any(map(str.strip, row)):
-                    self.gaps.append(number - len(self.rows))
                     self.rows.append(row)
                     self.lines.append(line)
+                else:
+                    self.after_gap.add(len(self.rows))
                 line = lines_read
             if is_cut_short and len(self.rows) > 2:
                 self.rows.pop()
@@ -87,15 +89,12 @@ class _Reading:
         names = {cell for cell in _folded(self.rows[index]) if cell in self.names}
         return len(names and names - self.recurring(index))
 
-    def follows_gap(self, index: int) -> bool:
-        return self.gaps[index] > self.gaps[index - 1]
-
     @cached_property
     def named_row(self) -> int | None:
         """The row near the top with the most known names, if any has one."""
         candidates = []
         for index, row in enumerate(self.rows[:_TOP_ROWS]):
-            is_set_apart = len(row) > 1 if self.width > 1 else index == 0 or self.follows_gap(index)
+            is_set_apart = len(row) > 1 if self.width > 1 else index == 0 or index in self.after_gap
             fits = is_set_apart and abs(len(row) - self.width) <= 1 and not any(map(NUMBER.fullmatch, row))
             if fits and self.known_names(index):
                 candidates.append(index)
@@ -212,9 +211,9 @@ def _first_row(reading: _Reading) -> int:
     half = max(2, (reading.width + 1) // 2)
     if headers := [index for index in above_examples if _is_name_like(rows[index]) and _filled(rows[index]) >= half]:
         # A header stands on its table, while a title may be set off from it.
-        return max(headers, key=lambda index: (_filled(rows[index]), reading.gaps[index]))
+        return max(headers, key=lambda index: (_filled(rows[index]), index + 1 not in reading.after_gap))
     titles = takewhile(lambda index: _filled(rows[index]) == 1, top)
-    set_off = [index + 1 for index in titles if reading.follows_gap(index + 1) or rows[index][0].startswith(("#", "`"))]
+    set_off = [index + 1 for index in titles if index + 1 in reading.after_gap or rows[index][0].startswith(("#", "`"))]
     return max(set_off, default=0)
 
 

@@ -162,25 +162,19 @@ def _example(record: Record, columns: Columns, has_nulls: bool) -> Labelled:
 
 def without_totals(rows: Iterator[Record], label_column: str, file: InputFile) -> Iterator[Record]:
     """Yield the rows, but not a last one that only sums up the others, as spreadsheets have."""
-    last = next(rows, None)
-    if last is None:
-        return
-    seen: set[str] = set()
-    total = 0.0
-    count = 0
+    above: Counter[str] = Counter()
+    last, label = None, ""
     for row in rows:
-        yield last
-        label = str(last.fields.get(label_column) or "").strip()
-        total += labels.as_number(label) or 0.0
-        count += 1
-        if len(seen) < 10_000:
-            seen.add(label)
-        last = row
-    label = str(last.fields.get(label_column) or "").strip()
-    number = labels.as_number(label)
-    is_sum = count >= 5 and number is not None and abs(total) > 1 and math.isclose(number, total, rel_tol=1e-3)
+        if last:
+            above[label] += 1
+            yield last
+        last, label = row, str(row.fields.get(label_column) or "").strip()
+    if not last:
+        return
+    total = sum((labels.as_number(each) or 0.0) * count for each, count in above.items())
+    is_sum = above.total() >= 5 and abs(total) > 1 and math.isclose(labels.as_number(label) or 0, total, rel_tol=1e-3)
     says_total = any(isinstance(cell, str) and _TOTAL.fullmatch(cell.strip()) for cell in last.fields.values())
-    if file.table and label not in seen and (is_sum or says_total):
+    if file.table and label not in above and (is_sum or says_total):
         note_oddity(file, "totals", f"{last.place} is a row of totals, and is left out.", "Remove it.", "info")
     else:
         yield last
