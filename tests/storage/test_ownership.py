@@ -16,6 +16,7 @@ from helpers import Command, documents, losses, wait_until, weights
 import maskwright
 from maskwright import InputError
 from maskwright.data.corpus import store
+from maskwright.storage import files, output_folder
 from maskwright.telemetry import jsonl
 from maskwright.telemetry.events import End
 
@@ -294,3 +295,34 @@ def test_a_foreign_comparison_is_refused_before_any_training(trained, labelled, 
     with pytest.raises(InputError, match=r"comparison\.html"):
         maskwright.compare(trained, labelled, out=run)
     assert list(run.iterdir()) == [run / "comparison.html"]
+
+
+@pytest.mark.parametrize("was_merging_in_place", [False, True])
+def test_the_shards_of_an_earlier_releases_killed_build_are_used(was_merging_in_place, text, tmp_path):
+    out = tmp_path / "killed"
+    arguments = ("prepare", text, "--out", out, "--workers", 1)
+    Command(*arguments, before=partial(faults.small_shards, 5000, 4)).ends(-9)
+    (out / ".corpus.partial").rename(out / ".shards")
+    (out / "train.tokens").write_text("part") if was_merging_in_place else (out / ".corpus.partial").mkdir()
+    Command(*arguments, before=partial(faults.small_shards, 5000, 3)).ends(-9)
+    assert len(list(out.glob(".corpus.partial/*.npz"))) == 4 + 3
+    assert [path.name for path in files.entries(out, without=[".lock", ".heartbeats"])] == []
+
+
+def test_a_streamed_file_appears_whole_and_replaces_only_its_own_kind(tmp_path):
+    path = tmp_path / "answers.csv"
+
+    def write(content, meanwhile=lambda: None):
+        with output_folder.writing(path, "predictions") as draft:
+            draft.write_text(content)
+            meanwhile()
+
+    write("first")
+    write("second")
+    with pytest.raises(ZeroDivisionError):
+        write("torn", lambda: 1 / 0)
+    assert path.read_text() == "second"
+    with pytest.raises(InputError, match=r"overwrite .*answers\.csv"):
+        write("third", partial(path.write_text, "mine"))
+    assert {each.name for each in tmp_path.iterdir()} == {"answers.csv", ".maskwright-predictions"}
+    assert path.read_text() == "mine"

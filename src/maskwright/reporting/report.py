@@ -9,11 +9,9 @@ import jinja2
 from maskwright import units
 from maskwright.config.catalogue import in_effect
 from maskwright.config.request import flatten
-from maskwright.errors import InputError
 from maskwright.health.verdict import Status
 from maskwright.reporting import charts, formatting
-from maskwright.storage import files
-from maskwright.storage.ownership import Ledger
+from maskwright.storage import output_folder
 from maskwright.telemetry.history import History
 
 
@@ -38,14 +36,6 @@ def write_several(runs: Mapping[Path, tuple[History, Status]], path: Path) -> Pa
     return _save(path, page)
 
 
-def require_replaceable(path: Path) -> None:
-    _ledger(path).require_own([path.name])
-
-
-def _ledger(path: Path) -> Ledger:
-    return Ledger(path.parent, "report", _looks_like_a_report)
-
-
 def _exported_scores(history: History) -> str:
     return formatting.evaluation(history.exported) if history.exported else ""
 
@@ -66,22 +56,13 @@ def _score_columns(history: History) -> dict[str, dict[str, str]]:
 
 
 def _save(path: Path, page: str) -> Path:
-    if not path.parent.is_dir():
-        raise InputError("bad-output", f"{path.parent} is no folder.", "Create it, or give another --out.")
-    try:
-        _ledger(path).write(path.name, page)
-    except OSError as error:
-        raise files.write_failure(error, "the report", path.parent, len(page)) from None
+    with output_folder.writing(path, "report") as draft:
+        draft.write_bytes(page.encode(errors="backslashreplace"))
     return path
 
 
 def _template(name: str) -> jinja2.Template:
     return jinja2.Environment(loader=jinja2.PackageLoader("maskwright.reporting"), autoescape=True).get_template(name)
-
-
-def _looks_like_a_report(path: Path) -> bool:
-    page = path.read_bytes()
-    return b": Maskwright report</title>" in page and page.endswith(b"</html>")
 
 
 def _render(name: str, history: History, status: Status) -> str:

@@ -139,7 +139,7 @@ def opens(path: Path) -> bool:
 
 def require_writable(folder: Path) -> None:
     """Raise an InputError unless files can be written in the folder, or it can be created."""
-    nearest_existing = next(place for place in [folder, *folder.absolute().parents] if os.path.lexists(place))
+    nearest_existing = next(filter(os.path.lexists, [folder, *folder.absolute().parents]))
     try:
         tempfile.TemporaryFile(dir=nearest_existing).close()
     except OSError as error:
@@ -158,8 +158,7 @@ def unwritable(folder: Path, error: OSError) -> InputError:
 
 def free_bytes(path: Path) -> int:
     """Return the free space on the disk that holds this path, which need not exist yet."""
-    path = path.absolute()
-    nearest_existing = next(place for place in [path, *path.parents] if place.exists())
+    nearest_existing = next(filter(os.path.exists, [path, *path.absolute().parents]))
     return shutil.disk_usage(nearest_existing).free
 
 
