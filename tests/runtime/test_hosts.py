@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import faults
+import loky
 import pytest
 from helpers import codes, events, wait_for_step
 
@@ -51,31 +52,23 @@ def test_a_rank_waits_until_it_sees_the_corpus(corpus, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("cgroup", "limits", "variables", "expected"),
+    ("quota", "affinity", "variables", "expected"),
     [
-        ("0::/pod", {"pod/cpu.max": "1600000 100000"}, {}, (16, 2)),
-        ("0::/pod", {"pod/cpu.max": "max 100000"}, {}, (192, 24)),
-        ("0::/", {}, {"SLURM_CPUS_ON_NODE": "32"}, (192, 4)),
-        (
-            "3:cpu,cpuacct:/",
-            {"cpu,cpuacct/cpu.cfs_quota_us": "400000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
-            {},
-            (4, 1),
-        ),
-        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, {}, (192, 24)),
+        (16, 192, {}, 2),
+        (4, 192, {}, 1),
+        (192, 192, {}, 24),
+        (192, 192, {"SLURM_CPUS_ON_NODE": "32"}, 4),
+        (192, 16, {}, 16),
+        (192, 16, {"RANK": "0", "WORLD_SIZE": "8"}, 2),
     ],
 )
-def test_eight_ranks_share_their_jobs_cores(tmp_path, monkeypatch, cgroup, limits, variables, expected):
-    for name, content in {"own": cgroup, **limits}.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(content + "\n")
-    monkeypatch.setattr(host, "OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setattr(host, "CGROUP_ROOT", tmp_path)
+def test_eight_ranks_share_their_jobs_cores(monkeypatch, quota, affinity, variables, expected):
+    monkeypatch.setattr(loky, "cpu_count", lambda: min(quota, affinity))
     monkeypatch.setattr(os, "cpu_count", lambda: 192)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(192)), raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(affinity)), raising=False)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert (host.cores(), host.cores_per_rank(8)) == expected
+    assert host.cores_per_rank(8) == expected
 
 
 def test_a_gpu_that_nvidia_smi_lists_is_not_hidden_by_the_container_toolkit(monkeypatch):

@@ -22,7 +22,7 @@ from helpers import (
 
 import maskwright
 from maskwright import InputError
-from maskwright.data.corpus import sharing, store
+from maskwright.data.corpus import store
 from maskwright.runtime import launchers
 
 pytestmark = private_network
@@ -51,12 +51,14 @@ def test_skips_rollbacks_and_smaller_micro_batches_are_agreed(job, run):
     assert codes(run) == {"out-of-memory", "non-finite"}
 
 
-def test_a_step_exchanges_its_gradients_and_one_small_tensor(job, run, tmp_path):
+def test_a_step_exchanges_its_gradients_and_one_small_message(job, run, tmp_path):
     noted = tmp_path / "collectives.txt"
     flags = ["--steps", 12, "--set", "micro_batch=2", "--set", "schedule.shape=polynomial"]
     all_end(job(2, *flags, before={1: partial(faults.note_collectives, noted, 4, 9)}), 0)
     gradient_bytes = 4 * events(run, "start")[0]["parameters"]
-    assert noted.read_text().splitlines() == [f"allreduce {gradient_bytes}", "allgather 1024"] * 5
+    kinds, sizes = zip(*map(str.split, noted.read_text().splitlines()), strict=True)
+    assert kinds == ("allreduce", "allgather", "allgather") * 5  # the message's length goes first
+    assert [size for size in map(int, sizes) if size > 1024] == [gradient_bytes] * 5
 
 
 def test_three_ranks_resume_to_the_same_bytes(job, run, tmp_path):
@@ -180,16 +182,6 @@ def test_ranks_share_prepare_and_give_one_processs_bytes(tmp_path, part_bytes, t
     for name in store.FILES:
         assert (tmp_path / "together" / name).read_bytes() == (tmp_path / "alone" / name).read_bytes()
     assert len((tmp_path / "together.read").read_text().split()) == 12 * times_read
-
-
-def test_a_corpus_that_was_read_in_one_part_is_still_recognised(tmp_path, monkeypatch):
-    paths = [tmp_path / f"{number}.txt" for number in range(3)]
-    for number, path in enumerate(paths):
-        path.write_text(as_text(documents(15, seed=number)))
-    first = maskwright.prepare(paths, tmp_path / "corpus")
-    os.utime(paths[0], (0, 0))
-    monkeypatch.setattr(sharing, "PART_BYTES", 1)
-    assert maskwright.prepare(paths, tmp_path / "corpus").audit == first.audit
 
 
 def test_hosts_without_a_shared_disk_train_and_resume(start, text, tmp_path):

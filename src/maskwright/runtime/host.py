@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import psutil
@@ -22,43 +22,32 @@ _M_MMAP_THRESHOLD = -3
 
 
 def cores() -> int:
-    """Return the number of cores that this process may use, given its affinity and cgroup quotas.
+    """Return the number of cores that this process may use, given its affinity and its container's quota."""
+    import loky  # slow to import
 
-    `loky.cpu_count` reads only the root cgroup, and so misses the quota of a nested one.
-    """
-    return math.ceil(min(_affinity_cores(), _quota_cores()))
-
-
-def _quota_cores() -> float:
-    """Return the cores' worth of time that this process's cgroup may use in all."""
-    version_2 = _cgroup_values("cpu", "cpu.max")
-    version_1 = zip(_cgroup_values("cpu", "cpu.cfs_quota_us"), _cgroup_values("cpu", "cpu.cfs_period_us"), strict=False)
-    limits = [*version_2, *(quota + period for quota, period in version_1)]
-    # No quota reads as "max" or -1.
-    return min((int(words[0]) / int(words[1]) for words in limits if words[0].isdigit()), default=math.inf)
-
-
-def _affinity_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return int(loky.cpu_count())
 
 
 def cores_per_rank(local_ranks: int) -> int:
     """Return one rank's share of the cores that its job has on this machine."""
-    shared = [os.cpu_count() or 1, _quota_cores()]
+    own = cores()
+    shared = [os.cpu_count() or 1]
     if (allocated := os.environ.get("SLURM_CPUS_ON_NODE", "")).isdigit():
         shared.append(int(allocated))
-    # Other launchers may have bound each rank to its own share already.
-    if launchers.detect().launcher == "torchrun":
-        shared.append(_affinity_cores())
-    return max(1, min(cores(), int(min(shared) // local_ranks)))
+    # A quota is for all ranks together. The affinity may not be: launchers other than torchrun bind each to its share.
+    if own < len(_affinity()) or launchers.detect().launcher == "torchrun":
+        shared.append(own)
+    return max(1, min(own, min(shared) // local_ranks))
+
+
+def _affinity() -> Collection[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
 
 
 def spare_core_seconds() -> float:
     """Return a clock of the time that this process's cores have spent on it or idle: what others have left it."""
     times = psutil.cpu_times(percpu=True)
-    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(times))
+    allowed = _affinity()
     idle = sum(core.idle + getattr(core, "iowait", 0) for index, core in enumerate(times) if index in allowed)
     # Some sandboxes keep no such accounts.
     return float(idle + time.process_time()) if idle else math.nan
@@ -67,8 +56,9 @@ def spare_core_seconds() -> float:
 def memory_limit() -> int:
     """Return the bytes of memory that this process may use: the machine's, or a lower cgroup limit."""
     limits = [psutil.virtual_memory().total]
-    for name in ("memory.max", "memory.limit_in_bytes"):  # cgroup versions 2 and 1
-        limits += [int(words[0]) for words in _cgroup_values("memory", name) if words[0].isdigit()]
+    for path in _memory_limit_files():
+        with contextlib.suppress(OSError, ValueError):  # no limit reads as "max"
+            limits.append(int(path.read_text()))
     return min(limits)
 
 
@@ -130,20 +120,13 @@ def end_with_parent(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _cgroup_values(controller: str, name: str) -> Iterator[list[str]]:
-    """Yield the words of the named file in each cgroup that has it. An empty file gives one empty word."""
-    for folder in _cgroup_folders(controller):
-        with contextlib.suppress(OSError):
-            yield (folder / name).read_text().split() or [""]
-
-
-def _cgroup_folders(controller: str) -> Iterator[Path]:
-    """Yield the folder of this process's cgroup and of each one above it, since all of their limits apply."""
+def _memory_limit_files() -> Iterator[Path]:
+    """Yield the file of this process's cgroup and of each one above it, since all of their limits apply."""
     with contextlib.suppress(OSError):
         for line in OWN_CGROUPS.read_text().splitlines():
             _, controllers, group = line.split(":", 2)
             # Version 2 has one hierarchy, and names no controllers.
-            if not controllers or controller in controllers.split(","):
+            if not controllers or "memory" in controllers.split(","):
                 own = Path(group.lstrip("/"))
-                for folder in (own, *own.parents):
-                    yield CGROUP_ROOT / controllers / folder
+                name = "memory.limit_in_bytes" if controllers else "memory.max"
+                yield from (CGROUP_ROOT / controllers / folder / name for folder in (own, *own.parents))

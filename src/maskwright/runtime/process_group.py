@@ -1,7 +1,6 @@
 """The ranks of one job. Apart from gradients, everything between them goes through this module."""
 
 import math
-import pickle
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,9 +15,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 T = TypeVar("T")
-# Room for what a rank sends between two steps, with its length in the first bytes.
-_MESSAGE_BYTES = 1024
-_LENGTH_BYTES = 8
 # NCCL's results for a fault on this rank. A peer that is gone gives ncclRemoteError.
 _NCCL_FAULT = re.compile(r"nccl(SystemError|InvalidUsage|InvalidArgument|UnhandledCudaError|InternalError)")
 
@@ -66,8 +62,11 @@ class ProcessGroup:
         """Return every rank's value. If a rank sent an error instead, it is raised everywhere."""
         if self.size == 1:
             return [value]
+        import torch.distributed
+
+        values = [value] * self.size
         with self.collective():
-            values = [pickle.loads(message) for message in self._all_gather_bytes(pickle.dumps(value))]
+            torch.distributed.all_gather_object(values, value, self.group)
         for rank, error in enumerate(values):
             if isinstance(error, MaskwrightError):
                 self.in_lockstep = False
@@ -77,34 +76,17 @@ class ProcessGroup:
                 raise shared
         return values
 
-    def _all_gather_bytes(self, message: bytes) -> list[bytes]:
-        """Exchange short messages in one collective, where torch's own takes two. Longer ones take a second."""
-        framed = len(message).to_bytes(_LENGTH_BYTES, "little") + message
-        received = self._all_gather_padded(framed, _MESSAGE_BYTES)
-        ends = [_LENGTH_BYTES + int.from_bytes(theirs[:_LENGTH_BYTES], "little") for theirs in received]
-        if max(ends) > _MESSAGE_BYTES:
-            received = self._all_gather_padded(framed, max(ends))
-        return [theirs[_LENGTH_BYTES:end] for theirs, end in zip(received, ends, strict=True)]
-
-    def _all_gather_padded(self, content: bytes, size: int) -> list[bytes]:
-        import torch.distributed
-
-        own = torch.frombuffer(bytearray(content[:size].ljust(size)), dtype=torch.uint8)
-        everyone = [torch.empty_like(own) for _ in range(self.size)]
-        torch.distributed.all_gather(everyone, own, self.group)
-        return [theirs.numpy().tobytes() for theirs in everyone]
-
     def broadcast_object(self, value: T) -> T:
         """Return rank 0's value, which may be large."""
         if self.size == 1:
             return value
-        import torch
+        import torch.distributed
 
-        message = pickle.dumps(value) if self.is_main else b""
-        length = self.all_gather_object(len(message))[0]
-        content = torch.frombuffer(bytearray(message.ljust(length)), dtype=torch.uint8)
-        self.broadcast_tensor(content)
-        return value if self.is_main else pickle.loads(content.numpy().tobytes())
+        self.barrier()  # where a rank that has failed says so
+        values = [value]
+        with self.collective():
+            torch.distributed.broadcast_object_list(values, 0, self.group)
+        return values[0]
 
     def broadcast_tensor(self, tensor: "Tensor") -> None:
         """Overwrite a tensor in the host's memory with rank 0's."""
