@@ -18,8 +18,8 @@ from helpers import FLAGS, Command, as_text, documents, losses, private_network,
 
 import maskwright
 from maskwright import InputError
-from maskwright.storage.buckets import remote, snapshot
-from maskwright.storage.buckets.mirror import Mirror
+from maskwright.storage.buckets import remote
+from maskwright.storage.buckets.mirror import Mirror, snapshot
 from maskwright.telemetry.log import Log
 
 pytestmark = private_network
@@ -156,7 +156,7 @@ def test_a_job_that_has_been_replaced_stops(pretrain, s3, place):
     first = pretrain("first", "--steps", 10_000, before=partial(faults.slow_steps, 0.05))
 
     def newest_step():
-        return max((int(name.split("/")[-2][5:]) for name in s3.glob(f"{place}/run/*/step-*/state.json")), default=0)
+        return max((int(name.split("/")[-2][5:]) for name in s3.find(place) if name.endswith("state.json")), default=0)
 
     wait_until(newest_step)
     first.signal(signal.SIGSTOP)
@@ -311,7 +311,7 @@ def test_a_folder_whose_manifest_has_no_number_is_resumed(job, s3, place):
 
 def test_a_log_does_not_grow_while_it_is_uploaded(tmp_path):
     (tmp_path / "events.jsonl").write_text("one\n")
-    with snapshot.taken(tmp_path, ["events.jsonl"]) as (copies, _), (tmp_path / "events.jsonl").open("a") as log:
+    with snapshot(tmp_path, ["events.jsonl"]) as (copies, _), (tmp_path / "events.jsonl").open("a") as log:
         print("two", file=log, flush=True)
         assert (copies / "events.jsonl").read_text() == "one\n"
 

@@ -11,8 +11,7 @@ from maskwright.config.request import Overrides, Request, gather, make_settings
 from maskwright.errors import InputError
 from maskwright.health.corpus import audit_findings
 from maskwright.results import Prepared
-from maskwright.run import ranks
-from maskwright.run.session import open_session
+from maskwright.run.session import as_rank, open_session
 from maskwright.runtime import launchers
 from maskwright.runtime.context import RankContext
 from maskwright.runtime.process_group import ProcessGroup
@@ -57,9 +56,8 @@ def _prepare(given: Request, destination: outputs.Destination) -> Prepared:
         stack.enter_context(output_folder.created(folder))
         if context.world.is_main:
             stack.enter_context(output_folder.OutputFolder(folder, "corpus").locked())
-        own = destination if context.world.is_main else outputs.Destination(folder)
-        complete_upload = stack.enter_context(outputs.mirrored(own, store.FILES, context))
-        stack.enter_context(ranks.as_rank(context, None, given, folder, session.on_fatal))
+        complete_upload = stack.enter_context(outputs.mirrored(destination, store.FILES, context))
+        stack.enter_context(as_rank(context, None, given, folder, session.on_fatal))
         vocabulary = corpora.given_vocabulary(settings, session.log)
         audit = corpora.obtain(settings, vocabulary, folder, context, replaces=False).index["audit"]
         if context.world.is_main:

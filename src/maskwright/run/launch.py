@@ -13,8 +13,8 @@ from maskwright.errors import InputError, MaskwrightError, Stopped
 from maskwright.planning.request import RunRequest
 from maskwright.results import Trained
 from maskwright.run.directory import ENTRIES, RunDirectory, record_for_rank_0
-from maskwright.run.ranks import as_rank
-from maskwright.run.session import FatalHandler, Session, open_session
+from maskwright.run.session import FatalHandler, Session, as_rank, open_session
+from maskwright.run.spawn import run_workers
 from maskwright.runtime import launchers, watchdog
 from maskwright.runtime.context import RunContext
 from maskwright.runtime.process_group import ProcessGroup
@@ -47,8 +47,6 @@ def launch(request: RunRequest, on_fatal: FatalHandler | None = None) -> Trained
         session.stop.check("starting")
         with output_folder.created(request.out):
             if processes > 1:
-                from maskwright.run.worker import run_workers
-
                 return run_workers(replace(request, given=request.given | {"device": kind}), processes, session)
             return _run_as_one_rank(request, kind, ProcessGroup(place), session)
 
@@ -86,8 +84,7 @@ def _run_as_one_rank(request: RunRequest, kind: str, world: ProcessGroup, sessio
     with ExitStack() as stack:
         if world.is_main:
             stack.enter_context(directory.output.locked())
-        destination = request.destination if world.is_main else outputs.Destination(request.out)
-        mirrored = outputs.mirrored(destination, ENTRIES, context, lambda: directory.has_started)
+        mirrored = outputs.mirrored(request.destination, ENTRIES, context, lambda: directory.has_started)
         complete_upload = stack.enter_context(mirrored)
         if world.is_main:
             stack.enter_context(directory.owned(request.dry_run, request.settings.tracker))

@@ -10,18 +10,19 @@ only on top of its own, or of the one that it started from. So of two jobs, one 
 import contextlib
 import os
 import re
+import shutil
 import time
 import uuid
-from collections.abc import Callable, Collection
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
 from maskwright.errors import InputError
 from maskwright.storage import files
-from maskwright.storage.buckets import remote, snapshot
-from maskwright.storage.buckets.snapshot import Stamps
+from maskwright.storage.buckets import remote
+from maskwright.storage.output_folder import OutputFolder, would_overwrite
 from maskwright.telemetry.log import Log
 
 FORMAT = 1
@@ -33,6 +34,8 @@ _WRITER = ".writer"
 _KNOWN = ".pulled"
 # A user may edit these, and their version is then kept.
 _EDITABLE = ("config.yaml", "report.html", "model/README.md")
+# A file's size and its time of change in nanoseconds, by its name within the folder.
+Stamps = dict[str, tuple[int, int]]
 
 
 class _Entry(NamedTuple):
@@ -76,7 +79,7 @@ class Mirror:
         self.names = names
         self._store = remote.filesystem(address)
         # What the bucket is known to hold of the folder.
-        self.uploaded: Stamps = {}
+        self._uploaded: Stamps = {}
         # What the previous owner was uploading, which may arrive at any time.
         self._inherited: set[str] = set()
 
@@ -85,20 +88,24 @@ class Mirror:
         self._store.pipe_file(probe, b"", mode="create")
         self._store.rm_file(probe)
 
+    def is_behind(self, *, with_logs: bool = True) -> bool:
+        stamps = _scan(self.folder, self.names)
+        return stamps != self._uploaded if with_logs else _without_logs(stamps) != _without_logs(self._uploaded)
+
     def pull(self, advance: Callable[[float], None], log: Log) -> None:
         """Give the folder the bucket's last complete upload, unless it has gone on from there."""
         objects, manifest, _ = self._contents()
-        if not manifest.writer:
-            self._require_absent(objects)
+        if not manifest.writer and (others := [name for name in objects if _top(name) in self.names]):
+            raise would_overwrite(f"{self.address}/{others[0]}")
         wanted = {name: entry for name, entry in manifest.files.items() if name in objects}
-        self.uploaded = {name: (entry.size, entry.mtime_ns) for name, entry in wanted.items()}
+        self._uploaded = {name: (entry.size, entry.mtime_ns) for name, entry in wanted.items()}
         # These are checked against a marker, which may be of another upload. A resumed run writes them again.
-        for unit in {PurePosixPath(name).parts[0] for name in manifest.pending} & {"model", *_EDITABLE}:
-            wanted = {name: entry for name, entry in wanted.items() if PurePosixPath(name).parts[0] != unit}
-        local = snapshot.scan(self.folder, self.names)
+        unsettled = {*map(_top, manifest.pending)} & {"model", *_EDITABLE}
+        wanted = {name: entry for name, entry in wanted.items() if _top(name) not in unsettled}
+        local = _scan(self.folder, self.names)
         if not self._goes_on_from(manifest):
             self._make_way(local, wanted, log)
-        elif any(remote.is_index(name) and stamp != self.uploaded.get(name) for name, stamp in local.items()):
+        elif any(remote.is_index(name) and stamp != self._uploaded.get(name) for name, stamp in local.items()):
             # It is ahead, so the checkpoints that it lacks were removed on purpose, as after a divergence.
             wanted = {
                 name: entry
@@ -107,7 +114,7 @@ class Mirror:
             }
         else:
             for name in wanted.keys() & local.keys():
-                if name.startswith("checkpoints/") and local[name] != self.uploaded[name]:  # damaged here
+                if name.startswith("checkpoints/") and local[name] != self._uploaded[name]:  # damaged here
                     self._remove_locally(name)
 
         def download(name: str) -> None:
@@ -128,7 +135,7 @@ class Mirror:
         if any(remote.is_index(name) and (name, stamp) not in stored for name, stamp in local.items()):
             aside = self.folder.with_name(f"{self.folder.name}-{time.strftime('%Y%m%d-%H%M%S')}")
             aside.mkdir()
-            for entry in {PurePosixPath(name).parts[0] for name in local}:
+            for entry in {_top(name) for name in local}:
                 (self.folder / entry).rename(aside / entry)
             log.note(f"{self.address} has changed, and lacks this machine's last work, which is now in {aside}.")
         else:
@@ -139,7 +146,7 @@ class Mirror:
 
     def push(self) -> None:
         """Upload what has changed, then the manifest, and then delete what the folder no longer has."""
-        with snapshot.taken(self.folder, self.names) as (links, stamps):
+        with snapshot(self.folder, self.names) as (links, stamps):
             contents = objects, manifest, _ = self._contents()
             if manifest.writer and not self._goes_on_from(manifest):
                 raise self._taken()
@@ -155,7 +162,7 @@ class Mirror:
             }
             changed = [name for name in stamps if name not in intact or stamps[name] != intact[name][:2]]
             if clashes := foreign.intersection(changed).difference(_EDITABLE):
-                raise self._would_overwrite(min(clashes))
+                raise would_overwrite(f"{self.address}/{min(clashes)}")
             changed = [name for name in changed if name not in foreign]
             contents = self._commit(contents, manifest.files, {*manifest.pending, *changed})
             remote.transfer(lambda name: self._store.put_file(str(links / name), f"{self.address}/{name}"), changed)
@@ -168,7 +175,7 @@ class Mirror:
             self._store.rm_file(f"{self.address}/{name}")
         if obsolete:
             self._commit(contents, entries, [])
-        self.uploaded = stamps
+        self._uploaded = stamps
 
     def _commit(self, before: _Contents, entries: dict[str, _Entry], pending: Collection[str]) -> _Contents:
         """Write the next manifest, unless another job has."""
@@ -223,19 +230,14 @@ class Mirror:
         except FileNotFoundError:  # since it was listed
             raise self._taken() from None
         except ValidationError:
-            raise self._would_overwrite(name) from None
+            raise would_overwrite(f"{self.address}/{name}") from None
         if manifest.maskwright_bucket > FORMAT:
             message = f"{self.address} was written by a newer Maskwright."
             raise InputError("newer-format", message, "Upgrade Maskwright.")
-        if any(not name.startswith(".") and PurePosixPath(name).parts[0] not in self.names for name in manifest.files):
+        if any(not name.startswith(".") and _top(name) not in self.names for name in manifest.files):
             message = f"{self.address} holds what another kind of command wrote."
             raise InputError("output-exists", message, "Give another --out.")
         return manifest
-
-    def _require_absent(self, objects: Collection[str]) -> None:
-        for name in objects:
-            if PurePosixPath(name).parts[0] in self.names:
-                raise self._would_overwrite(name)
 
     def _remove_locally(self, name: str) -> None:
         (self.folder / name).unlink()
@@ -245,13 +247,58 @@ class Mirror:
 
     def _taken(self) -> InputError:
         message = f"Another job is writing to {self.address}, so this one has stopped, and leaves that folder to it."
-        return InputError(
-            "already-running", message, f"Give each job its own --out. This one's files are in {self.folder}."
-        )
+        fix = f"Give each job its own --out. This one's files are in {self.folder}."
+        return InputError("already-running", message, fix)
 
-    def _would_overwrite(self, name: str) -> InputError:
-        message = (
-            f"This command would overwrite {self.address}/{name}, which Maskwright did not upload or which has "
-            "changed since."
-        )
-        return InputError("output-exists", message, "Move that away, or write to another folder.")
+
+def _top(name: str) -> str:
+    """Return the entry of the folder that a file is, or is under."""
+    return name.partition("/")[0]
+
+
+def _is_log(name: str) -> bool:
+    """Say whether a file only grows, so that any first part of it is valid too."""
+    return _top(name) in ("events.jsonl", "tensorboard")
+
+
+def _without_logs(stamps: Stamps) -> Stamps:
+    return {name: stamp for name, stamp in stamps.items() if not _is_log(name)}
+
+
+def _scan(folder: Path, names: Collection[str]) -> Stamps:
+    """Return the finished files among these entries of the folder, and below them."""
+    found = {}
+    for parent, folders, file_names in os.walk(folder):
+        if OutputFolder(Path(parent), "corpus").draft.name in folders and "corpus.json" not in file_names:
+            folders.clear()
+            continue
+        is_top = Path(parent) == folder
+        folders[:] = [name for name in folders if _is_wanted(name, is_top, names)]
+        for path in (Path(parent, name) for name in file_names if _is_wanted(name, is_top, names)):
+            with contextlib.suppress(FileNotFoundError):
+                status = path.stat()
+                found[path.relative_to(folder).as_posix()] = (status.st_size, status.st_mtime_ns)
+    return found
+
+
+def _is_wanted(name: str, is_top: bool, names: Collection[str]) -> bool:
+    if name.startswith("."):
+        return name in (".maskwright-run", ".maskwright-export", ".maskwright-report")
+    return name in names or not is_top
+
+
+@contextlib.contextmanager
+def snapshot(folder: Path, names: Collection[str]) -> Iterator[tuple[Path, Stamps]]:
+    """Yield a folder of links to the files as they all stood at one time, while the run goes on, and their stamps."""
+    with files.scratch_folder(folder / ".upload.partial") as links:
+        while True:
+            stamps = _scan(folder, names)
+            with contextlib.suppress(FileNotFoundError):
+                for name in stamps:
+                    (links / name).parent.mkdir(parents=True, exist_ok=True)
+                    # A link to a log would grow during its upload, after its size has been announced.
+                    (shutil.copyfile if _is_log(name) else os.link)(folder / name, links / name)
+                if _without_logs(stamps) == _without_logs(_scan(folder, names)):
+                    break
+            shutil.rmtree(links)
+        yield links, stamps

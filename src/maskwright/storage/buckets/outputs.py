@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from maskwright.errors import InputError, MaskwrightError
 from maskwright.runtime.context import RankContext
-from maskwright.storage.buckets import remote, snapshot
+from maskwright.storage.buckets import remote
 from maskwright.storage.buckets.mirror import Mirror
 from maskwright.storage.files import StrPath
 from maskwright.telemetry.events import Finding
@@ -49,12 +49,12 @@ def destination(out: StrPath) -> Destination:
 def mirrored(
     out: Destination, names: Collection[str], context: RankContext, has_started: Callable[[], bool] = lambda: True
 ) -> Iterator[Callable[[], None]]:
-    """Fetch what the bucket has of these entries, and upload them as they change. A local folder needs nothing.
+    """Fetch what the bucket has of these entries, and upload them as they change. Only rank 0 does.
 
     Nothing is uploaded until the work `has_started`, so a refused command cannot take the folder from another job.
     Yields a function that completes the upload, as the end of the block also does.
     """
-    if not out.address:
+    if not (out.address and context.world.is_main):
         yield lambda: None
         return
     mirror = Mirror(out.address, out.folder, names)
@@ -69,7 +69,7 @@ def mirrored(
     thread.start()
 
     def complete() -> None:
-        if has_started() and not done.is_set() and _is_behind(mirror, with_logs=True):
+        if has_started() and not done.is_set() and mirror.is_behind():
             # Shown, but no event: a stage after the run's end would read as a new start.
             context.log.activity = Activity(f"uploading to {out.address}", kind=StageKind.LOADING)
         done.set()
@@ -83,20 +83,13 @@ def mirrored(
         complete()
 
 
-def _is_behind(mirror: Mirror, with_logs: bool) -> bool:
-    stamps = snapshot.scan(mirror.folder, mirror.names)
-    if with_logs:
-        return stamps != mirror.uploaded
-    return snapshot.without_logs(stamps) != snapshot.without_logs(mirror.uploaded)
-
-
 def _keep_uploading(
     mirror: Mirror, has_started: Callable[[], bool], done: threading.Event, context: RankContext
 ) -> None:
     uploaded_at = time.monotonic()
     has_warned = False
     while not done.wait(_POLL_SECONDS):
-        if not (has_started() and _is_behind(mirror, with_logs=time.monotonic() - uploaded_at > _LOG_SECONDS)):
+        if not (has_started() and mirror.is_behind(with_logs=time.monotonic() - uploaded_at > _LOG_SECONDS)):
             continue
         try:
             with remote.explained("upload to", mirror.address, MaskwrightError):
@@ -117,15 +110,14 @@ def _upload_the_rest(mirror: Mirror, context: RankContext) -> None:
     for attempts_left in reversed(range(_LAST_ATTEMPTS)):
         try:
             with remote.explained("upload to", mirror.address, MaskwrightError):
-                if _is_behind(mirror, with_logs=True):
+                if mirror.is_behind():
                     mirror.push()
             return
         except InputError:
             raise
         except MaskwrightError as error:
             if not attempts_left:
-                raise MaskwrightError(
-                    error.code, f"{error.message} All is saved in {mirror.folder}.", error.fix
-                ) from None
+                message = f"{error.message} All is saved in {mirror.folder}."
+                raise MaskwrightError(error.code, message, error.fix) from None
             context.log.beat("trying again")
             time.sleep(_RETRY_SECONDS)
