@@ -89,7 +89,7 @@ def trainer(run: Path) -> tuple[float, float]:
     seconds = time.monotonic() - began
     output = peer.predict(list(map(features, valid.rows))).predictions
     logits = np.stack(output, -1) if task.head == "span" else output[:, None] if task.head == "sequence" else output
-    return next(iter(task.score(train, valid, list(logits)).metrics.values())), seconds
+    return next(iter(task.score(train, valid, task.decode(valid, list(logits))).values())), seconds
 
 
 def beside_the_trainer(out: Path, seeds: int) -> Rows:

@@ -16,7 +16,8 @@ import torch
 from common import MASKWRIGHT, data, events, made_up_corpus, measure, table
 
 from maskwright.config.schema import ResolvedSettings
-from maskwright.training import flops
+from maskwright.data.corpus.store import open_corpus
+from maskwright.objectives.language_model import LanguageModel
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ def compare(out: Path, cases: list[str]) -> Iterator[list[object]]:
         run, before = out / f"{size}-{dropout}", _matmul_rate()
         we = ours(["pretrain", corpus], run, settings)
         peak = (before + _matmul_rate()) / 2
-        work = we.tokens_per_second * flops.per_token(ResolvedSettings(**events(run, "start")[0]["settings"]), 128)
+        resolved = ResolvedSettings(**events(run, "start")[0]["settings"])
+        work = we.tokens_per_second * LanguageModel(open_corpus(corpus), resolved, None).flops_per_token(128)
         yield [
             f"`{size}`, dropout {dropout}",
             *_side_by_side(we, trainer(run, 16)),

@@ -14,6 +14,7 @@ from helpers import events, losses
 import maskwright
 from maskwright.cli import app
 from maskwright.config.request import flatten
+from maskwright.config.upgrade import REMOVED, upgraded
 from maskwright.telemetry.events import decode, encode
 
 FORMATS = Path(__file__).with_name("formats")
@@ -32,7 +33,7 @@ def test_stored_files_open_and_resume(version, tmp_path, monkeypatch):
     config = FORMATS / version / "run" / "config.yaml"
     assert maskwright.pretrain([], "again", config=config).step == 4
     stored, repeated = (flatten(yaml.safe_load(path.read_text())) for path in (config, Path("again/config.yaml")))
-    assert stored.items() <= repeated.items()
+    assert upgraded(stored).items() <= repeated.items()
 
 
 def test_a_stored_fine_tuning_run_resumes_with_its_own_split_order_and_settings(tmp_path, monkeypatch):
@@ -46,7 +47,7 @@ def test_a_stored_fine_tuning_run_resumes_with_its_own_split_order_and_settings(
     assert losses(Path("run")) == pytest.approx(losses(stored), abs=1e-3)
     assert (result.exported_step, result.loss) == (best["step"], pytest.approx(best["loss"], abs=1e-3))
     before, after = (flatten(yaml.safe_load((run / "config.yaml").read_text())) for run in (stored, Path("run")))
-    assert {key for key in before if before[key] != after[key]} <= {"save_every"}
+    assert {key for key in upgraded(before) if before.get(key, after[key]) != after[key]} <= {"save_every"}
 
 
 def test_the_same_text_gives_the_stored_corpus(tmp_path):
@@ -62,7 +63,7 @@ def test_the_same_text_gives_the_stored_corpus(tmp_path):
 def test_checkpoints_keep_the_names_of_their_fields(trained):
     stored = json.loads((FORMATS / "1" / "run" / "checkpoints" / "step-00000004" / "state.json").read_text())
     written = json.loads((trained / "checkpoints" / "step-00000150" / "state.json").read_text())
-    assert flatten(stored).keys() <= flatten(written).keys()
+    assert flatten(stored).keys() - flatten(written).keys() == {f"record.settings.{key}" for key in REMOVED}
 
 
 def test_events_keep_their_kinds_and_fields():

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from maskwright.api.report import report
     from maskwright.api.status import status
     from maskwright.config.schema import Settings
+    from maskwright.inference.predictor import Predictor, load
 
 __all__ = [
     "Candidate",
@@ -56,6 +57,7 @@ __all__ = [
     "MaskwrightError",
     "Migration",
     "Predictions",
+    "Predictor",
     "Prepared",
     "RankCheckup",
     "Report",
@@ -73,6 +75,7 @@ __all__ = [
     "export",
     "fill",
     "finetune",
+    "load",
     "migrate",
     "predict",
     "prepare",
@@ -81,7 +84,12 @@ __all__ = [
     "status",
 ]
 # Any other name that is imported on first use has a module of its own in `api`.
-_MODULES = {"Settings": "config.schema", "Texts": "api.in_memory"}
+_MODULES = {
+    "Predictor": "inference.predictor",
+    "load": "inference.predictor",
+    "Settings": "config.schema",
+    "Texts": "api.in_memory",
+}
 
 
 def __getattr__(name: str) -> Any:

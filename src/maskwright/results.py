@@ -73,6 +73,7 @@ class Scored:
 
     `baselines` are those of the trivial answer, or of BM25. `classes` has each one's precision, recall, F1 and support,
     the worst first. `calibration_error` is the mean gap between the answers' probabilities and their accuracy.
+    In retrieval, `references` has the scores of the `hybrid` of the model and BM25.
     """
 
     task: str
@@ -85,6 +86,7 @@ class Scored:
     findings: list[Finding]
     confusions: list[dict[str, Any]] = field(default_factory=list)
     calibration_error: float | None = None
+    references: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -159,7 +161,11 @@ class Checkup:
 
 @dataclass(frozen=True)
 class Predictions:
+    """Answers that were written to the file `out` are not in `predictions`: `written` counts them."""
+
     predictions: list[dict[str, Any]]
+    out: str | None = None
+    written: int = 0
 
 
 @dataclass(frozen=True)

@@ -164,7 +164,7 @@ def test_text_in_the_temporary_folder_does_not_outlive_a_kill(tmp_path):
     script = (
         "import maskwright, maskwright.api.predict as module, os;"
         "module.stream_answers = lambda model, file, *_: print(file, flush=True) or os.killpg(0, 9);"
-        "maskwright.predict('model', ['Private words.'])"
+        "maskwright.predict('model', [{'text': 'Private words.'}])"
     )
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, start_new_session=True)

@@ -26,7 +26,7 @@ from maskwright.objectives.language_model import LanguageModel
 def task_for(corpus, recipe, **values):
     opened = open_corpus(corpus)
     known = {"model.vocab_size": opened.vocabulary.size, "batch_size": 8}
-    return LanguageModel(opened, make_settings(recipes.load(recipe).defaults, known, values))
+    return LanguageModel(opened, make_settings(recipes.load(recipe).defaults, known, values), None)
 
 
 def rows_of(task, count=600, length=64):

@@ -174,7 +174,7 @@ def test_a_head_that_averages_its_scores_is_fitted_on_what_it_reads(text, tmp_pa
     model = StockModel(config, ["sequence"], 3).eval()
     inputs = {"ids": torch.randint(3, 100, (2, 6)), "documents": torch.tensor([[1] * 6, [1, 1, 1, 0, 0, 0]])}
     (features,) = model.label_features(inputs, [False])
-    torch.testing.assert_close(model.get_submodule(model.output_layer)(features), model.sequence_logits(inputs))
+    torch.testing.assert_close(model.get_submodule(model.output_layer)(features), model.outputs(inputs))
 
 
 def test_a_corpus_prepared_with_a_models_tokenizer_gains_no_token(text, tmp_path):

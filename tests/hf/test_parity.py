@@ -15,6 +15,7 @@ from maskwright.data.corpus.store import open_corpus
 from maskwright.health.verdict import Outcome
 from maskwright.hf import export
 from maskwright.hf import load as hf_load
+from maskwright.model.heads import SentencePair
 from maskwright.objectives.language_model import LanguageModel
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.runtime.signals import StopFlag
@@ -43,7 +44,7 @@ def random_model(recipe, corpus):
     values["objective.repeat_weight"] = 0  # its head is not exported
     settings = resolved(make_settings(recipes.load(recipe).defaults, MICRO, CASES[recipe][1], values), {"lr": 1e-3})
     torch.manual_seed(0)
-    model = LanguageModel(corpus, settings).build_model()
+    model = LanguageModel(corpus, settings, None).build_model()
     for parameter in model.parameters():
         parameter.data.normal_(std=0.2)
     return settings, model.eval()
@@ -60,8 +61,8 @@ def assert_same(model, vocabulary, stock, tokenizer, tolerance=1e-4):
         inputs["languages"] = batch["langs"] = real.long()
     states, expected = model.encoder(inputs), stock.eval()(**batch)
     torch.testing.assert_close(model.lm_logits(states)[real], expected[0][real], atol=tolerance, rtol=0)
-    if model.pair:
-        torch.testing.assert_close(model.pair_logits(states[:, 0]), expected[1], atol=tolerance, rtol=0)
+    if "pair" in model.heads:
+        torch.testing.assert_close(model.outputs(inputs, "pair")[:, 0], expected[1], atol=tolerance, rtol=0)
 
 
 @pytest.mark.parametrize("recipe", CASES)
@@ -110,14 +111,19 @@ def test_published_models_match(name, recipe):
 def test_exact_shortcuts_give_the_plain_loss_and_gradients(recipe, corpus):
     opened = open_corpus(corpus)
     settings, model = random_model(recipe, opened)
-    results = []
-    for off in ({}, {"fast.sparse_last_block": False}, {"fast.sparse_output": False}):
-        task = LanguageModel(opened, resolved(settings, off))
-        parallelize(model.double().train(), Execution(96, recompute="fast.sparse_last_block" in off), ProcessGroup())
-        loss = task.losses(model, task.batch(range(4), slice(None), 96).rows, {})
-        results.append([loss, *torch.autograd.grad(loss.sum(), list(model.parameters()))])
-    torch.testing.assert_close(results[0], results[2])
-    torch.testing.assert_close(results[1], results[2])
+    objective = LanguageModel(opened, settings, None)
+    rows = objective.batch(range(4), slice(None), 96).rows
+    weights = list(model.double().train().parameters())
+    logits = model.outputs(rows, "words").take_along_dim(rows["target_positions"][..., None], 1)
+    plain = torch.nn.functional.cross_entropy(logits.float().mT, rows["targets"], reduction="sum")
+    if "pair" in model.heads:
+        logits = model.head(SentencePair).logits(model(rows)[:, 0])
+        plain = plain + torch.nn.functional.cross_entropy(logits, rows["pair_labels"], reduction="sum")
+    expected = [plain, *torch.autograd.grad(plain, weights)]
+    for recompute in (False, True):
+        parallelize(model, Execution(96, recompute=recompute), ProcessGroup())
+        loss = objective.losses(model, rows, {}).sum()
+        torch.testing.assert_close([loss, *torch.autograd.grad(loss, weights)], expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("recipe", ["modern", "roberta"])
@@ -125,7 +131,7 @@ def test_exact_shortcuts_give_the_plain_loss_and_gradients(recipe, corpus):
 def test_documents_in_one_row_do_not_see_each_other(recipe, corpus):
     opened = open_corpus(corpus)
     settings, model = random_model(recipe, opened)
-    rows = LanguageModel(opened, settings).batch(range(1), slice(None), 256).rows
+    rows = LanguageModel(opened, settings, None).batch(range(1), slice(None), 256).rows
     second = rows["documents"] == 2
     assert second.sum() > 10
     torch.testing.assert_close(

@@ -17,7 +17,7 @@ from sentence_transformers.sentence_transformer import modules
 import maskwright
 from maskwright import InputError, Texts
 from maskwright.objectives import contrastive
-from maskwright.objectives.contrastive_losses import ranking_logits
+from maskwright.tasks.embed import are_right
 from maskwright.training.step import TrainStep
 
 LINES = list(dict.fromkeys(line for lines in documents(60, seed=3) for line in lines))
@@ -80,8 +80,8 @@ def test_the_loss_and_gradients_are_those_of_sentence_transformers(
 def test_duplicates_are_not_negatives():
     # The first text of examples 0 and 1 is the same; 2 has the match of 0; 3 has the first text of 0 as its match.
     identities = torch.tensor([[1, 10], [1, 11], [2, 10], [3, 1]])
-    is_candidate = ranking_logits(torch.randn(4, 2, 8), identities, 0.05).isfinite()
-    assert is_candidate.int().tolist() == [[1, 0, 0, 0], [0, 1, 0, 0], [0, 1, 1, 1], [1, 1, 1, 1]]
+    for each in (identities, identities.numpy()):
+        assert (1 * are_right(each)).tolist() == [[1, 1, 1, 1], [1, 1, 1, 1], [1, 0, 1, 0], [0, 0, 0, 1]]
 
 
 def test_running_out_of_memory_changes_nothing(encoder, corpus, run, tmp_path, monkeypatch):

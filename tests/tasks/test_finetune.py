@@ -22,7 +22,10 @@ from torchmetrics.functional.text import squad
 
 import maskwright
 from maskwright import InputError, Settings
+from maskwright.data.readers.conll import Tagged
 from maskwright.tasks import dataset, metrics, registry
+from maskwright.tasks.base import Guess
+from maskwright.tasks.tag import Tag
 
 LINES = [line for lines in documents(60, seed=3) for line in lines]
 QUICK = {"steps": 60, "batch_size": 16, "lr": 5e-3}
@@ -250,7 +253,7 @@ def test_metrics_agree_with_scikit_learn_and_scipy(classes):
     ],
 )
 def test_answer_metrics(truth, answer, f1, exact):
-    assert metrics.answering([truth], [answer]) == pytest.approx({"f1": f1, "exact_match": exact})
+    assert metrics.answering(truth, answer) == (pytest.approx(f1), exact)
 
 
 def examples_in(path):
@@ -297,7 +300,13 @@ def test_answer_metrics_agree_with_torchmetrics():
         [{"id": str(at), "prediction_text": answer} for at, answer in enumerate(predicted)],
         [{"id": str(at), "answers": {"text": answers}} for at, answers in enumerate(truth)],
     )
-    assert metrics.answering(truth, predicted) == pytest.approx({k: v.item() / 100 for k, v in theirs.items()}, 1e-4)
+    ours = np.mean(list(map(metrics.answering, truth, predicted)), 0)
+    assert 100 * ours == pytest.approx([theirs["f1"].item(), theirs["exact_match"].item()], 1e-4)
+
+
+def tagging(truth, predicted):
+    data = dataset.Dataset([Tagged(tags, tags, "", None) for tags in truth])
+    return Tag([], None, Settings()).score(data, data, [[Guess(tag, 1.0) for tag in tags] for tags in predicted])
 
 
 @pytest.mark.parametrize("positions", ["BI", "BIES"])
@@ -308,13 +317,13 @@ def test_entity_metrics_agree_with_seqeval(positions):
     theirs = {
         name: getattr(seqeval.metrics, f"{name}_score")(truth, predicted) for name in ("f1", "precision", "recall")
     }
-    assert metrics.tagging(truth, predicted) == pytest.approx(theirs)
+    assert tagging(truth, predicted) == pytest.approx(theirs)
 
 
 def test_entities_are_read_as_conlls_scorer_reads_them():
     tags = ["I-a", "I-a", "B-a", "I-b", "O", "B-c", "E-c", "S-c", "I-c"]
     assert metrics.entities(tags) == [(0, 2, "a"), (2, 3, "a"), (3, 4, "b"), (5, 7, "c"), (7, 8, "c"), (8, 9, "c")]
-    assert metrics.tagging([["B-a", "I-a", "B-b"]], [["B-a", "O", "B-b"]]) == {
+    assert tagging([["B-a", "I-a", "B-b"]], [["B-a", "O", "B-b"]]) == {
         "f1": 0.5,
         "precision": 0.5,
         "recall": 0.5,

@@ -7,7 +7,7 @@ import pytest
 from maskwright import Settings
 from maskwright.telemetry.events import Eval
 from maskwright.training import best
-from maskwright.training.objective import ExampleSizes, LabelledObjective
+from maskwright.training.objective import ExampleSizes
 from maskwright.training.state import TrainState
 
 
@@ -26,11 +26,10 @@ from maskwright.training.state import TrainState
     ],
 )
 def test_the_score_decides_unless_its_lead_is_noise(examples, scores_and_losses, chosen):
-    members = dict.fromkeys((name for name in dir(LabelledObjective) if not name.startswith("_")), print)
-    task = SimpleNamespace(**members | {"sizes": ExampleSizes(10, examples, examples)})
+    objective = SimpleNamespace(sizes=ExampleSizes(10, examples, examples), settings=Settings(keep_best=True))
     state = TrainState()
     for step, (score, loss) in enumerate(scores_and_losses):
         state.spent.steps = step
         result = Eval(step=step, loss=loss, baseline=0.69, accuracy=score, metrics={"accuracy": score})
-        best.track(state, result, task, Settings(keep_best=True))
+        best.track(state, result, objective)
     assert state.best_step == chosen

@@ -124,7 +124,7 @@ def test_a_wrong_graph_gives_way_to_the_plain_step(train, run, tmp_path, monkeyp
 def test_a_step_that_is_skipped_on_the_device_changes_nothing(name, steps_before):
     device = "cuda" if ON_GPU else "cpu"
     model = torch.nn.ModuleDict({"encoder": torch.nn.ModuleDict({"blocks": torch.nn.Linear(6, 4)})}).to(device)
-    optimizers = Optimizers(model, OptimizerSettings(name=name), fused=True)
+    optimizers = Optimizers(model, OptimizerSettings(name=name))
 
     def state_after(gradient):
         for weight in model.parameters():

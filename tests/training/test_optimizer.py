@@ -9,7 +9,7 @@ from maskwright.training.optimizer import Optimizers, orthogonalise
 
 def test_lamb():
     draw, layer = np.random.default_rng(0), torch.nn.Linear(3, 2).double()
-    optimizer = Optimizers(layer, schema.OptimizerSettings(name="lamb", beta2=0.999), fused=False)
+    optimizer = Optimizers(layer, schema.OptimizerSettings(name="lamb", beta2=0.999))
     expected = {name: [value.detach().numpy().copy(), 0, 0] for name, value in layer.named_parameters()}
     for step in range(1, 5):
         for name, parameter in layer.named_parameters():
@@ -42,7 +42,7 @@ def test_muon_steps_as_torchs_does():
     ours = model.encoder.blocks.weight
     theirs = torch.nn.Parameter(ours.detach().clone())
     start = ours.detach().clone()
-    optimizers = Optimizers(model, schema.OptimizerSettings(name="muon", muon_lr_ratio=2), fused=False)
+    optimizers = Optimizers(model, schema.OptimizerSettings(name="muon", muon_lr_ratio=2))
     reference = torch.optim.Muon([theirs], lr=0.02, momentum=0.9, weight_decay=0.01, adjust_lr_fn="match_rms_adamw")
     for _ in range(3):
         ours.grad = torch.randn_like(ours)

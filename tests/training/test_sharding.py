@@ -68,5 +68,5 @@ def test_sharded_fine_tuning_scores_as_one_process_does(trained, table, run, tmp
 
 
 def test_what_cannot_be_sharded_is_refused(trained, text, run):
-    with pytest.raises(InputError, match="shard cannot apply: an embedding model"):
+    with pytest.raises(InputError, match="shard cannot apply: a loss over the whole batch"):
         maskwright.pretrain(text, run, recipe="embed", from_=trained, steps=2, set={"shard": True}, **SHAPE)

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from maskwright.api.arrow_tables import chosen_splits
-from maskwright.api.in_memory import InMemory, as_files
+from maskwright.api.in_memory import InMemory, as_files, chosen_splits
 from maskwright.api.inputs import Paths, keywords_of, path_list
 from maskwright.config.request import gather, make_settings
 from maskwright.errors import InputError
@@ -37,9 +36,9 @@ def evaluate(
             fix = "To score another, pass that split alone."
             session.log.emit(Finding("chosen-split", "info", f"The split {split[0]} is scored.", fix))
         given = gather(settings | {"text": path_list(text)})
-        session.announce_torch()
         from maskwright.data.readers import beir
-        from maskwright.hf.load import open_model
+        from maskwright.inference.onnx_backend import OnnxModel
+        from maskwright.inference.predictor import open_source
         from maskwright.planning import corpora
         from maskwright.run import evaluation
 
@@ -47,11 +46,15 @@ def evaluate(
             raise InputError("missing-input", "No text was named.", "Name a file or a folder.")
         corpora.check_inputs(make_settings(given), session.log, session.stop)
         given["text"] = list(map(inputs.cached, given["text"]))
-        source = open_model(os.fspath(model), session.log)
         first, *others = (Path(name).expanduser() for name in given["text"])
-        if label_map and (source.is_masked_lm or beir.recognises(first)):
+        searches = beir.recognises(first) and not others
+        session.log.stage(f"loading {model}")
+        source = open_source(os.fspath(model), given, session.log)
+        if searches and source.task != "embed" and isinstance(source, OnnxModel):  # whose graph gives no states
+            source = open_source(os.fspath(model), given, session.log, "torch")
+        if label_map and (source.is_masked_lm or searches):
             raise InputError("bad-setting", "--label-map cannot apply: no labels are scored.", "Drop it.")
-        if beir.recognises(first) and not others:
+        if searches:
             return evaluation.retrieval(source, first, given, session)
         if source.is_masked_lm:
             return evaluation.masked_lm(source, given, scratch, session)

@@ -75,14 +75,13 @@ def _write(name: str, source: Path, folder: Path, step: int | None, onnx: bool, 
     session.announce_torch()
     from maskwright.hf.export import export_checkpoint, export_published
     from maskwright.hf.load import open_model
-    from maskwright.planning import inference
     from maskwright.storage import checkpoint_format
 
     has_log = (source / jsonl.NAME).exists()
     if not (has_log or step is not None or checkpoint_format.folders(source)):
         model = open_model(name, session.log)
         session.log.stage(stage)
-        export_published(model, inference.settings_for(model, {}), folder, session.stop, onnx)
+        export_published(model, model.settings({}), folder, session.stop, onnx)
         return None
     session.log.stage(stage)
     checkpoint = checkpoint_format.to_export(source, session.log, step)

@@ -1,37 +1,70 @@
-"""`predict`: a fine-tuned model's answers for a file."""
+"""`predict`: a fine-tuned model's answers for a file, or for data in memory."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from maskwright.api.in_memory import InMemory, as_files
 from maskwright.api.inputs import are_paths, keywords_of, one_path
-from maskwright.config.request import gather, make_settings
-from maskwright.errors import InputError, nearest
+from maskwright.config.request import gather
+from maskwright.inference import answer_files
+from maskwright.inference.predictor import Predictor, load
 from maskwright.results import Predictions
-from maskwright.run.session import open_session
+from maskwright.run import prediction
 from maskwright.storage import files
 from maskwright.storage.files import StrPath
+from maskwright.tasks.base import Options
 
 
 @keywords_of("predict")
 def predict(
-    model: StrPath, file: StrPath | InMemory, *, phrases: bool = False, prompt: str | None = None, **settings: Any
+    model: StrPath,
+    file: StrPath | InMemory,
+    *,
+    top: int | None = None,
+    keep: str | Sequence[str] | None = None,
+    out: StrPath | None = None,
+    phrases: bool = False,
+    prompt: str | None = None,
+    **settings: Any,
 ) -> Predictions:
-    """Return one answer for each example, in order. For trees, `phrases` adds every phrase's sentiment.
+    """Return one answer for each example, in order; or write them to `out`, a .csv or .jsonl file.
 
-    A list is one of texts, of pairs of texts, or of dicts. An embedding model answers with vectors. `prompt` says
-    whether the texts are each a `query` or a `document`.
+    A list is one of texts, of pairs of texts, or of dicts. `top` adds so many likeliest labels, `keep` these columns of
+    the input, and `phrases` each phrase of a tree. `prompt` tells an embedding model `query` or `document`.
+    After a list of texts or pairs, the model stays loaded for the next such call.
     """
     if isinstance(file, str) and not are_paths([file]):
         file = [file]
     if isinstance(file, list | tuple | Iterator):
-        file = list(map(_as_record, file))
+        file = list(file)
+        is_plain = not (keep or out or settings.keys() - {"device", "language"})
         if not file:
             return Predictions([])
+        if is_plain and all(map(_is_text_or_pair, file)) and not os.path.isfile(str(file[0])):  # noqa: PTH113
+            predictor = _loaded(os.fspath(model), _stamp(os.fspath(model)), **settings)
+            return Predictions(predictor.predict(file, top=top, prompt=prompt, phrases=phrases))
+        file = list(map(_as_record, file))
     with files.temporary_folder() as scratch, as_files(None, file, scratch) as (_, path):
-        return Predictions(list(stream_answers(model, one_path(path), phrases, prompt, **settings)))
+        answers = stream_answers(model, one_path(path), Options(top, prompt, phrases), keep, settings)
+        if not out:
+            return Predictions(list(answers))
+        return Predictions([], os.fspath(out), answer_files.write(Path(out).expanduser(), answers))
+
+
+def stream_answers(
+    model: StrPath, file: StrPath, options: Options, keep: str | Sequence[str] | None, settings: dict[str, Any]
+) -> Iterator[dict[str, Any]]:
+    """Yield the answers as they are computed."""
+    columns = [keep] if isinstance(keep, str) else keep or []
+    return prediction.answers(os.fspath(model), Path(file).expanduser(), gather(settings), options, columns)
+
+
+def _is_text_or_pair(row: Any) -> bool:
+    is_pair = type(row) in (list, tuple) and len(row) == 2
+    return all(isinstance(text, str) for text in (row if is_pair else [row]))
 
 
 def _as_record(row: Any) -> Any:
@@ -41,63 +74,14 @@ def _as_record(row: Any) -> Any:
     return row if isinstance(row, Collection) and not isinstance(row, str) else {"text": row}
 
 
-def stream_answers(
-    model: StrPath, file: StrPath, phrases: bool, prompt: str | None, **options: Any
-) -> Iterator[dict[str, Any]]:
-    """Yield the answers as they are computed, holding only a chunk of the file at a time."""
-    given = gather(options)
-    with open_session() as session:
-        log = session.log
-        session.announce_torch()
-        from maskwright.data.readers import detect
-        from maskwright.hf.load import open_model
-        from maskwright.objectives.supervised import predict_logits
-        from maskwright.planning import inference
-        from maskwright.tasks import registry
-        from maskwright.tasks.base import no_examples
-        from maskwright.tasks.dataset import chunks
-        from maskwright.tasks.embed import Embed
-        from maskwright.tasks.examples import note_remarks
+@lru_cache(1)
+def _loaded(model: str, stamp: Hashable, **settings: Any) -> Predictor:
+    return load(model, **settings)
 
-        source = open_model(os.fspath(model), log)
-        if not source.task_settings:
-            fix = "Run `maskwright finetune` on it first; or, for masks, use `maskwright fill`."
-            raise InputError("bad-model", f"{model} has not been fine-tuned, so it has no answers to give.", fix)
-        settings = inference.settings_for(source, given)
-        task = registry.task_class(settings.task)(source.labels, source.vocabulary, settings)
-        registry.refuse_idle_settings(str(settings.task), make_settings(given))
-        if phrases and task.head != "phrases":
-            raise InputError("bad-setting", f"--phrases cannot apply: the task is {settings.task}.", "Drop it.")
-        if isinstance(task, Embed):
-            prompts = ["query", "document", *settings.embedding.prompts_by_name]
-            if prompt and prompt not in prompts:
-                raise InputError("bad-setting", f"{model} has no prompt {prompt!r}.", nearest(prompt, prompts))
-            task.prompt_name = prompt
-        elif prompt:
-            raise InputError("bad-setting", f"--prompt cannot apply: the task is {settings.task}.", "Drop it.")
 
-        path = Path(file).expanduser()
-        inspected = detect.inspect(path, settings, task.unlabelled_use, "valid", registry.named_columns(settings))
-        detect.refuse_idle_options([inspected], settings)
-        note_remarks(inspected, log)
-        items = task.read_unlabelled(inspected, settings, "text_column" in given or "pair_column" in given)
-        context = session.inference_context(settings)
-        loaded = source.with_heads(task.head).to(context.device.torch_device)
-        context.stage("predicting")
-        count = 0
-        truncated = 0
-        for chunk in chunks(items):
-            data = task.encode(chunk)
-            count += len(chunk)
-            truncated += data.truncated
-            logits, _ = predict_logits(task, loaded, data, settings.language, context, batch_size=32)
-            for item, answer in zip(chunk, task.answers(data, logits), strict=True):
-                if not phrases:
-                    answer.pop("phrases", None)
-                yield answer | {"line": item.line} if item.line else answer
-        if not count:
-            raise no_examples(inspected)
-        if truncated:
-            log.note(f"{truncated:,} of {count:,} examples were truncated to {settings.seq_len} tokens.")
-        for finding in inspected.findings.values():
-            log.emit(finding)
+def _stamp(model: str) -> Hashable:
+    """Return a value that changes when a model's files do. A bucket's cannot be watched, so its value always does."""
+    folder = os.path.expanduser(model)  # noqa: PTH111 - pathlib would take longer than a small model
+    places = filter(os.path.isdir, (folder, f"{folder}/model", f"{folder}/checkpoints", f"{folder}/1_Pooling"))
+    found = (entry.stat(follow_symlinks=entry.is_file()) for place in places for entry in os.scandir(place))
+    return object() if "://" in model else tuple((each.st_ino, each.st_mtime_ns, each.st_size) for each in found)

@@ -1,6 +1,5 @@
 """Commands that use a model."""
 
-import json
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -12,7 +11,6 @@ from maskwright.cli import options as o
 from maskwright.cli.output import Output, columns, table
 from maskwright.reporting import formatting
 from maskwright.storage import files
-from maskwright.telemetry.events import without_nan
 
 _MOST_CLASSES = 15
 _MOST_MISTAKES = 5
@@ -48,16 +46,12 @@ def evaluate(
 def _scored_lines(result: maskwright.Scored) -> Iterator[str]:
     searches = result.task == "retrieval"
     heading = f"{result.examples:,} {'queries' if searches else 'examples'}"
-    rows = [[heading, "model", "95% interval", "BM25" if searches else "trivial answer"]]
+    rivals = {"BM25" if searches else "trivial answer": result.baselines, **result.references}
+    rows = [[heading, "model", "95% interval", *rivals]]
     for name, value in result.metrics.items():
-        low, high = result.intervals[name]
+        interval = " to ".join(units.score(name, end) for end in result.intervals[name])
         rows.append(
-            [
-                name,
-                units.score(name, value),
-                f"{units.score(name, low)} to {units.score(name, high)}",
-                units.score(name, result.baselines[name]),
-            ]
+            [name, units.score(name, value), interval, *(units.score(name, of[name]) for of in rivals.values())]
         )
     yield from columns(rows)
     if result.calibration_error is not None:
@@ -116,6 +110,9 @@ def fill_lines(filled: maskwright.Filled) -> Iterator[str]:
 def predict(
     model: o.Model,
     file: Annotated[str, o.argument("FILE", "Examples laid out as in fine-tuning, or one text a line.")],
+    top: Annotated[int | None, o.option("K", "Also give the K likeliest labels, with their scores.")] = None,
+    keep: Annotated[list[str] | None, o.option("COLUMN", "Copy this column into each answer. Repeatable.")] = None,
+    out: Annotated[str | None, o.option("FILE", "Write the answers to a .csv or .jsonl file.")] = None,
     phrases: Annotated[bool, typer.Option("--phrases", help="For trees: also each phrase's sentiment.")] = False,
     prompt: Annotated[str | None, o.option("query|document", "For an embedding model: what the texts are.")] = None,
     **settings: Any,
@@ -124,10 +121,19 @@ def predict(
 
     \b
     maskwright predict sentiment test.tsv > answers.jsonl
+    maskwright predict sentiment test.tsv --keep sentence --top 2 --out answers.csv
     """
-    from maskwright.api.predict import stream_answers  # slow to import
+    # These are slow to import.
+    from maskwright.api.predict import stream_answers
+    from maskwright.inference.answer_files import as_json
+    from maskwright.tasks.base import Options
 
-    lines = (json.dumps(without_nan(answer)) for answer in stream_answers(model, file, phrases, prompt, **settings))
+    if out:
+        result = maskwright.predict(
+            model, file, top=top, keep=keep, out=out, phrases=phrases, prompt=prompt, **settings
+        )
+        return Output(result, [f"Wrote {units.plural(result.written, 'answer')} to {result.out}"])
+    lines = map(as_json, stream_answers(model, file, Options(top, prompt, phrases), keep, settings))
     return Output(None, lines, _as_one_object(lines))
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from maskwright.config.catalogue import refuse_idle as refuse_idle
 from maskwright.config.schema import Settings
 from maskwright.errors import InputError
 
@@ -39,9 +38,9 @@ def _with_family(settings: Settings) -> Conflicts:
         yield f"{a_model} has no factorised embeddings or shared layers.", "Use --recipe albert."
     if (config.layer_groups or 1) > config.layers:
         yield f"{config.layers} layers cannot fill {config.layer_groups} groups.", "Lower model.layer_groups."
-    if family.is_stock and (objectives - {"mlm", "contrastive"} or settings.task == "phrases" or settings.fast.compile):
+    if family.is_stock and (objectives - {"mlm", "contrastive"} or settings.fast.compile):
         yield (
-            f"{a_model} runs through its stock class, which takes neither other objectives, phrases nor compiling.",
+            f"{a_model} runs through its stock class, which takes neither other objectives nor compiling.",
             "Drop --recipe and fast.compile, or start from a family that docs/adapting.md lists as fast.",
         )
     if bool(config.segments) != family.segments and not family.is_stock:

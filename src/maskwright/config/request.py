@@ -9,9 +9,7 @@ import yaml
 from pydantic import ValidationError
 
 from maskwright.config.architecture import is_model_config, model_settings
-from maskwright.config.catalogue import SETTINGS
-from maskwright.config.catalogue import as_typed as as_typed
-from maskwright.config.catalogue import flag as flag
+from maskwright.config.catalogue import SETTINGS, flag
 from maskwright.config.fields import TOKENIZER_KINDS
 from maskwright.config.schema import BUDGET, Phase, ResolvedSettings, Settings
 from maskwright.config.upgrade import upgraded

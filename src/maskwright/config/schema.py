@@ -37,11 +37,10 @@ from maskwright.config.fields import (
     one_character,
     sums_to_one,
 )
+from maskwright.config.tasks import TASKS, known_task
 
 BUDGET = ("steps", "tokens", "epochs", "time")
 ObjectiveName = Literal["mlm", "nsp", "sop", "clm", "tlm", "phrases", "rtd", "contrastive"]
-# Each names a module in tasks/finetune. When the task is inferred from a file, later ones are asked first.
-TaskName = Literal["classify", "regress", "tag", "answer", "phrases", "multilabel", "embed"]
 Device = Literal["auto", "cpu", "cuda", "xpu", "mps", "xla"]
 Tracker = Literal["wandb", "mlflow"]
 Interval = Annotated[int | str, BeforeValidator(interval)]
@@ -140,10 +139,6 @@ class ScheduleSettings(SettingsGroup):
 class Fast(SettingsGroup):
     unpadded: Annotated[bool, Use(when=_predicts_words)] = True
     """Pack sequences with running text, rather than with one padded document each. Sentence pairs are padded."""
-    sparse_output: Annotated[bool, _SHORTCUT] = True
-    """Run the output layer only at predicted positions. Exact."""
-    sparse_last_block: Annotated[bool, _SHORTCUT] = True
-    """Run the last block's queries and feed-forward only there. Exact."""
     neighbour_init: Annotated[bool, _FROM_SCRATCH] = True
     """Start each attention head looking at a neighbouring token."""
     matching_init: Annotated[bool, Use(when=_FROM_SCRATCH.when, added_later=True)] = False
@@ -152,8 +147,6 @@ class Fast(SettingsGroup):
     """Start embeddings from the corpus's co-occurrence counts, and the output bias from word frequencies."""
     sampled_softmax: Annotated[bool | None, Use(when=_predicts_words)] = None
     """Score a sample of the vocabulary until the last 7% of training; by default where that pays."""
-    fused_optimizer: Annotated[bool, _FREE] = True
-    """Use torch's fused AdamW where the device has it."""
     compile: Annotated[bool | None, _FREE] = None
     """Use `torch.compile`; by default on CUDA when the budget repays it."""
     variable_length: Annotated[bool | None, _FREE] = None
@@ -232,7 +225,7 @@ class ReadingSettings(SettingsGroup):
 class FinetuneSettings(SettingsGroup):
     """Fine-tuning: how examples are found in files, and how the head is made."""
 
-    task: Annotated[TaskName | None, Use(FINETUNING, flag=True)] = None
+    task: Annotated[Keyword | None, AfterValidator(known_task), Use(FINETUNING, flag="|".join(TASKS))] = None
     """What to learn; by default inferred from the training file."""
     label_column: Annotated[str | None, Use(_SCORING, flag="NAME", tasks=_COLUMN_TASKS)] = None
     """The column to predict; or one for each label, with commas."""
@@ -339,11 +332,6 @@ class Settings(ReadingSettings, FinetuneSettings):
     @property
     def longest_row(self) -> int:
         return max(phase.seq_len or self.seq_len for phase in self.phases or [Phase()])
-
-    @property
-    def trained_depth(self) -> int:
-        """The blocks that a training step runs, a generator's included."""
-        return self.model.depth + (self.model.generator_depth if "rtd" in self.objective.names else 0)
 
     @property
     def embeds(self) -> bool:

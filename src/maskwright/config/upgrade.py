@@ -6,7 +6,7 @@ from typing import Any
 from maskwright.config.catalogue import SETTINGS
 
 # Settings that are gone, and whose stored values are dropped. Only one that changed no result may be listed.
-REMOVED: tuple[str, ...] = ()
+REMOVED: tuple[str, ...] = ("fast.sparse_output", "fast.sparse_last_block", "fast.fused_optimizer")
 
 
 def upgraded(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 # The `model` settings, or the contents of a Transformers `config.json`.
 Values = Mapping[str, Any]
+# The ways to take a step faster or in less memory, which some models and objectives cannot.
+FastPath = Literal["compile", "cuda_graph", "shard", "sparse_last_block", "cpu_workers"]
 
 SIZE_KEYS = {
     "vocab_size": "vocab_size",
@@ -48,6 +50,8 @@ class Family:
     recipe: str
     # Whether Transformers' own class runs it, in place of our encoder.
     is_stock: bool = False
+    # Why it cannot take a fast path.
+    obstacles: Mapping[FastPath, str] = field(default_factory=dict)
 
     # Blocks.
     pre_norm: bool = False

@@ -3,7 +3,9 @@
 Its `model` settings are read from `model.stock_config`, and serve only to estimate memory and speed.
 """
 
-from maskwright.families.base import Family, Values, WeightNames
+from typing import get_args
+
+from maskwright.families.base import Family, FastPath, Values, WeightNames
 
 
 def _refusal(model: Values) -> tuple[str, str] | None:
@@ -15,6 +17,7 @@ def _refusal(model: Values) -> tuple[str, str] | None:
 FAMILY = Family(
     recipe="roberta",
     is_stock=True,
+    obstacles=dict.fromkeys(get_args(FastPath), "the model runs through its stock Transformers class"),
     refusal=_refusal,
     class_prefix="AutoModel",
     config_keys={},

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from maskwright import families
-from maskwright.config import model_files
-from maskwright.config.architecture import ModelConfig
+from maskwright.config.architecture import ModelConfig, model_settings
 from maskwright.config.request import flatten, make_settings
 from maskwright.errors import InputError
 
@@ -57,7 +56,7 @@ def from_hf(hf_config: Mapping[str, Any], name: str) -> ModelConfig | None:
         raise InputError("bad-model", message, "Start from another model.")
     if any(hf_config.get(key) not in (value, None) for key, value in _FIXED.items()):
         return None
-    values = model_files.model_settings(hf_config) | dict(family.read_config(hf_config))
+    values = model_settings(hf_config) | dict(family.read_config(hf_config))
     values["max_positions"] -= family.position_offset(hf_config.get("pad_token_id") or 0)
     try:
         config = ModelConfig(**make_settings(flatten({"model": values})).model.model_dump())

@@ -14,13 +14,13 @@ from maskwright.errors import InputError, MaskwrightError
 from maskwright.health.verdict import Outcome
 from maskwright.hf import configs, hub, mean_layer, model_card, sentence, stock, tokenizers, verify, weights
 from maskwright.hf.library import quiet_transformers
-from maskwright.hf.load import Pretrained, from_checkpoint
+from maskwright.hf.load import Pretrained, from_checkpoint, task_head
 from maskwright.model.model import Model, exported_heads
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.runtime.signals import StopFlag
 from maskwright.storage import checkpoint_format, export_folder, files
 from maskwright.storage.checkpoint_format import Checkpoint
-from maskwright.storage.export_folder import PHRASE_HEAD, SENTENCE_CONFIG
+from maskwright.storage.export_folder import SENTENCE_CONFIG
 from maskwright.tasks.registry import task_class
 from maskwright.telemetry.log import Log
 
@@ -51,7 +51,7 @@ def export_published(source: Pretrained, settings: Settings, folder: Path, stop:
 
 def _with_own_head(source: Pretrained, settings: Settings) -> Model:
     if settings.task:
-        return source.with_heads(task_class(settings.task).head)
+        return source.with_heads(task_head(settings.task))
     with suppress(InputError):
         return source.with_heads("replaced" if source.config.traits.detection_head else "words")
     return source.with_heads("embedding")  # the encoder alone
@@ -89,8 +89,9 @@ def _write(
         with export_folder.replacing(folder) as draft, stop.at_once("exporting"), quiet_transformers() as transformers:
             _hf_config(transformers, in_stock_form, source, settings, activation).save_pretrained(draft)
             _save_tensors(weights.to_hf(in_stock_form, vocabulary.ids["pad"]), draft / "model.safetensors")
-            if "phrases" in model.heads and model.phrases:
-                _save_tensors(model.phrases.state_dict(prefix="phrases."), draft / PHRASE_HEAD)
+            if apart := model.weights_apart():
+                (file,) = set(apart.values())
+                _save_tensors({name: model.state_dict()[name] for name in apart}, draft / file)
             if settings.embedding.pooling:
                 sentence.write(draft, settings)
             tokenizers.save(vocabulary, source.config, draft, longest_input)
@@ -101,7 +102,8 @@ def _write(
             if with_onnx:
                 from maskwright.hf import onnx  # needs its extra
 
-                onnx.write(transformers, draft, model, vocabulary)
+                head = task_head(source.task) if source.task else model.heads[0]
+                onnx.write(draft / export_folder.ONNX, model, head, settings, vocabulary)
     except (OSError, safetensors.SafetensorError) as error:
         needed = checkpoint_format.size_of({"model": model.state_dict()})
         raise files.write_failure(error, "the model", folder.parent, needed) from None
@@ -110,7 +112,7 @@ def _write(
 def _exported_model(source: Pretrained, heads: list[str]) -> Model:
     if source.config.traits.is_stock:
         return source.with_heads(*heads)
-    with torch.device("meta"):  # spares a copy of the weights
+    with torch.device("meta"):
         model = Model(source.config, heads, len(source.labels))
     trained = source.read_weights(model)
     model.load_state_dict({name: trained[name] for name in model.state_dict()}, assign=True)

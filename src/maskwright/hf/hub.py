@@ -13,7 +13,7 @@ from maskwright import units
 from maskwright.errors import InputError, MaskwrightError, first_line
 from maskwright.hf.library import loading, locate, quiet_transformers
 from maskwright.runtime.process_group import ProcessGroup
-from maskwright.storage.export_folder import CARD, MODULES, ONNX, PHRASE_HEAD, SENTENCE_CONFIG, TRANSFORMER_CONFIG
+from maskwright.storage.export_folder import CARD, HEAD_FILES, MODULES, ONNX, SENTENCE_CONFIG, TRANSFORMER_CONFIG
 from maskwright.telemetry.log import Log, StageKind
 
 # In Transformers' order of preference. An index lists the files of a model that has several.
@@ -63,7 +63,7 @@ def _download(name: str, repo: str, revision: str | None, log: Log) -> Path:
         folder = Path(transformers.utils.cached_file(repo, "config.json", revision=revision)).parent
         commit = folder.name
         _download_tokenizer(transformers, repo, commit, log)
-        files = [CARD, PHRASE_HEAD]
+        files = [CARD, *HEAD_FILES]
         if modules := _fetch(repo, MODULES, commit, log):
             files += [TRANSFORMER_CONFIG, SENTENCE_CONFIG]
             files += [f"{module['path']}/config.json" for module in json.loads(modules.read_bytes()) if module["path"]]

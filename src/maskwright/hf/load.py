@@ -11,17 +11,20 @@ import torch
 from torch import Tensor
 
 from maskwright.config.architecture import ModelConfig
-from maskwright.config.request import Request, flatten
+from maskwright.config.request import flatten
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.hf import configs, hub, mean_layer, model_card, sentence, stock, tokenizers, verify, weights
+from maskwright.hf.description import Description, described
 from maskwright.hf.library import loading, quiet_transformers
-from maskwright.model.model import CLASSIFIER_HEADS, Model, generator_config, generator_weights
+from maskwright.model.heads import HEADS
+from maskwright.model.model import Model, generator_config, generator_weights
+from maskwright.objectives import registry
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.storage import checkpoint_format
 from maskwright.storage.buckets import inputs, remote
 from maskwright.storage.checkpoint_format import REFITTED, Checkpoint, Provenance
-from maskwright.storage.export_folder import PHRASE_HEAD
+from maskwright.storage.export_folder import HEAD_FILES
 from maskwright.tasks.registry import task_class
 from maskwright.telemetry.log import Log, StageKind
 
@@ -31,30 +34,15 @@ _TASK_SETTINGS = {
 _MASKED_LM_CLASSES = ("ForMaskedLM", "ForPreTraining", "WithLMHeadModel")
 
 
-@dataclass(frozen=True)
-class Pretrained:
+@dataclass(frozen=True, kw_only=True)
+class Pretrained(Description):
     """A model whose configuration and tokenizer are loaded, and whose weights are read on demand."""
 
-    name: str
     config: ModelConfig
-    vocabulary: Vocabulary
-    # Of a fine-tuned model: its labels, and the settings that say how its input is read.
-    labels: list[str]
-    task_settings: dict[str, Any]
     # Returns those of a model's weights that this one has.
     read_weights: Callable[[Model], dict[str, Tensor]]
     provenance: Provenance = field(default_factory=Provenance)
-    # Whether it was last trained to guess words.
-    is_masked_lm: bool = False
-    # Of an embedding model: the settings that describe it, or else in words the part of it that we cannot run.
-    embedding: Request = field(default_factory=dict)
-    unsupported_module: str | None = None
     generator: "Pretrained | None" = None
-
-    @property
-    def is_published(self) -> bool:
-        """Whether it was fine-tuned elsewhere, so that its training file's columns are unknown."""
-        return "label_column" not in self.task_settings
 
     @torch.no_grad()
     def load_into(self, model: Model) -> list[str]:
@@ -82,7 +70,8 @@ class Pretrained:
 
     def with_heads(self, *heads: str) -> Model:
         """Return the model in evaluation mode, refusing if it lacks one of these heads."""
-        model = stock.model_class(self.config)(self.config, heads, len(self.labels))
+        with torch.random.fork_rng(devices=[]):  # the weights that it draws are replaced
+            model = stock.model_class(self.config)(self.config, heads, len(self.labels))
         new_heads = self.load_into(model)
         if not new_heads or (new_heads == ["pooler"] and self.config.traits.is_stock):
             return model.eval()
@@ -114,15 +103,14 @@ def open_model(name: str, log: Log, world: ProcessGroup | None = None) -> Pretra
             message = f"{name} is a {hf_config.model_type} model, which is no masked-LM encoder."
             raise InputError("bad-model", message, "Name an encoder, such as BERT, RoBERTa, DeBERTa or ModernBERT.")
         values = hf_config.to_dict()
-        labels = [label for _, label in sorted(values["id2label"].items())]
-        task_settings = values.get("maskwright") or _task_from_class(values, labels, folder)
         vocabulary = tokenizers.from_hf(folder, name, is_trained=True)
         if vocabulary.ids["mask"] >= values.get("vocab_size", vocabulary.size):
             message = f"{name} has no mask token among its {values['vocab_size']:,} embeddings."
             raise InputError("bad-tokenizer", message, "Name it as mask_token in the model's tokenizer_config.json.")
         options = mean_layer.readings(configs.from_hf(values, name), values)
-        task = task_settings.get("task")
-        config = next((option for option in options if _agrees_with_stock(folder, option, vocabulary, task)), None)
+        task = described(folder, values, 0)["task_settings"].get("task")
+        head = task_head(task) if task else "words"
+        config = next((option for option in options if _agrees_with_stock(folder, option, vocabulary, head)), None)
         if not config:
             with torch.device("meta"):
                 outline = transformers.AutoModelForMaskedLM.from_config(hf_config)
@@ -131,32 +119,29 @@ def open_model(name: str, log: Log, world: ProcessGroup | None = None) -> Pretra
                 f"The fast encoder does not implement this {hf_config.model_type} model, so it runs through its "
                 "stock Transformers class, which is slower."
             )
-        described = sentence.read(folder)
-    is_masked_lm = any(name.endswith(_MASKED_LM_CLASSES) for name in values.get("architectures") or [])
-    if task_settings.get("task") == "phrases":  # saved as a masked LM's class, even without that head
-        with loading(name, "model"):
+        is_masked_lm = not task or any(name.endswith(_MASKED_LM_CLASSES) for name in values.get("architectures") or [])
+        if HEADS[head].file:  # saved as a masked LM's class, even without that head
             is_masked_lm = not _load_hf(folder, config.traits.class_name(("words",)))[1]
-    if described:
-        seq_len = min(described.seq_len or config.max_positions, config.max_positions)
-        task_settings = task_settings | {"task": "embed", "seq_len": seq_len}
-    return Pretrained(
-        name=name,
-        config=config,
-        vocabulary=vocabulary,
-        labels=labels,
-        task_settings=task_settings,
-        read_weights=partial(_read_hf_weights, folder, name, config),
-        provenance=model_card.provenance(folder, name),
-        is_masked_lm=is_masked_lm or not task_settings,
-        embedding=described.settings if described else {},
-        unsupported_module=described.unsupported if described else None,
-    )
+        return Pretrained(
+            name=name,
+            config=config,
+            vocabulary=vocabulary,
+            read_weights=partial(_read_hf_weights, folder, name, config),
+            provenance=model_card.provenance(folder, name),
+            is_masked_lm=is_masked_lm,
+            **described(folder, values, config.max_positions),
+        )
 
 
-def _agrees_with_stock(folder: Path, config: ModelConfig, vocabulary: Vocabulary, task: str | None) -> bool:
+def task_head(task: str | None) -> str:
+    """Return the name of a task's head."""
+    registry.for_task(task)  # which may be what defines it
+    return task_class(task).head
+
+
+def _agrees_with_stock(folder: Path, config: ModelConfig, vocabulary: Vocabulary, head: str) -> bool:
     """Say whether our encoder, given the folder's weights, has the outputs of Transformers' class."""
-    head = task_class(task).head if task else "words"
-    heads = (head if head in CLASSIFIER_HEADS else "words",)
+    heads = ("words" if HEADS[head].file or head == "embedding" else head,)
     hf_model, _ = _load_hf(folder, config.traits.class_name(heads))
     with torch.device("meta"):
         model = Model(config, heads, hf_model.config.num_labels)
@@ -176,6 +161,8 @@ def from_checkpoint(checkpoint: Checkpoint, name: str) -> Pretrained:
     metadata = checkpoint.metadata
     embedding = metadata.settings.embedding
     task = "phrases" if "phrases" in metadata.heads else "embed" if embedding.pooling else metadata.settings.task
+    if task:
+        registry.for_task(task)  # which may be what defines its head
     task_settings = metadata.settings.model_dump(include=_TASK_SETTINGS) | {"task": task}
     task_settings["seq_len"] = metadata.longest_input or metadata.settings.seq_len
     source = Pretrained(
@@ -216,26 +203,13 @@ def _read_checkpoint_weights(checkpoint: Checkpoint, model: Model) -> dict[str, 
     return weights
 
 
-def _task_from_class(hf_config: dict[str, Any], labels: list[str], folder: Path) -> dict[str, Any]:
-    """Return the task settings of a model that was fine-tuned elsewhere."""
-    of_sequences = "classify" if len(labels) > 1 else "regress"
-    if hf_config.get("problem_type") == "multi_label_classification":
-        of_sequences = "multilabel"
-    takes_pairs = sentence.is_cross_encoder(folder, hf_config) or any("entail" in label.lower() for label in labels)
-    pair = {"text_column": "text1", "pair_column": "text2"} if takes_pairs else {}
-    tasks = {"ForSequence": of_sequences, "ForToken": "tag", "ForQuestion": "answer"}
-    for marker, task in tasks.items():
-        if any(marker in name for name in hf_config.get("architectures") or []):
-            return {"task": task} | (pair if task == of_sequences else {})
-    return {}
-
-
 def _read_hf_weights(folder: Path, name: str, saved: ModelConfig, model: Model) -> dict[str, Tensor]:
     with loading(name, "model"):
         hf_model, absent = _load_hf(folder, model.config.traits.class_name(model.heads))
     state = _as_ours(model, hf_model, absent, saved)
-    if (folder / PHRASE_HEAD).is_file():
-        state |= safetensors.torch.load_file(folder / PHRASE_HEAD)
+    for file in HEAD_FILES:
+        if (folder / file).is_file():
+            state |= safetensors.torch.load_file(folder / file)
     return state
 
 

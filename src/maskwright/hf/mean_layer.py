@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from maskwright.config.architecture import ModelConfig
-from maskwright.model.model import MEAN_GAIN, Model
+from maskwright.model.heads import MEAN_GAIN
+from maskwright.model.model import Model
 
 # In the `config.json` of a model that has the layer.
 KEY = "maskwright_mean_layer"
@@ -35,7 +36,7 @@ def added(model: Model) -> Model:
             weights[name] = torch.full(tensor.shape, float(name.endswith("norm.weight")))
     weights[f"{layer}.attention.value.weight"] = torch.eye(config.width)
     weights[f"{layer}.attention.out.weight"] = MEAN_GAIN * torch.eye(config.width)
-    if result.pooler:
+    if config.traits.sequence_pooler:
         slope, offset = _linear_range(config)
         weights["pooler.weight"] = slope * torch.eye(config.width)
         weights["pooler.bias"] += offset

@@ -15,6 +15,8 @@ from maskwright.config.yaml_files import parse_yaml
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.health.verdict import Outcome
+from maskwright.model.heads import HEADS
+from maskwright.model.model import exported_heads
 from maskwright.storage.buckets import remote
 from maskwright.storage.checkpoint_format import Provenance
 from maskwright.storage.export_folder import CARD
@@ -100,8 +102,9 @@ def text(
             f"Its config.json has {config.layers + 1} layers. The last only takes the mean of the tokens' states, "
             "and should not be trained."
         )
-    if "phrases" in heads:
-        parts.append("`phrase_head.safetensors` holds SentiBERT's phrase head, which only Maskwright reads.")
+    for head in exported_heads(heads):
+        if HEADS[head].file:
+            parts.append(f"`{HEADS[head].file}` holds the {head} head, which Transformers does not read.")
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

@@ -1,9 +1,8 @@
-"""Converts an exported Transformers folder to ONNX, and checks the result in onnxruntime."""
+"""Converts a model to ONNX, with Transformers' names for its inputs and outputs, and checks it in onnxruntime."""
 
 import logging
 import warnings
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -11,11 +10,15 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
+from maskwright.config.schema import Settings
 from maskwright.data.tokenizer.vocabulary import Vocabulary
-from maskwright.errors import InputError, MaskwrightError, first_line
+from maskwright.errors import MaskwrightError, first_line
 from maskwright.hf import verify
+from maskwright.hf.description import INPUT_NAMES
+from maskwright.hf.stock import StockModel
+from maskwright.model.encoder import Inputs
 from maskwright.model.model import Model
-from maskwright.storage.export_folder import ONNX
+from maskwright.model.pooling import text_vectors
 
 _TRACED_LENGTH = 12
 # Rows and tokens. The last length is beyond the usual local window.
@@ -27,54 +30,64 @@ _LARGEST_SINGLE_FILE = 1.8e9
 
 
 class _Graph(nn.Module):
-    """A Transformers model that takes its inputs in order, and returns only the named outputs."""
-
-    def __init__(self, hf_model: nn.Module, inputs: list[str], outputs: list[str]) -> None:
+    def __init__(self, model: Model, head: str, settings: Settings) -> None:
         super().__init__()
-        self.hf_model = hf_model
-        self.inputs = inputs
-        self.outputs = outputs
+        self.model = model
+        self.head = head
+        self.settings = settings
 
-    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        result = self.hf_model(**dict(zip(self.inputs, tensors, strict=True)), return_dict=True)
-        return tuple(result[name] for name in self.outputs)
+    def forward(self, inputs: Inputs) -> dict[str, Tensor]:
+        if self.head == "words" and self.settings.objective.names == ["clm"]:
+            inputs = {**inputs, "causal": torch.ones_like(inputs["ids"][:, 0], dtype=torch.bool)}
+        outputs = self.model.outputs(inputs, self.head)
+        if self.head == "span":
+            return {"start_logits": outputs[..., 0], "end_logits": outputs[..., 1]}
+        if self.head != "embedding":
+            return {"logits": outputs[:, 0] if self.head == "sequence" else outputs}
+        embedding = self.settings.embedding
+        pooled = {"sentence_embedding": text_vectors(outputs, inputs, embedding)} if embedding.pooling else {}
+        return {"last_hidden_state": outputs, **pooled}
+
+    def example(self, vocabulary: Vocabulary, length: int) -> dict[str, Tensor]:
+        inputs = verify.probe(vocabulary, self.model.config, length)
+        if self.settings.embedding.prompts and not self.settings.embedding.pool_prompt:
+            inputs["unpooled"] = torch.ones(len(inputs["ids"]), 1, dtype=torch.int64)
+        for head in self.model.head_objects.values():
+            inputs |= head.example_inputs(inputs["ids"])
+        return inputs
 
 
 @torch.no_grad()
-def write(transformers: Any, folder: Path, model: Model, vocabulary: Vocabulary) -> None:
-    """Add the ONNX model to the folder. It takes any number of rows, of any length."""
-    if "phrases" in model.heads:
-        raise InputError("bad-setting", "--onnx cannot apply: only Maskwright runs the phrase head.", "Drop it.")
-    heads = tuple(head for head in model.heads if head != "pair")
-    hf_class = getattr(transformers, model.config.traits.class_name(heads))
-    hf_model = hf_class.from_pretrained(folder, attn_implementation="eager")
-    example = _inputs(model, vocabulary, _TRACED_LENGTH)
-    outputs = {"span": ["start_logits", "end_logits"], "embedding": ["last_hidden_state"]}.get(heads[0], ["logits"])
-    graph = _Graph(hf_model, list(example), outputs).eval()
-    _convert(graph, example, folder / ONNX)
-    session = onnxruntime.InferenceSession(folder / ONNX, providers=["CPUExecutionProvider"])
+def write(path: Path, model: Model, head: str, settings: Settings, vocabulary: Vocabulary) -> None:
+    """Write the graph that gives this head's outputs. It takes any number of rows, of any length."""
+    if isinstance(model, StockModel):
+        model.hf_model.set_attn_implementation("eager")
+    graph = _Graph(model, head, settings).eval()
+    _convert(graph, graph.example(vocabulary, _TRACED_LENGTH), path)
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     for rows, length in _CHECKED_SHAPES:
-        batch = {name: values[:rows] for name, values in _inputs(model, vocabulary, length).items()}
-        _require_same(graph, session, batch)
-
-
-def _inputs(model: Model, vocabulary: Vocabulary, length: int) -> dict[str, Tensor]:
-    batch = verify.probe(vocabulary, model.config, length)
-    return batch | {"langs": batch["attention_mask"].clone()} if len(model.config.languages) > 1 else batch
+        inputs = {name: values[:rows] for name, values in graph.example(vocabulary, length).items()}
+        actual = session.run(None, {INPUT_NAMES.get(name, name): values.numpy() for name, values in inputs.items()})
+        for theirs, ours in zip(actual, graph(inputs).values(), strict=True):
+            gap = np.abs(theirs - ours.numpy()).max() / max(1.0, float(ours.abs().max()))
+            if not gap < _TOLERANCE:
+                message = f"onnxruntime's outputs differ by {gap:.2g} on {inputs['ids'].shape[1]} tokens."
+                raise MaskwrightError("export-mismatch", message, "Export without --onnx, and please report this.")
 
 
 def _convert(graph: _Graph, example: dict[str, Tensor], path: Path) -> None:
-    axes = {0: "batch_size", 1: "sequence_length"}
+    lengths = {name: "sequence_length" if name in INPUT_NAMES else f"{name}_length" for name in example}
+    axes = {name: {0: "batch_size"} | ({1: lengths[name]} if example[name].shape[1] > 1 else {}) for name in example}
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 graph,
-                tuple(example.values()),
-                input_names=graph.inputs,
-                output_names=graph.outputs,
-                dynamic_shapes=(tuple(axes for _ in example),),
+                kwargs={"inputs": example},
+                input_names=[INPUT_NAMES.get(name, name) for name in example],
+                output_names=list(graph(example)),
+                dynamic_shapes={"inputs": axes},
                 dynamo=True,
                 verbose=False,
             )
@@ -87,12 +100,3 @@ def _convert(graph: _Graph, example: dict[str, Tensor], path: Path) -> None:
     # Each node has the stack trace that made it, with this machine's paths.
     ClearMetadataAndDocStringPass()(program.model)
     program.save(path, external_data=sum(weight.nbytes for weight in graph.parameters()) > _LARGEST_SINGLE_FILE)
-
-
-def _require_same(graph: _Graph, session: Any, batch: dict[str, Tensor]) -> None:
-    actual = session.run(None, {name: values.numpy() for name, values in batch.items()})
-    for theirs, ours in zip(actual, graph(*batch.values()), strict=True):
-        gap = np.abs(theirs - ours.numpy()).max() / max(1.0, float(ours.abs().max()))
-        if not gap < _TOLERANCE:
-            message = f"onnxruntime's outputs differ by {gap:.2g} on {batch['input_ids'].shape[1]} tokens."
-            raise MaskwrightError("export-mismatch", message, "Export without --onnx, and please report this.")

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
-from maskwright.config.embedding import Embedding, Similarity
+from maskwright.config.architecture import Embedding, Similarity
 from maskwright.config.request import Request, flatten
 from maskwright.config.schema import Settings
 from maskwright.storage.export_folder import MODULES, POOLING, SENTENCE_CONFIG, TRANSFORMER_CONFIG
@@ -14,14 +14,14 @@ _POOLING_FLAGS = {"cls": "pooling_mode_cls_token", "mean": "pooling_mode_mean_to
 KEPT_SETTINGS = set(Embedding.model_fields) - {"temperature", "query_tokens", "passage_tokens"}
 
 
-class Description(NamedTuple):
+class Modules(NamedTuple):
     settings: Request
     seq_len: int | None = None
     # In words, a part of the model that we cannot run.
     unsupported: str | None = None
 
 
-def read(folder: Path) -> Description | None:
+def read(folder: Path) -> Modules | None:
     """Return how the folder's model embeds a text, or None if it is no embedding model of sentence-transformers."""
     if not (folder / MODULES).is_file():
         return None
@@ -30,16 +30,16 @@ def read(folder: Path) -> Description | None:
     if kinds == ["Transformer"]:  # a cross-encoder, which its Transformers class describes in full
         return None
     if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
-        return Description({}, unsupported=f"the modules {', '.join(kinds)}")
+        return Modules({}, unsupported=f"the modules {', '.join(kinds)}")
     pooling = _json(folder / modules[1][1] / "config.json")
     if not pooling:
-        return Description({}, unsupported=f"a pooling module that lacks its file {modules[1][1]}/config.json")
+        return Modules({}, unsupported=f"a pooling module that lacks its file {modules[1][1]}/config.json")
     names = {flag: mode for mode, flag in _POOLING_FLAGS.items()}
     # Recent versions name the mode, where earlier ones had a flag for each.
     modes = pooling.get("pooling_mode") or [names.get(key, key) for key in pooling if "_mode_" in key and pooling[key]]
     mode = modes if isinstance(modes, str) else " and ".join(modes) or "mean"
     if mode not in _POOLING_FLAGS:
-        return Description({}, unsupported=f"{mode} pooling")
+        return Modules({}, unsupported=f"{mode} pooling")
     transformer = _json(folder / TRANSFORMER_CONFIG)
     model = _json(folder / SENTENCE_CONFIG)
     similarity = model.get("similarity_fn_name")
@@ -54,7 +54,7 @@ def read(folder: Path) -> Description | None:
         "lowercase": transformer.get("do_lower_case", False),
     }
     seq_len = transformer.get("max_seq_length") or _json(folder / "tokenizer_config.json").get("model_max_length")
-    return Description(flatten({"embedding": embedding}), seq_len)
+    return Modules(flatten({"embedding": embedding}), seq_len)
 
 
 def is_cross_encoder(folder: Path, hf_config: dict[str, Any]) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from maskwright.errors import InputError
 from maskwright.hf.library import quiet_transformers
 from maskwright.model.attention import gather_positions
 from maskwright.model.encoder import EncoderStates, Inputs
+from maskwright.model.heads import HEADS
 from maskwright.model.model import Model
 
 # Classes that pool or convolve fail on very short rows.
@@ -23,10 +24,14 @@ _SHORTEST_ROW = 16
 class StockModel(Model):
     """A Transformers model with one head. That head cannot be run apart, so `forward` already returns its scores."""
 
-    def __init__(self, config: ModelConfig, heads: Collection[str], num_labels: int = 5) -> None:
-        nn.Module.__init__(self)
-        self.config = config
-        self.heads = tuple(heads)
+    may_skip_weights = True
+
+    def build(self, num_labels: int) -> None:
+        config, heads = self.config, self.heads
+        if any(HEADS[head].file for head in heads):
+            message = f"A {config.model_type} model runs through its stock class, which has no {heads[0]} head."
+            raise InputError("bad-setting", message, "Start from a family that docs/adapting.md lists as fast.")
+        self.head_objects = {}
         with quiet_transformers() as transformers:
             settings = hf_config(transformers, config, {"num_labels": 2 if "span" in heads else max(1, num_labels)})
             try:
@@ -103,17 +108,13 @@ class StockModel(Model):
     def lm_logits(self, states: Tensor, candidates: Mapping[str, Tensor] | None = None) -> Tensor:
         return states
 
-    def label_logits(self, states: Tensor) -> Tensor:
-        return states
+    def outputs(self, inputs: Inputs, head: str | None = None) -> Tensor:
+        return self._run(inputs, None)
 
     @property
     def output_layer(self) -> str | None:
         layers = [name for name, part in self.named_modules() if isinstance(part, nn.Linear)]
         return next((name for name in reversed(layers) if self.head_of(f"{name}.weight") == "classifier"), None)
-
-    def sequence_logits(self, inputs: Inputs) -> Tensor:
-        logits: Tensor = self(inputs)
-        return logits
 
     def label_features(self, inputs: Inputs, mean_poolings: Sequence[bool]) -> list[Tensor]:
         read: list[Tensor] = []

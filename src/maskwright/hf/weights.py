@@ -41,8 +41,9 @@ def from_hf(model: Model, tensors: Mapping[str, Tensor], pad_id: int) -> dict[st
 def _hf_names(model: Model) -> dict[str, list[str]]:
     """Map each of Transformers' tensors to ours that make it up. Our own heads have no place there."""
     names: dict[str, list[str]] = {}
+    apart = model.weights_apart()
     for ours in model.state_dict():
-        if ours.startswith(("phrases.", "generator.", "repeats.")):
+        if ours in apart:
             continue
         module, _, kind = ours.rpartition(".")
         theirs = f"{_hf_module(model, module)}.{kind}" if module else model.config.traits.weights.heads[ours]

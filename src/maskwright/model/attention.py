@@ -37,7 +37,7 @@ def gather_positions(values: Tensor, positions: Tensor | None) -> Tensor:
     """Select positions [B, Q] from values [B, L, ...]. None selects all."""
     if positions is None:
         return values
-    row_starts = values.shape[1] * torch.arange(len(values), device=values.device)
+    row_starts = values.shape[1] * torch.arange(values.shape[0], device=values.device)
     flat_positions = (positions + row_starts[:, None]).flatten()
     return torch.unflatten(values.flatten(0, 1).index_select(0, flat_positions), 0, positions.shape)
 

@@ -17,7 +17,8 @@ def mask_mod(inputs: Mapping[str, Tensor], reach: int | None) -> MaskMod | None:
     """Return the rule that keeps attention inside documents and within `reach`; None if it would hide nothing."""
     documents = inputs.get("documents")
     causal = inputs.get("causal")
-    if reach is not None and reach + 1 >= inputs["ids"].shape[1]:
+    # An exported graph must hold for any length.
+    if reach is not None and not torch.compiler.is_exporting() and reach + 1 >= inputs["ids"].shape[1]:
         reach = None
     if documents is None and causal is None and reach is None:
         return None

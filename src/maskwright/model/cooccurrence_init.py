@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from maskwright.data.corpus.store import Corpus
-from maskwright.model.model import Model, Transform
+from maskwright.model.heads import Transform
+from maskwright.model.model import Model
 
 # Smooths the contexts' counts (Levy, Goldberg and Dagan, "Improving Distributional Similarity", 2015).
 _CONTEXT_POWER = 0.75
@@ -51,7 +52,7 @@ def init_embeddings(model: Model, pairs: np.ndarray, log_frequencies: np.ndarray
     """Set the word embeddings from pairs of adjacent tokens [N, 2], and the output bias from token frequencies."""
     table = model.encoder.words.weight
     vocab_size, width = table.shape
-    if model.word_bias is not None:
+    if "words" in model.heads:
         model.word_bias.fill_(float(log_frequencies.min()))  # for rows beyond the tokenizer's
         model.word_bias[: len(log_frequencies)] = torch.from_numpy(log_frequencies)
     ppmi = _ppmi(pairs, vocab_size)
@@ -66,9 +67,9 @@ def init_embeddings(model: Model, pairs: np.ndarray, log_frequencies: np.ndarray
     vectors[~seen] = torch.randn(int((~seen).sum()), width)
     vectors = nn.functional.normalize(vectors, dim=1) * math.sqrt(width) + _NOISE * torch.randn(vocab_size, width)
     table.copy_(vectors * _EMBEDDING_NORM / math.sqrt(width))
-    if model.config.traits.pre_norm and isinstance(model.transform, Transform):
+    if model.config.traits.pre_norm and isinstance(transform := getattr(model, "transform", None), Transform):
         table.mul_(_PRE_NORM_SCALE)
-        model.transform.norm.weight.div_(_PRE_NORM_SCALE)
+        transform.norm.weight.div_(_PRE_NORM_SCALE)
 
 
 def _ppmi(pairs: np.ndarray, vocab_size: int) -> _SparseMatrix:

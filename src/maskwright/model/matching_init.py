@@ -45,8 +45,8 @@ def init_matching(model: Model, cls_id: int) -> None:
         _match_with_rotary_positions(encoder, blocks[0].attention, cls_id)
         return
     marks = _mark_cls_and_segments(encoder, cls_id)
-    _match_with_learned_positions(encoder, blocks[0].attention, marks, across_segments=bool(model.pair))
-    if model.pair:
+    _match_with_learned_positions(encoder, blocks[0].attention, marks, across_segments="pair" in model.heads)
+    if "pair" in model.heads:
         for block in blocks:
             _read_segments_from_cls(encoder, block.attention, marks)
 

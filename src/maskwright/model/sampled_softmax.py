@@ -31,7 +31,7 @@ def num_candidates(settings: ResolvedSettings, num_targets: int) -> int | None:
         # Both thresholds are guesses at where the saving becomes noticeable.
         output_work = settings.objective.mask_rate * config.vocab_size * config.table_width
         wanted = config.vocab_size >= 3 * count and output_work >= 0.25 * config.layers * config.block_parameters
-    return count if wanted and settings.fast.sparse_output and not config.traits.is_stock else None
+    return count if wanted and not config.traits.is_stock else None
 
 
 def draw(targets: np.ndarray, frequencies: np.ndarray, count: int, seed: int, first_row: int) -> dict[str, np.ndarray]:

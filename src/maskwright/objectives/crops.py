@@ -3,32 +3,29 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
 from maskwright.config.schema import ResolvedSettings
 from maskwright.data.corpus.store import Corpus, Partition
 from maskwright.data.sampling.rng import Mixture, shuffled, uniform
 from maskwright.errors import InputError
 from maskwright.model.model import Model
-from maskwright.objectives import contrastive_losses
-from maskwright.objectives.contrastive import Contrastive, Example, identity, spread
-from maskwright.objectives.packed_texts import Text, TextTokenizer
+from maskwright.objectives.contrastive import Contrastive, Example, spread
 from maskwright.runtime.context import RunContext
+from maskwright.tasks.embed import Embed, Text, identity, ranks, unit
 from maskwright.telemetry.events import Eval
 
-OBJECTIVE = "contrastive"
 _VALIDATION_PAIRS = 256
 # Documents that start with the same tokens are taken for copies.
 _IDENTIFYING_TOKENS = 256
 
 
 class Crops(Contrastive):
-    def __init__(self, corpus: Corpus, settings: ResolvedSettings) -> None:
-        super().__init__(settings, corpus.vocabulary.ids["pad"], OBJECTIVE)
+    def __init__(self, corpus: Corpus, settings: ResolvedSettings, context: RunContext) -> None:
+        super().__init__(settings, corpus.vocabulary.ids["pad"], "contrastive")
         self.corpus = corpus
-        tokenizer = TextTokenizer(corpus.vocabulary, settings)
+        task = Embed([], corpus.vocabulary, settings)
         # A crop goes after the prompt in each: [CLS], any prompt, [SEP].
-        self._frames = [tokenizer([""], role)[0] for role in ("query", "document")]
+        self._frames = [task.tokenized([""], role)[0] for role in ("query", "document")]
         self._valid = self._pairs(corpus.valid, np.arange(_VALIDATION_PAIRS), seed=0)
         self.chance_loss = self.loss_of_guessing(self.examples(range(settings.batch_size)))
         if not (self.chance_loss and self.loss_of_guessing(self._valid)):
@@ -84,18 +81,14 @@ class Crops(Contrastive):
     def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
         """Score how often a short crop is nearest to its own long one, among those of all validation documents."""
         vectors = self.embed(model, self._valid, context)
-        identities = torch.tensor([example.identities for example in self._valid])
-        logits = contrastive_losses.ranking_logits(
-            torch.from_numpy(vectors), identities, self.settings.embedding.temperature
-        )
-        accuracy = float((logits.argmax(1) == torch.arange(len(logits))).float().mean())
-        chance = float((1 / (logits != -torch.inf).sum(1)).mean())
+        found, candidates = ranks(unit(vectors), np.array([example.identities for example in self._valid]))
+        accuracy = float(np.mean(found == 1))
         return Eval(
             step=step,
             loss=self.mean_loss(vectors, self._valid),
             baseline=self.loss_of_guessing(self._valid),
             accuracy=accuracy,
             metrics={"accuracy": accuracy},
-            trivial_metrics={"accuracy": chance},
+            trivial_metrics={"accuracy": float(np.mean(1 / candidates))},
             vector_spread=spread(vectors),
         )

@@ -18,23 +18,26 @@ from maskwright.data.corpus.store import Corpus
 from maskwright.data.sampling.packing import IGNORE, Rows
 from maskwright.data.sampling.rng import uniform
 from maskwright.model import sampled_softmax
+from maskwright.model.heads import Generator, Repeats, Replaced
 from maskwright.model.model import Model
 from maskwright.objectives import fill_mask, lm_validation
 from maskwright.objectives.language_model import LanguageModel, binary_loss
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.telemetry.events import Eval
-from maskwright.training.objective import as_tensors
+from maskwright.training.objective import Cost, as_tensors
 
 
 class Electra(LanguageModel):
-    def __init__(self, corpus: Corpus, settings: ResolvedSettings) -> None:
-        super().__init__(corpus, settings)
+    def __init__(self, corpus: Corpus, settings: ResolvedSettings, context: RunContext) -> None:
+        super().__init__(corpus, settings, context)
+        self.heads += ["generator", "replaced"]
         weight = settings.objective.rtd_weight
         self.loss_weights = {"mlm": 1.0, "rtd": weight} | self.loss_weights
         self.chance_loss += weight * _binary_entropy(settings.objective.mask_rate)
 
-    def build_model(self, model_class: type[Model] = Model) -> Model:
-        return model_class(self.settings.model, [*self.heads(), "generator", "replaced"])
+    @classmethod
+    def cost(cls, settings: ResolvedSettings, seq_len: int) -> Cost:
+        return super().cost(settings, seq_len)._replace(extra_blocks=settings.model.generator_depth)
 
     def add_targets(self, rows: Rows, numbers: np.ndarray) -> Rows:
         return self._with_draws(super().add_targets(rows, numbers), numbers, self.settings.seed)
@@ -50,16 +53,16 @@ class Electra(LanguageModel):
         return super().count_targets(rows) | {"rtd": int(rows["judged"].sum())}
 
     def losses(self, model: Model, rows: Tensors, candidates: Tensors) -> Tensor:
-        generator_states = model.generator_states(rows, rows["target_positions"])
+        generator_states = model.head(Generator).states(model, rows, rows["target_positions"])
         logits = model.lm_logits(generator_states, candidates)
         sums = {"mlm": sampled_softmax.losses(logits, rows["targets"], candidates).sum()}
 
         ids, labels = _replace_tokens(rows, logits.detach(), candidates)
         states = model.encoder.encode({**rows, "ids": ids})
-        sums["rtd"] = binary_loss(model.detection_logits(states.final), labels)
+        sums["rtd"] = binary_loss(model.head(Replaced).logits(states.final), labels)
         if self.detects_repeats:
             # The labels are the masked row's. The few that the samples make wrong are noise.
-            sums["repeats"] = binary_loss(model.repeat_logits(states.first), rows["repeat_labels"])
+            sums["repeats"] = binary_loss(model.head(Repeats).logits(states.first), rows["repeat_labels"])
         return torch.stack([sums[name] for name in self.loss_weights])
 
     def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
@@ -69,9 +72,9 @@ class Electra(LanguageModel):
         rows = self._with_draws(masked, np.arange(len(masked["ids"])), seed=0)
 
         def measure(batch: Tensors) -> Tensor:
-            logits = model.lm_logits(model.generator_states(batch, batch["target_positions"]))
+            logits = model.lm_logits(model.head(Generator).states(model, batch, batch["target_positions"]))
             ids, labels = _replace_tokens(batch, logits, {})
-            scores = model.detection_logits(model({**batch, "ids": ids}))
+            scores = model.outputs({**batch, "ids": ids}, "replaced")
             correct = ((scores > 0) == labels).sum()
             return torch.stack([binary_loss(scores, labels), correct.float(), (labels == 1).sum().float()])
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -20,10 +20,12 @@ from maskwright.data.sampling.packing import IGNORE
 from maskwright.data.sampling.rng import hashed
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext
-from maskwright.tasks.base import Task
 from maskwright.tasks.batches import by_length, collate
 from maskwright.tasks.dataset import Dataset
 from maskwright.training.objective import as_tensors
+
+if TYPE_CHECKING:
+    from maskwright.objectives.supervised import Supervised
 
 # The head is fitted on at most so many rows and tokens, or on more if that leaves a class with too few.
 _MOST_ROWS = 2000
@@ -62,7 +64,7 @@ class Features(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Head:
+class Layer:
     weight: Tensor
     bias: Tensor
     # On rows that it was not fitted on: the mean loss, and the factor on the logits that gave it.
@@ -78,39 +80,40 @@ def is_small(lengths: np.ndarray, classes: int) -> bool:
     return _affordable(lengths, classes) == len(lengths)
 
 
-def sample(task: Task, data: Dataset) -> list[int]:
+def sample(objective: "Supervised") -> list[int]:
     """Return the rows to fit on before training."""
-    order = _random_order(task, data)
-    rows: list[int] = order[: _affordable(data.lengths[order], len(task.labels))].tolist()
+    order = _random_order(objective)
+    rows: list[int] = order[: _affordable(objective.train.lengths[order], len(objective.labels))].tolist()
     return rows
 
 
-def closing(task: Task, model: Model, data: Dataset, context: RunContext, epochs: float) -> Head | None:
+def closing(objective: "Supervised", model: Model, context: RunContext, epochs: float) -> Layer | None:
     """Return a head for the trained encoder; None unless the classes are so many that the first sample was thin.
 
     Such a head lags behind the encoder in a short run. After a longer one it is better than a new fit.
     """
     if round(epochs) > _MOST_EPOCHS_FOR_CLOSING:
         return None
-    order = _random_order(task, data)
+    data = objective.train
+    order = _random_order(objective)
     lengths = data.lengths[order]
-    count = min(_CLOSING_ROWS_PER_CLASS * len(task.labels), _rows_within(lengths, _CLOSING_TOKENS))
-    if not _has_classes(task, data.targets) or count < 2 * _affordable(lengths, len(task.labels)):
+    count = min(_CLOSING_ROWS_PER_CLASS * len(objective.labels), _rows_within(lengths, _CLOSING_TOKENS))
+    if not _has_classes(objective, data.targets) or count < 2 * _affordable(lengths, len(objective.labels)):
         return None
     context.log.beat("fitting the head again")
-    (known,) = features(task, model, data, context, [model.config.mean_pooling], order[:count].tolist())
+    (known,) = features(objective, model, data, context, [model.config.mean_pooling], order[:count].tolist())
     # The encoder has trained on all of these, so none can choose a penalty.
-    penalty = _usual_penalty(task)
-    train, held_out = divided(task, known)
-    if balanced := _are_unequal(task, known.labels):
-        plain, weighted = (Head(*_fit(task, train, penalty, each)) for each in (False, True))
+    penalty = _usual_penalty(objective)
+    train, held_out = divided(objective, known)
+    if balanced := _are_unequal(objective, known.labels):
+        plain, weighted = (Layer(*_fit(objective, train, penalty, each)) for each in (False, True))
         balanced = _balance_is_cheap(plain, weighted, held_out)
-    return context.world.broadcast_object(Head(*_fit(task, known, penalty, balanced)))
+    return context.world.broadcast_object(Layer(*_fit(objective, known, penalty, balanced)))
 
 
 @torch.no_grad()
 def features(
-    task: Task,
+    objective: "Supervised",
     model: Model,
     data: Dataset,
     context: RunContext,
@@ -131,7 +134,9 @@ def features(
         chunk = rows[start : start + _CHUNK_ROWS]
         own = {}
         for batch in by_length(chunk, lengths, _BATCH_ROWS)[world.rank :: world.size]:
-            arrays = collate([data.rows[row] for row in batch], task, task.settings.language, device.kind == "xla")
+            arrays = collate(
+                [data.rows[row] for row in batch], objective.task, objective.settings.language, device.kind == "xla"
+            )
             with device.autocast():
                 computed = model.label_features(device.to_device(as_tensors(arrays)), mean_poolings)
             values = [each.float().cpu().numpy() for each in computed]
@@ -152,85 +157,91 @@ def features(
 
 
 def of_label_names(
-    task: Task, model: Model, context: RunContext, mean_poolings: Sequence[bool]
+    objective: "Supervised", model: Model, context: RunContext, mean_poolings: Sequence[bool]
 ) -> list[list[Features]]:
     """Return, for each pooling, the features of the examples that the labels' names make, if they make any."""
-    if not (items := task.names_as_examples()):
+    if not (items := objective.task.names_as_examples()):
         return [[] for _ in mean_poolings]
-    return [[each] for each in features(task, model, task.encode(items), context, mean_poolings)]
+    return [[each] for each in features(objective, model, objective.task.encode(items), context, mean_poolings)]
 
 
-def refitted(task: Task, model: Model, train: Dataset, valid: Dataset, context: RunContext) -> Head:
+def refitted(objective: "Supervised", model: Model, context: RunContext) -> Layer:
     """Return the model's calibrated head, moved by what the held-out rows add to the training rows.
 
     A fit from nothing would lose what the head has learned together with the encoder.
     """
     pooling = [model.config.mean_pooling]
-    (known,), (held_out,) = (features(task, model, data, context, pooling) for data in (train, valid))
+    (known,), (held_out,) = (
+        features(objective, model, data, context, pooling) for data in (objective.train, objective.valid)
+    )
     layer = model.get_submodule(str(model.output_layer)).state_dict()
-    own = scored(task, layer["weight"].cpu(), layer["bias"].cpu(), held_out)
-    scale = own.logit_scale if task.settings.calibrate else 1.0
-    start = Head(scale * own.weight, scale * own.bias)
+    own = scored(objective, layer["weight"].cpu(), layer["bias"].cpu(), held_out)
+    scale = own.logit_scale if objective.settings.calibrate else 1.0
+    start = Layer(scale * own.weight, scale * own.bias)
     # Without their gradient at the start, the training rows only hold the head where it is.
     with torch.enable_grad():
         logits = start.logits(known).requires_grad_()
-        (slopes,) = torch.autograd.grad(_loss(task, logits, known.labels), logits)
+        (slopes,) = torch.autograd.grad(_loss(objective, logits, known.labels), logits)
     everything = joined(known, held_out)
     offsets = start.logits(everything)
 
     def loss(changes: Tensor) -> Tensor:
-        return _loss(task, offsets + changes, everything.labels) - (slopes * changes[: len(slopes)]).sum()
+        return _loss(objective, offsets + changes, everything.labels) - (slopes * changes[: len(slopes)]).sum()
 
-    weight, bias = _minimise(loss, everything.values, len(task.labels), _usual_penalty(task))
-    return context.world.broadcast_object(Head(start.weight + weight, start.bias + bias))
+    weight, bias = _minimise(loss, everything.values, len(objective.labels), _usual_penalty(objective))
+    return context.world.broadcast_object(Layer(start.weight + weight, start.bias + bias))
 
 
 def joined(*parts: Features) -> Features:
     return Features(*(torch.cat(tensors) for tensors in zip(*parts, strict=True)))
 
 
-def divided(task: Task, everything: Features) -> tuple[Features, Features]:
+def divided(objective: "Supervised", everything: Features) -> tuple[Features, Features]:
     """Return three quarters to fit on, which have every class, and a quarter to choose by."""
     count = len(everything.labels)
     is_held_out = np.arange(count) >= 3 * count // 4
-    if _has_classes(task, labels := everything.labels.numpy()):
+    if _has_classes(objective, labels := everything.labels.numpy()):
         is_held_out = (np.argsort(np.argsort(labels, kind="stable")) % 4 == 3) & (_rank_in_class(labels) > 0)
     if is_held_out.all() or not is_held_out.any():
         return everything, everything
     return everything.select(torch.from_numpy(~is_held_out)), everything.select(torch.from_numpy(is_held_out))
 
 
-def scored(task: Task, weight: Tensor, bias: Tensor, held_out: Features) -> Head:
+def scored(objective: "Supervised", weight: Tensor, bias: Tensor, held_out: Features) -> Layer:
     """Return a head with its calibrated loss on these features."""
     logits = F.linear(held_out.values, weight, bias)
-    scale = task.logit_scale(logits.numpy(), held_out.labels.numpy()) if task.gives_probabilities else 1.0
-    return Head(weight, bias, mean_loss(task, scale * logits, held_out.labels), scale)
+    scale = (
+        objective.task.logit_scale(logits.numpy(), held_out.labels.numpy())
+        if objective.task.gives_probabilities
+        else 1.0
+    )
+    return Layer(weight, bias, mean_loss(objective, scale * logits, held_out.labels), scale)
 
 
-def mean_loss(task: Task, logits: Tensor, labels: Tensor) -> float:
-    return float(_loss(task, logits, labels)) / max(1, labels.numel())
+def mean_loss(objective: "Supervised", logits: Tensor, labels: Tensor) -> float:
+    return float(_loss(objective, logits, labels)) / max(1, labels.numel())
 
 
-def loss_from_dropout(task: Task, head: Head, data: Features, rate: float) -> float:
+def loss_from_dropout(objective: "Supervised", head: Layer, data: Features, rate: float) -> float:
     """Return what dropout on the features adds to a head's mean loss."""
     is_kept = torch.rand(data.values.shape, generator=torch.Generator().manual_seed(0)) >= rate
     noisy = data._replace(values=data.values * is_kept / (1 - rate))
-    return mean_loss(task, head.logits(noisy), data.labels) - mean_loss(task, head.logits(data), data.labels)
+    return mean_loss(objective, head.logits(noisy), data.labels) - mean_loss(objective, head.logits(data), data.labels)
 
 
-def first_try(task: Task, train: Features, held_out: Features) -> Head:
+def first_try(objective: "Supervised", train: Features, held_out: Features) -> Layer:
     """Fit once, at the usual penalty."""
-    return scored(task, *_fit(task, train, _usual_penalty(task), balanced=False), held_out)
+    return scored(objective, *_fit(objective, train, _usual_penalty(objective), balanced=False), held_out)
 
 
-def fit(task: Task, train: Features, held_out: Features, beat: Callable[[], None]) -> Head:
+def fit(objective: "Supervised", train: Features, held_out: Features, beat: Callable[[], None]) -> Layer:
     """Choose the penalty and the classes' weights on the held-out features, and then fit on those too."""
 
-    def attempt(penalty: float, balanced: bool = False) -> Head:
+    def attempt(penalty: float, balanced: bool = False) -> Layer:
         beat()
-        return scored(task, *_fit(task, train, penalty, balanced), held_out)
+        return scored(objective, *_fit(objective, train, penalty, balanced), held_out)
 
-    penalty = _usual_penalty(task)
+    penalty = _usual_penalty(objective)
     best = attempt(penalty)
     for factor in (_PENALTY_STEP, 1 / _PENALTY_STEP):
         start = penalty
@@ -241,19 +252,19 @@ def fit(task: Task, train: Features, held_out: Features, beat: Callable[[], None
         if penalty != start:
             break
     balanced = False
-    if _are_unequal(task, train.labels):
+    if _are_unequal(objective, train.labels):
         other = attempt(penalty, balanced=True)
         if balanced := _balance_is_cheap(best, other, held_out):
             best = other
-    return Head(*_fit(task, joined(train, held_out), penalty, balanced), best.loss, best.logit_scale)
+    return Layer(*_fit(objective, joined(train, held_out), penalty, balanced), best.loss, best.logit_scale)
 
 
-def _fit(task: Task, data: Features, penalty: float, balanced: bool) -> tuple[Tensor, Tensor]:
-    loss = partial(_loss, task, labels=data.labels)
+def _fit(objective: "Supervised", data: Features, penalty: float, balanced: bool) -> tuple[Tensor, Tensor]:
+    loss = partial(_loss, objective, labels=data.labels)
     if balanced:
-        class_weights = _balancing_weights(data.labels, len(task.labels))
+        class_weights = _balancing_weights(data.labels, len(objective.labels))
         loss = partial(F.cross_entropy, target=data.labels, weight=class_weights, reduction="sum")
-    return _minimise(loss, data.values, len(task.labels), penalty)
+    return _minimise(loss, data.values, len(objective.labels), penalty)
 
 
 @torch.enable_grad()
@@ -278,21 +289,21 @@ def _minimise(loss: Callable[[Tensor], Tensor], values: Tensor, outputs: int, pe
     return on_features, bias.detach() - on_features @ centre
 
 
-def _loss(task: Task, logits: Tensor, labels: Tensor) -> Tensor:
-    return task.loss(logits[:, None], {"labels": labels[:, None]})
+def _loss(objective: "Supervised", logits: Tensor, labels: Tensor) -> Tensor:
+    return objective.loss(logits[:, None], {"labels": labels[:, None]})
 
 
-def _usual_penalty(task: Task) -> float:
-    return max(_PENALTY_STEP, _FIRST_PENALTY / len(task.labels))
+def _usual_penalty(objective: "Supervised") -> float:
+    return max(_PENALTY_STEP, _FIRST_PENALTY / len(objective.labels))
 
 
-def _has_classes(task: Task, labels: np.ndarray) -> bool:
+def _has_classes(objective: "Supervised", labels: np.ndarray) -> bool:
     """Say whether each row has one of several classes."""
-    return task.head == "sequence" and labels.ndim == 1 and labels.dtype.kind == "i"
+    return objective.task.head == "sequence" and labels.ndim == 1 and labels.dtype.kind == "i"
 
 
-def _are_unequal(task: Task, labels: Tensor) -> bool:
-    if not _has_classes(task, labels.numpy()):
+def _are_unequal(objective: "Supervised", labels: Tensor) -> bool:
+    if not _has_classes(objective, labels.numpy()):
         return False
     _, counts = labels.unique(return_counts=True)
     return bool(counts.max() >= _UNEQUAL * counts.min())
@@ -303,11 +314,11 @@ def _balancing_weights(labels: Tensor, classes: int) -> Tensor:
     return weights / weights[labels].mean()
 
 
-def _balance_is_cheap(plain: Head, weighted: Head, held_out: Features) -> bool:
+def _balance_is_cheap(plain: Layer, weighted: Layer, held_out: Features) -> bool:
     return _accuracy(weighted, held_out) >= _accuracy(plain, held_out) - _ACCURACY_FOR_BALANCE
 
 
-def _accuracy(head: Head, data: Features) -> float:
+def _accuracy(head: Layer, data: Features) -> float:
     return float((head.logits(data).argmax(1) == data.labels).float().mean())
 
 
@@ -319,10 +330,10 @@ def _rank_in_class(labels: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def _random_order(task: Task, data: Dataset) -> np.ndarray:
-    """Return the rows in a random order that begins with a few of each class."""
-    order = np.argsort(hashed("head", np.arange(len(data.rows))))
-    if _has_classes(task, targets := data.targets):
+def _random_order(objective: "Supervised") -> np.ndarray:
+    """Return the training rows in a random order that begins with a few of each class."""
+    order = np.argsort(hashed("head", np.arange(len(objective.train.rows))))
+    if _has_classes(objective, targets := objective.train.targets):
         order = order[np.argsort(_rank_in_class(targets[order]) >= _FIRST_OF_EACH_CLASS, kind="stable")]
     return order
 

@@ -17,19 +17,19 @@ from maskwright.data.sampling.repeats import repeat_labels
 from maskwright.data.sampling.rng import Mixture
 from maskwright.data.sampling.streams import pair_objective, streams
 from maskwright.model import sampled_softmax
-from maskwright.model.attention import gather_positions
+from maskwright.model.heads import Repeats, SentencePair
 from maskwright.model.model import Model
 from maskwright.objectives import fill_mask, lm_validation
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.telemetry.events import Eval
-from maskwright.training.objective import Batch, as_tensors
+from maskwright.training.objective import Batch, Cost, Objective, as_tensors
 
 # Any large number would keep the streams' seeds apart; stored runs depend on this one.
 _STREAM_SEED_GAP = 7919
 _LEAST_VALIDATION_TOKENS = 16_384
 
 
-class LanguageModel:
+class LanguageModel(Objective):
     """The language-model objectives, and beside them repeat detection.
 
     Masked LM gives a small model little reason to compare distant tokens, which is what tasks on pairs of texts need.
@@ -37,12 +37,13 @@ class LanguageModel:
     "ERNIE 2.0" (2020) does. It reads the first layer, so that every later one can use the answer.
     """
 
-    auxiliary_objectives = ("repeats",)
+    auxiliary_losses = ("repeats",)
+    heads: list[str]
 
-    def __init__(self, corpus: Corpus, settings: ResolvedSettings) -> None:
+    def __init__(self, corpus: Corpus, settings: ResolvedSettings, context: RunContext) -> None:
         self.corpus = corpus
         self.settings = settings
-        self.labels: list[str] = []
+        self.heads = ["words"]
         self.streams = streams(corpus.train, settings, in_pairs=True)
         self.mixture = Mixture([stream.weight for stream in self.streams])
         self.masker = masking.Masker(corpus.vocabulary, settings.objective, corpus.counts)
@@ -56,22 +57,18 @@ class LanguageModel:
         if self.pair_objective:
             self.loss_weights[self.pair_objective] = 1.0
             self.chance_loss += math.log(2)
+            self.heads.append("pair")
         # The only layer of a model is also its last, which works at the targets alone.
         self.detects_repeats = settings.objective.repeat_weight > 0 and settings.model.depth > 1
         if self.detects_repeats:
             self.loss_weights["repeats"] = settings.objective.repeat_weight
+            self.heads.append("repeats")
         self.validation_tokens = max(_LEAST_VALIDATION_TOKENS, 4 * settings.batch_size * settings.seq_len)
 
-    def build_model(self, model_class: type[Model] = Model) -> Model:
-        return model_class(self.settings.model, self.heads())
-
-    def heads(self) -> list[str]:
-        heads = ["words"]
-        if self.pair_objective:
-            heads.append("pair")
-        if self.detects_repeats:
-            heads.append("repeats")
-        return heads
+    @classmethod
+    def cost(cls, settings: ResolvedSettings, seq_len: int) -> Cost:
+        predicted = 1.0 if "clm" in settings.objective.names else settings.objective.mask_rate
+        return Cost(read_share=predicted, scored_share=predicted)
 
     def rows_per_epoch(self, seq_len: int) -> float:
         return sum(stream.per_epoch(stream.part, seq_len) for stream in self.streams)
@@ -140,24 +137,17 @@ class LanguageModel:
         return counts
 
     def losses(self, model: Model, rows: Tensors, candidates: Tensors) -> Tensor:
-        fast = self.settings.fast
         positions = rows["target_positions"]
         # The pair head reads position 0, which is appended to the targets' positions.
         wanted = F.pad(positions, (0, 1)) if self.pair_objective else positions
-        is_sparse = fast.sparse_output and fast.sparse_last_block
-        encoded = model.encode(rows, wanted if is_sparse else None)
-        states = encoded.final if is_sparse else gather_positions(encoded.final, wanted)
-        if fast.sparse_output:
-            lm_losses = model.lm_losses(states[:, : positions.shape[1]], rows["targets"], candidates)
-        else:
-            logits = gather_positions(model.lm_logits(encoded.final), positions)
-            lm_losses = sampled_softmax.losses(logits, rows["targets"], {})
-        row_losses = lm_losses.sum(1)
+        first, states = model.encode(rows, wanted)
+        row_losses = model.lm_losses(states[:, : positions.shape[1]], rows["targets"], candidates).sum(1)
         sums = [(row_losses * (rows["objective"] == index)).sum() for index in range(len(self.lm_objectives))]
         if self.pair_objective:
-            sums.append(F.cross_entropy(model.pair_logits(states[:, -1]), rows["pair_labels"], reduction="sum"))
+            logits = model.head(SentencePair).logits(states[:, -1])
+            sums.append(F.cross_entropy(logits, rows["pair_labels"], reduction="sum"))
         if self.detects_repeats:
-            sums.append(binary_loss(model.repeat_logits(encoded.first), rows["repeat_labels"]))
+            sums.append(binary_loss(model.head(Repeats).logits(first), rows["repeat_labels"]))
         return torch.stack(sums)
 
     def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:

@@ -58,6 +58,7 @@ class _Sums:
         return scores
 
 
+@torch.no_grad()
 def evaluate(
     model: Model, corpus: Corpus, settings: Settings, context: RunContext, micro_batch: int, step: int, tokens: float
 ) -> Eval:
@@ -121,8 +122,7 @@ def _lm_loss_and_correct(model: Model, rows: Tensors) -> Tensor:
 
 
 def _pair_loss_and_correct(model: Model, rows: Tensors) -> Tensor:
-    first_states = model(rows, torch.zeros_like(rows["ids"][:, :1]))
-    return _loss_and_correct(model.pair_logits(first_states[:, 0]), rows["pair_labels"])
+    return _loss_and_correct(model.outputs(rows, "pair")[:, 0], rows["pair_labels"])
 
 
 def _loss_and_correct(logits: Tensor, labels: Tensor) -> Tensor:

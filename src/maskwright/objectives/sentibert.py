@@ -10,7 +10,7 @@ from torch import Tensor
 
 from maskwright.config.schema import ResolvedSettings, Settings
 from maskwright.data.corpus.store import Corpus, is_corpus
-from maskwright.data.readers import detect
+from maskwright.data.readers import text
 from maskwright.data.readers.lexicon import opinion_words
 from maskwright.data.readers.sources import find_sources
 from maskwright.data.readers.trees import UNLABELLED, Tree, read_trees
@@ -18,6 +18,7 @@ from maskwright.data.sampling.masking import Masker
 from maskwright.data.sampling.packing import IGNORE
 from maskwright.data.sampling.rng import uniform
 from maskwright.errors import InputError
+from maskwright.model import heads
 from maskwright.model.attention import gather_positions
 from maskwright.model.model import Model
 from maskwright.objectives import lm_validation
@@ -26,21 +27,24 @@ from maskwright.runtime.context import RunContext, Tensors
 from maskwright.tasks.batches import collate
 from maskwright.tasks.dataset import PackedRows
 from maskwright.tasks.examples import Examples
-from maskwright.tasks.phrases import LABELS, Phrases, phrase_logits
+from maskwright.tasks.phrases import LABELS, Phrases
 from maskwright.telemetry.events import Eval
 from maskwright.telemetry.log import Log
-from maskwright.training.objective import Batch, as_tensors
+from maskwright.training.objective import Batch, Cost, as_tensors
 
 _VALIDATION_SHARE = 0.05
 _TREES_FOR_MLM_VALIDATION = 512
 
 
 class SentiBert(Supervised):
+    has_noisy_loss = False
+
     def __init__(self, corpus: Corpus, settings: ResolvedSettings, context: RunContext) -> None:
         task = Phrases(LABELS[settings.classes], corpus.vocabulary, settings)
         train, valid = _split_trees(settings)
         examples = Examples(task, task.encode(train), task.encode(valid), held_out=[], sample=[])
-        super().__init__(examples, settings, context.device)
+        super().__init__(examples, settings, context)
+        self.heads = ["words", "phrases"]
         self.corpus = corpus
         self.loss_weights = {"mlm": 1.0, "phrases": 1.0}
         self.phrase_chance_loss = self.chance_loss
@@ -58,22 +62,23 @@ class SentiBert(Supervised):
             share = np.concatenate([row["opinion"][1:-1] for row in self.train.rows]).mean()
             context.log.note(f"The lexicon has {len(opinions):,} opinion words, which make {share:.0%} of the tokens.")
 
-    def build_model(self, model_class: type[Model] = Model) -> Model:
-        return model_class(self.settings.model, ["words", "phrases"], len(self.labels))
+    @classmethod
+    def cost(cls, settings: ResolvedSettings, seq_len: int) -> Cost:
+        return Cost(scored_share=settings.objective.mask_rate)
 
     def batch(self, rows: range, mine: slice, seq_len: int) -> Batch:
         own, count = self.rows(rows, mine)
         boost = np.where(own["opinion"], self.settings.objective.lexicon_boost, 1.0)
         own = self.masker(own, np.array(rows[mine][: len(boost)]), self.settings.seed, boost)
         own["targets"][count:] = IGNORE
-        targets = [int((own["targets"] != IGNORE).sum()), count_targets(own)]
+        targets = [count_targets(own["targets"]), count_targets(own["labels"])]
         return Batch(as_tensors(own), targets, int(own["documents"][:count].sum()))
 
     def losses(self, model: Model, rows: Tensors, candidates: Tensors) -> Tensor:
         states = model(rows)
         logits = model.lm_logits(gather_positions(states, rows["target_positions"]))
         mlm_loss = F.cross_entropy(logits.flatten(0, 1), rows["targets"].flatten(), reduction="sum")
-        phrase_loss = self.task.loss(phrase_logits(model, states, rows).float(), rows)
+        phrase_loss = self.loss(model.head(heads.Phrases).logits(states, rows).float(), rows)
         return torch.stack([mlm_loss, phrase_loss])
 
     def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
@@ -107,7 +112,7 @@ def _read_trees(names: list[str], settings: Settings) -> list[Tree]:
         raise InputError("corpus-layout", f"{names[0]} is a prepared corpus, which keeps no trees.", fix)
     trees: list[Tree] = []
     for source in find_sources(names, None, Log()):
-        file = detect.inspect(source.path, settings, "text")
+        file = text.inspect(source, settings)
         if file.format != "trees":
             raise InputError("corpus-layout", f"The phrases objective needs trees, and {source.path} holds none.", fix)
         trees += read_trees(file)

@@ -1,42 +1,47 @@
-"""Runs a `Task` in the trainer: batching of examples held in memory, and evaluation."""
+"""Trains a task on examples that are held in memory, each with its labels."""
 
 import math
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from maskwright.config.schema import ResolvedSettings
 from maskwright.data.sampling.packing import IGNORE, Rows
+from maskwright.families.base import FastPath
 from maskwright.model.model import Model
-from maskwright.objectives import head_fit, packed_texts
+from maskwright.objectives import head_fit
 from maskwright.runtime.context import RunContext, Tensors
-from maskwright.runtime.device import Device
-from maskwright.tasks import analysis, batches
-from maskwright.tasks.base import Task
-from maskwright.tasks.dataset import Dataset
+from maskwright.tasks import batches
 from maskwright.tasks.examples import Examples
+from maskwright.tasks.registry import task_class
 from maskwright.telemetry.events import Eval
-from maskwright.training.objective import Batch, ExampleSizes, as_tensors
+from maskwright.training.objective import Batch, Cost, ExampleSizes, Objective, as_tensors
 
 
-class Supervised:
-    """The trainer's `Objective` for a supervised task and its data."""
+class Supervised(Objective):
+    """Its loss is the cross-entropy of each target's class. Another loss is a subclass."""
 
-    auxiliary_objectives = ()
+    obstacles: ClassVar[Mapping[FastPath, str]] = {"compile": "its batches differ in shape"}
+    has_noisy_loss = True
+    sizes: ExampleSizes
 
-    def __init__(self, examples: Examples, settings: ResolvedSettings, device: Device) -> None:
+    def __init__(self, examples: Examples, settings: ResolvedSettings, context: RunContext) -> None:
+        self.examples = examples
         self.task = task = examples.task
         self.train = examples.train
         self.valid = examples.valid
         self.settings = settings
         # These two need every batch padded to `seq_len`, and to `batch_size`.
-        self.fixed_shape = device.kind == "xla" or settings.fast.cuda_graph
+        self.fixed_shape = context.device.kind == "xla" or settings.fast.cuda_graph
+        self.heads = [task.head]
         self.labels = task.labels
         self.loss_weights = {str(settings.task): 1.0}
-        self.chance_loss = task.chance_loss(self.train)
+        self.chance_loss = self.loss_of_guessing()
         self._lengths = self.train.lengths
         self._shortest = int(self._lengths.argmin())
         self._batches = lru_cache(2)(self._cut_batches)
@@ -52,11 +57,26 @@ class Supervised:
             tokens_per_row=self._lengths.sum() / self.rows_per_epoch(settings.seq_len),
             validation_rows=len(self.valid.rows) + refitted_rows,
             validation_examples=len(self.valid.row_counts),
-            reads_first_token=task.head == "sequence" and not settings.model.mean_pooling,
         )
 
+    @classmethod
+    def cost(cls, settings: ResolvedSettings, seq_len: int) -> Cost:
+        reads_first_token = task_class(settings.task).head == "sequence" and not settings.model.mean_pooling
+        return Cost(read_share=1 / seq_len if reads_first_token else 1.0)
+
+    def loss(self, outputs: Tensor, rows: Tensors) -> Tensor:
+        """Return the loss summed over the targets: the entries of `rows["labels"]` that are not `IGNORE`."""
+        labels = rows["labels"][:, : outputs.shape[1]]
+        return F.cross_entropy(outputs.flatten(0, 1), labels.flatten(), reduction="sum")
+
+    def loss_of_guessing(self) -> float:
+        targets = self.train.targets
+        _, counts = np.unique(targets[targets != IGNORE], return_counts=True)
+        shares = counts / counts.sum()
+        return float(-(shares * np.log(shares)).sum())
+
     def build_model(self, model_class: type[Model] = Model) -> Model:
-        model = model_class(self.settings.model, [self.task.head], len(self.labels))
+        model = super().build_model(model_class)
         for table in model.token_tables() if self.settings.freeze_words else []:
             table.requires_grad_(False)
         return model
@@ -68,7 +88,7 @@ class Supervised:
 
     def batch(self, rows: range, mine: slice, seq_len: int) -> Batch:
         own, count = self.rows(rows, mine)
-        return Batch(as_tensors(own), [count_targets(own)], int(own["documents"][:count].sum()))
+        return Batch(as_tensors(own), [count_targets(own["labels"])], int(own["documents"][:count].sum()))
 
     def rows(self, numbers: range, mine: slice) -> tuple[Rows, int]:
         """Return this rank's rows, and how many are examples. The others have no labels, and only fill a shape."""
@@ -92,80 +112,81 @@ class Supervised:
         return cut(stretch, self._lengths, batch_size, self.settings.seed)
 
     def losses(self, model: Model, rows: Tensors, candidates: Tensors) -> Tensor:
-        return self.task.loss(self.task.logits(model, rows).float(), rows)[None]
+        return self.loss(model.outputs(rows, self.task.head).float(), rows)[None]
 
     def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
-        task = self.task
-        language = self.settings.valid_language or self.settings.language
         batch_size = min(64, 2 * micro_batch * math.ceil(self.settings.seq_len / 128))
-        logits, loss = predict_logits(task, model, self.valid, language, context, batch_size)
+        outputs, loss = self._validation_outputs(model, context, batch_size)
         scale = 1.0
-        if self.settings.calibrate and task.gives_probabilities and math.isfinite(loss):
-            of_targets, labels = self.valid.scored(logits)
-            scale = task.logit_scale(of_targets, labels)
-            logits = [scale * each for each in logits]
-            loss = head_fit.mean_loss(task, torch.from_numpy(scale * of_targets), torch.from_numpy(labels))
-        scores = task.score(self.train, self.valid, logits)
-        return Eval(
-            step=step,
-            loss=loss,
-            baseline=self.chance_loss,
-            accuracy=scores.metrics.get("accuracy", next(iter(scores.metrics.values()))),
-            metrics=scores.metrics,
-            trivial_metrics=scores.trivial,
-            distinct_predictions=scores.distinct_predictions,
-            logit_scale=scale,
-            analysis=analysis.summary(task, self.valid, logits),
-        )
+        if self.settings.calibrate and self.task.gives_probabilities and math.isfinite(loss):
+            logits, labels = self.valid.scored(outputs)
+            scale = self.task.logit_scale(logits, labels)
+            outputs = [scale * each for each in outputs]
+            loss = head_fit.mean_loss(self, torch.from_numpy(scale * logits), torch.from_numpy(labels))
+        return self.examples.validation(outputs, step=step, loss=loss, baseline=self.chance_loss, logit_scale=scale)
+
+    @torch.no_grad()
+    def _validation_outputs(self, model: Model, context: RunContext, batch_size: int) -> tuple[list[np.ndarray], float]:
+        """Return each row's outputs, and the mean loss. The ranks share the work, and all get the whole result."""
+        data = self.valid
+        device = context.device
+        world = context.replicas
+        language = self.settings.valid_language or self.settings.language
+        outputs: dict[int, np.ndarray] = {}
+        loss = 0.0
+        for indices in batches.by_length(range(len(data.rows)), data.lengths, batch_size)[world.rank :: world.size]:
+            arrays = batches.collate([data.rows[index] for index in indices], self.task, language, device.kind == "xla")
+            rows = device.to_device(as_tensors(arrays))
+            with device.autocast():
+                batch_outputs = model.outputs(rows, self.task.head).float()
+                loss += float(self.loss(batch_outputs, rows))
+            outputs.update(zip(indices, batch_outputs.cpu().numpy(), strict=True))
+            context.log.beat("evaluating")
+            context.check_stop()
+        for theirs in world.all_gather_object(outputs):
+            outputs |= theirs
+        mean_loss = sum(world.all_gather_object(loss)) / max(1, count_targets(data.targets))
+        return [outputs[index] for index in range(len(data.rows))], mean_loss
 
     def closing_weights(self, model: Model, context: RunContext, epochs: float) -> dict[str, Tensor]:
-        closing = head_fit.closing(self.task, model, self.train, context, epochs) if self.settings.fit_head else None
-        return (
-            {f"{model.output_layer}.weight": closing.weight, f"{model.output_layer}.bias": closing.bias}
-            if closing
-            else {}
-        )
+        if not (self.settings.fit_head and (closing := head_fit.closing(self, model, context, epochs))):
+            return {}
+        return {f"{model.output_layer}.weight": closing.weight, f"{model.output_layer}.bias": closing.bias}
 
     def refitted_head(self, model: Model, context: RunContext) -> dict[str, Tensor]:
-        if not self.refits_head:
-            return {}
-        refitted = head_fit.refitted(self.task, model, self.train, self.valid, context)
+        refitted = head_fit.refitted(self, model, context)
         return {"weight": refitted.weight, "bias": refitted.bias}
 
-    def samples(self, model: Model, context: RunContext) -> list[dict[str, Any]]:
-        return []
+
+class Numbers(Supervised):
+    def loss(self, outputs: Tensor, rows: Tensors) -> Tensor:
+        labels = rows["labels"][:, 0]
+        return ((outputs[:, 0, 0] - labels) * (labels != IGNORE)).square().sum()
+
+    def loss_of_guessing(self) -> float:
+        return float(self.train.targets.var())
 
 
-@torch.no_grad()
-def predict_logits(
-    task: Task, model: Model, data: Dataset, language: str | None, context: RunContext, batch_size: int
-) -> tuple[list[np.ndarray], float]:
-    """Return each row's logits, and the mean loss. The ranks share the work, and all get the whole result."""
-    device = context.device
-    world = context.replicas
-    if task.head == "embedding":
-        encoded = [packed_texts.Text.of(row) for row in data.rows]
-        return list(packed_texts.embed(model, encoded, task.vocabulary.ids["pad"], task.settings, context)), math.nan
-    own_logits: dict[int, np.ndarray] = {}
-    own_loss = 0.0
-    for indices in batches.by_length(range(len(data.rows)), data.lengths, batch_size)[world.rank :: world.size]:
-        arrays = batches.collate([data.rows[index] for index in indices], task, language, device.kind == "xla")
-        rows = device.to_device(as_tensors(arrays))
-        with device.autocast():
-            logits = task.logits(model, rows).float()
-            own_loss += float(task.loss(logits, rows))
-        own_logits.update(zip(indices, logits.cpu().numpy(), strict=True))
-        context.log.beat("evaluating")
-        context.check_stop()
+class Flags(Supervised):
+    def loss(self, outputs: Tensor, rows: Tensors) -> Tensor:
+        flags = rows["labels"][:, :1].float()
+        return F.binary_cross_entropy_with_logits(outputs, flags, weight=(flags != IGNORE).float(), reduction="sum")
 
-    all_logits: dict[int, np.ndarray] = {}
-    total_loss = 0.0
-    for rank_logits, rank_loss in world.all_gather_object((own_logits, own_loss)):
-        all_logits |= rank_logits
-        total_loss += rank_loss
-    targets = count_targets({"labels": data.targets})
-    return [all_logits[index] for index in range(len(data.rows))], total_loss / max(1, targets)
+    def loss_of_guessing(self) -> float:
+        shares = torch.from_numpy(self.train.targets.mean(0))
+        return float(F.binary_cross_entropy(shares, shares))
 
 
-def count_targets(rows: Rows) -> int:
-    return int((rows["labels"] != IGNORE).sum())
+class Spans(Supervised):
+    """A row's two labels are places among its tokens."""
+
+    def loss(self, outputs: Tensor, rows: Tensors) -> Tensor:
+        logits = outputs.masked_fill(rows["documents"][..., None] == 0, -1e4)
+        return F.cross_entropy(logits, rows["labels"][:, :2], reduction="sum")
+
+    def loss_of_guessing(self) -> float:
+        return float(np.log(self.train.lengths).mean())
+
+
+def count_targets(labels: np.ndarray) -> int:
+    return int((labels != IGNORE).sum())

@@ -7,9 +7,9 @@ import math
 from dataclasses import dataclass, replace
 
 from maskwright import units
-from maskwright.config import learning_rate
 from maskwright.config.request import SIZE_KEYS, Request, make_settings, overlay, resolved
-from maskwright.config.schema import ResolvedSettings, Settings
+from maskwright.config.schema import ResolvedSettings, Settings, lr_for_width
+from maskwright.objectives import registry
 from maskwright.recipes import Recipe
 from maskwright.runtime.device import Device
 from maskwright.training import memory
@@ -45,7 +45,8 @@ class Resources:
         assert config.vocab_size
         scored_tokens = min(config.vocab_size, 8192)  # sampled softmax
         output = settings.objective.mask_rate * scored_tokens * config.table_width
-        flops_per_token = 6 * (settings.trained_depth * config.block_parameters + output)
+        depth = config.depth + (config.generator_depth if "rtd" in settings.objective.names else 0)
+        flops_per_token = 6 * (depth * config.block_parameters + output)
         if self.device.kind == "cpu":
             utilisation = 0.5 if self.device.precision == "fp32" else 0.35
         else:  # below width 768, matrices are too small to keep an accelerator busy
@@ -108,7 +109,8 @@ def _is_affordable(settings: ResolvedSettings, resources: Resources) -> bool:
     # Three tokens a parameter at 2M parameters, and more beyond: a larger model is slower to overtake a smaller one.
     enough_tokens = tokens >= 3 * parameters * (parameters / 2e6) ** 0.8
     enough_text = parameters <= 2 * resources.corpus_tokens
-    fits = memory.estimate(settings, resources.device, recompute=False).rows_within(resources.device.memory) >= 1
+    needs = memory.estimate(registry.for_pretraining(settings), settings, resources.device, recompute=False)
+    fits = needs.rows_within(resources.device.memory) >= 1
     ends_in_time = bool(settings.time) or tokens / resources.tokens_per_second(settings) < _LONGEST_UNASKED_SECONDS
     return enough_tokens and enough_text and fits and ends_in_time
 
@@ -128,7 +130,7 @@ def _complete(values: Request, resources: Resources) -> ResolvedSettings:
     settings = make_settings(values)
     if not settings.has_budget:
         settings = make_settings(values, _default_budget(settings, resources))
-    lr = learning_rate.for_width(settings.optimizer.base_lr, settings.model.width)
+    lr = lr_for_width(settings.optimizer.base_lr, settings.model.width)
     if settings.from_:
         lr *= _CONTINUING_LR_SHARE
     choices = {

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
-from maskwright.config.consistency import refuse_idle
+from maskwright.config import catalogue
+from maskwright.config.catalogue import refuse_idle
 from maskwright.config.fields import TOKENIZER_KINDS
-from maskwright.config.schema import FinetuneSettings, Settings
+from maskwright.config.schema import Settings
 from maskwright.data.corpus import store
 from maskwright.data.corpus.build import build_corpus
 from maskwright.data.corpus.spec import CorpusSpec
@@ -58,7 +59,7 @@ def _require_case(settings: Settings, vocabulary: Vocabulary, name: str) -> None
 
 def refuse_idle_options(settings: Settings, model_vocabulary: Vocabulary | None = None) -> None:
     """Refuse options that a new pretraining run would not act on. `model_vocabulary` is that of `--from`."""
-    refuse_idle(settings, set(FinetuneSettings.model_fields) - {"classes", "sampling"}, "it is for `finetune`")
+    catalogue.refuse_unused(settings)
     if model_vocabulary:
         _require_case(settings, model_vocabulary, str(settings.from_))
         if settings.vocab_size not in (None, model_vocabulary.size):

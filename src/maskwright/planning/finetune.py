@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 
 from maskwright.config import consistency
-from maskwright.config.request import Request, as_request, as_typed, make_settings, resolved
+from maskwright.config.catalogue import as_typed
+from maskwright.config.request import Request, as_request, make_settings, resolved
 from maskwright.config.schema import ResolvedSettings, Settings
 from maskwright.data.readers.input_file import InputFile
 from maskwright.errors import InputError
-from maskwright.hf.load import Pretrained, open_model
+from maskwright.hf.load import Pretrained, open_model, task_head
 from maskwright.model.model import Model
-from maskwright.objectives.pairs import Pairs
+from maskwright.objectives.registry import for_task
 from maskwright.objectives.supervised import Supervised
 from maskwright.planning import pretrained, starting_head
 from maskwright.planning.plan import RunPlan
@@ -28,7 +29,6 @@ from maskwright.tasks.base import Task
 from maskwright.tasks.examples import Examples, encode, inspect_file, read_both
 from maskwright.telemetry.log import Log
 from maskwright.training import memory
-from maskwright.training.objective import Objective
 
 _DEFAULTS: Request = {
     # BERT's fine-tuning settings (Devlin et al., 2019), with Transformers' epsilon.
@@ -43,7 +43,6 @@ _DEFAULTS: Request = {
     "keep_best": True,
     "sampling": 2,
 }
-_SCORE_TEXTS = ("classify", "regress", "multilabel")
 _BERT_BASE_LR = 3e-5
 _LR_WIDTH_POWER = 1.25
 _MOST_EPOCHS = 20
@@ -75,16 +74,17 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     reading = make_settings(as_request(reading), {key: of_labels[key] for key in of_labels.keys() - given.keys()})
     examples = encode(items, reading, source.vocabulary, context)
     task = examples.task
+    kind = for_task(reading.task)
     choices: Request = {"lr": reading.lr or _default_lr(reading, source, task)}
-    if "seq_len" not in given and not (reading.embeds and source.task_settings.get("task") == "embed"):
+    if "seq_len" not in given and not (reading.embeds and source.task == "embed"):
         choices["seq_len"] = _fitting_length(examples)
-    task.settings = settings = resolved(reading, choices)
+    settings = resolved(reading, choices)
 
     began = time.monotonic()
     start = None
-    if settings.fit_head and task.has_linear_head:
-        memory.require_fit(settings, context.device, shards=context.world.size)
-        start = starting_head.choose(source, settings, given, examples, context)
+    if settings.fit_head and task.has_linear_head and issubclass(kind, Supervised):
+        memory.require_fit(kind, settings, context.device, shards=context.world.size)
+        start = starting_head.choose(source, kind(examples.under(settings), settings, context), given, context)
         choices["model.mean_pooling"] = start.mean_pooling
         if not (start.bears_dropout or "model.dropout" in given):
             choices["model.dropout"] = 0.0
@@ -95,8 +95,8 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
         choices["lr"] = float(f"{choices['lr']:.1g}")
     if not reading.has_budget:
         choices["epochs"] = _default_epochs(settings, examples, start)
-    task.settings = settings = resolved(reading, choices)
-    plan = _plan(settings, examples, context, partial(_init_weights, source, settings, start, log))
+    settings = resolved(reading, choices)
+    plan = _plan(settings, examples.under(settings), context, partial(_init_weights, source, settings, start, log))
     return replace(plan, provenance=source.provenance, seconds_spent=time.monotonic() - began)
 
 
@@ -111,13 +111,12 @@ def _plan(
     settings: ResolvedSettings, examples: Examples, context: RunContext, init: Callable[[Model], None] | None
 ) -> RunPlan:
     task, train, valid, *_ = examples
-    adapter: Objective
-    adapter = Pairs(examples, settings) if settings.embeds else Supervised(examples, settings, context.device)
+    objective = for_task(settings.task)(examples, settings, context)
     audit = {
         "examples": len(train.row_counts),
         "validation_examples": len(valid.row_counts),
-        "baseline": adapter.chance_loss,
-        "refits_head": isinstance(adapter, Supervised) and adapter.refits_head,
+        "baseline": objective.chance_loss,
+        "refits_head": objective.refits_head,
     }
     # Unless texts were cut or continued to fit, `seq_len` was only what these needed, and no bound for new ones.
     all_fit = task.has_linear_head and all(
@@ -125,7 +124,7 @@ def _plan(
     )
     return RunPlan(
         settings,
-        adapter,
+        objective,
         task.vocabulary,
         audit | examples.fingerprints(),
         init,
@@ -142,7 +141,7 @@ def _settings_for_reading(request: RunRequest, train_file: InputFile, source: Pr
     flags = [as_typed(key, value) for key, value in inferred.items() if value and key not in given]
     if flags:
         log.note(f"Inferred from the training file: {' '.join(flags)}")
-    if inferred["task"] == "embed" and "task" not in given and source.task_settings.get("task") in _SCORE_TEXTS:
+    if inferred["task"] == "embed" and "task" not in given and source.task and task_head(source.task) == "sequence":
         message = (
             f"{source.name} is a classifier or a reranker, but {train_file.path} has pairs without labels, which would "
             "train an embedding model in its place."
@@ -157,7 +156,7 @@ def _settings_for_reading(request: RunRequest, train_file: InputFile, source: Pr
         "freeze_words": task_class.has_linear_head and config.width >= _USUAL_WIDTH and not given.get("random_weights"),
     }
     if inferred["task"] == "embed":
-        defaults |= pretrained.embedding_settings(source)
+        defaults |= source.embedding_settings()
     settings = make_settings(pretrained.inherited_settings(source, given), defaults, inferred, given)
     for language in (settings.language, settings.valid_language):
         settings.model.language_id(language)  # refuses one that the model lacks

@@ -19,20 +19,17 @@ from maskwright.errors import InputError
 from maskwright.hf.load import Pretrained, open_model
 from maskwright.model.attention_init import init_neighbour_heads
 from maskwright.model.cooccurrence_init import adjacent_tokens, init_embeddings
+from maskwright.model.heads import Replaced
 from maskwright.model.init import init_weights
 from maskwright.model.matching_init import init_matching
 from maskwright.model.model import Model
-from maskwright.objectives.crops import Crops
-from maskwright.objectives.electra import Electra
-from maskwright.objectives.language_model import LanguageModel
-from maskwright.objectives.sentibert import SentiBert
+from maskwright.objectives import registry
 from maskwright.planning import auto, corpora, pretrained
 from maskwright.planning.plan import RunPlan
 from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext
 from maskwright.storage.checkpoint_format import Checkpoint
 from maskwright.telemetry.log import Log
-from maskwright.training.objective import Objective
 
 # With --from and no recipe: plain masked LM, with the optimizer that most published models were trained with.
 _PLAIN_CONTINUATION = {"objective.names": ["mlm"], "optimizer.name": "adamw", "optimizer.base_lr": 2e-3}
@@ -46,7 +43,7 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     known = _known_before_reading(given, source)
     if source and make_settings(recipe.defaults, given).embeds:
         known["seq_len"] = min(recipe.defaults.get("seq_len", 128), source.config.max_positions)
-        known |= pretrained.embedding_settings(source)
+        known |= source.embedding_settings()
     elif source and source.unsupported_module:
         context.log.note(f"{source.name} has {source.unsupported_module}, which is not kept: only its encoder is.")
     elif source:
@@ -102,16 +99,8 @@ def resumed_plan(
 def _plan(
     settings: ResolvedSettings, corpus: Corpus, context: RunContext, init: Callable[[Model], None] | None
 ) -> RunPlan:
-    task: Objective
-    if "phrases" in settings.objective.names:
-        task = SentiBert(corpus, settings, context)
-    elif settings.embeds:
-        task = Crops(corpus, settings)
-    elif "rtd" in settings.objective.names:
-        task = Electra(corpus, settings)
-    else:
-        task = LanguageModel(corpus, settings)
-    return RunPlan(settings, task, corpus.vocabulary, corpus.index["audit"], init)
+    objective = registry.for_pretraining(settings)(corpus, settings, context)
+    return RunPlan(settings, objective, corpus.vocabulary, corpus.index["audit"], init)
 
 
 def _known_before_reading(given: Request, source: Pretrained | None) -> Request:
@@ -183,10 +172,10 @@ def _init_weights(
         pretrained.load_weights(source, model, context.log)
         pretrained.init_added_words(model, source.vocabulary, corpus.vocabulary)
         return
-    if model.detector:
+    if "replaced" in model.heads:
         # Otherwise its first, heavily weighted steps would only learn how rare replacements are.
         rate = settings.objective.mask_rate
-        model.detector.out.bias.data.fill_(math.log(rate / (1 - rate)))
+        model.head(Replaced).detector["out"].get_parameter("bias").data.fill_(math.log(rate / (1 - rate)))
     if settings.fast.cooccurrence_init:
         init_embeddings(model, adjacent_tokens(corpus), log_frequencies(corpus.counts), context.advance)
     if settings.fast.neighbour_init:

@@ -2,7 +2,8 @@
 
 import torch
 
-from maskwright.config.request import Request, flag, flatten
+from maskwright.config.catalogue import flag
+from maskwright.config.request import Request, flatten
 from maskwright.data.tokenizer import added_words
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
@@ -35,18 +36,6 @@ def inherited_settings(source: Pretrained, given: Request) -> Request:
             message = f"{flag(key)} cannot be {given[key]}: the model's shape comes from {source.name}."
             raise InputError("bad-setting", message, "Drop that setting.")
     return inherited
-
-
-def embedding_settings(source: Pretrained) -> Request:
-    """Return the settings for using or training the source as an embedding model: its own, if it is one already."""
-    if source.unsupported_module:
-        message = f"{source.name} has {source.unsupported_module}, which Maskwright's embedding models cannot have."
-        raise InputError("bad-model", message, "Name a model with mean, CLS or max pooling, and no further layer.")
-    # Without dropout a step is much faster on a CPU, and does not depend on how the batch is split.
-    settings: Request = {"embedding.pooling": "mean", "model.dropout": 0.0, "model.attention_dropout": 0.0}
-    if source.task_settings.get("task") == "embed":
-        settings["seq_len"] = source.task_settings["seq_len"]
-    return settings | source.embedding
 
 
 def load_weights(source: Pretrained, model: Model, log: Log) -> None:

@@ -14,9 +14,9 @@ from maskwright.hf.load import Pretrained
 from maskwright.model.init import init_weights
 from maskwright.model.model import Model
 from maskwright.objectives import head_fit
-from maskwright.objectives.head_fit import Features, Head
+from maskwright.objectives.head_fit import Features, Layer
+from maskwright.objectives.supervised import Supervised
 from maskwright.runtime.context import RunContext
-from maskwright.tasks.examples import Examples
 
 # Of a time budget.
 _TIME_SHARE = 0.2
@@ -57,15 +57,14 @@ def first_model(source: Pretrained, settings: ResolvedSettings, model: Model) ->
     return new
 
 
-def choose(
-    source: Pretrained, settings: ResolvedSettings, given: Request, examples: Examples, context: RunContext
-) -> Start:
+def choose(source: Pretrained, objective: Supervised, given: Request, context: RunContext) -> Start:
     """Run a sample of the training rows through the encoder, and fit a head on what comes out."""
-    task = examples.task
+    task = objective.task
+    settings = objective.settings
     config = settings.model
     is_free = task.head == "sequence" and config.traits.can_pool_by_mean and "model.mean_pooling" not in given
     poolings = [True, False] if is_free else [config.mean_pooling]
-    rows = head_fit.sample(task, examples.train)
+    rows = head_fit.sample(objective)
     context.stage("fitting the head on the frozen encoder", len(rows))
     deadline = time.monotonic() + _TIME_SHARE * settings.budget.amount if settings.time else math.inf
     torch.manual_seed(settings.seed)
@@ -75,45 +74,44 @@ def choose(
     # A device may replace the parameters' data, but leaves these tensors.
     weights = model.state_dict()
     model.to(context.device.torch_device).eval()
-    found = head_fit.features(task, model, examples.train, context, poolings, rows, deadline)
-    named = head_fit.of_label_names(task, model, context, poolings)
+    found = head_fit.features(objective, model, objective.train, context, poolings, rows, deadline)
+    named = head_fit.of_label_names(objective, model, context, poolings)
     output = [f"{model.output_layer}.{kind}" for kind in ("weight", "bias")]
     del model
     context.device.release_cache()
 
     options = {}
     for mean, features, names in zip(poolings, found, named, strict=True):
-        train, held_out = head_fit.divided(task, features)
+        train, held_out = head_fit.divided(objective, features)
         options[mean] = (head_fit.joined(train, *names), held_out)
-    own = Head(*(weights[name] for name in output)) if has_own_head else None
-    choice = _best_head(examples, options, own, source.config.mean_pooling, context) if context.world.is_main else None
+    own = Layer(*(weights[name] for name in output)) if has_own_head else None
+    choice = _best_head(objective, options, own, source.config.mean_pooling, context) if context.world.is_main else None
     choice = context.world.broadcast_object(choice)
     assert choice
     mean_pooling, best, is_fitted = choice
     weights |= zip(output, (best.weight, best.bias), strict=True)
-    guessing = max(1e-6, task.chance_loss(examples.train))
-    noise = head_fit.loss_from_dropout(task, best, options[mean_pooling][1], config.dropout)
+    guessing = max(1e-6, objective.chance_loss)
+    noise = head_fit.loss_from_dropout(objective, best, options[mean_pooling][1], config.dropout)
     bears_dropout = context.world.broadcast_object(noise < _BEARABLE_NOISE * guessing)
     return Start(weights, mean_pooling, best.loss, best.loss / guessing, is_fitted, bears_dropout)
 
 
 def _best_head(
-    examples: Examples,
+    objective: Supervised,
     options: dict[bool, tuple[Features, Features]],
-    own: Head | None,
+    own: Layer | None,
     own_pooling: bool,
     context: RunContext,
-) -> tuple[bool, Head, bool]:
+) -> tuple[bool, Layer, bool]:
     """Return the pooling, the head, and whether it was fitted. `options` has features to fit on and to choose by."""
-    task = examples.task
     mean = next(iter(options))
     if len(options) > 1:
-        losses = {pooling: head_fit.first_try(task, *features).loss for pooling, features in options.items()}
-        usual = not task.settings.pair_column or task.settings.model.traits.classifier_transform
+        losses = {pooling: head_fit.first_try(objective, *features).loss for pooling, features in options.items()}
+        usual = not objective.settings.pair_column or objective.settings.model.traits.classifier_transform
         mean = not usual if losses[not usual] < (1 - _LEAD_OF_UNUSUAL_POOLING) * losses[usual] else usual
-    fitted = head_fit.fit(task, *options[mean], context.advance)
+    fitted = head_fit.fit(objective, *options[mean], context.advance)
     if own and own_pooling in options:
-        own = head_fit.scored(task, own.weight, own.bias, options[own_pooling][1])
+        own = head_fit.scored(objective, own.weight, own.bias, options[own_pooling][1])
         if own.loss <= fitted.loss:
             return own_pooling, own, False
     return mean, fitted, True

@@ -5,27 +5,30 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from maskwright import units
 from maskwright.config import consistency
-from maskwright.config.request import Request, as_typed, flatten, make_settings
+from maskwright.config.catalogue import as_typed, refuse_idle
+from maskwright.config.request import Request, flatten, make_settings
 from maskwright.config.schema import Settings
 from maskwright.data.readers import beir, detect
 from maskwright.data.readers.columns import require_same_texts
 from maskwright.errors import InputError
 from maskwright.health.causes import known_cause, permuted_labels
 from maskwright.health.corpus import UNKNOWN_RATE, unknown_tokens
-from maskwright.hf.load import Pretrained, as_masked_lm
-from maskwright.objectives import lm_validation, packed_texts
-from maskwright.objectives.supervised import predict_logits
-from maskwright.planning import corpora, inference
+from maskwright.hf.description import Description
+from maskwright.inference import retrieval as search
+from maskwright.planning import corpora
 from maskwright.results import Evaluation, Scored
+from maskwright.run.prediction import predictor_for
 from maskwright.run.session import Session
-from maskwright.tasks import analysis, audit, registry, renaming
-from maskwright.tasks.classify import given_columns
-from maskwright.tasks.dataset import encode_in_chunks
+from maskwright.runtime.context import RankContext
+from maskwright.runtime.process_group import ProcessGroup
+from maskwright.tasks import analysis, audit, metrics, registry, renaming
+from maskwright.tasks.base import Options
+from maskwright.tasks.dataset import Dataset, chunks
 from maskwright.tasks.examples import note_remarks, read_items
+from maskwright.tasks.table import given_columns
 from maskwright.telemetry.events import Finding
 
 _MOST_TOKENS = 500_000
@@ -33,7 +36,12 @@ _TOKENS_PER_BATCH = 4096
 _WORST_QUERIES = 10
 
 
-def masked_lm(source: Pretrained, given: Request, scratch: Path, session: Session) -> Evaluation:
+def masked_lm(source: Description, given: Request, scratch: Path, session: Session) -> Evaluation:
+    # These load torch, which an ONNX model is scored without.
+    from maskwright.hf.load import Pretrained, as_masked_lm
+    from maskwright.objectives import lm_validation
+
+    assert isinstance(source, Pretrained)
     corpora.refuse_idle_options(make_settings(given))
     source = as_masked_lm(source, session.log)
     inherited = flatten({"model": source.config.model_dump(), "from": source.name})
@@ -46,8 +54,7 @@ def masked_lm(source: Pretrained, given: Request, scratch: Path, session: Sessio
     model = source.with_heads("words").to(context.device.torch_device)
     context.stage("evaluating")
     batch_size = max(1, _TOKENS_PER_BATCH // settings.seq_len)
-    with torch.no_grad():
-        result = lm_validation.evaluate(model, corpus, settings, context, batch_size, step=0, tokens=_MOST_TOKENS)
+    result = lm_validation.evaluate(model, corpus, settings, context, batch_size, step=0, tokens=_MOST_TOKENS)
     scores = result.objectives["mlm"]
     findings = list(session.history.findings.values())
     return Evaluation(
@@ -55,14 +62,11 @@ def masked_lm(source: Pretrained, given: Request, scratch: Path, session: Sessio
     )
 
 
-def labelled(source: Pretrained, given: Request, label_map: renaming.LabelMap, session: Session) -> Scored:
-    from maskwright.tasks import scoring  # loads SciPy
-
+def labelled(source: Description, given: Request, label_map: renaming.LabelMap, session: Session) -> Scored:
     log = session.log
     if len(given["text"]) > 1:
         raise InputError("bad-input", f"{source.name} is fine-tuned, and is scored on one labelled file.", "Name one.")
-    settings = inference.settings_for(source, given)
-    consistency.check(settings)
+    settings = source.settings(given)
     registry.refuse_idle_settings(str(settings.task), make_settings(given))
     task_class = registry.task_class(settings.task)
     file = registry.inspect(Path(given["text"][0]).expanduser(), settings, "valid")
@@ -81,81 +85,75 @@ def labelled(source: Pretrained, given: Request, label_map: renaming.LabelMap, s
         log.note(f"Scoring with {' '.join(used)}")
     items = read_items(task_class, file, settings, log, source.labels)
     items, is_guess = renaming.for_model(source.labels, items, label_map, source.is_published, log)
-    task = task_class(source.labels, source.vocabulary, settings)
-    context = session.inference_context(settings)
-    data = encode_in_chunks(task.encode, items, context.advance)
+    predictor = predictor_for(source, settings, session)
+    task = predictor.codec
+    data = Dataset(items)
+    predictions = []
+    context = RankContext(ProcessGroup(), log, session.stop)
+    context.stage("evaluating", len(items))
+    for chunk in chunks(items):
+        encoded = task.encode(chunk)
+        predictions += predictor.run(task, encoded, lambda _: context.advance(0))
+        context.advance(len(chunk))
+        data.extend(encoded)
     for finding in (*audit.unknown_tokens(task, data), *audit.truncated(task, data)):
         log.emit(finding)
-    model = source.with_heads(task.head).to(context.device.torch_device)
-    context.stage("evaluating")
-    logits, _ = predict_logits(task, model, data, settings.language, context, batch_size=32)
-    metrics = task.score(data, data, logits).metrics
-    baselines = task.baseline_without_training(data, logits)
-    summary = analysis.summary(task, data, logits)
+    scores = task.score(data, data, predictions)
+    baselines = task.trivial(data, data)
+    summary = analysis.summary(task, data, predictions, in_full=True)
     findings = list(session.history.findings.values())
     if "permutation" in summary:
         if is_guess:
             raise renaming.misnumbered(source.labels)
         findings.append(permuted_labels(summary["permutation"]))
     else:
-        findings += _below_baseline(metrics, baselines, "the trivial answer", findings)
+        findings += _below_baseline(scores, baselines, "the trivial answer", findings)
     return Scored(
         task=str(settings.task),
         examples=len(items),
-        metrics=metrics,
+        metrics=scores,
         baselines=baselines,
-        intervals=scoring.intervals(task, data, logits),
-        classes=analysis.worst_first(task.per_class(data, logits)),
-        mistakes=analysis.worst_mistakes(task, data, logits),
+        intervals=metrics.intervals(task.measure, task.compare(data, predictions)),
+        classes=summary.get("classes", {}),
+        mistakes=summary.get("mistakes", []),
         findings=findings,
         confusions=summary.get("confusions", []),
         calibration_error=summary.get("calibration_error"),
     )
 
 
-def retrieval(source: Pretrained, folder: Path, given: Request, session: Session) -> Scored:
-    from maskwright.inference import retrieval as search  # loads SciPy
-
-    settings = inference.settings_for(source, given, embeds=True)
-    consistency.check(settings)
-    consistency.refuse_idle(settings, ["text_column", "pair_column", "label_column"], "BEIR's fields are fixed")
+def retrieval(source: Description, folder: Path, given: Request, session: Session) -> Scored:
+    settings = source.settings(given, embeds=True)
+    refuse_idle(settings, ["text_column", "pair_column", "label_column"], "BEIR's fields are fixed")
     if not source.embedding:
         session.log.note(f"{source.name} is no embedding model, so its states are averaged. Expect low scores.")
-    context = session.inference_context(settings)
+    context = RankContext(ProcessGroup(), session.log, session.stop)
     context.stage(f"reading {folder}")
     judgements, queries, documents = _read_beir(folder, settings, session)
-    model = source.with_heads("embedding").to(context.device.torch_device)
-    tokenizer = packed_texts.TextTokenizer(source.vocabulary, settings)
+    predictor = predictor_for(source, settings, session)
+    truncated = []
 
-    def embed(strings: Sequence[str], role: str = "document") -> np.ndarray:
-        vectors = packed_texts.embed(model, tokenizer(strings, role), source.vocabulary.ids["pad"], settings, context)
-        context.advance(len(strings))
-        return vectors
+    def embed(texts: Sequence[str], role: str = "document") -> np.ndarray:
+        task = predictor.codec.asked(Options(prompt=role))
+        data = task.encode(list(map(task.item, texts)))
+        truncated.append(data.truncated)
+        return np.concatenate(predictor.run(task, data, context.advance))
 
-    def measure(indices: np.ndarray, scores: np.ndarray) -> dict[str, list[float]]:
-        ids = list(documents)
-        results = {}
-        for query, best, values in zip(queries, indices.tolist(), scores.tolist(), strict=True):
-            found = zip((ids[index] for index in best), values, strict=True)
-            # In some tests each query is also a document, which is not to be found.
-            results[query] = {
-                name: value for name, value in found if (name, documents[name]) != (query, queries[query])
-            }
-        return search.per_query(results, judgements)
-
-    context.stage("embedding the documents", len(queries) + len(documents))
-    asked = embed(list(queries.values()), "query")
-    ours = measure(*search.by_vectors(asked, list(documents.values()), embed, settings.embedding.similarity))
-    if tokenizer.truncated:
-        session.log.note(f"{tokenizer.truncated:,} texts were truncated to --seq-len {settings.seq_len}.")
-    context.stage("searching with BM25")
-    bm25 = measure(*search.by_bm25(list(queries.values()), list(documents.values()), settings.language))
-    metrics, baselines = ({name: statistics.fmean(each[name]) for name in each} for each in (ours, bm25))
+    session.log.stage("embedding the documents", len(queries) + len(documents))
+    asked, corpus = list(queries.values()), list(documents.values())
+    by_vectors = search.by_vectors(embed(asked, "query"), corpus, embed, settings.embedding.similarity)
+    if any(truncated):
+        session.log.note(f"{sum(truncated):,} texts were truncated to --seq-len {settings.seq_len}.")
+    session.log.stage("searching with BM25")
+    by_bm25 = search.by_bm25(asked, corpus, settings.language)
+    found = [search.named(*each, queries, documents) for each in (by_vectors, by_bm25)]
+    ours, bm25, hybrid = (search.per_query(results, judgements) for results in (*found, search.fused(*found)))
+    scores, baselines, fused = ({name: statistics.fmean(each[name]) for name in each} for each in (ours, bm25, hybrid))
     by_loss = sorted(zip(ours["ndcg_at_10"], bm25["ndcg_at_10"], queries, strict=True), key=lambda row: row[0] - row[1])
     return Scored(
         task="retrieval",
         examples=len(queries),
-        metrics=metrics,
+        metrics=scores,
         baselines=baselines,
         intervals={name: search.interval(values) for name, values in ours.items()},
         classes={},
@@ -164,7 +162,8 @@ def retrieval(source: Pretrained, folder: Path, given: Request, session: Session
             for score, theirs, query in by_loss[:_WORST_QUERIES]
             if score < theirs
         ],
-        findings=[*session.history.findings.values(), *_below_baseline(metrics, baselines, "BM25")],
+        findings=[*session.history.findings.values(), *_below_baseline(scores, baselines, "BM25")],
+        references={"hybrid": fused},
     )
 
 
@@ -191,9 +190,9 @@ def _read_beir(
 
 
 def _below_baseline(
-    metrics: dict[str, float], baselines: dict[str, float], rival: str, known: Sequence[Finding] = ()
+    scores: dict[str, float], baselines: dict[str, float], rival: str, known: Sequence[Finding] = ()
 ) -> list[Finding]:
-    name, value = next(iter(metrics.items()))
+    name, value = next(iter(scores.items()))
     if value > baselines[name] or value == 1:
         return []
     message = f"The model is no better than {rival}: {name} {value:.3f}, against {baselines[name]:.3f}."

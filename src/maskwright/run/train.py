@@ -74,8 +74,8 @@ def train(request: RunRequest, context: RunContext, directory: RunDirectory) -> 
 def _build_trainer(request: RunRequest, plan: RunPlan, checkpoint: Checkpoint | None, context: RunContext) -> Trainer:
     began = time.monotonic() - plan.seconds_spent
     settings = plan.settings
-    sharded = memory.should_shard(settings, context)
-    memory.require_fit(settings, context.device, shards=context.world.size if sharded else 1)
+    sharded = memory.should_shard(plan.objective, context)
+    memory.require_fit(type(plan.objective), settings, context.device, shards=context.world.size if sharded else 1)
     if sharded:
         context.log.note(f"The weights and the optimizer's state are sharded over {context.world.size} ranks.")
     context.stage(f"{'restoring' if checkpoint else 'initialising'} the model on {context.device.name}")
@@ -90,7 +90,7 @@ def _build_trainer(request: RunRequest, plan: RunPlan, checkpoint: Checkpoint | 
         train_fingerprint=plan.audit.get("train_fingerprint"),
         special_ids=plan.vocabulary.ids,
         heads=list(model.heads),
-        labels=plan.objective.labels,
+        labels=list(plan.objective.labels),
         held_out=plan.held_out,
         longest_input=plan.longest_input,
         provenance=checkpoint.metadata.provenance if checkpoint else plan.provenance,

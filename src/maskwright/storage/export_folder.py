@@ -8,14 +8,16 @@ from maskwright.storage import files, output_folder
 from maskwright.storage.output_folder import OutputFolder
 
 CARD = "README.md"
-PHRASE_HEAD = "phrase_head.safetensors"
+# The weights of a head that no Transformers class holds.
+HEAD_FILES = ("head.safetensors", "phrase_head.safetensors")
 ONNX = "model.onnx"
+ONNX_INT8 = "model_int8.onnx"
 MODULES = "modules.json"
 POOLING = "1_Pooling/config.json"
 TRANSFORMER_CONFIG = "sentence_bert_config.json"
 SENTENCE_CONFIG = "config_sentence_transformers.json"
 _REQUIRED = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
-_MODEL_FILES = (*_REQUIRED, PHRASE_HEAD)
+_MODEL_FILES = (*_REQUIRED, *HEAD_FILES)
 
 
 def require_replaceable(folder: Path, *, in_run: bool, with_onnx: bool = False) -> None:

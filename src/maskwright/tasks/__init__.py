@@ -1,1 +1,1 @@
-"""What is learned: each task builds its batches and its model, and computes its losses and metrics."""
+"""The fine-tuning tasks, without torch: their items, encoding, decoding, scores and references."""

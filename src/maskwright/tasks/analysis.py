@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from maskwright.data.sampling.rng import hashed
-from maskwright.tasks import calibration
-from maskwright.tasks.base import Task
+from maskwright.tasks import calibration, metrics
+from maskwright.tasks.base import Marks, Task
 from maskwright.tasks.dataset import Dataset
 
 _SHOWN = 10
@@ -20,39 +20,36 @@ _PERMUTED_ACCURACY = 0.6
 _FEWEST_ANSWERS = 20
 
 
-def summary(task: Task, data: Dataset, logits: list[np.ndarray]) -> dict[str, Any]:
-    """Return an analysis that is small enough to log with every validation."""
-    pairs = list(task.confusions(data, logits))
-    bins = reliability(task, data, logits)
-    mistakes = worst_mistakes(task, data, logits)
+def summary(task: Task, data: Dataset, predictions: list[Any], *, in_full: bool = False) -> dict[str, Any]:
+    """Return an analysis that, unless it is `in_full`, is small enough to log with every validation."""
+    marks = list(zip(map(task.expected, data.items), map(task.given, predictions), strict=True))
+    pairs = [pair for expected, given in marks for pair in task.confusions(expected, given)]
+    confused = Counter((expected, given) for expected, given in pairs if expected != given).most_common(_SHOWN)
+    bins = calibration.reliability(*np.array(list(task.confidences(data, predictions))).reshape(-1, 2).T)
+    judged = zip(task.mistakes(data, predictions), data.items, strict=True)
+    wrong = ((error, shown | {"line": item.line}) for (error, shown), item in judged if error > 0)
+    mistakes = [shown for _, shown in heapq.nlargest(_SHOWN, wrong, key=lambda mistake: mistake[0])]
     found = {
-        "classes": dict(list(worst_first(task.per_class(data, logits)).items())[:_SHOWN]),
-        "confusions": commonest_confusions(pairs),
+        "classes": dict(_worst_first(marks)[: None if in_full else _SHOWN]),
+        "confusions": [{"expected": pair[0], "predicted": pair[1], "count": count} for pair, count in confused],
         "permutation": permutation(pairs),
         "reliability": bins,
         "calibration_error": calibration.expected_error(bins) if bins else None,
-        "mistakes": [mistake | {"text": _shortened(mistake["text"])} for mistake in mistakes],
+        "mistakes": mistakes if in_full else [each | {"text": _shortened(each["text"])} for each in mistakes],
     }
     return {name: value for name, value in found.items() if value not in (None, [], {})}
 
 
-def worst_first(classes: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
-    return dict(sorted(classes.items(), key=lambda entry: (entry[1]["f1"], -entry[1]["support"])))
-
-
-def commonest_confusions(pairs: list[tuple[str, str]]) -> list[dict[str, Any]]:
-    counts = Counter((expected, predicted) for expected, predicted in pairs if expected != predicted)
-    return [{"expected": pair[0], "predicted": pair[1], "count": count} for pair, count in counts.most_common(_SHOWN)]
-
-
-def reliability(task: Task, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, float]]:
-    return calibration.reliability(*task.confidences(*data.scored(logits))) if task.gives_probabilities else []
-
-
-def worst_mistakes(task: Task, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
-    judged = zip(task.mistakes(data, logits), data.items, strict=True)
-    wrong = ((error, shown | {"line": item.line}) for (error, shown), item in judged if error > 0)
-    return [shown for _, shown in heapq.nlargest(_SHOWN, wrong, key=lambda mistake: mistake[0])]
+def _worst_first(marks: list[tuple[Marks, Marks]]) -> list[tuple[str, dict[str, float]]]:
+    """Return each class's precision, recall, F1 and support, given each item's expected and given classes."""
+    right = Counter(name for expected, given in marks for name, _ in expected & given)
+    support = Counter(name for expected, _ in marks for name, _ in expected)
+    guesses = Counter(name for _, given in marks for name, _ in given)
+    classes = {
+        name: metrics.matches(right[name], support[name], guesses[name]) | {"support": support[name]}
+        for name in sorted(support | guesses)
+    }
+    return sorted(classes.items(), key=lambda entry: (entry[1]["f1"], -entry[1]["support"]))
 
 
 def permutation(pairs: list[tuple[str, str]]) -> dict[str, Any] | None:

@@ -1,14 +1,14 @@
-"""What a fine-tuning task provides: how its files are read, its head, its loss and its metrics."""
+"""What a task provides. Its *items* are encoded as *rows*, whose outputs are decoded as one *prediction* an item."""
 
+import copy
+import reprlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-import torch.nn.functional as F
 from tokenizers import Tokenizer
-from torch import Tensor
 
 from maskwright.config.schema import Settings
 from maskwright.data.readers.detect import Use
@@ -16,50 +16,64 @@ from maskwright.data.readers.input_file import InputFile
 from maskwright.data.sampling.packing import IGNORE
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
-from maskwright.model.model import Model
-from maskwright.runtime.context import Tensors
 from maskwright.tasks import calibration
 from maskwright.tasks.dataset import Dataset
 
+# The tokenizer would work through all of a huge text before it truncates it.
+MOST_CHARACTERS_PER_TOKEN = 200
+Metrics = dict[str, float]
+# Classes, each with where in an item it is.
+Marks = set[tuple[str, Hashable]]
+# How wrong a prediction is, 0 if not at all; and its `text`, `expected` and `predicted`.
+Mistake = tuple[float, dict[str, Any]]
 
-@dataclass(frozen=True)
-class Scores:
-    """The model's metrics, main one first, and the same for the trivial answer."""
 
-    metrics: dict[str, float]
-    trivial: dict[str, float]
-    distinct_predictions: int | None
+class Options(NamedTuple):
+    """What a user may ask of the predictions."""
+
+    top: int | None = None
+    prompt: str | None = None
+    phrases: bool = False
+
+
+class Guess(NamedTuple):
+    label: str
+    score: float
 
 
 class Task(ABC):
     """One kind of labelled data. The defaults suit a task that chooses among classes."""
 
-    # One of `Model`'s heads.
+    # The name of the model's head.
     head: ClassVar[str]
     # Bounds on a default `seq_len`, which otherwise fits the longest example.
     seq_len_range: ClassVar[tuple[int, int | None]] = (8, None)
-    # Whether a linear layer on the frozen encoder's features can be fitted with `loss`.
+    # Whether its head can be fitted on the frozen encoder's features.
     has_linear_head: ClassVar[bool] = False
-    # Whether its answers have probabilities, from logits [rows, targets, labels].
+    # Whether its outputs [targets, labels] are the logits of probabilities.
     gives_probabilities: ClassVar[bool] = True
     # What its labelled files, and the files that it predicts for, are inspected as.
     labelled_use: ClassVar[Use] = "table"
     unlabelled_use: ClassVar[Use] = "table inputs"
-    # Which of the settings that only some tasks have are this one's.
+    # Settings that it takes although the schema does not name it there, and the `Options` that it acts on.
     own_settings: ClassVar[tuple[str, ...]] = ()
+    own_options: ClassVar[tuple[str, ...]] = ()
     # Column names that, for this task alone, show a table's first row to be its header.
     header_names: ClassVar[tuple[str, ...]] = ()
-    # Whether `score` reads the training items, and not only their rows.
-    scores_items: ClassVar[bool] = False
+    # Whether training needs its items, and not only their rows.
+    keeps_training_items: ClassVar[bool] = False
     # The Transformers pipeline that runs the exported model, and further keys for its `config.json`.
     pipeline: ClassVar[str | None] = None
     hf_config: ClassVar[Mapping[str, Any]] = {}
 
     def __init__(self, labels: list[str], vocabulary: Vocabulary, settings: Settings) -> None:
         self.labels = labels
-        self._label_ids = {label: index for index, label in enumerate(labels)}
+        self.label_ids = {label: index for index, label in enumerate(labels)}
         self.vocabulary = vocabulary
         self.settings = settings
+        self.options = Options()
+
+    # Items.
 
     @classmethod
     def recognises(cls, file: InputFile, settings: Settings) -> bool:
@@ -77,6 +91,15 @@ class Task(ABC):
         """Read a file of labelled items."""
 
     @classmethod
+    @abstractmethod
+    def read_unlabelled(cls, file: InputFile, settings: Settings, columns_named: bool) -> Iterable[Any]:
+        """Read items to predict for. Unless the user has named the columns, `settings` has the training file's."""
+
+    @abstractmethod
+    def item(self, value: Any) -> Any:
+        """Return the item to predict for, given what a program passes: a string, or a pair of them."""
+
+    @classmethod
     def tidied(cls, items: list[Any], known: Collection[str], file: InputFile, settings: Settings) -> list[Any]:
         """Return the items of a file, mended where only all of them together show what was meant.
 
@@ -86,45 +109,61 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def read_unlabelled(cls, file: InputFile, settings: Settings, columns_named: bool) -> Iterable[Any]:
-        """Read items to predict for. Unless the user has named the columns, `settings` has the training file's."""
-
-    @classmethod
-    @abstractmethod
     def labels_in(cls, items: list[Any], settings: Settings) -> list[str]:
         """Return the names of the head's outputs, given the training items."""
-
-    @classmethod
-    @abstractmethod
-    def keys(cls, item: Any) -> list[str]:
-        """Return the texts by which items are duplicates: those that share one stay on one side of a split."""
-
-    @classmethod
-    def texts(cls, item: Any) -> list[str]:
-        """Return the texts of an item that the model reads, and could know again: both sides of a pair."""
-        return cls.keys(item)
 
     @classmethod
     def settings_from(cls, items: list[Any]) -> dict[str, Any]:
         """Return the settings that the labels of the training items decide."""
         return {}
 
-    def label_counts(self, items: list[Any]) -> Mapping[str, int]:
-        """Return how many examples each class has, if the task has classes."""
-        return {}
+    @classmethod
+    @abstractmethod
+    def texts(cls, item: Any) -> list[str]:
+        """Return the texts of an item that the model reads, and could know again: both sides of a pair."""
+
+    @classmethod
+    def keys(cls, item: Any) -> list[str]:
+        """Return the texts by which items are exact copies."""
+        return [" | ".join(cls.texts(item))]
 
     @classmethod
     @abstractmethod
     def stratum(cls, item: Any) -> Any:
         """Return what a held-out share should be balanced by, as a value that can be sorted."""
 
+    def expected(self, item: Any) -> Marks:
+        """Return an item's classes, if the task has classes."""
+        return set()
+
+    def describe(self, counts: Mapping[str, int], items: int) -> str | None:
+        """Return any note for the user on so many training items, which have these classes."""
+        return None
+
     def names_as_examples(self) -> list[Any]:
         """Return an item for each label whose name is an example of it, as `card_arrival` is."""
         return []
 
-    def describe(self, items: list[Any]) -> str | None:
-        """Return a note about the training items that the user should see, if there is one."""
-        return None
+    # Encoding and decoding.
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        """It reads text as the exported one does, and truncates it. Nothing changes it, so threads can share it."""
+        tokenizer = Tokenizer.from_str(self.vocabulary.tokenizer.to_str())
+        tokenizer.enable_truncation(self.settings.seq_len)
+        return tokenizer
+
+    def asked(self, options: Options) -> Self:
+        """Return the task with these options, refusing those that are not its own."""
+        for name, value, default in zip(Options._fields, options, Options(), strict=True):
+            if value != default and name not in self.own_options:
+                raise InputError("bad-setting", f"--{name} cannot apply: the task is {self.settings.task}.", "Drop it.")
+        if options.top is not None and not (isinstance(options.top, int) and options.top > 0):
+            raise InputError("bad-setting", f"--top cannot be {options.top!r}.", "Give a whole number from 1.")
+        task = copy.copy(self)
+        task.tokenizer = self.tokenizer
+        task.options = options
+        return task
 
     @abstractmethod
     def encode(self, items: list[Any]) -> Dataset: ...
@@ -132,68 +171,94 @@ class Task(ABC):
     def label_id(self, label: str | None, place: str) -> int:
         if label is None:
             return IGNORE
-        if label not in self._label_ids:
+        if label not in self.label_ids:
             known = ", ".join(self.labels[:20])
             message = f"{place} has the label {label!r}, which the training file never has ({known})."
             raise InputError("unknown-label", message, "Correct it, or add training examples of it.")
-        return self._label_ids[label]
+        return self.label_ids[label]
 
-    def logits(self, model: Model, rows: Tensors) -> Tensor:
-        """Return scores [rows, targets, labels]."""
-        return model.label_logits(model(rows))
+    @abstractmethod
+    def decode(self, data: Dataset, outputs: Sequence[np.ndarray]) -> list[Any]:
+        """Return each item's prediction, given each row's outputs. It should be small, as a test set's are all held."""
 
-    def loss(self, logits: Tensor, rows: Tensors) -> Tensor:
-        """Return the loss summed over the targets: the entries of `rows["labels"]` that are not `IGNORE`."""
-        labels = rows["labels"][:, : logits.shape[1]]
-        return F.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="sum")
+    @abstractmethod
+    def answer(self, item: Any, prediction: Any) -> dict[str, Any]:
+        """Return a prediction as the user gets it."""
+
+    def guesses(self, probabilities: np.ndarray) -> list[Guess]:
+        """Return the likeliest label of each target, given [targets, labels]."""
+        best = zip(probabilities.argmax(-1).tolist(), probabilities.max(-1).tolist(), strict=True)
+        return [Guess(self.labels[index], score) for index, score in best]
+
+    def top(self, probabilities: np.ndarray) -> dict[str, Any]:
+        """Return one target's likeliest labels as part of an answer, if they are asked for."""
+        if not self.options.top:
+            return {}
+        best = np.argsort(-probabilities, kind="stable")[: self.options.top].tolist()
+        return {"top": [{"label": self.labels[index], "score": float(probabilities[index])} for index in best]}
 
     def logit_scale(self, logits: np.ndarray, labels: np.ndarray) -> float:
         """Return the factor that makes the logits [targets, labels] of held-out targets give true probabilities."""
         return calibration.inverse_temperature(logits, labels)
 
-    def confidences(self, logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return, for the same, the probability that each answer is given, and whether it is right."""
-        return softmax(logits).max(-1), logits.argmax(-1) == labels
+    # Scores and references.
 
-    def tfidf_logits(self, items: list[Any], valid: Dataset) -> list[np.ndarray] | None:
-        """Return the logits for the validation rows of a TF-IDF model that is fitted on these items, if one can be."""
+    @abstractmethod
+    def compare(self, data: Dataset, predictions: list[Any]) -> Sequence[Any]:
+        """Return arrays with an entry for each item, from which `measure` can score any sample of the items."""
+
+    @abstractmethod
+    def measure(self, *compared: Any, **_: Any) -> Metrics:
+        """Return the metrics, the main one first."""
+
+    def score(self, train: Dataset, valid: Dataset, predictions: list[Any]) -> Metrics:
+        """Score predictions for the validation items. Where only a test set is at hand, it is `train` too."""
+        return self.measure(*self.compare(valid, predictions))
+
+    @abstractmethod
+    def trivial(self, train: Dataset, valid: Dataset) -> Metrics:
+        """Return the scores of the best answer that ignores the text."""
+
+    def tfidf(self, items: list[Any], valid: Dataset) -> list[Any] | None:
+        """Return the predictions of a TF-IDF model that is fitted on these items, if one can be."""
         return None
 
-    def confusions(self, data: Dataset, logits: list[np.ndarray]) -> Iterable[tuple[str, str]]:
-        """Return the expected and the predicted class of each answer, if each is one class."""
+    @abstractmethod
+    def mistakes(self, data: Dataset, predictions: list[Any]) -> Iterable[Mistake]:
+        """Judge each item's prediction."""
+
+    def distinct(self, valid: Dataset, predictions: list[Any]) -> int | None:
+        """Count the different answers, which shows a model that always gives one."""
+        return len({frozenset(self.given(prediction)) for prediction in predictions})
+
+    def given(self, prediction: Any) -> Marks:
+        """Return a prediction's classes, as `expected` does an item's."""
+        return set()
+
+    def confusions(self, expected: Marks, given: Marks) -> Iterable[tuple[str, str]]:
+        """Pair the expected and the given class at each of an item's places. `O` stands for none."""
+        truth, found = ({place: label for label, place in marks} for marks in (expected, given))
+        return ((truth.get(place, "O"), found.get(place, "O")) for place in sorted(truth | found, key=str))
+
+    def confidences(self, data: Dataset, predictions: list[Any]) -> Iterable[tuple[float, bool]]:
+        """Return the probability of each label that is given, and whether it is right."""
         return []
 
-    def chance_loss(self, train: Dataset) -> float:
-        """Return the loss of a model that knows only how frequent each label is."""
-        targets = train.targets
-        _, counts = np.unique(targets[targets != IGNORE], return_counts=True)
-        shares = counts / counts.sum()
-        return float(-(shares * np.log(shares)).sum())
 
-    @abstractmethod
-    def score(self, train: Dataset, valid: Dataset, logits: list[np.ndarray]) -> Scores:
-        """Score the logits of the validation rows."""
-
-    @abstractmethod
-    def answers(self, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
-        """Return what `predict` prints for each item, apart from its line."""
-
-    @abstractmethod
-    def mistakes(self, data: Dataset, logits: list[np.ndarray]) -> Iterable[tuple[float, dict[str, Any]]]:
-        """Return for each item how wrong the model is, 0 if not at all, and its `text`, `expected` and `predicted`."""
-
-    def per_class(self, data: Dataset, logits: list[np.ndarray]) -> dict[str, dict[str, float]]:
-        """Return the scores of each class, if the task has classes."""
-        return {}
-
-    def baseline_without_training(self, data: Dataset, logits: list[np.ndarray]) -> dict[str, float]:
-        """Return the scores of the trivial answer where only a test set is at hand to choose it by."""
-        return self.score(data, data, logits).trivial
-
-
-def own_tokenizer(vocabulary: Vocabulary) -> Tokenizer:
-    """Return a copy that may be told to truncate. It reads text as the exported tokenizer does."""
-    return Tokenizer.from_str(vocabulary.tokenizer.to_str())
+def as_texts(value: Any, counts: Collection[int]) -> list[str]:
+    """Return a string or a pair of them as a list, refusing it unless it has one of these lengths."""
+    texts = [value] if isinstance(value, str) else value
+    is_text = isinstance(texts, list | tuple | np.ndarray) and all(isinstance(text, str) for text in texts)
+    if not is_text or len(texts) not in counts:
+        wanted = " or ".join({1: "a string", 2: "a pair of strings"}[count] for count in counts)
+        message = f"The model takes {wanted} for each answer, and not {reprlib.repr(value)}."
+        raise InputError("text-column", message, "Pass a list of those.")
+    try:
+        "".join(texts).encode()
+    except UnicodeEncodeError:
+        message = f"{reprlib.repr(value)} holds half a character (a lone surrogate), as when an emoji is cut in two."
+        raise InputError("encoding", message, "Remove or complete it.") from None
+    return list(texts)
 
 
 def no_examples(file: InputFile) -> InputError:

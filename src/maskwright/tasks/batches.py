@@ -12,7 +12,8 @@ from maskwright.tasks.dataset import Example
 
 # Batches are cut from pools of this many, sorted by length, so that little of a batch is padding. A guess.
 _BATCHES_PER_POOL = 32
-_TOKENS_PER_PREDICTED_BATCH = 2048
+# A batch to predict for has fewer rows if they are longer.
+_TOKENS_PER_ROW = 64
 
 
 def of_epoch(epoch: int, lengths: np.ndarray, batch_size: int, seed: int) -> list[np.ndarray]:
@@ -42,16 +43,15 @@ def per_pool(count: int, batch_size: int) -> int:
 
 def by_length(rows: Sequence[int], lengths: np.ndarray, most_rows: int) -> list[list[int]]:
     """Return rows to predict for in batches of similar lengths, with fewer rows where they are long."""
-    batches: list[list[int]] = [[]]
+    batches: list[list[int]] = []
     for row in sorted(rows, key=lengths.__getitem__):
-        size = len(batches[-1])
-        if size and (size == most_rows or (size + 1) * lengths[row] > _TOKENS_PER_PREDICTED_BATCH * most_rows / 32):
+        if not batches or len(batches[-1]) >= min(most_rows, most_rows * _TOKENS_PER_ROW // lengths[row]):
             batches.append([])
         batches[-1].append(row)
     return batches
 
 
-def collate(examples: Sequence[Example], task: Task, language: str | None, fixed_shape: bool) -> Rows:
+def collate(examples: Sequence[Example], task: Task, language: str | None, fixed_shape: bool = False) -> Rows:
     """Pad examples to one length, and stack them."""
     fillers = {"ids": task.vocabulary.ids["pad"], "labels": IGNORE}
     rows = {}

@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, overload
+from typing import Any, TypeVar, overload
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from maskwright.data.sampling.packing import IGNORE
 Example = dict[str, np.ndarray]
 # Items are encoded this many at a time, which bounds the tokenizer's memory.
 CHUNK_ITEMS = 1024
+_T = TypeVar("_T")
 
 
 class _Column:
@@ -84,11 +85,23 @@ class Dataset:
     # How many rows each item has.
     row_counts: "array[int]" = field(default_factory=lambda: array("i"))
 
-    def add(self, rows: Iterable[Example]) -> None:
+    def add(self, rows: Iterable[Example], is_truncated: bool = False) -> None:
         """Append the next item's rows."""
         before = len(self.rows)
         self.rows.extend(rows)
         self.row_counts.append(len(self.rows) - before)
+        self.truncated += is_truncated
+
+    def extend(self, other: "Dataset") -> None:
+        """Append the rows of the next items."""
+        self.rows.extend(other.rows)
+        self.row_counts.extend(other.row_counts)
+        self.truncated += other.truncated
+
+    def by_item(self, values: Iterable[_T]) -> Iterator[list[_T]]:
+        """Group values, of which each row has one, by their item."""
+        remaining = iter(values)
+        return (list(islice(remaining, count)) for count in self.row_counts)
 
     @property
     def targets(self) -> np.ndarray:
@@ -97,7 +110,7 @@ class Dataset:
     @property
     def lengths(self) -> np.ndarray:
         """Each row's number of tokens."""
-        return np.diff(self.rows.columns["ids"].ends)
+        return np.diff(self.rows.columns["ids"].ends if self.rows else [0])
 
     @property
     def longest(self) -> int:
@@ -124,9 +137,6 @@ def encode_in_chunks(encode: Callable[[list[Any]], Dataset], items: list[Any], b
     """Return what `encode(items)` would, in bounded working memory."""
     data = Dataset(items)
     for chunk in chunks(items):
-        encoded = encode(chunk)
-        data.rows.extend(encoded.rows)
-        data.row_counts.extend(encoded.row_counts)
-        data.truncated += encoded.truncated
+        data.extend(encode(chunk))
         beat()
     return data

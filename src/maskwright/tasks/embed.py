@@ -1,42 +1,45 @@
 """Embedding models: from pairs that match, with or without negatives, or from pairs with a score."""
 
-from collections.abc import Iterator
-from functools import cached_property
-from typing import Any
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 
 from maskwright.config.schema import Settings
 from maskwright.data.readers import columns, pairs, records
 from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.pairs import Pair
-from maskwright.errors import InputError
-from maskwright.objectives import contrastive_losses
-from maskwright.objectives.contrastive import identity
-from maskwright.objectives.packed_texts import TextTokenizer
+from maskwright.errors import InputError, nearest
 from maskwright.tasks import metrics, tfidf
-from maskwright.tasks.base import Scores, Task
-from maskwright.tasks.classify import Classify, require_table
+from maskwright.tasks.base import MOST_CHARACTERS_PER_TOKEN, Metrics, Mistake, Options, Task, as_texts
 from maskwright.tasks.dataset import Dataset
+from maskwright.tasks.table import TableTask, require_table
 
 # A validation text is ranked against the candidates of at most this many examples.
 _MOST_RANKED = 1000
 
 
+class Text(NamedTuple):
+    # With the special tokens and any prompt.
+    ids: np.ndarray
+    # How many of the first tokens are left out of the vector.
+    unpooled: int = 0
+    is_truncated: bool = False
+
+
 class Embed(Task):
-    """Each text of an example is a row. Its logits are its vector, and `Pairs` trains it."""
+    """Each text of an example is a row. A prediction is their vectors, [texts, width]."""
 
     head = "embedding"
     gives_probabilities = False
     # Examples do not bound what it is later given to embed.
     seq_len_range = (128, None)
     pipeline = "sentence-similarity"
-    own_settings = ("text_column", "pair_column", "label_column", "negative_columns")
     header_names = (*pairs.FIRST_NAMES, *pairs.SECOND_NAMES)
-    # Of the prompt for texts that come alone.
-    prompt_name: str | None = None
+    keeps_training_items = True
+    own_options = ("prompt",)
 
     @classmethod
     def recognises(cls, file: InputFile, settings: Settings) -> bool:
@@ -59,7 +62,10 @@ class Embed(Task):
         if file.columns and not column:
             column = columns.evident_text_column(records.first_records(file), file.path)
         single = settings.model_copy(update={"text_column": column, "pair_column": None})
-        return (Pair((item.text,), None, item.line) for item in Classify.read_unlabelled(file, single, bool(column)))
+        return (Pair((item.text,), None, item.line) for item in TableTask.read_unlabelled(file, single, bool(column)))
+
+    def item(self, value: Any) -> Pair:
+        return Pair((as_texts(value, [1])[0].strip(),))
 
     @classmethod
     def labels_in(cls, items: list[Pair], settings: Settings) -> list[str]:
@@ -80,85 +86,121 @@ class Embed(Task):
     def stratum(cls, item: Pair) -> float:
         return item.score or 0.0
 
-    @cached_property
-    def _tokenizer(self) -> TextTokenizer:
-        return TextTokenizer(self.vocabulary, self.settings)
+    def asked(self, options: Options) -> Self:
+        prompts = ["query", "document", *self.settings.embedding.prompts_by_name]
+        if options.prompt and options.prompt not in prompts:
+            message = f"The model has no prompt {options.prompt!r}."
+            raise InputError("bad-setting", message, nearest(options.prompt, prompts))
+        return super().asked(options)
+
+    def tokenized(self, texts: Sequence[str], prompt_name: str | None) -> list[Text]:
+        """Encode texts as sentence-transformers does: after their prompt, and truncated."""
+        embedding = self.settings.embedding
+        prompt = embedding.prompt(prompt_name)
+        prompted = [prompt + text[: MOST_CHARACTERS_PER_TOKEN * self.settings.seq_len] for text in texts]
+        skips_prompt = prompt and not embedding.pool_prompt
+        unpooled = len(self.tokenizer.encode(prompt).ids) - len(self.vocabulary.frame[1]) if skips_prompt else 0
+        encodings = self.tokenizer.encode_batch_fast(
+            [text.lower() if embedding.lowercase else text for text in prompted]
+        )
+        return [Text(np.array(each.ids, np.int64), unpooled, bool(each.overflowing)) for each in encodings]
 
     def encode(self, items: list[Pair]) -> Dataset:
         count = len(items[0].texts)
         is_symmetric = count == 1 or items[0].score is not None
-        names = [self.prompt_name] * count if is_symmetric else ["query", *["document"] * (count - 1)]
-        self._tokenizer.truncated = 0
-        encoded = [self._tokenizer([item.texts[at] for item in items], name) for at, name in enumerate(names)]
-        data = Dataset(items, truncated=min(len(items), self._tokenizer.truncated))
+        names = [self.options.prompt] * count if is_symmetric else ["query", *["document"] * (count - 1)]
+        encoded = [self.tokenized([item.texts[at] for item in items], name) for at, name in enumerate(names)]
+        data = Dataset(items)
         for item, texts in zip(items, zip(*encoded, strict=True), strict=True):
-            rows = []
-            for text, (ids, unpooled) in zip(item.texts, texts, strict=True):
-                # Datasets store integers in 32 bits, which would let different texts collide.
-                key = np.array([identity(" ".join(text.casefold().split()).encode())]).view(np.uint64)
-                score = np.array([np.nan if item.score is None else item.score], np.float32)
-                rows.append({"ids": ids, "labels": score, "unpooled": np.array([unpooled]), "identity": key})
-            data.add(rows)
+            score = np.array([np.nan if item.score is None else item.score], np.float32)
+            rows = ({"ids": text.ids, "labels": score, "unpooled": np.array([text.unpooled])} for text in texts)
+            data.add(rows, is_truncated=any(text.is_truncated for text in texts))
         return data
 
-    def tfidf_logits(self, items: list[Pair], valid: Dataset) -> list[np.ndarray]:
-        train, held_out = ([text for item in each for text in item.texts] for each in (items, valid.items))
-        return list(tfidf.embed(train, held_out))
+    def decode(self, data: Dataset, outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [np.array(vectors) for vectors in data.by_item(outputs)]
 
-    def score(self, train: Dataset, valid: Dataset, logits: list[np.ndarray]) -> Scores:
-        truth = valid.targets[:: valid.row_counts[0]]
-        if not np.isnan(truth[0]):
-            cosines = _cosines(valid, logits)
-            scores = metrics.regression(truth, cosines)
-            found = {"spearman": scores["spearman"], "pearson": scores["pearson"]}
-            return Scores(found, dict.fromkeys(found, 0.0), None)
-        ranks, candidates = _ranks(valid, logits)
-        harmonic = np.cumsum(1 / np.arange(1, candidates.max() + 1))
-        return Scores(
-            metrics={"accuracy": float(np.mean(ranks == 1)), "mrr": float(np.mean(1 / ranks))},
-            trivial={
-                "accuracy": float(np.mean(1 / candidates)),
-                "mrr": float(np.mean(harmonic[candidates - 1] / candidates)),
-            },
-            distinct_predictions=None,
-        )
+    def answer(self, item: Pair, prediction: np.ndarray) -> dict[str, Any]:
+        # Further digits would double the JSON, and be noise.
+        return {"embedding": prediction[0].astype(float).round(8).tolist()}
 
-    def answers(self, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
-        # Through text, so that the JSON has only the digits that 32 bits hold.
-        return [{"embedding": list(map(float, vector.astype(str)))} for vector in logits]
-
-    def mistakes(self, data: Dataset, logits: list[np.ndarray]) -> Iterator[tuple[float, dict[str, Any]]]:
+    def compare(self, data: Dataset, predictions: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Return scored pairs' scores and cosines; or, as integers, each match's rank and its number of candidates."""
+        vectors = unit(np.array(predictions))
         if data.items[0].score is None:
-            for item, rank in zip(data.items, _ranks(data, logits)[0].tolist(), strict=True):
+            return ranks(vectors, np.array(list(map(identities, data.items))))
+        return data.targets[::2], (vectors[:, 0] * vectors[:, 1]).sum(1)
+
+    def measure(self, first: np.ndarray, second: np.ndarray) -> Metrics:
+        if first.dtype.kind == "i":
+            return {"accuracy": float(np.mean(first == 1)), "mrr": float(np.mean(1 / first))}
+        scores = metrics.regression(first, second)
+        return {"spearman": scores["spearman"], "pearson": scores["pearson"]}
+
+    def trivial(self, train: Dataset, valid: Dataset) -> Metrics:
+        """Return what a random order is expected to score."""
+        if valid.items[0].score is not None:
+            return {"spearman": 0.0, "pearson": 0.0}
+        _, candidates = self.compare(valid, [np.ones((len(item.texts), 1)) for item in valid.items])
+        harmonic = np.cumsum(1 / np.arange(1, candidates.max() + 1))
+        return {
+            "accuracy": float(np.mean(1 / candidates)),
+            "mrr": float(np.mean(harmonic[candidates - 1] / candidates)),
+        }
+
+    def tfidf(self, items: list[Pair], valid: Dataset) -> list[np.ndarray]:
+        train, held_out = ([text for item in each for text in item.texts] for each in (items, valid.items))
+        return self.decode(valid, list(tfidf.embed(train, held_out)))
+
+    def mistakes(self, data: Dataset, predictions: list[np.ndarray]) -> Iterator[Mistake]:
+        from scipy.stats import rankdata  # serving does without it
+
+        first, second = self.compare(data, predictions)
+        if data.items[0].score is None:
+            for item, rank in zip(data.items, first.tolist(), strict=True):
                 yield rank - 1, {"text": item.texts[0], "expected": item.texts[1], "predicted": f"rank {rank}"}
             return
-        cosines = _cosines(data, logits)
-        errors = np.abs(metrics.ranks(cosines) - metrics.ranks(data.targets[::2]))
-        for item, cosine, error in zip(data.items, cosines.tolist(), errors.tolist(), strict=True):
+        errors = np.abs(rankdata(first) - rankdata(second))
+        for item, cosine, error in zip(data.items, second.tolist(), errors.tolist(), strict=True):
             yield error, {"text": " | ".join(item.texts), "expected": item.score, "predicted": round(cosine, 3)}
 
-
-def _by_example(data: Dataset, vectors: list[np.ndarray]) -> torch.Tensor:
-    return torch.from_numpy(np.stack(vectors)).view(len(data.row_counts), data.row_counts[0], -1)
-
-
-def _cosines(data: Dataset, vectors: list[np.ndarray]) -> np.ndarray:
-    first, second = _by_example(data, vectors).unbind(1)
-    return F.cosine_similarity(first, second).numpy()
+    def distinct(self, valid: Dataset, predictions: list[np.ndarray]) -> None:
+        return None
 
 
-def _ranks(data: Dataset, vectors: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def identity(content: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), signed=True)
+
+
+def identities(item: Pair) -> list[int]:
+    """Return for each text a number that its duplicates share."""
+    return [identity(" ".join(text.casefold().split()).encode()) for text in item.texts]
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12))
+
+
+def are_right(identities: Any) -> Any:
+    """Mark the candidates that are no negatives, given [examples, texts] as an array or as a tensor.
+
+    An example's candidates are every second text, then every third, and so on; so example i's match is candidate i.
+    A copy of its first text or of its match is right too, as is the match of another example with the same first text.
+    """
+    candidates = identities[:, 1:].T.flatten()
+    same_first = identities[:, None, 0] == identities[None, :, 0]
+    is_copy_of_match = identities[:, 1, None] == candidates
+    return ((1.0 * same_first) @ (1.0 * is_copy_of_match) > 0) | (identities[:, :1] == candidates)
+
+
+def ranks(unit_vectors: np.ndarray, identities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the rank of each example's match, counted from 1, and among how many. It loses every tie."""
-    identities = data.rows.columns["identity"].between(0, len(data.rows)).view(np.int64)
-    by_example = torch.from_numpy(identities).view(len(data.row_counts), -1)
-    parts = -(-len(by_example) // _MOST_RANKED)
-    ranks = []
+    found = []
     candidates = []
-    for part, keys in zip(_by_example(data, vectors).tensor_split(parts), by_example.tensor_split(parts), strict=True):
-        logits = contrastive_losses.ranking_logits(part, keys, temperature=1.0)
-        ranks.append((~(logits < logits.diagonal()[:, None])).sum(1))
-        candidates.append((logits != -torch.inf).sum(1))
-    return torch.cat(ranks).numpy(), torch.cat(candidates).numpy()
-
-
-TASK = Embed
+    for part in np.array_split(np.arange(len(identities)), math.ceil(len(identities) / _MOST_RANKED)):
+        vectors = unit_vectors[part]
+        cosines = vectors[:, 0] @ np.concatenate(vectors[:, 1:].swapaxes(0, 1)).T
+        is_rival = ~are_right(identities[part])
+        found.append(1 + (is_rival & ~(cosines < cosines.diagonal()[:, None])).sum(1))
+        candidates.append(1 + is_rival.sum(1))
+    return np.concatenate(found), np.concatenate(candidates)

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,10 +17,10 @@ from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.runtime.context import RankContext
 from maskwright.storage.buckets import inputs
-from maskwright.tasks import audit, holdout, registry, renaming, tfidf
+from maskwright.tasks import analysis, audit, holdout, registry, renaming, tfidf
 from maskwright.tasks.base import Task, no_examples
 from maskwright.tasks.dataset import Dataset, encode_in_chunks
-from maskwright.telemetry.events import Finding, Reference
+from maskwright.telemetry.events import Eval, Finding, Reference
 from maskwright.telemetry.log import Log
 
 
@@ -42,6 +43,10 @@ class Examples(NamedTuple):
     # As many training items as TF-IDF is fitted on.
     sample: list[Any]
 
+    def under(self, settings: Settings) -> "Examples":
+        """Return the same examples, under settings that would encode them alike."""
+        return self._replace(task=type(self.task)(self.task.labels, self.task.vocabulary, settings))
+
     def fingerprints(self) -> dict[str, str]:
         """Return hashes of the training rows, and of all rows. Checkpoints store them."""
         digest = hashlib.sha256()
@@ -52,12 +57,26 @@ class Examples(NamedTuple):
             found[name] = digest.hexdigest()[:32]
         return found
 
+    def validation(self, outputs: Sequence[np.ndarray], **measured: Any) -> Eval:
+        """Score the outputs for the validation rows. `measured` has the event's other fields."""
+        task = self.task
+        predictions = task.decode(self.valid, outputs)
+        metrics = task.score(self.train, self.valid, predictions)
+        return Eval(
+            accuracy=metrics.get("accuracy", next(iter(metrics.values()))),
+            metrics=metrics,
+            trivial_metrics=task.trivial(self.train, self.valid),
+            distinct_predictions=task.distinct(self.valid, predictions),
+            analysis=analysis.summary(task, self.valid, predictions),
+            **measured,
+        )
+
     def reference(self) -> Reference | None:
         """Return the validation scores of TF-IDF, if the task has such a model."""
-        logits = self.task.tfidf_logits(self.sample, self.valid)
-        if logits is None:
+        predictions = self.task.tfidf(self.sample, self.valid)
+        if predictions is None:
             return None
-        return Reference("tfidf", self.task.score(self.train, self.valid, logits).metrics, len(self.sample))
+        return Reference("tfidf", self.task.score(self.train, self.valid, predictions), len(self.sample))
 
 
 def inspect_file(settings: Settings, split: Split, log: Log) -> InputFile:
@@ -124,24 +143,25 @@ def read_items(
 
 
 def encode(items: Items, settings: Settings, vocabulary: Vocabulary, context: RankContext) -> Examples:
-    """Encode and audit the items. The list of training items is emptied, unless the task needs it for its scores."""
+    """Encode and audit the items. The list of training items is emptied, unless the task needs it."""
     log = context.log
     task = registry.task_class(settings.task)(items.labels, vocabulary, settings)
     in_file = [*items.train, *items.valid] if items.held_out else items.train
-    if description := task.describe(in_file):
+    counts = Counter(label for item in in_file for label, _ in sorted(task.expected(item), key=str))
+    if description := task.describe(counts, len(in_file)):
         log.note(description)
     if items.held_out:
         log.note(f"Holding out {len(items.valid):,} examples for validation.")
     train, valid = (encode_in_chunks(task.encode, each, context.advance) for each in (items.train, items.valid))
     for finding in (
         *items.findings,
-        *audit.rare_labels(task.label_counts(in_file)),
+        *audit.rare_labels(counts),
         *audit.unknown_tokens(task, train),
         *audit.truncated(task, train, valid),
     ):
         log.emit(finding)
     sample = _bounded_sample(items.train, task)
-    if not task.scores_items:
+    if not task.keeps_training_items:
         items.train.clear()
     return Examples(task, train, valid, items.held_out, sample)
 

@@ -1,13 +1,10 @@
-"""Multi-label classification: any number of labels for each text, or pair of texts."""
+"""Multi-label classification: any number of labels for each text, or pair of texts. A prediction is their logits."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch import Tensor
 
 from maskwright.config.schema import Settings
 from maskwright.data.readers import label_lists, tables
@@ -15,23 +12,16 @@ from maskwright.data.readers import labels as label_kinds
 from maskwright.data.readers.columns import as_listed, find_columns, flag_columns
 from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.tables import Labelled
-from maskwright.data.sampling.packing import IGNORE
 from maskwright.errors import InputError
-from maskwright.runtime.context import Tensors
 from maskwright.tasks import calibration, metrics
-from maskwright.tasks.base import Scores
-from maskwright.tasks.classify import Classify, given_columns, require_table
+from maskwright.tasks.base import Marks, Metrics, Mistake
 from maskwright.tasks.dataset import Dataset
+from maskwright.tasks.table import TableTask, given_columns, require_table
 
 
-class Multilabel(Classify):
-    own_settings = (*Classify.own_settings, "label_separator")
+class Multilabel(TableTask):
+    own_options = ("top",)
     hf_config: ClassVar[Mapping[str, Any]] = {"problem_type": "multi_label_classification"}
-
-    @classmethod
-    def recognises(cls, file: InputFile, settings: Settings) -> bool:
-        """Leave the table to `Classify`, which reads its labels anyway."""
-        return False
 
     @classmethod
     def infer_settings(cls, file: InputFile, settings: Settings) -> dict[str, Any]:
@@ -76,87 +66,69 @@ class Multilabel(Classify):
     def stratum(cls, item: Labelled) -> tuple[str, ...]:
         return tuple(sorted(item.labels))
 
-    def label_counts(self, items: list[Labelled]) -> Counter[str]:
-        return Counter(label for item in items for label in {*item.labels})
+    def expected(self, item: Labelled) -> Marks:
+        return {(label, None) for label in item.labels}
 
-    def describe(self, items: list[Labelled]) -> str | None:
-        counts = self.label_counts(items)
-        commonest = ", ".join(f"{label!r} {count:,}" for label, count in counts.most_common(10))
-        return f"{len(counts)} labels, {counts.total() / len(items):.1f} a row. The commonest: {commonest}"
+    def describe(self, counts: Mapping[str, int], items: int) -> str:
+        commonest = ", ".join(f"{label!r} {count:,}" for label, count in Counter(counts).most_common(10))
+        return f"{len(counts)} labels, {sum(counts.values()) / items:.1f} a row. The commonest: {commonest}"
 
     def target(self, item: Labelled) -> np.ndarray:
         flags = np.zeros((1, len(self.labels)), np.int8)
         flags[0, [self.label_id(label, item.place) for label in item.labels]] = 1
         return flags
 
-    def loss(self, logits: Tensor, rows: Tensors) -> Tensor:
-        flags = rows["labels"][:, :1].float()
-        return F.binary_cross_entropy_with_logits(logits, flags, weight=(flags != IGNORE).float(), reduction="sum")
+    def decode(self, data: Dataset, outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [logits[0] for logits in outputs]
+
+    def answer(self, item: Labelled, prediction: np.ndarray) -> dict[str, Any]:
+        probabilities = _sigmoid(prediction)
+        scores = dict(zip(self.labels, probabilities.tolist(), strict=True))
+        return {"labels": self._labels_of(prediction), "scores": scores, **self.top(probabilities)}
+
+    def _labels_of(self, prediction: np.ndarray) -> list[str]:
+        return [self.labels[index] for index in np.flatnonzero(prediction > 0)]
 
     def logit_scale(self, logits: np.ndarray, labels: np.ndarray) -> float:
-        return calibration.inverse_temperature(_as_two_classes(logits), labels.ravel())
+        as_two_classes = np.stack([np.zeros(logits.size, logits.dtype), logits.ravel()], 1)
+        return calibration.inverse_temperature(as_two_classes, labels.ravel())
 
-    def confidences(self, logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def compare(self, data: Dataset, predictions: list[np.ndarray]) -> tuple[Any, Any]:
+        from scipy import sparse  # serving does without it
+
+        return sparse.csr_array(data.targets > 0), sparse.csr_array([logits > 0 for logits in predictions])
+
+    def measure(self, truth: Any, predicted: Any) -> Metrics:
+        return metrics.several_labels(truth, predicted)
+
+    def trivial(self, train: Dataset, valid: Dataset) -> Metrics:
+        """Give so many of the commonest labels as have the highest F1."""
+        counts = train.targets.sum(0)
+        descending = np.sort(counts)[::-1]
+        f1 = descending.cumsum() / (counts.sum() + len(train.rows) * np.arange(1, len(counts) + 1))
+        return self.score(train, valid, [counts >= descending[f1.argmax()]] * len(valid.items))
+
+    def mistakes(self, data: Dataset, predictions: list[np.ndarray]) -> Iterator[Mistake]:
+        for item, truth, logits in zip(data.items, data.targets, predictions, strict=True):
+            wrong = (logits > 0) != truth
+            shown = {"text": item.shown, "expected": list(item.labels), "predicted": self._labels_of(logits)}
+            yield float(_sigmoid(np.abs(logits[wrong])).sum()), shown
+
+    def given(self, prediction: np.ndarray) -> Marks:
+        return {(label, None) for label in self._labels_of(prediction)}
+
+    def confusions(self, expected: Marks, given: Marks) -> Iterator[tuple[str, str]]:
+        """Pair the labels of a row where one was given in place of another."""
+        yield from ((label, label) for label, _ in sorted(expected & given))
+        missed, wrong = expected - given, given - expected
+        if len(missed) == len(wrong) == 1:
+            yield missed.pop()[0], wrong.pop()[0]
+
+    def confidences(self, data: Dataset, predictions: list[np.ndarray]) -> Iterator[tuple[float, bool]]:
         """Judge the labels that are given. The many that are plainly absent would flatter any model."""
-        return super().confidences(_as_two_classes(logits[logits > 0]), labels[logits > 0])
-
-    def confusions(self, data: Dataset, logits: list[np.ndarray]) -> list[tuple[str, str]]:
-        """Pair the labels of the rows where one was given in place of another."""
-        pairs = []
-        for item, given in zip(data.items, self._given(logits), strict=True):
-            missed, wrong = {*item.labels} - {*given}, {*given} - {*item.labels}
-            pairs += [(label, label) for label in item.labels if label not in missed]
-            if len(missed) == len(wrong) == 1:
-                pairs.append((missed.pop(), wrong.pop()))
-        return pairs
-
-    def chance_loss(self, train: Dataset) -> float:
-        shares = torch.from_numpy(train.targets.mean(0))
-        return float(F.binary_cross_entropy(shares, shares))
-
-    def score(self, train: Dataset, valid: Dataset, logits: list[np.ndarray]) -> Scores:
-        truth = valid.targets > 0
-        predicted = np.concatenate(logits) > 0
-        constant = np.broadcast_to(_best_constant_answer(train.targets), truth.shape)
-        return Scores(
-            metrics=metrics.several_labels(truth, predicted),
-            trivial=metrics.several_labels(truth, constant),
-            distinct_predictions=len(np.unique(predicted, axis=0)),
-        )
-
-    def answers(self, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
-        answers = []
-        for row in torch.from_numpy(np.concatenate(logits)).sigmoid().tolist():
-            scores = dict(zip(self.labels, row, strict=True))
-            answers.append({"labels": [label for label, score in scores.items() if score > 0.5], "scores": scores})
-        return answers
-
-    def per_class(self, data: Dataset, logits: list[np.ndarray]) -> dict[str, dict[str, float]]:
-        expected = [(str(label), row) for row, item in enumerate(data.items) for label in item.labels]
-        given = [(label, row) for row, labels in enumerate(self._given(logits)) for label in labels]
-        return metrics.per_class(expected, given)
-
-    def mistakes(self, data: Dataset, logits: list[np.ndarray]) -> Iterator[tuple[float, dict[str, Any]]]:
-        joined = torch.from_numpy(np.concatenate(logits))
-        truth = torch.from_numpy(data.targets)
-        errors = ((joined.sigmoid() - truth).abs() * ((joined > 0) != truth)).sum(1).tolist()
-        for item, given, error in zip(data.items, self._given(logits), errors, strict=True):
-            yield error, {"text": item.shown, "expected": list(item.labels), "predicted": given}
-
-    def _given(self, logits: list[np.ndarray]) -> list[list[str]]:
-        return [[self.labels[index] for index in np.flatnonzero(row > 0)] for row in logits]
+        for truth, logits in zip(data.targets, predictions, strict=True):
+            yield from zip(_sigmoid(logits[logits > 0]), truth[logits > 0] > 0, strict=True)
 
 
-def _as_two_classes(logits: np.ndarray) -> np.ndarray:
-    return np.stack([np.zeros(logits.size, logits.dtype), logits.ravel()], 1)
-
-
-def _best_constant_answer(targets: np.ndarray) -> np.ndarray:
-    """Return, as booleans, so many of the commonest labels as give the highest F1."""
-    counts = targets.sum(0)
-    descending = np.sort(counts)[::-1]
-    f1 = descending.cumsum() / (counts.sum() + len(targets) * np.arange(1, len(counts) + 1))
-    return np.asarray(counts >= descending[f1.argmax()])
-
-
-TASK = Multilabel
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.asarray(np.exp(-np.logaddexp(0, -logits)))

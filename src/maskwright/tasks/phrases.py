@@ -1,13 +1,10 @@
-"""Phrase sentiment: a label for every phrase in a parse tree."""
+"""Phrase sentiment: a label for every phrase in a parse tree. A prediction is their probabilities."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from maskwright.config.schema import Settings
 from maskwright.data.readers import trees
@@ -15,11 +12,9 @@ from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.trees import UNLABELLED, Tree
 from maskwright.data.sampling.packing import IGNORE
 from maskwright.errors import InputError
-from maskwright.model.model import Model
-from maskwright.runtime.context import Tensors
-from maskwright.tasks.base import Scores, Task, softmax
+from maskwright.tasks.base import Metrics, Mistake, as_texts, softmax
 from maskwright.tasks.dataset import Dataset, Example
-from maskwright.tasks.tag import tokenize_words
+from maskwright.tasks.tag import WordTask
 
 LABELS = {
     5: ["very negative", "negative", "neutral", "positive", "very positive"],
@@ -32,11 +27,11 @@ _CLASSES = {5: [0, 1, 2, 3, 4], 3: [0, 0, 1, 2, 2], 2: [0, 0, IGNORE, 1, 1]}
 _SCORED_PHRASES = {"phrase": slice(None), "root": slice(1)}
 
 
-class Phrases(Task):
+class Phrases(WordTask):
     head = "phrases"
     labelled_use = "trees"
     unlabelled_use = "trees"
-    own_settings = ("classes",)
+    own_options = ("top", "phrases")
 
     @classmethod
     def recognises(cls, file: InputFile, settings: Settings) -> bool:
@@ -50,6 +45,9 @@ class Phrases(Task):
     def read_unlabelled(cls, file: InputFile, settings: Settings, columns_named: bool) -> Iterator[Tree]:
         return cls.read(file, settings)
 
+    def item(self, value: Any) -> Tree:
+        return trees.parse(as_texts(value, [1])[0], f"The tree {value[:60]!r}")
+
     @classmethod
     def labels_in(cls, items: list[Tree], settings: Settings) -> list[str]:
         if all(phrase.label == UNLABELLED for tree in items for phrase in tree.phrases):
@@ -58,26 +56,13 @@ class Phrases(Task):
         return LABELS[settings.classes]
 
     @classmethod
-    def keys(cls, item: Tree) -> list[str]:
-        return [" ".join(item.words)]
-
-    @classmethod
     def stratum(cls, item: Tree) -> int:
         return item.phrases[0].label
 
-    def mistakes(self, data: Dataset, logits: list[np.ndarray]) -> Iterator[tuple[float, dict[str, Any]]]:
-        """Judge each tree by its root."""
-        for row, root in zip(data.rows, self.answers(data, logits), strict=True):
-            expected = root["label"] if row["labels"][0] == IGNORE else self.labels[row["labels"][0]]
-            error = root["score"] * (root["label"] != expected)
-            yield error, {"text": root["text"], "expected": expected, "predicted": root["label"]}
-
     def encode(self, items: list[Tree]) -> Dataset:
         data = Dataset(items)
-        for tree, words in zip(items, tokenize_words(self.vocabulary, [tree.words for tree in items]), strict=True):
-            data.add([self._row(tree, words)])
-            if sum(map(len, words)) > self.settings.seq_len - 2:
-                data.truncated += 1
+        for tree, words in zip(items, self.word_ids(items), strict=True):
+            data.add([self._row(tree, words)], is_truncated=sum(map(len, words)) > self.settings.seq_len - 2)
         return data
 
     def _row(self, tree: Tree, words: list[list[int]]) -> Example:
@@ -89,7 +74,6 @@ class Phrases(Task):
         labels = []
         for phrase in [phrase for phrase in tree.phrases if word_starts[phrase.start] <= room][:room]:
             end = word_starts[phrase.end]
-            # Parents are stored one higher, so that the zeros which pad a batch are nobody's children.
             spans.append((word_starts[phrase.start], min(end, room + 1), phrase.parent + 1))
             keeps_label = phrase.label != UNLABELLED and (phrase.parent < 0 or end <= room + 1)
             labels.append(_CLASSES[len(self.labels)][phrase.label] if keeps_label else IGNORE)
@@ -101,57 +85,65 @@ class Phrases(Task):
             "words": np.pad(word_of_token, 1),
         }
 
-    def logits(self, model: Model, rows: Tensors) -> Tensor:
-        return phrase_logits(model, model(rows), rows)
+    def decode(self, data: Dataset, outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [softmax(logits[: len(row["labels"])]) for row, logits in zip(data.rows, outputs, strict=True)]
 
-    def score(self, train: Dataset, valid: Dataset, logits: list[np.ndarray]) -> Scores:
-        """Score phrases and roots. A model of five classes is also scored on three and on two."""
-        own_classes = len(self.labels)
-        probabilities = [softmax(scores[: len(row["labels"])]) for row, scores in zip(valid.rows, logits, strict=True)]
-        accuracies = {}
-        trivial = {}
-        predicted = set()
-        for classes in (5, 3, 2) if own_classes == 5 else (own_classes,):
-            merged_class = np.array(_CLASSES[classes] if own_classes == 5 else range(classes))
-            membership = merged_class[:, None] == np.arange(classes)
+    def answer(self, item: Tree, prediction: np.ndarray) -> dict[str, Any]:
+        phrases = [
+            {"text": " ".join(item.words[phrase.start : phrase.end]), **guess._asdict()}
+            for phrase, guess in zip(item.phrases, self.guesses(prediction), strict=False)
+        ]
+        return phrases[0] | self.top(prediction[0]) | ({"phrases": phrases} if self.options.phrases else {})
+
+    def _scorings(self) -> Iterator[tuple[str, slice, np.ndarray]]:
+        """Yield each metric, its phrases, and what each class counts as. Five are also scored as three and as two."""
+        own = len(self.labels)
+        for classes in (5, 3, 2) if own == 5 else (own,):
+            merged = np.array(_CLASSES[classes] if own == 5 else range(own))
             for name, part in _SCORED_PHRASES.items():
-                answers = (np.concatenate([each[part] for each in probabilities]) @ membership).argmax(-1)
-                truth = _merged_labels(valid, part, merged_class)
-                judged = truth != IGNORE
-                key = f"{name}_accuracy" if classes == own_classes else f"{name}_accuracy_{classes}"
-                commonest = _commonest(_merged_labels(train, part, merged_class))
-                accuracies[key] = float((answers == truth).sum() / max(1, judged.sum()))
-                trivial[key] = float((truth == commonest).sum() / max(1, judged.sum()))
-                if classes == own_classes:
-                    predicted.update(answers[judged].tolist())
-        return Scores(accuracies, trivial, len(predicted))
+                yield f"{name}_accuracy" if classes == own else f"{name}_accuracy_{classes}", part, merged
 
-    def answers(self, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
-        results = []
-        for tree, row, scores in zip(data.items, data.rows, logits, strict=True):
-            phrases = []
-            for phrase, chances in zip(tree.phrases, softmax(scores[: len(row["labels"])]), strict=False):
-                text = " ".join(tree.words[phrase.start : phrase.end])
-                phrases.append({"text": text, "label": self.labels[chances.argmax()], "score": float(chances.max())})
-            results.append(phrases[0] | {"phrases": phrases})
-        return results
+    def compare(self, data: Dataset, predictions: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Count each tree's phrases that are right, and those that are judged, for each metric."""
+        labels = [row["labels"] for row in data.rows]
+        right = []
+        judged = []
+        for _, part, merged in self._scorings():
+            membership = merged[:, None] == np.arange(merged.max() + 1)
+            truths = [_merged(each[part], merged) for each in labels]
+            answers = ((each[part] @ membership).argmax(-1) for each in predictions)
+            right.append([np.sum(ours == truth) for ours, truth in zip(answers, truths, strict=True)])
+            judged.append([np.sum(truth != IGNORE) for truth in truths])
+        return np.transpose(right), np.transpose(judged)
+
+    def measure(self, right: np.ndarray, judged: np.ndarray) -> Metrics:
+        accuracies = right.sum(0) / np.maximum(1, judged.sum(0))
+        return {name: accuracy for (name, *_), accuracy in zip(self._scorings(), accuracies.tolist(), strict=True)}
+
+    def trivial(self, train: Dataset, valid: Dataset) -> Metrics:
+        labels = [[row["labels"] for row in data.rows] for data in (train, valid)]
+        scores = {}
+        for name, part, merged in self._scorings():
+            known, truth = (_merged(np.concatenate([each[part] for each in rows]), merged) for rows in labels)
+            commonest = np.bincount(known[known != IGNORE], minlength=1).argmax()
+            scores[name] = float(np.sum(truth == commonest) / max(1, np.sum(truth != IGNORE)))
+        return scores
+
+    def mistakes(self, data: Dataset, predictions: list[np.ndarray]) -> Iterator[Mistake]:
+        """Judge each tree by its root."""
+        for tree, row, prediction in zip(data.items, data.rows, predictions, strict=True):
+            (root,) = self.guesses(prediction[:1])
+            expected = root.label if row["labels"][0] == IGNORE else self.labels[row["labels"][0]]
+            shown = {"text": " ".join(tree.words), "expected": expected, "predicted": root.label}
+            yield root.score * (root.label != expected), shown
+
+    def distinct(self, valid: Dataset, predictions: list[np.ndarray]) -> int:
+        return len(set(valid.scored(predictions)[0].argmax(-1).tolist()))
+
+    def confidences(self, data: Dataset, predictions: list[np.ndarray]) -> Iterator[tuple[float, bool]]:
+        probabilities, labels = data.scored(predictions)
+        return zip(probabilities.max(-1), probabilities.argmax(-1) == labels, strict=True)
 
 
-def phrase_logits(model: Model, states: Tensor, rows: Tensors) -> Tensor:
-    assert model.phrases
-    start, end, parent = rows["phrases"].unbind(-1)
-    logits: Tensor = model.phrases(states, torch.stack([start, end, parent - 1], -1))
-    return logits
-
-
-def _merged_labels(data: Dataset, part: slice, merged_class: np.ndarray) -> np.ndarray:
-    labels = np.concatenate([row["labels"][part] for row in data.rows])
-    return np.where(labels == IGNORE, IGNORE, merged_class[labels.clip(min=0)])
-
-
-def _commonest(labels: np.ndarray) -> int:
-    counts = Counter(labels[labels != IGNORE].tolist())
-    return int(max(counts, key=lambda label: counts[label], default=0))
-
-
-TASK = Phrases
+def _merged(labels: np.ndarray, merged: np.ndarray) -> np.ndarray:
+    return np.where(labels == IGNORE, IGNORE, merged[labels.clip(min=0)])

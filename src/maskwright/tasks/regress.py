@@ -3,12 +3,10 @@
 A model trains on labels less `target_mean`, over `target_std`. It is exported in the labels' own units.
 """
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from torch import Tensor
 
 from maskwright.config.schema import Settings
 from maskwright.data.readers import labels as label_kinds
@@ -17,21 +15,15 @@ from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.tables import Labelled
 from maskwright.data.sampling.packing import IGNORE
 from maskwright.errors import InputError
-from maskwright.runtime.context import Tensors
 from maskwright.tasks import metrics
-from maskwright.tasks.base import Scores
-from maskwright.tasks.classify import Classify
+from maskwright.tasks.base import Metrics, Mistake
 from maskwright.tasks.dataset import Dataset
+from maskwright.tasks.table import TableTask
 
 
-class Regress(Classify):
+class Regress(TableTask):
     gives_probabilities = False
     hf_config: ClassVar[Mapping[str, Any]] = {"problem_type": "regression"}
-
-    @classmethod
-    def recognises(cls, file: InputFile, settings: Settings) -> bool:
-        """Leave the table to `Classify`, which reads its labels anyway."""
-        return False
 
     @classmethod
     def tidied(
@@ -52,15 +44,6 @@ class Regress(Classify):
         numbers = [number for item in items if (number := item.number) is not None] or [0.0]
         return {"target_mean": float(np.mean(numbers)), "target_std": float(np.std(numbers)) or 1.0}
 
-    def label_counts(self, items: list[Labelled]) -> Counter[str]:
-        return Counter()
-
-    def names_as_examples(self) -> list[Labelled]:
-        return []
-
-    def describe(self, items: list[Labelled]) -> str | None:
-        return None
-
     def target(self, item: Labelled) -> np.ndarray:
         if item.label is None:
             return np.array([IGNORE], np.float32)
@@ -73,39 +56,29 @@ class Regress(Classify):
             number += 1e-4
         return np.array([number], np.float32)
 
-    def loss(self, logits: Tensor, rows: Tensors) -> Tensor:
-        labels = rows["labels"][:, 0]
-        return ((logits[:, 0, 0] - labels) * (labels != IGNORE)).square().sum()
-
-    def confusions(self, data: Dataset, logits: list[np.ndarray]) -> list[tuple[str, str]]:
-        return []
-
     def _in_units(self, scaled: np.ndarray) -> np.ndarray:
         return np.asarray(scaled.astype(float) * self.settings.target_std + self.settings.target_mean)
 
-    def chance_loss(self, train: Dataset) -> float:
-        return float(train.targets.var())
+    def decode(self, data: Dataset, outputs: Sequence[np.ndarray]) -> list[float]:
+        return list(map(float, self._in_units(np.concatenate(outputs)[:, 0])))
 
-    def score(self, train: Dataset, valid: Dataset, logits: list[np.ndarray]) -> Scores:
-        truth = self._in_units(valid.targets)
-        predicted = self._in_units(np.concatenate(logits)[:, 0])
-        varies = predicted.std() > 1e-3 * truth.std()
-        return Scores(
-            metrics=metrics.regression(truth, predicted),
-            trivial=metrics.regression(truth, np.full_like(truth, self._in_units(train.targets).mean())),
-            distinct_predictions=len(set(predicted.tolist())) if varies else 1,
-        )
+    def answer(self, item: Labelled, prediction: float) -> dict[str, Any]:
+        return {"score": prediction}
 
-    def answers(self, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
-        return [{"score": score} for score in self._in_units(np.concatenate(logits)[:, 0]).tolist()]
+    def compare(self, data: Dataset, predictions: list[float]) -> tuple[np.ndarray, np.ndarray]:
+        return self._in_units(data.targets), np.array(predictions)
 
-    def per_class(self, data: Dataset, logits: list[np.ndarray]) -> dict[str, dict[str, float]]:
-        return {}
+    def measure(self, truth: np.ndarray, predicted: np.ndarray) -> Metrics:
+        return metrics.regression(truth, predicted)
 
-    def mistakes(self, data: Dataset, logits: list[np.ndarray]) -> Iterator[tuple[float, dict[str, Any]]]:
-        for item, answer in zip(data.items, self.answers(data, logits), strict=True):
-            shown = {"text": item.shown, "expected": item.number, "predicted": float(f"{answer['score']:.4g}")}
-            yield abs(answer["score"] - item.number), shown
+    def trivial(self, train: Dataset, valid: Dataset) -> Metrics:
+        return self.score(train, valid, [self._in_units(train.targets).mean()] * len(valid.items))
 
+    def mistakes(self, data: Dataset, predictions: list[float]) -> Iterator[Mistake]:
+        for item, score in zip(data.items, predictions, strict=True):
+            shown = {"text": item.shown, "expected": item.number, "predicted": float(f"{score:.4g}")}
+            yield abs(score - item.number), shown
 
-TASK = Regress
+    def distinct(self, valid: Dataset, predictions: list[float]) -> int:
+        truth, predicted = self.compare(valid, predictions)
+        return len(set(predictions)) if predicted.std() > 1e-3 * truth.std() else 1

@@ -1,11 +1,13 @@
 """Token classification: a tag for each word, predicted at its first token."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
+from tokenizers import Tokenizer
 
 from maskwright.config.schema import Settings
 from maskwright.data.readers import conll
@@ -13,29 +15,38 @@ from maskwright.data.readers.conll import Tagged
 from maskwright.data.readers.input_file import TABLES, InputFile
 from maskwright.data.readers.plain import numbered_lines
 from maskwright.data.sampling.packing import IGNORE
-from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.tasks import metrics, tfidf
-from maskwright.tasks.base import Scores, Task
+from maskwright.tasks.base import Guess, Marks, Metrics, Mistake, Task, as_texts, softmax
 from maskwright.tasks.dataset import Dataset, Example
 
 
-def tokenize_words(vocabulary: Vocabulary, sentences: list[list[str]]) -> list[list[list[int]]]:
-    """Return each word's ids as in running text, where all but the first follow a space. Each gets at least one."""
-    spaced = [[f" {word}" if index else word for index, word in enumerate(words)] for words in sentences]
-    distinct = list(set(chain.from_iterable(spaced)))
-    encodings = vocabulary.for_text().encode_batch(distinct, add_special_tokens=False)
-    ids = {word: encoding.ids or [vocabulary.ids["unk"]] for word, encoding in zip(distinct, encodings, strict=True)}
-    return [[ids[word] for word in words] for words in spaced]
+class WordTask(Task):
+    """A task whose items are already split into `words`."""
+
+    @classmethod
+    def texts(cls, item: Any) -> list[str]:
+        return [" ".join(item.words)]
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return self.vocabulary.for_text()
+
+    def word_ids(self, items: list[Any]) -> list[list[list[int]]]:
+        """Return each word's ids as in running text, where all but the first follow a space. Each gets at least one."""
+        spaced = [[f" {word}" if index else word for index, word in enumerate(item.words)] for item in items]
+        distinct = list(set(chain.from_iterable(spaced)))
+        encodings = self.tokenizer.encode_batch_fast(distinct, add_special_tokens=False)
+        ids = {word: each.ids or [self.vocabulary.ids["unk"]] for word, each in zip(distinct, encodings, strict=True)}
+        return [[ids[word] for word in words] for words in spaced]
 
 
-class Tag(Task):
+class Tag(WordTask):
     head = "token"
     has_linear_head = True
     pipeline = "token-classification"
     labelled_use = "conll"
     unlabelled_use = "conll inputs"
-    own_settings = ("text_column", "label_column")
-    scores_items = True
+    keeps_training_items = True
 
     @classmethod
     def recognises(cls, file: InputFile, settings: Settings) -> bool:
@@ -57,23 +68,25 @@ class Tag(Task):
         found = conll.find_columns(file, named, None, labelled=False)
         return conll.read(file, found.get("text_column"), None, labelled=False)
 
+    def item(self, value: Any) -> Tagged:
+        """Take a text, or the list of its words."""
+        if isinstance(value, list | tuple):
+            return Tagged([as_texts(word, [1])[0] for word in value], [], "", None)
+        return Tagged(as_texts(value, [1])[0].split(), [], "", None)
+
     @classmethod
     def labels_in(cls, items: list[Tagged], settings: Settings) -> list[str]:
         """Return `O` first, and then the tags by their entity type."""
         return sorted({tag for item in items for tag in item.tags}, key=lambda tag: (tag != "O", tag[2:], tag))
 
     @classmethod
-    def keys(cls, item: Tagged) -> list[str]:
-        return [" ".join(item.words)]
-
-    @classmethod
     def stratum(cls, item: Tagged) -> tuple[str, ...]:
         return tuple(sorted({kind for _, _, kind in metrics.entities(item.tags)}))
 
-    def label_counts(self, items: list[Tagged]) -> Counter[str]:
-        return Counter(kind for item in items for _, _, kind in metrics.entities(item.tags))
+    def expected(self, item: Tagged) -> Marks:
+        return _entities(item.tags)
 
-    def describe(self, items: list[Tagged]) -> str | None:
+    def describe(self, counts: Mapping[str, int], items: int) -> str:
         note = f"{len(self.labels)} tags: {', '.join(self.labels[:20])}"
         if all(label.isdigit() for label in self.labels):
             note += ". They are numbers, so each word is scored alone; write them like O and B-PER to score entities."
@@ -81,7 +94,7 @@ class Tag(Task):
 
     def encode(self, items: list[Tagged]) -> Dataset:
         data = Dataset(items)
-        for item, words in zip(items, tokenize_words(self.vocabulary, [item.words for item in items]), strict=True):
+        for item, words in zip(items, self.word_ids(items), strict=True):
             labels = [self.label_id(tag, f"The sentence at {item.place}") for tag in item.tags]
             data.add(self._rows(words, labels or [IGNORE] * len(words)))
         return data
@@ -102,72 +115,53 @@ class Tag(Task):
             yield {"ids": ids, "labels": targets, "firsts": first_tokens}
             start = end
 
-    def tfidf_logits(self, items: list[Tagged], valid: Dataset) -> list[np.ndarray]:
+    def decode(self, data: Dataset, outputs: Sequence[np.ndarray]) -> list[list[Guess]]:
+        by_row = (self.guesses(softmax(logits[row["firsts"]])) for row, logits in zip(data.rows, outputs, strict=True))
+        return [list(chain(*rows)) for rows in data.by_item(by_row)]
+
+    def answer(self, item: Tagged, prediction: list[Guess]) -> dict[str, Any]:
+        tags = [guess.label for guess in prediction]
+        entities = [{"label": kind, "text": " ".join(item.words[at:end])} for at, end, kind in metrics.entities(tags)]
+        return {"tokens": item.words, "tags": tags, "entities": entities}
+
+    def compare(self, data: Dataset, predictions: list[list[Guess]]) -> list[np.ndarray]:
+        pairs = zip(map(self.expected, data.items), map(self.given, predictions), strict=True)
+        return list(np.array([(len(expected & given), len(expected), len(given)) for expected, given in pairs]).T)
+
+    def measure(self, right: np.ndarray, expected: np.ndarray, given: np.ndarray) -> Metrics:
+        return metrics.matches(int(right.sum()), int(expected.sum()), int(given.sum()))
+
+    def trivial(self, train: Dataset, valid: Dataset) -> Metrics:
+        """Give each word the tag that it had most often in training; but a test set's would be its own answers."""
+        pairs = Counter(pair for item in train.items for pair in zip(item.words, item.tags, strict=True))
+        usual = {} if train is valid else dict(pair for pair, _ in reversed(pairs.most_common()))
+        default, _ = Counter(tag for item in train.items for tag in item.tags).most_common(1)[0]
+        guesses = [[Guess(usual.get(word, default), 1.0) for word in item.words] for item in valid.items]
+        return self.score(train, valid, guesses)
+
+    def tfidf(self, items: list[Tagged], valid: Dataset) -> list[list[Guess]]:
         train, held_out = ([item.words for item in each] for each in (items, valid.items))
         targets = np.array([self.label_id(tag, item.place) for item in items for tag in item.tags])
-        by_word = iter(tfidf.predict_words(train, targets, len(self.labels), held_out))
-        logits = []
-        for row in valid.rows:
-            logits.append(np.zeros((len(row["ids"]), len(self.labels)), np.float32))
-            logits[-1][row["firsts"]] = list(islice(by_word, len(row["firsts"])))
-        return logits
+        by_word = iter(self.guesses(tfidf.predict_words(train, targets, len(self.labels), held_out)))
+        return [list(islice(by_word, len(words))) for words in held_out]
 
-    def score(self, train: Dataset, valid: Dataset, logits: list[np.ndarray]) -> Scores:
-        truth = [item.tags for item in valid.items]
-        predicted = self._tags(valid, logits)
-        return Scores(
-            metrics=metrics.tagging(truth, predicted),
-            trivial=metrics.tagging(truth, _commonest_tags(train, valid)),
-            distinct_predictions=len(set(chain(*predicted))),
-        )
-
-    def answers(self, data: Dataset, logits: list[np.ndarray]) -> list[dict[str, Any]]:
-        answers = []
-        for item, tags in zip(data.items, self._tags(data, logits), strict=True):
-            spans = metrics.entities(tags)
-            entities = [{"label": kind, "text": " ".join(item.words[start:end])} for start, end, kind in spans]
-            answers.append({"tokens": item.words, "tags": tags, "entities": entities})
-        return answers
-
-    def baseline_without_training(self, data: Dataset, logits: list[np.ndarray]) -> dict[str, float]:
-        """Give every word the commonest tag. Each word's own would be read off the answers."""
-        truth = [item.tags for item in data.items]
-        commonest, _ = Counter(chain(*truth)).most_common(1)[0]
-        return metrics.tagging(truth, [[commonest] * len(tags) for tags in truth])
-
-    def per_class(self, data: Dataset, logits: list[np.ndarray]) -> dict[str, dict[str, float]]:
-        def spans(sentences: list[list[str]]) -> list[tuple[str, Any]]:
-            return [(span[2], (row, span)) for row, tags in enumerate(sentences) for span in metrics.entities(tags)]
-
-        return metrics.per_class(spans([item.tags for item in data.items]), spans(self._tags(data, logits)))
-
-    def confusions(self, data: Dataset, logits: list[np.ndarray]) -> Iterator[tuple[str, str]]:
-        """Pair the kinds of each entity that is expected or found. `O` stands for none with just those words."""
-        for item, tags in zip(data.items, self._tags(data, logits), strict=True):
-            expected, found = ({span[:2]: span[2] for span in metrics.entities(each)} for each in (item.tags, tags))
-            yield from ((expected.get(place, "O"), found.get(place, "O")) for place in expected | found)
-
-    def mistakes(self, data: Dataset, logits: list[np.ndarray]) -> Iterator[tuple[float, dict[str, Any]]]:
-        for item, tags in zip(data.items, self._tags(data, logits), strict=True):
-            expected, predicted = (set(metrics.entities(each)) for each in (item.tags, tags))
-            missed = [f"{' '.join(item.words[start:end])}: {kind}" for start, end, kind in sorted(expected - predicted)]
-            wrong = [f"{' '.join(item.words[start:end])}: {kind}" for start, end, kind in sorted(predicted - expected)]
+    def mistakes(self, data: Dataset, predictions: list[list[Guess]]) -> Iterator[Mistake]:
+        for item, prediction in zip(data.items, predictions, strict=True):
+            truth, found = (set(metrics.entities(tags)) for tags in (item.tags, [each.label for each in prediction]))
+            missed = [f"{' '.join(item.words[start:end])}: {kind}" for start, end, kind in sorted(truth - found)]
+            wrong = [f"{' '.join(item.words[start:end])}: {kind}" for start, end, kind in sorted(found - truth)]
             yield len(missed) + len(wrong), {"text": " ".join(item.words), "expected": missed, "predicted": wrong}
 
-    def _tags(self, data: Dataset, logits: list[np.ndarray]) -> list[list[str]]:
-        by_row = (scores[row["firsts"]].argmax(-1) for row, scores in zip(data.rows, logits, strict=True))
-        by_word = chain.from_iterable(by_row)
-        return [[self.labels[next(by_word)] for _ in item.words] for item in data.items]
+    def distinct(self, valid: Dataset, predictions: list[list[Guess]]) -> int:
+        return len({guess.label for guess in chain(*predictions)})
+
+    def given(self, prediction: list[Guess]) -> Marks:
+        return _entities([guess.label for guess in prediction])
+
+    def confidences(self, data: Dataset, predictions: list[list[Guess]]) -> Iterator[tuple[float, bool]]:
+        tags = (tag for item in data.items for tag in item.tags)
+        return ((guess.score, guess.label == tag) for guess, tag in zip(chain(*predictions), tags, strict=True))
 
 
-def _commonest_tags(train: Dataset, valid: Dataset) -> list[list[str]]:
-    """Give each validation word the tag that it had most often in training."""
-    pairs = Counter(pair for item in train.items for pair in zip(item.words, item.tags, strict=True))
-    usual: dict[str, str] = {}
-    for (word, tag), _ in pairs.most_common():
-        usual.setdefault(word, tag)
-    default, _ = Counter(tag for item in train.items for tag in item.tags).most_common(1)[0]
-    return [[usual.get(word, default) for word in item.words] for item in valid.items]
-
-
-TASK = Tag
+def _entities(tags: list[str]) -> Marks:
+    return {(kind, (start, end)) for start, end, kind in metrics.entities(tags)}

@@ -1,20 +1,19 @@
 """Decides which of a run's validations is the best, and so which checkpoint `keep_best` exports."""
 
-from maskwright.config.schema import Settings
 from maskwright.telemetry.events import Eval
-from maskwright.training.objective import LabelledObjective, Objective
+from maskwright.training.objective import Objective
 from maskwright.training.state import TrainState
 
 # Scores that differ by at most this many examples' worth are level, and the less noisy loss decides. A guess.
 _LEVEL_EXAMPLES = 2.5
 
 
-def track(state: TrainState, result: Eval, objective: Objective, settings: Settings) -> None:
+def track(state: TrainState, result: Eval, objective: Objective) -> None:
     """Take a validation into the state."""
-    loss = _loss(result, objective, settings)
+    loss = _loss(result, objective)
     is_best = state.best_loss is None or loss < state.best_loss
     # A stored run that has begun to choose by the loss alone goes on so.
-    if isinstance(objective, LabelledObjective) and (state.top_score is not None or state.best_loss is None):
+    if objective.sizes and (state.top_score is not None or state.best_loss is None):
         is_best = _is_best_by_score(state, result, objective.sizes.validation_examples, has_lower_loss=is_best)
     state.last_eval = state.step
     state.logit_scale = result.logit_scale
@@ -22,7 +21,7 @@ def track(state: TrainState, result: Eval, objective: Objective, settings: Setti
     if is_best:
         state.best_loss = loss
         state.best_step = state.step
-    if not settings.keep_best:
+    if not objective.settings.keep_best:
         state.best_step = None
 
 
@@ -40,9 +39,9 @@ def _is_best_by_score(state: TrainState, result: Eval, examples: int, has_lower_
     return True
 
 
-def _loss(result: Eval, objective: Objective, settings: Settings) -> float:
+def _loss(result: Eval, objective: Objective) -> float:
     """Return the loss to compare. A continued model may give up some of its first objective to learn a new one."""
-    if not (settings.from_ and result.objectives):
+    if not (objective.settings.from_ and result.objectives):
         return result.loss
     scored = objective.loss_weights.keys() & result.objectives.keys()
     return sum(objective.loss_weights[name] * result.objectives[name]["loss"] for name in sorted(scored))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from maskwright.errors import is_out_of_memory
-from maskwright.training import cpu_workers, memory
+from maskwright.training import cpu_workers
 from maskwright.training.objective import CoupledObjective
 from maskwright.training.step import StepInputs, TrainStep
 
@@ -37,11 +37,9 @@ class CoupledStep(TrainStep):
     def _can_keep_activations(self, inputs: StepInputs) -> bool:
         """Say whether the whole batch fits at once, which spares the second forward pass."""
         settings = self.settings
-        device = self.context.device
         if self.context.world.size > 1 or settings.micro_batch or self._has_run_out_of_memory:
             return False
-        rows_that_fit = memory.estimate(settings, device, self.execution.recompute).rows_within(device.memory)
-        return inputs.rows["ids"].numel() <= rows_that_fit * settings.longest_row
+        return inputs.rows["ids"].numel() <= self.rows_that_fit(self.execution.recompute) * settings.longest_row
 
     def _in_one_pass(self, inputs: StepInputs) -> Tensor:
         self.zero_grad()

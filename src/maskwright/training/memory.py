@@ -12,6 +12,7 @@ from maskwright.errors import InputError
 from maskwright.model.attention import use_math_attention
 from maskwright.runtime.context import RunContext
 from maskwright.runtime.device import Device
+from maskwright.training.objective import Objective
 
 # torch, the tokenizer, kernels' workspaces and fragmentation. A guess.
 _OVERHEAD = 600e6
@@ -34,17 +35,15 @@ class MemoryEstimate:
         return sum(self.fixed.values()) + sum(self.per_row.values())
 
 
-def estimate(settings: ResolvedSettings, device: Device, recompute: bool, shards: int = 1) -> MemoryEstimate:
+def estimate(
+    objective: type[Objective], settings: ResolvedSettings, device: Device, recompute: bool, shards: int = 1
+) -> MemoryEstimate:
     config = settings.model
     length = settings.longest_row
+    cost = objective.cost(settings, length)
+    depth = config.depth + cost.extra_blocks
     block = _block_activations(settings, device)
     block_input = 4 * length * config.width
-    if settings.task or settings.embeds:
-        predictions = 0.0
-    elif settings.fast.sparse_output and "clm" not in settings.objective.names:
-        predictions = length * settings.objective.mask_rate
-    else:
-        predictions = length
     weights = 4.0 * config.parameters
     return MemoryEstimate(
         fixed={
@@ -55,10 +54,8 @@ def estimate(settings: ResolvedSettings, device: Device, recompute: bool, shards
             "libraries": _OVERHEAD,
         },
         per_row={
-            "activations of one row": block + settings.trained_depth * block_input
-            if recompute
-            else settings.trained_depth * block,
-            "output scores of one row": predictions * config.vocab_size * _BYTES_PER_LOGIT,
+            "activations of one row": block + depth * block_input if recompute else depth * block,
+            "outputs of one row": length * (cost.scored_share * config.vocab_size * _BYTES_PER_LOGIT + cost.head_bytes),
         },
     )
 
@@ -79,33 +76,29 @@ def _block_activations(settings: ResolvedSettings, device: Device) -> int:
     return length * (14 * config.width + inner_values) * bytes_per_value + length**2 * bytes_per_pair
 
 
-def should_shard(settings: ResolvedSettings, context: RunContext) -> bool:
+def should_shard(objective: Objective, context: RunContext) -> bool:
     """Say whether to divide the model over the ranks: if that is asked for, or if a replica would not fit on one."""
     device = context.device
-    obstacles = {
-        "XLA keeps a replica on each chip": device.kind == "xla",
-        "an embedding model's step runs outside the sharded module": settings.embeds,
-        f"a {settings.model.model_type} model runs through its stock class": settings.model.traits.is_stock,
-    }
-    obstacle = next((reason for reason, holds in obstacles.items() if holds), None)
+    settings = objective.settings
+    obstacle = "XLA keeps a replica on each chip" if device.kind == "xla" else objective.obstacle("shard")
     if obstacle and settings.shard:
         raise InputError("bad-setting", f"shard cannot apply: {obstacle}.", "Drop it.")
     if obstacle or context.world.size == 1 or settings.shard is False:
         return False
-    replica = estimate(settings, device, recompute=settings.activation_checkpointing is not False)
+    replica = estimate(type(objective), settings, device, recompute=settings.activation_checkpointing is not False)
     return settings.shard or any(context.world.all_gather_object(replica.rows_within(device.memory) < 1))
 
 
-def require_fit(settings: ResolvedSettings, device: Device, shards: int) -> None:
+def require_fit(objective: type[Objective], settings: ResolvedSettings, device: Device, shards: int) -> None:
     """Refuse a model that cannot train on even one row at a time, and name the largest size that can."""
     recompute = settings.activation_checkpointing is not False
-    needs = estimate(settings, device, recompute, shards)
+    needs = estimate(objective, settings, device, recompute, shards)
     if needs.least <= device.memory:
         return
     fix = "No size fits: free memory, or lower --seq-len."
     for size, preset in recipes.load(settings.recipe or settings.model.traits.recipe).sizes.items():
         smaller = resolved(settings, {key: preset.get(key) for key in SIZE_KEYS})
-        if estimate(smaller, device, recompute, shards).least <= device.memory:
+        if estimate(objective, smaller, device, recompute, shards).least <= device.memory:
             fix = f"The largest size that fits is --size {size}."
     items = needs.fixed | needs.per_row
     largest = max(items, key=lambda item: items[item])

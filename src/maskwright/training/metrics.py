@@ -14,8 +14,7 @@ from maskwright.config.schema import ResolvedPhase
 from maskwright.runtime import host
 from maskwright.runtime.context import RunContext
 from maskwright.telemetry.events import Finding, Plan, Step, Usage
-from maskwright.training import flops
-from maskwright.training.objective import Batch, ExampleSizes
+from maskwright.training.objective import Batch, Objective
 from maskwright.training.parallelize import Execution
 from maskwright.training.readings import StepResult
 from maskwright.training.schedule import Schedule
@@ -37,7 +36,7 @@ class StepRecord(NamedTuple):
     seconds_left: float
 
     @classmethod
-    def of(cls, schedule: Schedule, batch: Batch, tokens: int, lr: float, sizes: ExampleSizes | None) -> Self:
+    def of(cls, schedule: Schedule, batch: Batch, tokens: int, lr: float, objective: Objective) -> Self:
         """Describe the step that has just been counted in the state."""
         scored_tokens = len(batch.candidates["ids"]) if batch.candidates else None
         return cls(
@@ -45,7 +44,7 @@ class StepRecord(NamedTuple):
             lr=lr,
             tokens=tokens,
             total_tokens=schedule.state.spent.tokens,
-            flops=tokens * flops.per_token(schedule.settings, schedule.phase.seq_len, scored_tokens, sizes),
+            flops=tokens * objective.flops_per_token(schedule.phase.seq_len, scored_tokens),
             seconds_left=schedule.steps_left() * schedule.step_cost.time,
         )
 

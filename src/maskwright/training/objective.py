@@ -1,13 +1,16 @@
 """The interface between the trainer and what is being learned."""
 
-from collections.abc import Collection, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from maskwright.config.schema import ResolvedSettings
+from maskwright.families.base import FastPath
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.telemetry.events import Eval
@@ -23,7 +26,7 @@ class Batch:
 
     # Every tensor has one entry per row.
     rows: Tensors
-    # How many targets each objective has in these rows.
+    # How many targets each loss has in these rows.
     targets: list[int]
     # Without padding.
     tokens: int
@@ -33,41 +36,17 @@ class Batch:
     shared: Tensors = field(default_factory=dict)
 
 
-class Objective(Protocol):
-    """Builds the model and the batches, and computes the losses and the validation scores."""
+class Cost(NamedTuple):
+    """How an objective's work differs from one pass through the encoder. Memory and utilisation follow from it."""
 
-    @property
-    def loss_weights(self) -> Mapping[str, float]:
-        """The objectives, in the order of `losses` and `Batch.targets`, each with its weight in the training loss."""
-
-    @property
-    def auxiliary_objectives(self) -> Collection[str]:
-        """Those that only shape the model. They are logged apart, so that the loss can stand beside its baseline."""
-
-    @property
-    def chance_loss(self) -> float:
-        """The training loss of a model that knows only how frequent each answer is."""
-
-    @property
-    def labels(self) -> list[str]:
-        """The names of the classes that the model's head predicts, if any."""
-
-    def build_model(self, model_class: type[Model] = Model) -> Model:
-        """Return the model with this objective's heads, not yet initialised."""
-
-    def rows_per_epoch(self, seq_len: int) -> float: ...
-
-    def batch(self, rows: range, mine: slice, seq_len: int) -> Batch:
-        """Build the `mine` part of the update that has these row numbers. The same numbers give the same batch."""
-
-    def losses(self, model: Model, rows: Tensors, candidates: Tensors) -> Tensor:
-        """Return each objective's loss, summed over its targets."""
-
-    def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
-        """Score the model on the validation set. All ranks call this together, and get the same result."""
-
-    def samples(self, model: Model, context: RunContext) -> list[dict[str, Any]]:
-        """Return a few predictions to show in the report."""
+    # Blocks that a step runs beyond the encoder's own, as a generator's.
+    extra_blocks: int = 0
+    # The shares of the tokens whose final states are read, and at which the vocabulary is scored.
+    read_share: float = 1.0
+    scored_share: float = 0.0
+    # Of any other head, for each token: its multiplications, and what it keeps for the backward pass.
+    head_multiplications: float = 0.0
+    head_bytes: float = 0.0
 
 
 class ExampleSizes(NamedTuple):
@@ -78,34 +57,108 @@ class ExampleSizes(NamedTuple):
     # The rows that one validation runs the model on, counted as in a batch.
     validation_rows: int
     validation_examples: int
-    # Whether the last block works on the first token alone.
-    reads_first_token: bool = False
 
 
-@runtime_checkable
-class LabelledObjective(Objective, Protocol):
-    """An objective on a fixed set of examples. The first of its validations' `metrics` chooses the best model."""
+class Objective(ABC):
+    """Builds the model and the batches, and computes the losses and the validation scores."""
 
-    @property
-    def sizes(self) -> ExampleSizes: ...
+    # Why it cannot take a fast path.
+    obstacles: ClassVar[Mapping[FastPath, str]] = {}
+    # Whether a batch's loss says little, as that of a few labels does.
+    has_noisy_loss: ClassVar[bool] = False
+    # Losses that only shape the model. They are logged apart, so that the loss can stand beside its baseline.
+    auxiliary_losses: ClassVar[Collection[str]] = ()
+
+    settings: ResolvedSettings
+    # The model's heads, and the names of the classes that they predict.
+    heads: Sequence[str]
+    labels: Sequence[str] = ()
+    # The losses, in the order of `losses` and `Batch.targets`, each with its weight in the training loss.
+    loss_weights: dict[str, float]
+    # The training loss of a model that knows only how frequent each answer is.
+    chance_loss: float
+    # Only on a fixed set of examples. The first of its validations' `metrics` then chooses the best model.
+    sizes: ExampleSizes | None = None
+    # Whether `refitted_head` gives one.
+    refits_head = False
+
+    @classmethod
+    def cost(cls, settings: ResolvedSettings, seq_len: int) -> Cost:
+        """It needs no data, so that a size can be chosen by it."""
+        return Cost()
+
+    def obstacle(self, path: FastPath) -> str | None:
+        """Say why this objective, or its model, cannot take a fast path."""
+        return self.obstacles.get(path) or self.settings.model.traits.obstacles.get(path)
+
+    def flops_per_token(self, seq_len: int, scored_tokens: int | None = None) -> float:
+        """Return the operations in matrix products, forward and backward, without those that are skipped."""
+        config = self.settings.model
+        seq_len = min(seq_len, round(self.sizes.tokens_per_row)) if self.sizes else seq_len
+        cost = self.cost(self.settings, seq_len)
+        blocks: list[float] = []
+        for layer in range(config.depth + cost.extra_blocks):
+            span = min(seq_len, config.local_window) if config.is_local(layer) else seq_len
+            blocks.append(config.block_parameters + 2 * config.width * span)
+        if not self.obstacle("sparse_last_block"):
+            keys_and_values = 2 * config.width**2
+            blocks[-1] = keys_and_values + cost.read_share * (blocks[-1] - keys_and_values)
+        output = (config.width + (scored_tokens or config.vocab_size)) * config.table_width
+        # A multiplication and an addition, once forward and twice backward.
+        return 6 * (sum(blocks) + cost.scored_share * output + cost.head_multiplications)
+
+    def build_model(self, model_class: type[Model] = Model) -> Model:
+        """Return the model, not yet initialised."""
+        return model_class(self.settings.model, self.heads, len(self.labels))
+
+    @abstractmethod
+    def rows_per_epoch(self, seq_len: int) -> float: ...
+
+    @abstractmethod
+    def batch(self, rows: range, mine: slice, seq_len: int) -> Batch:
+        """Build the `mine` part of the update that has these row numbers. The same numbers give the same batch."""
+
+    @abstractmethod
+    def losses(self, model: Model, rows: Tensors, candidates: Tensors) -> Tensor:
+        """Return each loss, summed over its targets."""
+
+    @abstractmethod
+    def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
+        """Score the model on the validation set. All ranks call this together, and get the same result."""
+
+    def samples(self, model: Model, context: RunContext) -> list[dict[str, Any]]:
+        """Return a few predictions to show in the report."""
+        return []
 
     def closing_weights(self, model: Model, context: RunContext, epochs: float) -> dict[str, Tensor]:
         """Return any weights to put in the model after so many epochs have ended its run, before it is validated."""
+        return {}
 
     def refitted_head(self, model: Model, context: RunContext) -> dict[str, Tensor]:
-        """Return the `weight` and `bias` of an output layer to export in place of the model's own, or nothing."""
+        """Return the `weight` and `bias` of an output layer to export in place of the model's own."""
+        return {}
 
 
-@runtime_checkable
-class CoupledObjective(Objective, Protocol):
+class CoupledObjective(Objective):
     """An objective whose loss compares all the examples of an update, and so is no sum over rows.
 
-    Its rows have `texts` [rows, slots]: the number of each slot's text in the update, or -1. Its `losses` returns the
-    product of the vectors with `rows["gradients"]`, which passes those gradients on to the weights.
+    Its rows have `texts` [rows, slots]: the number of each slot's text in the update, or -1.
     """
 
+    obstacles: ClassVar[Mapping[FastPath, str]] = {
+        "shard": "a loss over the whole batch runs outside the sharded module",
+        "cuda_graph": "a loss over the whole batch has no fixed shape",
+        "compile": "its batches differ in shape",
+    }
+
+    @abstractmethod
     def vectors(self, model: Model, rows: Tensors) -> Tensor:
         """Return the vector in each slot, [rows, slots, width]."""
 
+    @abstractmethod
     def example_losses(self, vectors: Tensor, shared: Tensors) -> Tensor:
         """Return each example's loss, given all vectors as [examples, texts of each, width]."""
+
+    def losses(self, model: Model, rows: Tensors, candidates: Tensors) -> Tensor:
+        """Pass the vectors' gradients, which the step has computed and put in the rows, on to the weights."""
+        return (self.vectors(model, rows) * rows["gradients"]).sum()[None]

@@ -148,7 +148,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 class Optimizers:
     """A model's optimizers, stepped together. Their state exists from the start, so a checkpoint can be copied in."""
 
-    def __init__(self, model: nn.Module, settings: OptimizerSettings, fused: bool, bf16: bool = False) -> None:
+    def __init__(self, model: nn.Module, settings: OptimizerSettings, bf16: bool = False) -> None:
         self.settings = settings
         self._names: dict[Tensor, str] = {weight: name for name, weight in model.named_parameters()}
         vectors: list[Tensor] = []
@@ -164,6 +164,7 @@ class Optimizers:
             else:
                 matrices.append(weight)
 
+        fused = next(model.parameters()).device.type != "xla"  # which has no such kernel
         betas = (settings.beta1, settings.beta2)
         adamw_groups: list[dict[str, Any]] = [{"params": vectors, "weight_decay": 0.0}]
         self.optimizers: list[torch.optim.Optimizer] = []
@@ -177,7 +178,7 @@ class Optimizers:
             _allocate_state(optimizer, fused)
 
     def step(self, lr: float | Tensor, skip: Tensor | None = None, in_threads: bool = False) -> None:
-        """Update the weights. Where the boolean `skip` is true, nothing changes; that needs the fused AdamW."""
+        """Update the weights. Where the boolean `skip` is true, nothing changes; that is not for XLA."""
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["skip"] = skip

@@ -78,7 +78,7 @@ def parallelize(module: nn.Module, execution: Execution, world: ProcessGroup) ->
     if execution.recompute:
         block_forward = partial(_recomputed, block_forward or Block.forward)
 
-    is_stock = False
+    may_skip = False
     for part in module.modules():
         if isinstance(part, Block):
             _override(part, "forward", block_forward)
@@ -88,7 +88,7 @@ def parallelize(module: nn.Module, execution: Execution, world: ProcessGroup) ->
         elif isinstance(part, Model):
             _override(part, "lm_losses", lm_losses)
             part.set_recomputation(execution.recompute)
-            is_stock = part.config.traits.is_stock
+            may_skip = part.may_skip_weights
 
     if execution.sharded_on:
         return _sharded(module, execution.sharded_on, world)
@@ -96,8 +96,8 @@ def parallelize(module: nn.Module, execution: Execution, world: ProcessGroup) ->
         return module
     world.barrier()
     with world.collective():
-        # Looking for parameters without a gradient costs a collective each step. Only a stock class may have any.
-        return DistributedDataParallel(module, gradient_as_bucket_view=True, find_unused_parameters=is_stock)
+        # Looking for parameters without a gradient costs a collective each step.
+        return DistributedDataParallel(module, gradient_as_bucket_view=True, find_unused_parameters=may_skip)
 
 
 def _sharded(module: nn.Module, device: str, world: ProcessGroup) -> nn.Module:

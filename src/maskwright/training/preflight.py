@@ -8,11 +8,9 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from maskwright.config.schema import ResolvedSettings
 from maskwright.errors import InputError, MaskwrightError
-from maskwright.runtime.context import RunContext
-from maskwright.training import flops, memory, verify
-from maskwright.training.objective import Batch, LabelledObjective
+from maskwright.training import verify
+from maskwright.training.objective import Batch
 from maskwright.training.optimizer import Optimizers
 from maskwright.training.parallelize import Execution
 from maskwright.training.step import TrainStep, safest
@@ -65,10 +63,8 @@ def tune_execution(train_step: TrainStep) -> float:
         # DDP rearranges its buckets after its first pass. Taking that pass here keeps its sums the same after a resume.
         train_step.set_execution(replace(train_step.execution, data_parallel=True))
         train_step.trial(batch)
-    if isinstance(
-        objective := train_step.objective, LabelledObjective
-    ):  # the trial's examples may be far shorter than most
-        seconds *= objective.sizes.tokens_per_row * len(batch.rows["ids"]) / batch.rows["ids"].numel()
+    if sizes := train_step.objective.sizes:  # the trial's examples may be far shorter than most
+        seconds *= sizes.tokens_per_row * len(batch.rows["ids"]) / batch.rows["ids"].numel()
     per_token = _STEP_OVERHEAD * seconds / tokens / context.replicas.size
     return world.broadcast_object(per_token + _update_seconds(train_step) / (settings.batch_size * settings.seq_len))
 
@@ -80,7 +76,7 @@ def _update_seconds(train_step: TrainStep) -> float:
     stand_in = nn.Module()
     stand_in.weight = nn.Parameter(torch.zeros(1, _TIMED_PARAMETERS))
     stand_in.weight.grad = torch.ones(1, _TIMED_PARAMETERS)
-    optimizers = Optimizers(stand_in, train_step.settings.optimizer, train_step.settings.fast.fused_optimizer)
+    optimizers = Optimizers(stand_in, train_step.settings.optimizer)
     seconds = min(timeit.repeat(lambda: optimizers.step(0.0), number=1, repeat=2))
     return seconds * sum(weight.numel() for weight in train_step.trained) / _TIMED_PARAMETERS
 
@@ -90,17 +86,22 @@ def _suggest_graph(train_step: TrainStep, tokens_per_second: float) -> None:
     context = train_step.context
     if context.device.kind != "cuda" or context.world.size > 1 or context.device.precision == "fp16":
         return
-    utilisation = tokens_per_second * flops.per_token(settings, settings.longest_row) / context.device.peak_rate
-    if utilisation < _IDLE_UTILISATION and not (settings.fast.cuda_graph or settings.embeds):
+    utilisation = (
+        tokens_per_second * train_step.objective.flops_per_token(settings.longest_row) / context.device.peak_rate
+    )
+    if utilisation < _IDLE_UTILISATION and not (
+        settings.fast.cuda_graph or train_step.objective.obstacle("cuda_graph")
+    ):
         context.log.note(
             f"This run will use about {utilisation:.1%} of the GPU, since small steps wait for the host. "
             "--set fast.cuda_graph=true may make it several times faster; it is checked first, and falls back."
         )
 
 
-def _is_plain_cpu_run(settings: ResolvedSettings, context: RunContext) -> bool:
-    is_alone = context.device.kind == "cpu" and context.world.size == 1
-    return is_alone and not (settings.fast.compile or settings.fast.cuda_graph or settings.model.traits.is_stock)
+def _is_plain_cpu_run(train_step: TrainStep) -> bool:
+    fast = train_step.settings.fast
+    is_alone = train_step.context.device.kind == "cpu" and train_step.context.world.size == 1
+    return is_alone and not (fast.compile or fast.cuda_graph or train_step.objective.obstacle("cpu_workers"))
 
 
 def _cpu_workers(train_step: TrainStep) -> int:
@@ -110,7 +111,7 @@ def _cpu_workers(train_step: TrainStep) -> int:
     drops_out = settings.model.attention_dropout or any(
         isinstance(part, nn.Dropout) and part.p for part in train_step.model.modules()
     )
-    if drops_out or settings.model.width > _WIDEST_FOR_WORKERS or not _is_plain_cpu_run(settings, train_step.context):
+    if drops_out or settings.model.width > _WIDEST_FOR_WORKERS or not _is_plain_cpu_run(train_step):
         return 1
     threads = torch.get_num_threads()
     most = min(_MOST_WORKERS, settings.batch_size * settings.seq_len // _LEAST_WORKER_TOKENS)
@@ -122,12 +123,11 @@ def _estimated_execution(train_step: TrainStep) -> Execution:
     context = train_step.context
     device = context.device
     workers = _cpu_workers(train_step)
-    shards = context.world.size if train_step.execution.sharded_on else 1
     longest = max(settings.phase_list(), key=lambda phase: phase.seq_len)
     recompute = settings.activation_checkpointing
     if recompute is None:
-        recompute = memory.estimate(settings, device, False, shards).rows_within(device.memory) < 1
-    rows = max(1, memory.estimate(settings, device, recompute, shards).rows_within(device.memory))
+        recompute = train_step.rows_that_fit(recompute=False) < 1
+    rows = max(1, train_step.rows_that_fit(recompute))
     if device.kind == "cpu":
         # A power of two, so that small changes in free memory do not change the sums from one start to the next.
         fitting = 2 ** int(math.log2(rows))
@@ -142,7 +142,7 @@ def _estimated_execution(train_step: TrainStep) -> Execution:
         micro_tokens=(settings.micro_batch or rows) * longest.seq_len,
         recompute=recompute,
         workers=workers,
-        sparse_embeddings=_is_plain_cpu_run(settings, context) and not settings.freeze_words,
+        sparse_embeddings=_is_plain_cpu_run(train_step) and not settings.freeze_words,
     )
 
 
@@ -171,7 +171,7 @@ def _should_compile(train_step: TrainStep, seconds_per_token: float) -> bool:
     context = train_step.context
     if settings.fast.compile is not None:
         return settings.fast.compile
-    if context.device.kind != "cuda" or settings.task or settings.embeds or settings.model.traits.is_stock:
+    if context.device.kind != "cuda" or train_step.objective.obstacle("compile"):
         return False
     if train_step.execution.sharded_on:  # where a failed compilation cannot fall back
         return False

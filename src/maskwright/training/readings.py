@@ -49,7 +49,7 @@ def combine(ranks: Sequence[Readings], targets: Sequence[int], objective: Object
         for index, name in enumerate(weights)
         if targets[index]
     }
-    auxiliary = {name: losses.pop(name) for name in objective.auxiliary_objectives if name in losses}
+    auxiliary = {name: losses.pop(name) for name in objective.auxiliary_losses if name in losses}
     grad_norm = ranks[0].grad_norm
     return StepResult(
         losses=losses,

@@ -11,12 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from maskwright.config.schema import ResolvedSettings
 from maskwright.errors import MaskwrightError, first_line, is_out_of_memory
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.runtime.device import Stopwatch
-from maskwright.training import cpu_workers, sharding
+from maskwright.training import cpu_workers, memory, sharding
 from maskwright.training.objective import Batch, Objective
 from maskwright.training.optimizer import Optimizers
 from maskwright.training.parallelize import Execution, ModelWithLoss, parallelize
@@ -37,21 +36,12 @@ class TrainStep:
     # How many later steps may be started before a step's readings are fetched.
     steps_ahead = 0
 
-    def __init__(
-        self,
-        model: Model,
-        objective: Objective,
-        settings: ResolvedSettings,
-        context: RunContext,
-        *,
-        fused: bool,
-        sharded: bool,
-    ) -> None:
+    def __init__(self, model: Model, objective: Objective, context: RunContext, *, sharded: bool) -> None:
         """Move the model to the device, or shard it over all ranks' devices, and make its optimizers."""
         device = context.device
         self.model = model
         self.objective = objective
-        self.settings = settings
+        self.settings = settings = objective.settings
         self.context = context
         self.execution = Execution(micro_tokens=settings.longest_row)
         self._module: nn.Module = ModelWithLoss(model, objective)
@@ -59,13 +49,20 @@ class TrainStep:
             self.set_execution(replace(self.execution, sharded_on=device.kind))
         else:
             model.to(device.torch_device)
-        self.optimizers = Optimizers(model, settings.optimizer, fused, bf16=device.precision == "bf16")
+        self.optimizers = Optimizers(model, settings.optimizer, bf16=device.precision == "bf16")
         self._stopwatch = Stopwatch(on_cuda=device.kind == "cuda" and context.world.size > 1)
         self._least_passes = 0
 
     @property
     def trained(self) -> list[Tensor]:
         return [weight for weight in self.model.parameters() if weight.requires_grad]
+
+    def rows_that_fit(self, recompute: bool) -> int:
+        device = self.context.device
+        shards = self.context.world.size if self.execution.sharded_on else 1
+        return memory.estimate(type(self.objective), self.settings, device, recompute, shards).rows_within(
+            device.memory
+        )
 
     def expect(self, shapes: Sequence[Sequence[int]]) -> None:
         """Take note of the rows and length of each rank's next batch. Sharded ranks must make equally many passes."""

@@ -20,7 +20,7 @@ from maskwright.training.divergence import LEAST_GAIN, LEAST_GAIN_ON_LABELS, Div
 from maskwright.training.graphed_step import GraphedStep
 from maskwright.training.loader import DataLoader
 from maskwright.training.metrics import MetricsLogger, StepRecord
-from maskwright.training.objective import Batch, CoupledObjective, LabelledObjective, Objective
+from maskwright.training.objective import Batch, CoupledObjective, Objective
 from maskwright.training.parallelize import Execution
 from maskwright.training.readings import Fetch, Readings, StepResult, combine
 from maskwright.training.schedule import Schedule
@@ -73,21 +73,18 @@ class Trainer:
     def __init__(
         self, model: Model, objective: Objective, checkpointer: Checkpointer, context: RunContext, sharded: bool
     ) -> None:
-        settings = checkpointer.settings
         self.model = model
         self.objective = objective
-        self.settings = settings
+        self.settings = objective.settings
         self.context = context
         self.checkpointer = checkpointer
         self.state = TrainState()
-        fused = verify.can_fuse_optimizer(settings, context)
         step_class = CoupledStep if isinstance(objective, CoupledObjective) else TrainStep
-        if verify.can_capture(settings, context, fused):
+        if verify.can_capture(objective, context):
             step_class = GraphedStep
-        self.update = step_class(model, objective, settings, context, fused=fused, sharded=sharded)
+        self.update = step_class(model, objective, context, sharded=sharded)
         self.loader = DataLoader(objective, context)
         self.metrics = MetricsLogger(context)
-        self._sizes = objective.sizes if isinstance(objective, LabelledObjective) else None
         self._started: deque[_StartedStep] = deque()
 
     def prepare(self, checkpoint: Checkpoint | None, began: float) -> None:
@@ -133,7 +130,7 @@ class Trainer:
         with torch.no_grad():
             result = self.objective.evaluate(self._whole_model(), self.context, micro_batch, state.step)
         if math.isfinite(result.loss):
-            best.track(state, result, self.objective, self.settings)
+            best.track(state, result, self.objective)
         self.model.train()
         self.context.log.emit(replace(result, best_step=state.best_step))
         return result
@@ -164,7 +161,7 @@ class Trainer:
         state.spent.steps += 1
         state.spent.tokens += tokens
         state.spent.epochs += schedule.step_cost.epochs
-        record = StepRecord.of(schedule, batch, tokens, lr, self._sizes)
+        record = StepRecord.of(schedule, batch, tokens, lr, self.objective)
         self._started.append(_StartedStep(fetch, targets, loss_scale, not schedule.steps_left(), record))
 
     def _next_batch(self) -> Batch:
@@ -262,7 +259,7 @@ class Trainer:
 
     @torch.no_grad()
     def _close(self) -> None:
-        if isinstance(self.objective, LabelledObjective):
+        if self.objective.sizes:
             live = self.model.state_dict()
             closing = self.objective.closing_weights(self._whole_model(), self.context, self.state.spent.epochs)
             for name, weight in closing.items():
@@ -270,9 +267,9 @@ class Trainer:
 
     def _check_for_divergence(self, result: StepResult, step: int, is_last: bool) -> Divergence | None:
         loss = result.loss if result.is_finite else math.nan
-        least_gain = LEAST_GAIN_ON_LABELS if self.settings.task else LEAST_GAIN
+        least_gain = LEAST_GAIN_ON_LABELS if self.objective.has_noisy_loss else LEAST_GAIN
         # A few hard batches of labels at the end prove nothing, and validation passes over a model that has exploded.
-        cannot_wait = is_last and not (self.settings.task and self.settings.keep_best)
+        cannot_wait = is_last and not (self.objective.has_noisy_loss and self.settings.keep_best)
         divergence = self.state.detector.observe(step, loss, self.objective.chance_loss, cannot_wait, least_gain)
         if not divergence and not result.is_finite:
             message = f"Step {step} had a non-finite loss or gradient, and was skipped."
@@ -290,13 +287,14 @@ class Trainer:
     def _schedule(self, seconds_per_step: float) -> Schedule:
         state = self.state
         phase = self.settings.phase_list()[state.phase]
-        tokens_per_step = round(phase.batch_size * (self._sizes.tokens_per_row if self._sizes else phase.seq_len))
+        sizes = self.objective.sizes
+        tokens_per_step = round(phase.batch_size * (sizes.tokens_per_row if sizes else phase.seq_len))
         if state.segment and state.step > state.segment.start.steps:  # padding makes it fewer
             start = state.segment.start
             tokens_per_step = (state.spent.tokens - start.tokens) // (state.step - start.steps)
         epochs_per_step = phase.batch_size / self.objective.rows_per_epoch(phase.seq_len)
         step_cost = Progress(steps=1, tokens=tokens_per_step, epochs=epochs_per_step, time=seconds_per_step)
-        return Schedule(self.settings, state, step_cost, self._sizes.validation_rows if self._sizes else None)
+        return Schedule(self.settings, state, step_cost, sizes.validation_rows if sizes else None)
 
     def _seconds_per_step(self) -> float:
         phase = self.settings.phase_list()[self.state.phase]
@@ -310,7 +308,7 @@ class Trainer:
         state = self.state
         tensors = self._tensors()
         may_be_exported = state.finished if state.best_step is None else state.best_step == state.step
-        if not (may_be_exported and isinstance(self.objective, LabelledObjective)):
+        if not (may_be_exported and self.objective.refits_head):
             return tensors
         head = self.objective.refitted_head(self._whole_model(), self.context)
         self.model.train()

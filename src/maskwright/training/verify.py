@@ -1,63 +1,32 @@
-"""Compares the fused, compiled and variable-length paths with the plain ones, and falls back where they differ."""
+"""Compares the compiled and variable-length paths with the plain ones, and falls back where they differ."""
 
 import math
 from dataclasses import replace
 
-import torch
-from torch import Tensor, nn
-
-from maskwright.config.schema import ResolvedSettings
 from maskwright.errors import first_line
 from maskwright.runtime.context import RunContext
 from maskwright.telemetry.events import Finding
 from maskwright.training.attention_check import attention_problem
-from maskwright.training.objective import Batch
-from maskwright.training.optimizer import Optimizers
+from maskwright.training.objective import Batch, Objective
 from maskwright.training.step import TrainStep
 
 # FlexAttention skips blocks of 128 by 128, so shorter rows have little to skip.
 _SHORTEST_ROW_WITH_GAPS = 512
 
 
-def can_fuse_optimizer(settings: ResolvedSettings, context: RunContext) -> bool:
-    """Say whether fused AdamW is wanted, runs on this device, and takes the same step as plain AdamW."""
-    if not settings.fast.fused_optimizer or context.device.kind == "xla":
-        return False
-    try:
-        plain = _after_one_adamw_step(settings, context.device.torch_device, fused=False)
-        fused = _after_one_adamw_step(settings, context.device.torch_device, fused=True)
-        problem = None if torch.allclose(plain, fused, atol=1e-5) else "its step differs from the plain one"
-    except RuntimeError as error:
-        problem = first_line(error)
-    if problem:
-        report_fallback(context, "fused_optimizer", problem)
-    return not problem
-
-
-def can_capture(settings: ResolvedSettings, context: RunContext, fused: bool) -> bool:
+def can_capture(objective: Objective, context: RunContext) -> bool:
     """Say whether the update is wanted as a graph, and has what that needs."""
-    if not settings.fast.cuda_graph:
+    if not objective.settings.fast.cuda_graph:
         return False
     obstacles = {
         f"it is not for {context.device.kind}": context.device.kind not in ("cuda", "cpu"),
-        "a contrastive batch has no fixed shape": settings.embeds,
-        "a stock class may wait for the host": settings.model.traits.is_stock,
         "it takes one process": context.world.size > 1,
         "fp16's loss scale needs each step's result at once": context.device.precision == "fp16",
-        "it needs the fused optimizer": not fused,
     }
-    problem = next((reason for reason, holds in obstacles.items() if holds), None)
+    problem = objective.obstacle("cuda_graph") or next((reason for reason, holds in obstacles.items() if holds), None)
     if problem:
         report_fallback(context, "cuda_graph", problem)
     return not problem
-
-
-def _after_one_adamw_step(settings: ResolvedSettings, device: torch.device, fused: bool) -> Tensor:
-    layer = nn.Linear(4, 4, bias=False, device=device)
-    nn.init.ones_(layer.weight)
-    layer.weight.grad = torch.linspace(-1, 1, 16, device=device).view(4, 4)
-    Optimizers(layer, settings.optimizer.model_copy(update={"name": "adamw"}), fused).step(lr=0.1)
-    return layer.weight
 
 
 def compile_if_correct(train_step: TrainStep, batch: Batch) -> None:

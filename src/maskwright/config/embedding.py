@@ -1,2 +1,0 @@
-from maskwright.config.architecture import Embedding as Embedding
-from maskwright.config.architecture import Similarity as Similarity

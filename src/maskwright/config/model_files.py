@@ -1,1 +1,0 @@
-from maskwright.config.architecture import model_settings as model_settings
