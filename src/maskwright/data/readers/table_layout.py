@@ -140,8 +140,11 @@ def infer(path: Path, head: str, usual_delimiter: str, options: ReadingSettings,
     known = {*USUAL_NAMES, *_folded([name for name in names if not name.isdigit()])}
     given = options.delimiter or (declared and declared[1])
     delimiters = [given] if given else dict.fromkeys([usual_delimiter, *(mark for mark in ",\t;|" if mark in head)])
-    read = partial(_Reading, lines[:_HEAD_LINES], is_cut_short, known)
-    readings = (_best_quoting(partial(read, delimiter=mark), mark, head, options.quotes) for mark in delimiters)
+    del lines[_HEAD_LINES:]
+    read = partial(_Reading, lines, is_cut_short, known)
+    readings = (
+        _best_quoting(partial(read, delimiter=mark), mark, "".join(lines), options.quotes) for mark in delimiters
+    )
     best = max(readings, key=_Reading.score)
     if best.width > MAX_COLUMNS:
         raise InputError("record-too-large", f"{path} has more than {MAX_COLUMNS:,} columns.", "Keep those you need.")
