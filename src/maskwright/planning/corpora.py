@@ -11,7 +11,6 @@ from maskwright.data.corpus import store
 from maskwright.data.corpus.build import build_corpus
 from maskwright.data.corpus.spec import CorpusSpec
 from maskwright.data.corpus.store import Corpus
-from maskwright.data.readers import hub
 from maskwright.data.readers.detect import TABLE_OPTIONS
 from maskwright.data.readers.sources import find_sources
 from maskwright.data.tokenizer import added_words
@@ -134,7 +133,7 @@ def obtain(
         train = find_sources(settings.text, settings.language, context.log, "train", context.world)
         words = None if resumes and vocabulary else added_words.requested(settings.add_words)
         spec = CorpusSpec(train, valid, settings, vocabulary, replaces, words)
-        return (resumes and _as_first_release_read(spec, settings, folder)) or build_corpus(spec, folder, context)
+        return build_corpus(spec, folder, context)
     corpus = store.open_corpus(prepared)
     _require_tokenizer(corpus, vocabulary, settings)
     warn_of_unread(corpus.index.get("unread", []), context.log)
@@ -143,16 +142,6 @@ def obtain(
     folder.mkdir(exist_ok=True)
     only_valid = build_corpus(CorpusSpec([], valid, settings, corpus.vocabulary, replaces), folder / "valid", context)
     return replace(corpus, valid=only_valid.valid)
-
-
-def _as_first_release_read(spec: CorpusSpec, settings: Settings, folder: Path) -> Corpus | None:
-    """Return a run's corpus if it has the files that release 0.1 chose: every saved split, but no PDF or DOCX."""
-    if not store.is_corpus(folder) or any(name.startswith(hub.PREFIX) for name in settings.text):
-        return None
-    everything = find_sources(settings.text, settings.language, Log(), split=None)
-    train = [source for source in everything if source.path.suffix.lower() not in (".pdf", ".docx")]
-    corpus = store.open_corpus(folder)
-    return corpus if corpus.index["stamp"] == replace(spec, train=train).stamp() else None
 
 
 def for_evaluation(settings: Settings, vocabulary: Vocabulary, folder: Path, context: RankContext) -> Corpus:

@@ -3,11 +3,13 @@
 import gc
 import time
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import torch
 
 from maskwright import units
 from maskwright.config.request import to_yaml
+from maskwright.config.schema import Settings
 from maskwright.health.verdict import assess
 from maskwright.hf import model_card, stock
 from maskwright.hf.export import export_checkpoint
@@ -15,7 +17,6 @@ from maskwright.planning.plan import RunPlan
 from maskwright.planning.planner import make_plan
 from maskwright.planning.request import RunRequest
 from maskwright.results import Trained
-from maskwright.run import resume
 from maskwright.run.directory import RunDirectory, outcome_at
 from maskwright.runtime.context import RunContext
 from maskwright.runtime.signals import StopFlag
@@ -23,6 +24,7 @@ from maskwright.storage import checkpoint_format, export_folder
 from maskwright.storage.checkpoint_format import Checkpoint, CheckpointMetadata
 from maskwright.storage.output_folder import OutputFolder
 from maskwright.telemetry.events import End, Plan, Resume, Samples, Start
+from maskwright.telemetry.log import Log
 from maskwright.training import memory
 from maskwright.training.checkpointer import Checkpointer
 from maskwright.training.state import TrainState
@@ -37,9 +39,9 @@ def train(request: RunRequest, context: RunContext, directory: RunDirectory) -> 
     checkpoint = world.broadcast_object(checkpoint_format.newest(request.out, log) if world.is_main else None)
     newest_step = checkpoint.step if checkpoint else None
     plan = make_plan(request, checkpoint, context)
-    if checkpoint and resume.budget_has_grown(checkpoint, plan.settings):
+    if checkpoint and _budget_has_grown(checkpoint, plan.settings):
         if world.is_main:
-            checkpoint = resume.for_larger_budget(checkpoint, plan.settings, request.out, log)
+            checkpoint = _for_larger_budget(checkpoint, plan.settings, request.out, log)
         checkpoint = world.broadcast_object(checkpoint)
     elif checkpoint and checkpoint.state.finished:
         log.note(f"This run is already finished, at step {checkpoint.step:,}. A larger budget would continue it.")
@@ -69,6 +71,39 @@ def train(request: RunRequest, context: RunContext, directory: RunDirectory) -> 
         gc.collect()
         _export(directory, result.step, context.stop)
     return _result(request, directory, result.plan)
+
+
+def _budget_has_grown(checkpoint: Checkpoint, settings: Settings) -> bool:
+    budget = settings.budget
+    earlier = checkpoint.metadata.settings.budget
+    if budget.unit == earlier.unit:
+        return budget.amount > earlier.amount
+    return bool(budget.amount > getattr(checkpoint.state.spent, budget.unit))
+
+
+def _for_larger_budget(checkpoint: Checkpoint, settings: Settings, run: Path, log: Log) -> Checkpoint:
+    """Return the checkpoint to go on from.
+
+    `wsd` goes back to before its decay, at the full learning rate. A schedule that has decayed otherwise gets a new
+    segment, with a new warm-up.
+    """
+    state = checkpoint.state
+    shape = settings.schedule.shape
+    at_full_lr = shape == "wsd" and not state.finished and state.decay_step is None
+    folders = checkpoint_format.folders(run)
+    if state.decay_step in folders and (earlier := checkpoint_format.load_verified(folders[state.decay_step], log)):
+        log.note(f"The budget has grown, so training goes on from step {earlier.step:,}, before the decay began.")
+        checkpoint = earlier
+        at_full_lr = True
+
+    state = checkpoint.state.model_copy()
+    state.decay_step = None
+    state.evals_since_best = 0
+    if at_full_lr or shape in ("constant", "inverse-sqrt"):
+        state.finished = False
+    else:
+        state.segment = None
+    return checkpoint.with_state(state)
 
 
 def _build_trainer(request: RunRequest, plan: RunPlan, checkpoint: Checkpoint | None, context: RunContext) -> Trainer:

@@ -14,7 +14,7 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -27,7 +27,6 @@ from maskwright.config.schema import ResolvedSettings
 from maskwright.config.upgrade import upgraded
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
-from maskwright.runtime.process_group import ProcessGroup
 from maskwright.storage import files
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log
@@ -100,25 +99,6 @@ class Checkpoint:
 
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(Tokenizer.from_str(self.tokenizer), self.metadata.special_ids)
-
-    def copy_into(self, tensors: TensorGroups, world: ProcessGroup) -> None:
-        """Overwrite live tensors with the saved ones, one at a time, so that no second copy is held.
-
-        Rank 0 reads them for all, so the others need not see its disk.
-        """
-        import safetensors
-        import torch
-
-        from maskwright.training import sharding
-
-        world.barrier()
-        for group, members in tensors.items():
-            path = self.folder / f"{group}.safetensors"
-            with safetensors.safe_open(path, "pt") if world.is_main else nullcontext() as file:
-                for name, tensor in members.items():
-                    saved = file.get_tensor(name) if file else torch.empty(tensor.shape, dtype=tensor.dtype)
-                    world.broadcast_tensor(saved)
-                    sharding.local(tensor).detach().copy_(sharding.own_rows(saved, tensor))
 
 
 @contextmanager

@@ -2,11 +2,12 @@
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Self
 
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from maskwright import units
@@ -15,7 +16,7 @@ from maskwright.errors import MaskwrightError
 from maskwright.runtime import host
 from maskwright.runtime.context import RunContext
 from maskwright.storage import checkpoint_format, files
-from maskwright.storage.checkpoint_format import CheckpointMetadata, TensorGroups
+from maskwright.storage.checkpoint_format import Checkpoint, CheckpointMetadata, TensorGroups
 from maskwright.telemetry.events import CheckpointSaved, Finding
 from maskwright.training import sharding
 from maskwright.training.state import TrainState
@@ -62,6 +63,22 @@ class Checkpointer:
         purpose = f"{to_write} checkpoints (keep_checkpoints is {settings.keep_checkpoints}) and the exported model"
         needed = to_write * checkpoint_format.size_of(tensors) + export_bytes
         files.require_room(self.run / "checkpoints", needed, purpose)
+
+    @torch.no_grad()
+    def restore(self, checkpoint: Checkpoint, tensors: TensorGroups) -> None:
+        """Overwrite live tensors with the saved ones, one at a time, so that no second copy is held.
+
+        Rank 0 reads them for all, so the others need not see its disk.
+        """
+        world = self.context.world
+        world.barrier()
+        for group, members in tensors.items():
+            path = checkpoint.folder / f"{group}.safetensors"
+            with safetensors.safe_open(path, "pt") if world.is_main else nullcontext() as file:
+                for name, tensor in members.items():
+                    saved = file.get_tensor(name) if file else torch.empty(tensor.shape, dtype=tensor.dtype)
+                    world.broadcast_tensor(saved)
+                    sharding.local(tensor).copy_(sharding.own_rows(saved, tensor))
 
     def is_due(self, step: int) -> bool:
         every = self.settings.save_every

@@ -52,7 +52,7 @@ def roll_back(
     if checkpoint is None or state.rollbacks >= settings.max_rollbacks:
         raise _giving_up(divergence, lr, state.rollbacks, checkpoint, context.device.precision)
 
-    checkpoint.copy_into(tensors, context.world)
+    checkpointer.restore(checkpoint, tensors)
     restored = checkpoint.state.model_copy(deep=True)
     restored.spent.time = state.spent.time
     restored.finished = False

@@ -91,7 +91,7 @@ class Trainer:
         """Restore the checkpoint, if any, and tune the execution. The clock runs from the monotonic time `began`."""
         tensors = self._tensors()
         if checkpoint:
-            checkpoint.copy_into(tensors, self.context.world)
+            self.checkpointer.restore(checkpoint, tensors)
             self.state = checkpoint.state.model_copy(deep=True)
         self.checkpointer.start(self.state.step, tensors)
         seconds_per_token = preflight.tune_execution(self.update)
