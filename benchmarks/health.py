@@ -21,10 +21,10 @@ import maskwright
 from maskwright import recipes
 from maskwright.config.schema import TaskName
 from maskwright.health import checks
+from maskwright.health.divergence import DivergenceDetector
 from maskwright.telemetry.events import Step, decode
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Log
-from maskwright.training.divergence import DivergenceDetector
 
 SMALL = {"size": "tiny", "seq_len": 64, "batch_size": 8, "steps": 300}
 ORIGINAL = {"fast.neighbour_init": False, "fast.cooccurrence_init": False}

@@ -10,10 +10,10 @@ from helpers import Command, events
 
 import maskwright
 from maskwright.health import checks
+from maskwright.health.divergence import DivergenceDetector
 from maskwright.telemetry import jsonl
 from maskwright.telemetry.events import Finding, Resume, Samples, Step, Usage, encode
 from maskwright.telemetry.history import History
-from maskwright.training.divergence import DivergenceDetector
 
 
 def test_status_of_a_healthy_run(trained):

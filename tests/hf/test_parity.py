@@ -20,10 +20,10 @@ from maskwright.objectives.language_model import LanguageModel
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.runtime.signals import StopFlag
 from maskwright.storage import checkpoint_format
+from maskwright.storage.train_state import TrainState
 from maskwright.telemetry.log import Log
 from maskwright.training.checkpointer import save_checkpoint
 from maskwright.training.parallelize import Execution, parallelize
-from maskwright.training.state import TrainState
 
 TEXTS = [(as_text(documents(2)).replace("\n", " "), "A pair, Café naïve 東京!"), ("Short [MASK] one", "and two")]
 CASES = {

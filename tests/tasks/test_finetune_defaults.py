@@ -19,11 +19,11 @@ import yaml
 from helpers import codes, documents, events
 
 import maskwright
+from maskwright.health.divergence import DivergenceDetector
 from maskwright.hf.load import open_model
 from maskwright.objectives import head_fit, supervised
 from maskwright.tasks import batches, calibration, holdout
 from maskwright.telemetry.log import Log
-from maskwright.training.divergence import DivergenceDetector
 
 LINES = [line for lines in documents(90, seed=11) for line in lines]
 NEW = [line for lines in documents(40, seed=12) for line in lines if line not in LINES]
@@ -132,7 +132,7 @@ def ruin_from(step, monkeypatch):
         return made
 
     monkeypatch.setattr(supervised.Supervised, "batch", batch)
-    monkeypatch.setattr("maskwright.training.divergence.DivergenceDetector.observe", lambda *_: None)
+    monkeypatch.setattr("maskwright.health.divergence.DivergenceDetector.observe", lambda *_: None)
 
 
 @pytest.mark.parametrize("ruined_from", [0, 30])

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from maskwright import Settings
+from maskwright.storage.train_state import TrainState
 from maskwright.telemetry.events import Eval
 from maskwright.training import best
 from maskwright.training.objective import ExampleSizes
-from maskwright.training.state import TrainState
 
 
 @pytest.mark.parametrize(

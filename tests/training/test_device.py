@@ -16,8 +16,8 @@ from maskwright.model.encoder import Encoder
 from maskwright.runtime import launchers
 from maskwright.runtime.device import Device, open_device
 from maskwright.runtime.process_group import ProcessGroup
+from maskwright.storage.train_state import TrainState
 from maskwright.training.parallelize import Execution, parallelize
-from maskwright.training.state import TrainState
 from maskwright.training.step import TrainStep
 
 ON_GPU = torch.cuda.is_available()

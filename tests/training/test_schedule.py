@@ -3,8 +3,8 @@
 import pytest
 
 from maskwright.config.request import make_settings, resolved
+from maskwright.storage.train_state import Progress, TrainState
 from maskwright.training.schedule import Schedule
-from maskwright.training.state import Progress, TrainState
 
 CHOICES = {"batch_size": 1, "lr": 1.0, "model.vocab_size": 10, "model.max_positions": 128}
 

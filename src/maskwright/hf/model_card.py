@@ -20,8 +20,8 @@ from maskwright.model.model import exported_heads
 from maskwright.storage.buckets import remote
 from maskwright.storage.checkpoint_format import Provenance
 from maskwright.storage.export_folder import CARD
+from maskwright.storage.train_state import Progress
 from maskwright.tasks.registry import task_class
-from maskwright.training.state import Progress
 from maskwright.version import __version__
 
 # The Hub takes no other form of language code.

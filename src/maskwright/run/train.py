@@ -23,11 +23,11 @@ from maskwright.runtime.signals import StopFlag
 from maskwright.storage import checkpoint_format, export_folder
 from maskwright.storage.checkpoint_format import Checkpoint, CheckpointMetadata
 from maskwright.storage.output_folder import OutputFolder
+from maskwright.storage.train_state import TrainState
 from maskwright.telemetry.events import End, Plan, Resume, Samples, Start
 from maskwright.telemetry.log import Log
 from maskwright.training import memory
 from maskwright.training.checkpointer import Checkpointer
-from maskwright.training.state import TrainState
 from maskwright.training.trainer import Trainer, TrainResult
 from maskwright.version import __version__
 

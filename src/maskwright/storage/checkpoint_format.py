@@ -28,9 +28,9 @@ from maskwright.config.upgrade import upgraded
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.storage import files
+from maskwright.storage.train_state import TrainState
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log
-from maskwright.training.state import TrainState
 
 if TYPE_CHECKING:
     from torch import Tensor

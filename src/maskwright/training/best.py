@@ -1,8 +1,8 @@
 """Decides which of a run's validations is the best, and so which checkpoint `keep_best` exports."""
 
+from maskwright.storage.train_state import TrainState
 from maskwright.telemetry.events import Eval
 from maskwright.training.objective import Objective
-from maskwright.training.state import TrainState
 
 # Scores that differ by at most this many examples' worth are level, and the less noisy loss decides. A guess.
 _LEVEL_EXAMPLES = 2.5

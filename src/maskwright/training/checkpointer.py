@@ -17,9 +17,9 @@ from maskwright.runtime import host
 from maskwright.runtime.context import RunContext
 from maskwright.storage import checkpoint_format, files
 from maskwright.storage.checkpoint_format import Checkpoint, CheckpointMetadata, TensorGroups
+from maskwright.storage.train_state import TrainState
 from maskwright.telemetry.events import CheckpointSaved, Finding
 from maskwright.training import sharding
-from maskwright.training.state import TrainState
 
 _MAX_FAILED_SAVES = 3
 

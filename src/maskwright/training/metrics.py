@@ -13,12 +13,12 @@ import torch
 from maskwright.config.schema import ResolvedPhase
 from maskwright.runtime import host
 from maskwright.runtime.context import RunContext
+from maskwright.storage.train_state import ScheduleSegment
 from maskwright.telemetry.events import Finding, Plan, Step, Usage
 from maskwright.training.objective import Batch, Objective
 from maskwright.training.parallelize import Execution
 from maskwright.training.readings import StepResult
 from maskwright.training.schedule import Schedule
-from maskwright.training.state import ScheduleSegment
 
 _USAGE_SECONDS = 5.0
 # The speed is the median of this many steps.

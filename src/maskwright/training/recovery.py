@@ -5,14 +5,14 @@ from torch import nn
 
 from maskwright import units
 from maskwright.errors import MaskwrightError
+from maskwright.health.divergence import Divergence
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.storage import checkpoint_format
 from maskwright.storage.checkpoint_format import Checkpoint, TensorGroups
+from maskwright.storage.train_state import TrainState
 from maskwright.telemetry.events import Finding, Resume
 from maskwright.training import sharding
 from maskwright.training.checkpointer import Checkpointer
-from maskwright.training.divergence import Divergence
-from maskwright.training.state import TrainState
 
 # What a rollback multiplies the learning rate by. A guess: two of them make a factor of ten.
 _LR_CUT = 0.3

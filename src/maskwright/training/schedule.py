@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from maskwright.config.schema import ResolvedPhase, ResolvedSettings
-from maskwright.training.state import Progress, ScheduleSegment, TrainState
+from maskwright.storage.train_state import Progress, ScheduleSegment, TrainState
 
 
 @dataclass(frozen=True)

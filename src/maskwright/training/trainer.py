@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 import torch
 
 from maskwright.errors import Stopped
+from maskwright.health.divergence import LEAST_GAIN, LEAST_GAIN_ON_LABELS, Divergence
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext
 from maskwright.storage.checkpoint_format import REFITTED, Checkpoint, TensorGroups
+from maskwright.storage.train_state import Progress, TrainState
 from maskwright.telemetry.events import Eval, Finding, Plan
 from maskwright.telemetry.log import StageKind
 from maskwright.training import best, preflight, recovery, sharding, verify
 from maskwright.training.checkpointer import Checkpointer
 from maskwright.training.coupled_step import CoupledStep
-from maskwright.training.divergence import LEAST_GAIN, LEAST_GAIN_ON_LABELS, Divergence
 from maskwright.training.graphed_step import GraphedStep
 from maskwright.training.loader import DataLoader
 from maskwright.training.metrics import MetricsLogger, StepRecord
@@ -24,7 +25,6 @@ from maskwright.training.objective import Batch, CoupledObjective, Objective
 from maskwright.training.parallelize import Execution
 from maskwright.training.readings import Fetch, Readings, StepResult, combine
 from maskwright.training.schedule import Schedule
-from maskwright.training.state import Progress, TrainState
 from maskwright.training.step import TrainStep, safest
 
 # From this share of training on, the loss is exact, so that the model is fitted to what it is scored on. A guess.

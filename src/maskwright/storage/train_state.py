@@ -5,7 +5,7 @@ It is saved in each checkpoint's `state.json`, so field names (or their aliases)
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from maskwright.training.divergence import DivergenceDetector
+from maskwright.health.divergence import DivergenceDetector
 
 
 class Progress(BaseModel):
