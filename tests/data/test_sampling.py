@@ -14,8 +14,8 @@ from maskwright import InputError, recipes
 from maskwright.config.request import make_settings
 from maskwright.config.schema import ObjectiveSettings
 from maskwright.data.corpus.store import Partition, open_corpus
-from maskwright.data.readers.lexicon import opinion_words
 from maskwright.data.readers.sources import Group
+from maskwright.data.readers.trees import opinion_words
 from maskwright.data.sampling import packing, pairs
 from maskwright.data.sampling.masking import Masker
 from maskwright.data.sampling.packing import IGNORE, Layout, windows, windows_per_epoch

@@ -8,8 +8,8 @@ from helpers import MICRO, events
 from maskwright import recipes
 from maskwright.config.request import make_settings, resolved
 from maskwright.data.corpus.store import open_corpus
+from maskwright.data.sampling.masking import repeat_labels
 from maskwright.data.sampling.packing import IGNORE
-from maskwright.data.sampling.repeats import repeat_labels
 from maskwright.model import attention
 from maskwright.model.attention_init import init_neighbour_heads
 from maskwright.model.init import init_weights

@@ -12,8 +12,8 @@ from maskwright.config.schema import ResolvedSettings
 from maskwright.data.corpus.audit import log_frequencies
 from maskwright.data.corpus.store import Corpus
 from maskwright.data.sampling import masking
+from maskwright.data.sampling.masking import repeat_labels
 from maskwright.data.sampling.packing import IGNORE, Rows
-from maskwright.data.sampling.repeats import repeat_labels
 from maskwright.data.sampling.rng import Mixture
 from maskwright.data.sampling.streams import pair_objective, streams
 from maskwright.model import sampled_softmax

@@ -11,9 +11,8 @@ from torch import Tensor
 from maskwright.config.schema import ResolvedSettings, Settings
 from maskwright.data.corpus.store import Corpus, is_corpus
 from maskwright.data.readers import text
-from maskwright.data.readers.lexicon import opinion_words
 from maskwright.data.readers.sources import find_sources
-from maskwright.data.readers.trees import UNLABELLED, Tree, read_trees
+from maskwright.data.readers.trees import UNLABELLED, Tree, opinion_words, read_trees
 from maskwright.data.sampling.masking import Masker
 from maskwright.data.sampling.packing import IGNORE
 from maskwright.data.sampling.rng import uniform

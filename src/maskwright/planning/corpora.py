@@ -8,8 +8,7 @@ from maskwright.config.catalogue import refuse_idle
 from maskwright.config.fields import TOKENIZER_KINDS
 from maskwright.config.schema import Settings
 from maskwright.data.corpus import store
-from maskwright.data.corpus.build import build_corpus
-from maskwright.data.corpus.spec import CorpusSpec
+from maskwright.data.corpus.build import CorpusSpec, build_corpus
 from maskwright.data.corpus.store import Corpus
 from maskwright.data.readers.detect import TABLE_OPTIONS
 from maskwright.data.readers.sources import find_sources

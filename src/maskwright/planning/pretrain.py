@@ -10,8 +10,8 @@ from maskwright.config import consistency
 from maskwright.config.fields import TOKENIZER_KINDS
 from maskwright.config.request import Request, make_settings
 from maskwright.config.schema import ResolvedSettings, Settings
-from maskwright.data.corpus import overlap, store
-from maskwright.data.corpus.audit import log_frequencies
+from maskwright.data.corpus import store
+from maskwright.data.corpus.audit import log_frequencies, overlap_finding
 from maskwright.data.corpus.store import Corpus
 from maskwright.data.sampling import streams
 from maskwright.data.tokenizer.vocabulary import Vocabulary
@@ -77,7 +77,7 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
         streams.check_layout(corpus.train, corpus.index["audit"]["documents"], settings)
     if advice := auto.advice(settings, resources):
         context.log.note(advice)
-    if leak := overlap.finding(corpus, context.advance):
+    if leak := overlap_finding(corpus, context.advance):
         context.log.emit(leak)
     plan = _plan(settings, corpus, context, partial(_init_weights, settings, corpus, source, context))
     return replace(plan, provenance=source.provenance) if source else plan

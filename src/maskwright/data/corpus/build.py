@@ -7,6 +7,7 @@ a corpus's names, with no index beside it, is never ours.
 import time
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,15 @@ from typing import Any
 import filelock
 
 from maskwright import units
+from maskwright.config.schema import ReadingSettings
 from maskwright.data.corpus import audit, merge, shards, sharing, store, tokenization
 from maskwright.data.corpus.extract import extracted
 from maskwright.data.corpus.scan import TextStats, scan
 from maskwright.data.corpus.sharing import Inspected
-from maskwright.data.corpus.spec import CorpusSpec, json_digest
+from maskwright.data.corpus.store import json_digest
 from maskwright.data.readers import text
 from maskwright.data.readers.input_file import Split
-from maskwright.data.readers.sources import Source
+from maskwright.data.readers.sources import Source, stamps
 from maskwright.data.readers.text import ReaderContext
 from maskwright.data.tokenizer import added_words
 from maskwright.data.tokenizer.vocabulary import Vocabulary
@@ -42,6 +44,41 @@ _MOST_REMARKS = 20
 _VISIBLE_SECONDS = 90
 # 8 bytes a sentence, at some 20 tokens each.
 _OFFSET_BYTES_PER_TOKEN = 0.4
+
+
+@dataclass(frozen=True)
+class CorpusSpec:
+    """What to build. Without `valid`, documents of `train` are held out; without `vocabulary`, one is trained."""
+
+    train: Sequence[Source]
+    valid: Sequence[Source]
+    options: ReadingSettings
+    vocabulary: Vocabulary | None
+    # For a run that has not started: an earlier such corpus in the folder may go, but never one from `prepare`.
+    replaces: bool = False
+    # To add to the vocabulary. None if `options` ask for none, or if `vocabulary` has them already.
+    words: added_words.Words | None = None
+
+    def settings(self) -> dict[str, Any]:
+        """Return everything but the text that decides the result."""
+        names = set(ReadingSettings.model_fields) - {"workers", "max_unknown"}
+        values = self.options.model_dump(include=names)
+        return values | {"tokenizer": self.vocabulary.fingerprint} if self.vocabulary else values
+
+    def choices(self) -> dict[str, Any]:
+        """Return the settings without their defaults, so that a later release's new option changes no stamp."""
+        values = self.settings()
+        if self.options.add_words and self.vocabulary:  # a resumed run knows only the extended one
+            del values["tokenizer"]
+        return {name: value for name, value in values.items() if value != ReadingSettings.model_fields[name].default}
+
+    def additions(self) -> str | None:
+        """Return a hash of the words to add and of the tokenizer that gets them, which `choices` leaves out."""
+        return json_digest([self.words, self.settings()["tokenizer"]]) if self.words else None
+
+    def stamp(self) -> str:
+        """Return a hash that shows, without reading the files, that nothing has changed."""
+        return json_digest([stamps(self.train), stamps(self.valid), self.choices()])
 
 
 def build_corpus(spec: CorpusSpec, folder: Path, rank: RankContext) -> store.Corpus:

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from maskwright.data.corpus import audit, store
-from maskwright.data.corpus.spec import json_digest
-from maskwright.data.corpus.store import OFFSET
+from maskwright.data.corpus.store import OFFSET, json_digest
 from maskwright.data.readers.sources import Group
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.runtime.context import RankContext

@@ -11,6 +11,7 @@
 SPLIT is `train` or `valid`. A part is a run of documents that is sampled as one, such as a language.
 """
 
+import hashlib
 import json
 import mmap
 import zlib
@@ -258,3 +259,7 @@ class _VerifyingArray(np.ndarray):
         found = np.asarray(self).searchsorted(*arguments, **options)
         self[np.clip([found - 1, found], 0, len(self) - 1)]
         return found
+
+
+def json_digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

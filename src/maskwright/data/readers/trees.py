@@ -1,8 +1,9 @@
-"""Reads bracketed sentiment trees, one a line, such as `(3 (2 very) (3 good))`."""
+"""Reads bracketed sentiment trees, one a line, such as `(3 (2 very) (3 good))`, and lists of opinion words."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from maskwright.data.readers.input_file import InputFile
@@ -20,6 +21,8 @@ _TOKEN = re.compile(
     r"|\)"  # the end of one
     r"|[^ \t]"  # anything else is an error
 )
+# Part of speech, id, positive score, negative score, terms, and then a gloss.
+_SENTIWORDNET = re.compile(r"[anvrs]\t\d+\t(\d*\.?\d+)\t(\d*\.?\d+)\t([^\t]+)")
 
 
 class Phrase(NamedTuple):
@@ -100,3 +103,18 @@ def _label(text: str, place: str) -> int:
 
 def _malformed(place: str, problem: str) -> InputError:
     return InputError("bad-record", f"{place} {problem}.", "Write one tree a line, like (3 (2 very) (3 good)).")
+
+
+def opinion_words(path: Path) -> set[str]:
+    """Return, in lower case, SentiWordNet's terms that have a positive or negative score, or each line's first word."""
+    words: set[str] = set()
+    for line in map(str.strip, record_lines(path)):
+        if entry := _SENTIWORDNET.match(line):
+            positive, negative, terms = entry.groups()
+            if float(positive) or float(negative):
+                words |= {term.partition("#")[0].lower() for term in terms.split()}
+        elif line and line[0] not in "#;":
+            words.add(line.split()[0].lower())
+    if not words:
+        raise InputError("empty-input", f"The lexicon {path} has no opinion words.", "Write one word a line.")
+    return words
