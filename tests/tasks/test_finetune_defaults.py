@@ -22,7 +22,7 @@ import maskwright
 from maskwright.health.divergence import DivergenceDetector
 from maskwright.hf.load import open_model
 from maskwright.objectives import head_fit, supervised
-from maskwright.tasks import batches, calibration, holdout
+from maskwright.tasks import batches, holdout, metrics
 from maskwright.telemetry.log import Log
 
 LINES = [line for lines in documents(90, seed=11) for line in lines]
@@ -298,11 +298,11 @@ def test_the_true_temperature_is_found(scale):
     draw = np.random.default_rng(0)
     logits = draw.normal(size=(5000, 4)) * 2
     labels = (logits + draw.gumbel(size=logits.shape)).argmax(1)
-    assert calibration.inverse_temperature(logits / scale, labels) == pytest.approx(scale, rel=0.07)
+    assert metrics.inverse_temperature(logits / scale, labels) == pytest.approx(scale, rel=0.07)
 
 
 def test_a_few_right_answers_are_no_certainty():
-    scale = calibration.inverse_temperature(np.array([[1.0, 0.0]] * 8), np.zeros(8, int))
+    scale = metrics.inverse_temperature(np.array([[1.0, 0.0]] * 8), np.zeros(8, int))
     assert 1 / (1 + np.exp(-scale)) == pytest.approx(9 / 10, abs=0.01)
 
 

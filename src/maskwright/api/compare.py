@@ -19,7 +19,7 @@ from maskwright.api.report import report
 from maskwright.api.status import examine
 from maskwright.config.request import Overrides, gather
 from maskwright.errors import InputError, MaskwrightError, nearest
-from maskwright.hf.library import locate
+from maskwright.hf.hub import locate
 from maskwright.reporting.formatting import printable
 from maskwright.reporting.terminal import SafeStream
 from maskwright.results import Candidate, Comparison, Trained

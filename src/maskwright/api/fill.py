@@ -16,7 +16,7 @@ def fill_each(model: StrPath, texts: list[str], top: int, language: str | None =
     with open_session() as session:
         session.announce_torch()
         from maskwright.hf.load import as_masked_lm, open_model
-        from maskwright.objectives.fill_mask import guesses
+        from maskwright.objectives.lm_validation import guesses
 
         source = as_masked_lm(open_model(os.fspath(model), session.log), session.log)
         loaded = source.with_heads("words")

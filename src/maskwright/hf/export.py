@@ -13,7 +13,7 @@ from maskwright.config.schema import Settings
 from maskwright.errors import InputError, MaskwrightError
 from maskwright.health.verdict import Outcome
 from maskwright.hf import configs, hub, mean_layer, model_card, sentence, stock, tokenizers, verify, weights
-from maskwright.hf.library import quiet_transformers
+from maskwright.hf.hub import quiet_transformers
 from maskwright.hf.load import Pretrained, from_checkpoint, task_head
 from maskwright.model.model import Model, exported_heads
 from maskwright.runtime.process_group import ProcessGroup

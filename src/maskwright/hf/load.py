@@ -16,7 +16,7 @@ from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.hf import configs, hub, mean_layer, model_card, sentence, stock, tokenizers, verify, weights
 from maskwright.hf.description import Description, described
-from maskwright.hf.library import loading, quiet_transformers
+from maskwright.hf.hub import loading, quiet_transformers
 from maskwright.model.heads import HEADS
 from maskwright.model.model import Model, generator_config, generator_weights
 from maskwright.objectives import registry

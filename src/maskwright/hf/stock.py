@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from maskwright.config.architecture import ModelConfig
 from maskwright.errors import InputError
-from maskwright.hf.library import quiet_transformers
+from maskwright.hf.hub import quiet_transformers
 from maskwright.model.attention import gather_positions
 from maskwright.model.encoder import EncoderStates, Inputs
 from maskwright.model.heads import HEADS

@@ -12,7 +12,7 @@ from maskwright.data.tokenizer import load as tokenizer_load
 from maskwright.data.tokenizer.vocabulary import SPECIALS, Vocabulary, as_published, complete
 from maskwright.errors import InputError
 from maskwright.hf import hub
-from maskwright.hf.library import loading, quiet_transformers
+from maskwright.hf.hub import loading, quiet_transformers
 
 
 def load(name: str, lowercase: bool | None) -> Vocabulary:

@@ -1,8 +1,9 @@
-"""Multi-head self-attention, optionally for a few query positions only.
+"""Multi-head self-attention, optionally for a few query positions only; its masks; and rotary positions.
 
 Shapes: B rows, L tokens, Q queries (L, or the selected positions), H heads, D head size, W width.
 """
 
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
@@ -10,7 +11,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from maskwright.config.architecture import Architecture
-from maskwright.model.rotary import rotate
 
 if TYPE_CHECKING:
     from torch.nn.attention.flex_attention import BlockMask
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _LONGEST_FOR_MATH_ATTENTION = 512
 # Up to so many queries MPS has a kernel of its own, which in older torch gives a row the mask of another.
 _MOST_QUERIES_MISMASKED_ON_MPS = 8
+# Takes row, head, query position and key position, as FlexAttention calls it.
+MaskMod = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
 
 class AttentionInputs(NamedTuple):
@@ -101,3 +103,58 @@ class Attention(nn.Module):
         mixed = _attend(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), inputs.mask, dropout)
         output: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
         return output
+
+
+def mask_mod(inputs: Mapping[str, Tensor], reach: int | None) -> MaskMod | None:
+    """Return the rule that keeps attention inside documents and within `reach`; None if it would hide nothing."""
+    documents = inputs.get("documents")
+    causal = inputs.get("causal")
+    # An exported graph must hold for any length.
+    if reach is not None and not torch.compiler.is_exporting() and reach + 1 >= inputs["ids"].shape[1]:
+        reach = None
+    if documents is None and causal is None and reach is None:
+        return None
+
+    def visible(row: Tensor, _head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        seen = key >= 0 if reach is None else (query - key).abs() <= reach
+        if documents is not None:
+            seen = seen & (documents[row, query] == documents[row, key])
+        if causal is not None:
+            seen = seen & ((key <= query) | ~causal[row])
+        return seen
+
+    return visible
+
+
+def dense_mask(visible: MaskMod, ids: Tensor, positions: Tensor | None) -> Tensor:
+    """Return booleans [B, 1, Q, L], for all queries or for those at positions [B, Q]."""
+    rows = torch.arange(ids.shape[0], device=ids.device)
+    keys = torch.arange(ids.shape[1], device=ids.device)
+    queries = keys[None] if positions is None else positions
+    return visible(rows[:, None, None, None], rows[:1], queries[:, None, :, None], keys)
+
+
+def block_mask(visible: MaskMod, ids: Tensor) -> "BlockMask":
+    """Return the mask in blocks, so that FlexAttention skips those that hide everything."""
+    from torch.nn.attention.flex_attention import create_block_mask  # loads the compiler
+
+    return create_block_mask(visible, len(ids), None, ids.shape[1], ids.shape[1], ids.device)
+
+
+def frequencies(head_size: int, theta: float, device: torch.device | None = None) -> Tensor:
+    """Return each pair's rotation in radians per token, fastest first."""
+    return 1.0 / torch.pow(theta, torch.arange(0, head_size, 2, device=device).float() / head_size)
+
+
+def rotary_tables(length: int, head_size: int, theta: float, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Return cosines and sines, [L, 1, D] each. The sines carry the sign, so that a roll can swap the halves."""
+    angles = torch.arange(length, device=device)[:, None, None] * frequencies(head_size, theta, device)
+    cos = torch.cat([angles.cos(), angles.cos()], -1)
+    sin = torch.cat([-angles.sin(), angles.sin()], -1)
+    return cos, sin
+
+
+def rotate(values: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Apply rotary positions (Su et al., "RoFormer", 2021). Dimension i pairs with i + D/2, as in Transformers."""
+    # Not `addcmul`: it rounds differently from Transformers, and a trained model magnifies that.
+    return values * cos.to(values.dtype) + values.roll(values.shape[-1] // 2, -1) * sin.to(values.dtype)

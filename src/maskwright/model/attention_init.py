@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from maskwright.config.architecture import Architecture
+from maskwright.model.attention import frequencies
 from maskwright.model.encoder import Block, Encoder
 from maskwright.model.model import Model
-from maskwright.model.rotary import frequencies
 
 # The attention logit at a head's own offset.
 PEAK_LOGIT = 8.0

@@ -9,9 +9,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from maskwright.config.architecture import Architecture, ModelConfig
-from maskwright.model.attention import Attention, AttentionInputs, fused_linear, gather_positions
-from maskwright.model.attention_mask import MaskMod, dense_mask, mask_mod
-from maskwright.model.rotary import rotary_tables
+from maskwright.model.attention import (
+    Attention,
+    AttentionInputs,
+    MaskMod,
+    dense_mask,
+    fused_linear,
+    gather_positions,
+    mask_mod,
+    rotary_tables,
+)
 
 if TYPE_CHECKING:
     from torch.nn.attention.flex_attention import BlockMask

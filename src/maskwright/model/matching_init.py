@@ -12,11 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from maskwright.model.attention import Attention
+from maskwright.model.attention import Attention, frequencies
 from maskwright.model.attention_init import PEAK_LOGIT, num_waves
 from maskwright.model.encoder import Block, Encoder
 from maskwright.model.model import Model
-from maskwright.model.rotary import frequencies
 
 # The matching head's logit for an equal token, and the penalty that keeps a token from finding itself.
 _MATCH_LOGIT = 12.0

@@ -20,7 +20,7 @@ from maskwright.data.sampling.rng import uniform
 from maskwright.model import sampled_softmax
 from maskwright.model.heads import Generator, Repeats, Replaced
 from maskwright.model.model import Model
-from maskwright.objectives import fill_mask, lm_validation
+from maskwright.objectives import lm_validation
 from maskwright.objectives.language_model import LanguageModel, binary_loss
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.telemetry.events import Eval
@@ -90,7 +90,7 @@ class Electra(LanguageModel):
         return replace(result, objectives=result.objectives | {"rtd": scores})
 
     def samples(self, model: Model, context: RunContext) -> list[dict[str, Any]]:
-        return fill_mask.validation_samples(model.as_generator(), self.corpus, self.settings, context)
+        return lm_validation.validation_samples(model.as_generator(), self.corpus, self.settings, context)
 
 
 def _replace_tokens(rows: Tensors, logits: Tensor, candidates: Tensors) -> tuple[Tensor, Tensor]:

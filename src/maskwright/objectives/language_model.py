@@ -19,7 +19,7 @@ from maskwright.data.sampling.streams import pair_objective, streams
 from maskwright.model import sampled_softmax
 from maskwright.model.heads import Repeats, SentencePair
 from maskwright.model.model import Model
-from maskwright.objectives import fill_mask, lm_validation
+from maskwright.objectives import lm_validation
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.telemetry.events import Eval
 from maskwright.training.objective import Batch, Cost, Objective, as_tensors
@@ -155,7 +155,7 @@ class LanguageModel(Objective):
         return lm_validation.evaluate(model, self.corpus, self.settings, context, micro_batch, step, tokens)
 
     def samples(self, model: Model, context: RunContext) -> list[dict[str, Any]]:
-        return fill_mask.validation_samples(model, self.corpus, self.settings, context)
+        return lm_validation.validation_samples(model, self.corpus, self.settings, context)
 
 
 def binary_loss(logits: Tensor, labels: Tensor) -> Tensor:

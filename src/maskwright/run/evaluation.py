@@ -24,7 +24,7 @@ from maskwright.run.prediction import predictor_for
 from maskwright.run.session import Session
 from maskwright.runtime.context import RankContext
 from maskwright.runtime.process_group import ProcessGroup
-from maskwright.tasks import analysis, audit, metrics, registry, renaming
+from maskwright.tasks import analysis, examples, metrics, registry, renaming
 from maskwright.tasks.base import Options
 from maskwright.tasks.dataset import Dataset, chunks
 from maskwright.tasks.examples import note_remarks, read_items
@@ -96,7 +96,7 @@ def labelled(source: Description, given: Request, label_map: renaming.LabelMap, 
         predictions += predictor.run(task, encoded, lambda _: context.advance(0))
         context.advance(len(chunk))
         data.extend(encoded)
-    for finding in (*audit.unknown_tokens(task, data), *audit.truncated(task, data)):
+    for finding in (*examples.unknown_tokens(task, data), *examples.truncated(task, data)):
         log.emit(finding)
     scores = task.score(data, data, predictions)
     baselines = task.trivial(data, data)

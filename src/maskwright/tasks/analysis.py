@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from maskwright.data.sampling.rng import hashed
-from maskwright.tasks import calibration, metrics
+from maskwright.tasks import metrics
 from maskwright.tasks.base import Marks, Task
 from maskwright.tasks.dataset import Dataset
 
@@ -25,7 +25,7 @@ def summary(task: Task, data: Dataset, predictions: list[Any], *, in_full: bool 
     marks = list(zip(map(task.expected, data.items), map(task.given, predictions), strict=True))
     pairs = [pair for expected, given in marks for pair in task.confusions(expected, given)]
     confused = Counter((expected, given) for expected, given in pairs if expected != given).most_common(_SHOWN)
-    bins = calibration.reliability(*np.array(list(task.confidences(data, predictions))).reshape(-1, 2).T)
+    bins = metrics.reliability(*np.array(list(task.confidences(data, predictions))).reshape(-1, 2).T)
     judged = zip(task.mistakes(data, predictions), data.items, strict=True)
     wrong = ((error, shown | {"line": item.line}) for (error, shown), item in judged if error > 0)
     mistakes = [shown for _, shown in heapq.nlargest(_SHOWN, wrong, key=lambda mistake: mistake[0])]
@@ -34,7 +34,7 @@ def summary(task: Task, data: Dataset, predictions: list[Any], *, in_full: bool 
         "confusions": [{"expected": pair[0], "predicted": pair[1], "count": count} for pair, count in confused],
         "permutation": permutation(pairs),
         "reliability": bins,
-        "calibration_error": calibration.expected_error(bins) if bins else None,
+        "calibration_error": metrics.expected_error(bins) if bins else None,
         "mistakes": mistakes if in_full else [each | {"text": _shortened(each["text"])} for each in mistakes],
     }
     return {name: value for name, value in found.items() if value not in (None, [], {})}

@@ -16,7 +16,7 @@ from maskwright.data.readers.input_file import InputFile
 from maskwright.data.sampling.packing import IGNORE
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
-from maskwright.tasks import calibration
+from maskwright.tasks import metrics
 from maskwright.tasks.dataset import Dataset
 
 # The tokenizer would work through all of a huge text before it truncates it.
@@ -199,7 +199,7 @@ class Task(ABC):
 
     def logit_scale(self, logits: np.ndarray, labels: np.ndarray) -> float:
         """Return the factor that makes the logits [targets, labels] of held-out targets give true probabilities."""
-        return calibration.inverse_temperature(logits, labels)
+        return metrics.inverse_temperature(logits, labels)
 
     # Scores and references.
 

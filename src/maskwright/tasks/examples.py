@@ -1,27 +1,41 @@
-"""Reads a fine-tuning run's two files into encoded examples, and tells the user what it found there."""
+"""Reads a fine-tuning run's two files into encoded examples, and tells the user what is amiss with them."""
 
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from maskwright import units
 from maskwright.config.schema import Settings
 from maskwright.data.readers import detect
 from maskwright.data.readers.input_file import InputFile, Split
 from maskwright.data.sampling.rng import hashed
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
+from maskwright.health.corpus import UNKNOWN_RATE
 from maskwright.runtime.context import RankContext
 from maskwright.storage.buckets import inputs
-from maskwright.tasks import analysis, audit, holdout, registry, renaming, tfidf
+from maskwright.tasks import analysis, holdout, registry, renaming, tfidf
 from maskwright.tasks.base import Task, no_examples
 from maskwright.tasks.dataset import Dataset, encode_in_chunks
-from maskwright.telemetry.events import Eval, Finding, Reference
+from maskwright.tasks.holdout import Overlap
+from maskwright.telemetry.events import Eval, Finding, Reference, Severity
 from maskwright.telemetry.log import Log
+
+# All of these are guesses. From this share of the examples on, a finding is a warning.
+_NOTABLE_SHARE = 0.05
+# With this share of copies, or of copies and near ones, the validation score says little about new text.
+_LEAKED_COPIES = 0.25
+_LEAKED_NEAR = 0.75
+# A label is rare with fewer examples than the first; or than the second, if the commonest has so many times more.
+_FEWEST_EXAMPLES = 5
+_FEW_EXAMPLES = 20
+_RARE_RATIO = 10
+_LISTED_LABELS = 8
 
 
 class Items(NamedTuple):
@@ -126,7 +140,7 @@ def read_both(
     findings: list[Finding] = []
     if split.may_overlap:
         found = holdout.overlap(split.train, split.valid, task_class, context.advance)
-        findings += audit.overlap(found, len(split.valid), valid_file.path, is_held_out=is_held_out)
+        findings += overlap(found, len(split.valid), valid_file.path, is_held_out=is_held_out)
     return Items(split.train, split.valid, labels, split.places, findings)
 
 
@@ -155,9 +169,9 @@ def encode(items: Items, settings: Settings, vocabulary: Vocabulary, context: Ra
     train, valid = (encode_in_chunks(task.encode, each, context.advance) for each in (items.train, items.valid))
     for finding in (
         *items.findings,
-        *audit.rare_labels(counts),
-        *audit.unknown_tokens(task, train),
-        *audit.truncated(task, train, valid),
+        *rare_labels(counts),
+        *unknown_tokens(task, train),
+        *truncated(task, train, valid),
     ):
         log.emit(finding)
     sample = _bounded_sample(items.train, task)
@@ -177,3 +191,59 @@ def _bounded_sample(items: list[Any], task: Task) -> list[Any]:
     characters = sum(len(text) for item in items for text in task.texts(item))
     count = min(tfidf.MOST_EXAMPLES, math.ceil(len(items) * tfidf.MOST_CHARACTERS / max(1, characters)))
     return [items[index] for index in np.sort(np.argsort(hashed("sample", np.arange(len(items))))[:count])]
+
+
+def unknown_tokens(task: Task, data: Dataset) -> Iterator[Finding]:
+    ids = data.rows.columns["ids"].values
+    unknown = int((ids == task.vocabulary.ids["unk"]).sum())
+    rate = unknown / max(1, unknown + int((~task.vocabulary.is_special[ids]).sum()))
+    if rate > UNKNOWN_RATE:
+        message = f"The model's tokenizer makes {rate:.1%} of the tokens unknown, so the model cannot read those words."
+        fix = "Start from a model that knows this script, such as FacebookAI/xlm-roberta-base, or pretrain one."
+        yield Finding("unknown-tokens", "warning" if rate > _NOTABLE_SHARE else "info", message, fix)
+
+
+def truncated(task: Task, *datasets: Dataset) -> Iterator[Finding]:
+    cut = sum(data.truncated for data in datasets)
+    total = sum(len(data.row_counts) for data in datasets)
+    if not cut:
+        return
+    seq_len = task.settings.seq_len
+    most = task.settings.model.max_positions or seq_len
+    message = f"{cut:,} of {total:,} examples are cut at {seq_len:,} tokens, and the model never sees their ends."
+    fix = f"If the ends matter, raise --seq-len: the model takes {most:,}."
+    if seq_len >= most:
+        fix = "If the ends matter, split the texts, or start from a model with a longer context, such as ModernBERT."
+    if task.head == "span":  # its passages go on in further rows
+        message = f"{cut:,} of {total:,} questions are cut short."
+        fix = "Check that the questions and the passages are not swapped."
+    yield Finding("truncated", "warning" if cut > _NOTABLE_SHARE * total else "info", message, fix)
+
+
+def rare_labels(counts: Mapping[str, int]) -> Iterator[Finding]:
+    enough = np.clip(max(counts.values(), default=0) / _RARE_RATIO, _FEWEST_EXAMPLES, _FEW_EXAMPLES)
+    rare = sorted((label for label in counts if counts[label] < enough), key=lambda label: (counts[label], label))
+    if rare:
+        listed = ", ".join(f"{label[:60]!r} ({counts[label]})" for label in rare[:_LISTED_LABELS])
+        more = f" and {len(rare) - _LISTED_LABELS:,} more" if len(rare) > _LISTED_LABELS else ""
+        message = f"Too few examples to learn or to score well, for {units.plural(len(rare), 'label')}: {listed}{more}."
+        yield Finding("rare-labels", "warning", message, "Add examples of those labels, or merge them with others.")
+
+
+def overlap(found: Overlap, total: int, path: Path, *, is_held_out: bool) -> Iterator[Finding]:
+    count = found.copies + found.near
+    if not count:
+        return
+    first = f", the first on line {found.first_line:,}" if found.first_line else ""
+    message = (
+        f"{count:,} of {total:,} validation examples in {path.name} overlap the training examples{first}: "
+        f"{found.copies:,} are copies, and {found.near:,} are near copies or share a text. They flatter the score."
+    )
+    fix = "Remove them from one of the files; or drop --valid, and a share without any is held out."
+    if is_held_out:
+        fix = "The examples are too alike to be divided. For a true score, give different ones with --valid."
+    if found.copies >= _LEAKED_COPIES * total or (count >= _LEAKED_NEAR * total and not is_held_out):
+        yield Finding("leaked-validation", "warning", message, fix)
+    else:
+        severity: Severity = "warning" if count > _NOTABLE_SHARE * total else "info"
+        yield Finding("duplicates", severity, message, fix, subject="validation")

@@ -13,7 +13,7 @@ from maskwright.data.readers.columns import as_listed, find_columns, flag_column
 from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.tables import Labelled
 from maskwright.errors import InputError
-from maskwright.tasks import calibration, metrics
+from maskwright.tasks import metrics
 from maskwright.tasks.base import Marks, Metrics, Mistake
 from maskwright.tasks.dataset import Dataset
 from maskwright.tasks.table import TableTask, given_columns, require_table
@@ -91,7 +91,7 @@ class Multilabel(TableTask):
 
     def logit_scale(self, logits: np.ndarray, labels: np.ndarray) -> float:
         as_two_classes = np.stack([np.zeros(logits.size, logits.dtype), logits.ravel()], 1)
-        return calibration.inverse_temperature(as_two_classes, labels.ravel())
+        return metrics.inverse_temperature(as_two_classes, labels.ravel())
 
     def compare(self, data: Dataset, predictions: list[np.ndarray]) -> tuple[Any, Any]:
         from scipy import sparse  # serving does without it

@@ -16,8 +16,8 @@ from torch import Tensor
 
 from maskwright.errors import first_line
 from maskwright.training import verify
+from maskwright.training.metrics import Fetch, Readings
 from maskwright.training.objective import Batch
-from maskwright.training.readings import Fetch, Readings
 from maskwright.training.step import StepInputs, TrainStep
 
 # Guesses. The check's learning rate moves the weights well beyond their rounding. Its tolerances allow for kernels

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
-from maskwright.model.attention_mask import MaskMod, block_mask
+from maskwright.model.attention import MaskMod, block_mask
 from maskwright.model.encoder import Block, Encoder
 from maskwright.model.model import Model
 from maskwright.runtime.context import Tensors

@@ -16,10 +16,10 @@ from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.runtime.device import Stopwatch
 from maskwright.training import cpu_workers, memory, sharding
+from maskwright.training.metrics import Fetch, Readings
 from maskwright.training.objective import Batch, Objective
 from maskwright.training.optimizer import Optimizers
 from maskwright.training.parallelize import Execution, ModelWithLoss, parallelize
-from maskwright.training.readings import Fetch, Readings
 
 
 class StepInputs(NamedTuple):

@@ -20,10 +20,9 @@ from maskwright.training.checkpointer import Checkpointer
 from maskwright.training.coupled_step import CoupledStep
 from maskwright.training.graphed_step import GraphedStep
 from maskwright.training.loader import DataLoader
-from maskwright.training.metrics import MetricsLogger, StepRecord
+from maskwright.training.metrics import Fetch, MetricsLogger, Readings, StepRecord, StepResult, combine
 from maskwright.training.objective import Batch, CoupledObjective, Objective
 from maskwright.training.parallelize import Execution
-from maskwright.training.readings import Fetch, Readings, StepResult, combine
 from maskwright.training.schedule import Schedule
 from maskwright.training.step import TrainStep, safest
 
