@@ -128,9 +128,13 @@ class Filled:
     masks: list[list[Guess]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Demo(Trained):
-    fills: list[Filled] = field(default_factory=list)
+    """The pretraining run with its `fills`, and the tagger that was `finetuned` from it with its `answers`."""
+
+    fills: list[Filled]
+    finetuned: Trained
+    answers: list[dict[str, Any]]
 
 
 @dataclass(frozen=True)

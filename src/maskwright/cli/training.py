@@ -1,5 +1,6 @@
 """Commands that make a corpus, or train."""
 
+import shlex
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -18,17 +19,15 @@ _CompareRandom = Annotated[bool, typer.Option("--compare-random", help="Also tra
 
 
 def demo(out: o.Out = "maskwright-demo") -> Output:
-    """Pretrain for a minute on Python's own documentation.
+    """Pretrain a tiny model and fine-tune it, in about 90 seconds.
 
-    Downloads nothing, and ends by filling some masks.
+    It learns from Python's own documentation to find the names of arguments. Downloads nothing.
 
     \b
     maskwright demo --out my-demo
     """
     result = maskwright.demo(out)
-    return Output(
-        result, [*_trained_lines(result), "", *(line for filled in result.fills for line in fill_lines(filled))]
-    )
+    return Output(result, _demo_lines(result))
 
 
 @o.flags_of("prepare")
@@ -115,6 +114,21 @@ def compare(
         models, train, valid, out=out, seeds=seeds, metric=metric, compare_random=compare_random, **settings
     )
     return Output(result, _comparison_lines(result))
+
+
+def _demo_lines(result: maskwright.Demo) -> Iterator[str]:
+    yield from ("1. Pretrained on Python's documentation, it fills masks.", *_trained_lines(result), "")
+    yield from (line for filled in result.fills for line in fill_lines(filled))
+    yield from ("", "2. Fine-tuned, it finds the words of a docstring that name the function's arguments.")
+    yield from (*_trained_lines(result.finetuned), "")
+    for answer in result.answers:
+        yield " ".join(answer["tokens"])
+        yield "  " + ("   ".join(entity["text"] for entity in answer["entities"]) or "(none)")
+    run, tagger = shlex.quote(result.out), shlex.quote(result.finetuned.out)
+    yield from ("", "3. Next, label a whole file, ship the model, or train on a table of your own texts and labels:")
+    yield f"  maskwright predict {tagger} {run}/python-docs.txt --out {run}/answers.csv"
+    yield f"  maskwright export {tagger} --out {run}/shipped --onnx"
+    yield "  maskwright finetune sentence-transformers/all-MiniLM-L6-v2 --train YOURS.csv --out classifier"
 
 
 def _comparison_lines(result: maskwright.Comparison) -> Iterator[str]:
