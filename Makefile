@@ -10,6 +10,7 @@ BIN := .venv/bin
 
 demo: .venv/installed
 	$(BIN)/maskwright demo --out runs/demo
+	@echo 'Before those, run: source $(BIN)/activate'
 
 # Exports must load there too. It is only put on one test's path.
 .venv/transformers-4: .venv/installed
@@ -32,11 +33,10 @@ bench: .venv/installed
 bench-quality: .venv/installed
 	$(BIN)/python benchmarks/quality.py $(ARGS)
 
-# What users get: the newest versions that the ranges admit, and the default build of torch. Takes about 8 GB.
+# What users get: the newest versions that the ranges admit, and the default build of torch. Takes about 8 GB of TMPDIR.
+# For the pinned versions: make test-install ARGS='--constraint constraints.txt'
 test-install:
-	$(PYTHON) -m venv --clear .venv-latest
-	.venv-latest/bin/pip install --quiet .
-	.venv-latest/bin/python tests/check_install.py
+	$(PYTHON) tests/check_install.py $(ARGS)
 
 # Installs nothing, so that it runs offline, on whichever torch the GPU's machine has.
 gpu-check:
