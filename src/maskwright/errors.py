@@ -52,7 +52,7 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     options = list(choices)
     if match := closest(word, options):
         return f"Did you mean {match}?"
-    return f"Choose from: {', '.join(options)}." if len(options) <= 20 else "docs/reference.md lists the choices."
+    return f"Choose from: {', '.join(options)}." if len(options) <= 20 else "The manual's reference lists them all."
 
 
 def first_line(error: BaseException) -> str:

@@ -41,7 +41,7 @@ def _with_family(settings: Settings) -> Conflicts:
     if family.is_stock and (objectives - {"mlm", "contrastive"} or settings.fast.compile):
         yield (
             f"{a_model} runs through its stock class, which takes neither other objectives nor compiling.",
-            "Drop --recipe and fast.compile, or start from a family that docs/adapting.md lists as fast.",
+            "Drop --recipe and fast.compile, or start from a BERT, RoBERTa or ModernBERT model.",
         )
     if bool(config.segments) != family.segments and not family.is_stock:
         yield f"{a_model} cannot have model.segments={config.segments}.", f"Leave it to --recipe {family.recipe}."

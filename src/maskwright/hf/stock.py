@@ -30,7 +30,7 @@ class StockModel(Model):
         config, heads = self.config, self.heads
         if any(HEADS[head].file for head in heads):
             message = f"A {config.model_type} model runs through its stock class, which has no {heads[0]} head."
-            raise InputError("bad-setting", message, "Start from a family that docs/adapting.md lists as fast.")
+            raise InputError("bad-setting", message, "Start from a BERT, RoBERTa or ModernBERT model.")
         self.head_objects = {}
         with quiet_transformers() as transformers:
             settings = hf_config(transformers, config, {"num_labels": 2 if "span" in heads else max(1, num_labels)})
