@@ -155,6 +155,8 @@ class Task(ABC):
 
     def asked(self, options: Options) -> Self:
         """Return the task with these options, refusing those that are not its own."""
+        if options == self.options:
+            return self
         for name, value, default in zip(Options._fields, options, Options(), strict=True):
             if value != default and name not in self.own_options:
                 raise InputError("bad-setting", f"--{name} cannot apply: the task is {self.settings.task}.", "Drop it.")

@@ -63,5 +63,6 @@ def collate(examples: Sequence[Example], task: Task, language: str | None, fixed
             row[: len(array)] = array
     lengths = np.array([len(example["ids"]) for example in examples])
     rows["documents"] = (np.arange(rows["ids"].shape[1]) < lengths[:, None]).astype(np.int64)
-    rows["languages"] = np.full_like(rows["ids"], task.settings.model.language_id(language))
+    if task.settings.model.languages:
+        rows["languages"] = np.full_like(rows["ids"], task.settings.model.language_id(language))
     return rows

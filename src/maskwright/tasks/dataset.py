@@ -110,7 +110,8 @@ class Dataset:
     @property
     def lengths(self) -> np.ndarray:
         """Each row's number of tokens."""
-        return np.diff(self.rows.columns["ids"].ends if self.rows else [0])
+        ends = np.array(self.rows.columns["ids"].ends if self.rows.columns else [0])
+        return np.asarray(ends[1:] - ends[:-1])
 
     @property
     def longest(self) -> int:
