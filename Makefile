@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check bench bench-quality gpu-check test-xla test-install
+.PHONY: demo test test-all check bench bench-quality gpu-check test-xla test-install
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -16,10 +16,16 @@ demo: .venv/installed
 .venv/transformers-4: .venv/installed
 	$(BIN)/pip install --quiet --upgrade --no-deps --target $@ transformers==4.57.6 tokenizers==0.22.2 huggingface-hub==0.36.2
 
-test: export MASKWRIGHT_TRANSFORMERS_4 = $(CURDIR)/.venv/transformers-4
+PYTEST = $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test test-all: export MASKWRIGHT_TRANSFORMERS_4 = $(CURDIR)/.venv/transformers-4
 test: .venv/installed .venv/transformers-4
-	tests/private-network $(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not hub' $(ARGS)
-	$(BIN)/pytest --numprocesses 2 -m hub
+	tests/private-network $(PYTEST) -m 'not slow and not hub' $(ARGS)
+
+# Only the last part needs the network.
+test-all: test
+	tests/private-network $(PYTEST) -m 'slow and not hub' --durations 30
+	$(PYTEST) -m hub
 
 check: .venv/installed
 	$(BIN)/ruff check .

@@ -15,6 +15,20 @@ from maskwright.cli import _collect_garbage_less_often
 
 _collect_garbage_less_often()
 
+# Left to `make test-all`: they start many processes, wait for time-outs, or train many runs.
+SLOW_FILES = {
+    "buckets", "compare", "demo", "device", "embed", "examples", "extending", "families", "faults", "finetune_defaults",
+    "graphed_step", "hosts", "hub", "launchers", "onnx", "privacy", "published_exports", "ranks", "resume", "sharding",
+    "trackers",
+}  # fmt: skip
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.stem.removeprefix("test_") in SLOW_FILES:
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="session")
 def text(tmp_path_factory):

@@ -88,6 +88,7 @@ def test_answers_are_the_commands_whatever_the_batch_or_thread(task, tuned, tmp_
     assert_close([answer | {"id": None} for answer in printed], [answer | {"id": None} for answer in answers])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_onnx_gives_torchs_answers_and_scores(task, tuned):
     file, inputs = TASKS[task]
@@ -100,6 +101,7 @@ def test_onnx_gives_torchs_answers_and_scores(task, tuned):
     assert scores[0] == pytest.approx(scores[1], abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_graph_pools_as_sentence_transformers_does(trained, tuned, run, tmp_path):
     embedding = {"pooling": "max", "truncate_dim": 8, "pool_prompt": False, "prompts": [["query", "The old "]]}
     maskwright.finetune(
@@ -112,6 +114,7 @@ def test_the_graph_pools_as_sentence_transformers_does(trained, tuned, run, tmp_
         np.testing.assert_allclose(vectors, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_serving_needs_only_the_packages_that_the_manual_names(tuned, tmp_path):
     assert f"pip install {' '.join(SERVING)}\n" in (Path(__file__).parents[2] / "docs/serving.md").read_text()
     site = tmp_path / "site"
