@@ -126,7 +126,7 @@ def _demo_lines(result: maskwright.Demo) -> Iterator[str]:
         yield "  " + ("   ".join(entity["text"] for entity in answer["entities"]) or "(none)")
     run, tagger = shlex.quote(result.out), shlex.quote(result.finetuned.out)
     yield from ("", "3. Next, label a whole file, ship the model, or train on a table of your own texts and labels:")
-    yield f"  maskwright predict {tagger} {run}/python-docs.txt --out {run}/answers.csv"
+    yield f"  maskwright predict {tagger} {run}/arguments.conll --out {run}/answers.csv"
     yield f"  maskwright export {tagger} --out {run}/shipped --onnx"
     yield "  maskwright finetune sentence-transformers/all-MiniLM-L6-v2 --train YOURS.csv --out classifier"
 
