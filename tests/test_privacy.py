@@ -18,7 +18,6 @@ from helpers import FLAGS, Command, wandb_records
 
 import maskwright
 from maskwright.reporting import tracker_clients, trackers
-from maskwright.storage import export_folder
 from maskwright.storage.output_folder import OutputFolder
 
 MANUAL = (Path(__file__).parents[1] / "docs" / "privacy.md").read_text()
@@ -67,7 +66,7 @@ def test_an_export_has_the_listed_files_and_no_path(project, text, corpus):
             assert not leaks((folder / name).read_bytes()), folder / name
         assert "license: mit" in (folder / "README.md").read_text()
     listed = {name for name in quoted_in("An export") if "." in name}
-    assert names == listed - {export_folder.PHRASE_HEAD, "model.onnx.data"}
+    assert names == listed - {"phrase_head.safetensors", "model.onnx.data"}
 
 
 def test_trackers_get_what_is_listed_and_no_more(project, tmp_path, monkeypatch):
