@@ -1,4 +1,4 @@
-"""Rewrites the settings table at the end of reference.md from the settings' own descriptions."""
+"""Rewrites the settings tables at the end of reference.md from the settings' own descriptions."""
 
 import json
 from collections.abc import Iterator
@@ -8,19 +8,22 @@ from maskwright.config.catalogue import SETTINGS, settings_in
 from maskwright.config.schema import Phase
 
 PAGE = Path(__file__).with_name("reference.md")
-HEADER = "| Setting | Default | On resume | Meaning |\n|---|---|---|---|\n"
+# Each table's heading, and the `on_resume` of its settings.
+TABLES = {"Fixed for a run": ["fixed"], "Can grow on resume": ["can grow"], "Free on resume": ["free", "kept"]}
 
 
-def rows() -> Iterator[str]:
+def rows(on_resume: list[str]) -> Iterator[str]:
     for key, top in SETTINGS.items():
         for setting in [top, *settings_in(Phase, "phases[].")] if key == "phases" else [top]:
-            default = "" if setting.default in (None, []) else f"`{json.dumps(setting.default).replace(chr(34), '')}`"
-            change = {"fixed": "", "kept": "free"}.get(setting.use.on_resume, setting.use.on_resume)
-            yield f"| `{setting.key}` | {default} | {change} | {setting.description} |\n"
+            default = "" if setting.default in (None, []) else "=" + json.dumps(setting.default).replace('"', "")
+            if setting.use.on_resume in on_resume:
+                yield f"| `{setting.key}{default}` | {setting.description} |\n"
 
 
 def page() -> str:
-    return PAGE.read_text(encoding="utf-8").partition(HEADER)[0] + HEADER + "".join(rows())
+    prose = PAGE.read_text(encoding="utf-8").partition(f"\n### {next(iter(TABLES))}\n")[0]
+    header = "| Setting and default | Meaning |\n|---|---|\n"
+    return prose + "".join(f"\n### {title}\n\n{header}{''.join(rows(kinds))}" for title, kinds in TABLES.items())
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import pytest
 import maskwright
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_troubleshooting_lists_every_code():
@@ -25,6 +25,8 @@ def test_troubleshooting_lists_every_code():
         "bucket",
         "clock",
         "unshared-folder",
+        "zero-loss",
+        "crashed",
     }  # these are computed
     first_cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
     assert set(re.findall("`(.*?)`", "".join(first_cells))) == used
@@ -37,6 +39,21 @@ def test_the_reference_has_every_setting_and_result_field():
     assert not [
         field.name for result in results for field in dataclasses.fields(result) if f"`{field.name}`" not in reference
     ]
+
+
+def test_the_source_paths_that_the_manual_names_exist():
+    named = {path for page in PAGES for path in re.findall(r"[`\s]([\w/.-]+\.py)[`\s]", page.read_text())}
+    named -= {"run_pretraining.py"}  # BERT's own
+    named |= set(re.findall(r"`([\w/.]+/[\w.]*)`", (ROOT / "docs/contributing.md").read_text()))
+    places = (ROOT, ROOT / "src/maskwright", ROOT / "benchmarks")
+    assert "training/step.py" in named
+    assert not [path for path in named if not any((place / path).exists() for place in places)]
+
+
+def test_the_layout_names_every_package():
+    page = (ROOT / "docs/contributing.md").read_text()
+    packages = {path.parent.name for path in ROOT.glob("src/maskwright/*/__init__.py")}
+    assert packages <= set(re.findall(r"`(\w+)/`", page))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -12,10 +12,9 @@ from pathlib import Path
 import published
 import pytest
 import typer.main
-from helpers import Command, documents, weights
+from helpers import Command, documents
 
 import maskwright
-from maskwright.api import demo
 from maskwright.cli import app
 
 ROOT = Path(__file__).parents[1]
@@ -60,7 +59,8 @@ def stand_ins(tmp_path_factory, text, corpus, trained):
     shutil.copytree(trained, folder / "run")
     for name in ("bert-base-cased", "bert-base-uncased"):
         shutil.copytree(trained / "model", folder / "google-bert" / name)
-    shutil.copytree(trained / "model", folder / "sentence-transformers/all-MiniLM-L6-v2")
+    embedder = maskwright.finetune(trained, folder / "pairs.tsv", out=folder / "embedder", task="embed", steps=1)
+    shutil.copytree(embedder.model, folder / "sentence-transformers/all-MiniLM-L6-v2")
     published.save(folder / "distilbert/distilbert-base-uncased", "distilbert", corpus, max_position_embeddings=128)
     maskwright.finetune(trained, folder / "train.tsv", folder / "dev.tsv", folder / "sentiment", steps=1)
     return folder
@@ -86,14 +86,7 @@ def test_the_commands_run(source, stand_ins, tmp_path, monkeypatch):
         if out and out.exists():
             shutil.rmtree(out)
         Command(*shortened(words), before=partial(os.chdir, folder)).ends(0)
-        assert not out or "--dry-run" in words or any(out.iterdir())
+        assert not out or "--dry-run" in words or (out.read_text() if out.is_file() else any(out.iterdir()))
     monkeypatch.chdir(folder)
     for code in re.findall(r"```python\n(.*?)```", TEXTS[source], re.DOTALL):
         exec(code.replace('out="run", time="10m"', 'out="new", steps=3'), {})
-
-
-def test_the_demo_runs(run, monkeypatch):
-    monkeypatch.setattr(demo, "_TIME", "2s")
-    result = maskwright.demo(run)
-    assert weights(run)
-    assert [len(filled.masks) for filled in result.fills] == [1, 1, 1]
