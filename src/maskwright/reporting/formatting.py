@@ -147,7 +147,7 @@ def activity(now: Activity) -> str:
         seconds_left = elapsed * (1 - share) / share
         parts += [f"{share:.0%}", f"{units.duration(seconds_left)} left"]
     elif now.done:
-        parts.append(f"{units.count(now.done)} characters")
+        parts.append(f"{units.count(now.done)} {now.unit}")
     return f"{', '.join(filter(None, parts))} ({units.duration(elapsed)})"
 
 

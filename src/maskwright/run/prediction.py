@@ -42,7 +42,7 @@ def answers(model: str, path: Path, given: Request, options: Options, keep: Sequ
         note_remarks(file, log)
         kept = _KeptColumns(file, keep, task)
         context = RankContext(ProcessGroup(), log, session.stop)
-        context.stage("predicting")
+        log.stage("predicting", unit="rows")
         count = 0
         truncated = 0
         for items in chunks(task.read_unlabelled(file, settings, "text_column" in given or "pair_column" in given)):

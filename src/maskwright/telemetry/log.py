@@ -27,6 +27,8 @@ class Activity:
     name: str
     total: float | None = None
     kind: StageKind = StageKind.COMPUTING
+    # What `done` counts, which is shown where there is no total.
+    unit: str = "characters"
     done: float = 0
     detail: str = ""
     since: float = field(default_factory=time.monotonic)
@@ -52,9 +54,11 @@ class Log:
     def note(self, message: str) -> None:
         self.emit(Note(message))
 
-    def stage(self, name: str, total: float | None = None, kind: StageKind = StageKind.COMPUTING) -> None:
+    def stage(
+        self, name: str, total: float | None = None, kind: StageKind = StageKind.COMPUTING, unit: str = "characters"
+    ) -> None:
         """Begin a stage. With a `total`, calls to `advance` fill its progress bar."""
-        self.activity = Activity(name, total, kind)
+        self.activity = Activity(name, total, kind, unit)
         self.emit(Stage(name))
         self.beat()
 
