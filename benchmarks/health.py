@@ -13,13 +13,13 @@ import time
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 from common import data, events, table
 
 import maskwright
 from maskwright import recipes
-from maskwright.config.schema import TaskName
+from maskwright.config.tasks import TASKS
 from maskwright.health import checks
 from maskwright.health.divergence import DivergenceDetector
 from maskwright.telemetry.events import Step, decode
@@ -149,7 +149,7 @@ def labelled_data(folder: Path) -> dict[str, tuple[Path, Path]]:
 
 def finetuning_cases(folder: Path) -> Iterator[Case]:
     files = labelled_data(folder)
-    for task in get_args(TaskName):
+    for task in TASKS:
         train_file, valid_file = files[task]
         options = {"task": task, "valid": valid_file} | ({"seq_len": 192} if task == "answer" else {})
         if task in ("classify", "regress"):  # on real labels, a model of 300 steps truly is far below TF-IDF

@@ -1,5 +1,6 @@
 """The predictor beside bare onnxruntime, for one text, and beside the stock pipeline, for a batch. All in fp32."""
 
+import argparse
 import csv
 import statistics
 import tempfile
@@ -89,6 +90,7 @@ def rows(folders: dict[str, Path], measured: Callable[..., list[str]], texts: li
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     transformers.logging.disable_progress_bar()
     with data("classify/banking77/test.csv").open(encoding="utf-8") as file:
         texts = [row["text"] for row in csv.DictReader(file)][::3]

@@ -1,4 +1,4 @@
-"""Pretrain BERT-family text encoders. `__all__` is the public API; every other module is internal."""
+"""Fine-tune, adapt, pretrain and ship BERT-family text encoders. Only `__all__` is public."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

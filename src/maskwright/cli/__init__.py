@@ -26,10 +26,11 @@ for command in (
 def _maskwright(
     context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
 ) -> None:
-    """Pretrain BERT-family text encoders on your own text.
+    """Fine-tune, adapt, pretrain and ship BERT-family text encoders.
 
     \b
     maskwright demo
+    maskwright finetune sentence-transformers/all-MiniLM-L6-v2 --train train.tsv --out tuned
     maskwright pretrain corpus.txt --out run --time 10m
     maskwright status run
 

@@ -1,8 +1,5 @@
 """The fine-tuning tasks. Each has a `Task`, which needs no torch, and the `Objective` that trains it."""
 
-import pkgutil
-from typing import Any
-
 # When the task is inferred from a file, later ones are asked first.
 TASKS = {
     "classify": ("tasks.classify:Classify", "objectives.supervised:Supervised"),
@@ -21,6 +18,6 @@ def known_task(name: str | None) -> str | None:
     return name
 
 
-def imported(name: str | None, half: int) -> Any:
-    """Return one of a task's two classes."""
-    return pkgutil.resolve_name(f"maskwright.{TASKS[str(name)][half]}")
+def task_and_objective(name: str | None) -> list[str]:
+    """Return the full names of a task's two classes, for `pkgutil.resolve_name`."""
+    return [f"maskwright.{place}" for place in TASKS[str(name)]]

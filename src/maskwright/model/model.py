@@ -21,7 +21,7 @@ class Model(nn.Module):
     # Whether a pass may leave a weight without a gradient.
     may_skip_weights = False
 
-    def __init__(self, config: ModelConfig, heads: Collection[str], num_labels: int = 5) -> None:
+    def __init__(self, config: ModelConfig, heads: Collection[str], num_labels: int = 0) -> None:
         super().__init__()
         self.config = config
         self.heads = tuple(heads)
@@ -33,6 +33,7 @@ class Model(nn.Module):
         for head in self.head_objects.values():
             for name, part in vars(head).items():
                 if isinstance(part, nn.Module | nn.Parameter):
+                    assert not hasattr(self, name), f"Two parts of the model are named {name}."
                     setattr(self, name, part)
 
     def head(self, kind: type[_H]) -> _H:

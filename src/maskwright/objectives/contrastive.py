@@ -129,7 +129,7 @@ def _pack(texts: Sequence[Text], numbers: Sequence[int], pad_id: int, settings: 
     """Pack texts into rows, longest first. `texts` [rows, slots] then holds their numbers, and -1 in empty slots."""
     longest = max(len(text.ids) for text in texts)
     one_a_row = settings.model.traits.is_stock  # its attention cannot keep texts apart
-    length = longest if one_a_row else 8 * -(-max(longest, _LEAST_ROW) // 8)
+    length = longest if one_a_row else 8 * math.ceil(max(longest, _LEAST_ROW) / 8)
     used = np.zeros(len(texts), np.int64)
     members: list[list[int]] = [[] for _ in texts]
     for index in sorted(range(len(texts)), key=lambda index: -len(texts[index].ids)):

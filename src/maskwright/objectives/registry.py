@@ -1,5 +1,7 @@
 """Chooses a run's objective."""
 
+import pkgutil
+
 from maskwright.config import tasks
 from maskwright.config.schema import Settings
 from maskwright.objectives.crops import Crops
@@ -19,5 +21,6 @@ def for_pretraining(settings: Settings) -> _Pretraining:
 
 
 def for_task(name: str | None) -> type[Supervised | Pairs]:
-    objective: type[Supervised | Pairs] = tasks.imported(name, half=1)
+    _, place = tasks.task_and_objective(name)
+    objective: type[Supervised | Pairs] = pkgutil.resolve_name(place)
     return objective

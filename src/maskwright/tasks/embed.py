@@ -125,14 +125,14 @@ class Embed(Task):
         return {"embedding": prediction[0].astype(float).round(8).tolist()}
 
     def compare(self, data: Dataset, predictions: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """Return scored pairs' scores and cosines; or, as integers, each match's rank and its number of candidates."""
+        """Return scored pairs' scores and cosines; or else each match's rank and its number of candidates."""
         vectors = unit(np.array(predictions))
         if data.items[0].score is None:
             return ranks(vectors, np.array(list(map(identities, data.items))))
         return data.targets[::2], (vectors[:, 0] * vectors[:, 1]).sum(1)
 
     def measure(self, first: np.ndarray, second: np.ndarray) -> Metrics:
-        if first.dtype.kind == "i":
+        if not self.settings.label_column:
             return {"accuracy": float(np.mean(first == 1)), "mrr": float(np.mean(1 / first))}
         scores = metrics.regression(first, second)
         return {"spearman": scores["spearman"], "pearson": scores["pearson"]}

@@ -1,5 +1,6 @@
 """Finds a task by its name, or by a training file."""
 
+import pkgutil
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from maskwright.tasks.base import Task
 
 
 def task_class(name: str | None) -> type[Task]:
-    task: type[Task] = tasks.imported(name, half=0)
+    place, _ = tasks.task_and_objective(name)
+    task: type[Task] = pkgutil.resolve_name(place)
     return task
 
 

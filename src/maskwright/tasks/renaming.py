@@ -112,8 +112,8 @@ def _by_number(found: list[str], labels: list[str], is_published: bool) -> dict[
     places = [numbers.get(label, len(labels)) for label in found]
     # A file with 0 and 1 is of another task than a model with three classes.
     fits = max(places, default=0) < len(labels) and (len(labels) > _FEW_LABELS or {0, len(labels) - 1} <= {*places})
-    # Our own models have their labels in alphabetical order, which is no file's numbering.
     usual = _usual_order(labels)
+    # Our own models mostly have their labels in alphabetical order, which is no file's numbering.
     is_safe = labels == usual if usual else is_published
     return {label: labels[place] for label, place in zip(found, places, strict=True)} if fits and is_safe else {}
 
@@ -128,7 +128,8 @@ def _renamed(items: list[Any], names: dict[str, str], log: Log) -> list[Any]:
     if not changed:
         return items
     listed = ", ".join(f"{label!r} as {name!r}" for label, name in list(changed.items())[:_SHOWN])
-    log.note(f"The file's labels are read as the model's: {listed}{', and so on' * (len(changed) > _SHOWN)}.")
+    more = ", and so on" if len(changed) > _SHOWN else ""
+    log.note(f"The file's labels are read as the model's: {listed}{more}.")
     if isinstance(items[0], Tagged):
         return [replace(item, tags=[changed.get(tag, tag) for tag in item.tags]) for item in items]
     return [item.renamed(changed) for item in items]
