@@ -46,6 +46,8 @@ def export_published(source: Pretrained, settings: Settings, folder: Path, stop:
     model = _with_own_head(source, settings)
     card = model_card.text(settings, model.heads, source.provenance, source.vocabulary, Outcome())
     published = hub.local_folder(source.name, Log(), ProcessGroup())
+    if json.loads((published / "config.json").read_bytes()).get("causal"):  # as XLM says it
+        settings = settings.model_copy(update={"objective": settings.objective.model_copy(update={"names": ["clm"]})})
     _write(source, model, settings, card, _activation(published), folder, stop, with_onnx)
 
 
