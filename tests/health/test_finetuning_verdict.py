@@ -8,11 +8,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import documents
-from sklearn import metrics as sklearn_metrics
 
 import maskwright
 from maskwright.health.verdict import assess
-from maskwright.tasks import analysis, metrics, tfidf
+from maskwright.tasks import analysis, tfidf
 from maskwright.telemetry import jsonl
 from maskwright.telemetry.events import End, Eval, Finding, Reference, Step, encode
 from maskwright.telemetry.history import History
@@ -147,14 +146,6 @@ def test_the_report_shows_what_the_model_gets_wrong(trained, tmp_path, run):
     for line, text, *_ in rows("The most confident mistakes"):
         assert texts[int(line) - 2] == text
     assert f"{result.references['tfidf']['accuracy']:.3f}" in rows("Scores on the validation examples")[0]
-
-
-@pytest.mark.parametrize("common", [0, 1])
-def test_f1_of_two_labels_is_the_rarer_ones(common):
-    truth = np.array([common] * 90 + [1 - common] * 10)
-    predicted = np.array([common] * 97 + [1 - common] * 3)
-    expected = sklearn_metrics.f1_score(truth, predicted, pos_label=1 - common)
-    assert metrics.classification(truth, predicted, 2)["f1"] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("most_work", [tfidf._MOST_WORK, 0])

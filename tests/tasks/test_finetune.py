@@ -229,10 +229,9 @@ def test_metrics_agree_with_scikit_learn_and_scipy(classes):
     draw = np.random.default_rng(0)
     truth = draw.integers(classes, size=200)
     predicted = np.where(draw.random(200) < 0.5, truth, draw.integers(classes, size=200))
-    rarer = np.bincount(truth).argmin()
     expected = {
         "accuracy": sklearn.metrics.accuracy_score(truth, predicted),
-        "f1": sklearn.metrics.f1_score(truth, predicted, labels=[rarer] if classes == 2 else None, average="macro"),
+        "f1": sklearn.metrics.f1_score(truth, predicted, labels=[1] if classes == 2 else None, average="macro"),
         "matthews": sklearn.metrics.matthews_corrcoef(truth, predicted),
         "pearson": scipy.stats.pearsonr(truth, predicted)[0],
         "spearman": scipy.stats.spearmanr(truth, predicted)[0],

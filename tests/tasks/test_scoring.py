@@ -1,6 +1,7 @@
 """Several labels a row, and `evaluate` on labelled data."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from sklearn import metrics
 from test_losses import write_inputs
 
 import maskwright
+from maskwright.tasks.classify import Choice, Classify
+from maskwright.tasks.metrics import intervals
 
 LINES = [line for lines in documents(60, seed=2) for line in lines]
 NAMES = ["baker", "old", "winter"]
@@ -83,6 +86,26 @@ def test_a_test_set_gets_intervals_classes_and_mistakes(trained, table, run, tmp
     for name, measure in (("accuracy", metrics.accuracy_score), ("f1", metrics.f1_score)):
         bootstrap = np.percentile([measure(truth[sample], predicted[sample]) for sample in samples], [2.5, 97.5])
         assert result["intervals"][name] == pytest.approx(bootstrap, abs=0.03)
+
+
+def scored_with_intervals(truth, predicted):
+    task = Classify(["0", "1"], None, None)
+    compared = task.compare(SimpleNamespace(targets=np.array(truth)), [Choice(str(each), 1, {}) for each in predicted])
+    return task.measure(*compared), intervals(task.measure, compared)
+
+
+@pytest.mark.parametrize("common", [0, 1])
+def test_f1_of_two_labels_is_the_rarer_ones_in_every_resample(common):
+    truth = [common] * 101 + [1 - common] * 99
+    predicted = [common] * 10 + [1 - common] * 190
+    scores, found = scored_with_intervals(truth, predicted)
+    assert scores["f1"] == pytest.approx(metrics.f1_score(truth, predicted, pos_label=1 - common))
+    assert found["f1"] == pytest.approx([scores["f1"] - 0.06, scores["f1"] + 0.06], abs=0.02)
+
+
+def test_a_perfect_score_on_few_examples_is_not_certain():
+    _, found = scored_with_intervals([0, 1] * 10, [0, 1] * 10)
+    assert found == dict.fromkeys(["accuracy", "f1", "matthews"], pytest.approx([0.839, 1], abs=1e-3))
 
 
 # One input with two answers, of which any model gets one wrong.

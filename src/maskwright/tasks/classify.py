@@ -70,7 +70,9 @@ class Classify(TableTask):
         return {"label": prediction.label, "score": prediction.score, **prediction.top}
 
     def compare(self, data: Dataset, predictions: list[Choice]) -> tuple[np.ndarray, np.ndarray]:
-        return data.targets, np.array([self.label_ids[each.label] for each in predictions])
+        """Of two labels the rarer is made the second, so that every sample of the items has the F1 of the same one."""
+        truth, predicted = data.targets, np.array([self.label_ids[each.label] for each in predictions])
+        return (1 - truth, 1 - predicted) if len(self.labels) == 2 and truth.mean() > 0.5 else (truth, predicted)
 
     def measure(self, truth: np.ndarray, predicted: np.ndarray) -> Metrics:
         return metrics.classification(truth, predicted, len(self.labels))
