@@ -4,6 +4,7 @@ import csv
 import importlib.metadata
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -160,11 +161,18 @@ def test_it_leaves_the_process_alone(onnx, tuned, tmp_path, monkeypatch, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.parametrize("onnx", [False, True])
+def test_it_can_be_sent_to_another_process(onnx, tuned):
+    predictor = maskwright.load(tuned("classify", onnx))
+    sent = pickle.loads(pickle.dumps(predictor))
+    assert (sent.backend, sent.predict(TEXTS)) == (predictor.backend, predictor.predict(TEXTS))
+
+
 def test_top_labels_are_the_stock_pipelines(tuned):
     expected = transformers.pipeline("text-classification", str(tuned("classify") / "model"))(TEXTS[:5], top_k=2)
     answers = maskwright.load(tuned("classify")).predict(TEXTS[:5], top=2)
     assert_close([answer["top"] for answer in answers], expected)
-    (several,) = maskwright.load(tuned("multilabel")).predict(TEXTS[:1], top=9)
+    (several,) = maskwright.load(tuned("multilabel")).predict(TEXTS[:1], top=np.int64(9))
     assert [each["score"] for each in several["top"]] == sorted(several["scores"].values(), reverse=True)
 
 
@@ -173,6 +181,7 @@ def test_top_labels_are_the_stock_pipelines(tuned):
     [
         ("classify", "One text.", {}, "must be a list"),
         ("classify", pandas.DataFrame({"text": ["a"]}), {}, "must be a list"),
+        ("classify", {"a", "b"}, {}, "must be a list"),
         ("classify", [None], {}, "takes a string"),
         ("classify", [("a", "b")], {}, "takes a string"),
         ("classify", ["cut \ud83d"], {}, "half a character"),
@@ -239,7 +248,10 @@ def test_out_replaces_only_its_own_file_and_only_when_complete(tuned, tmp_path):
     for options, words in [({"keep": "label"}, "of its own"), ({"keep": "txet"}, "text")]:
         with pytest.raises(InputError, match=words):
             maskwright.predict(tuned("classify"), table, out=out, **options)
+    with pytest.raises(InputError, match="is to be read"):
+        maskwright.predict(tuned("classify"), out, out=out)
     assert out.read_text() == before
+    assert maskwright.predict(tuned("classify"), [], out=out).written == len(out.read_text()) == 0
     out.write_text("mine")
     with pytest.raises(InputError, match="would overwrite"):
         maskwright.predict(tuned("classify"), table, out=out)
@@ -251,3 +263,31 @@ def test_kept_columns_stay_with_their_rows_where_one_is_skipped(tuned):
     rows = [{"number": number, "tokens": words} for number, words in enumerate([["The", "baker"], [], ["A", "judge"]])]
     answers = maskwright.predict(tuned("tag"), rows, keep="number").predictions
     assert [(answer["number"], answer["tokens"][1]) for answer in answers] == [(0, "baker"), (2, "judge")]
+
+
+@pytest.mark.parametrize(("task", "column"), [("tag", "text"), ("answer", "text1"), ("phrases", None)])
+def test_a_list_that_has_answers_can_have_them_written(task, column, tuned, tmp_path):
+    inputs = TASKS[task][1][:2]
+    maskwright.predict(tuned(task), inputs, keep=column, out=tmp_path / "answers.jsonl")
+    written = list(map(json.loads, (tmp_path / "answers.jsonl").read_text().splitlines()))
+    if column:
+        assert [answer.pop(column) for answer in written] == {"text": inputs, "text1": ["Who?"] * 2}[column]
+    assert_close(written, maskwright.load(tuned(task)).predict(inputs))
+
+
+def test_dates_and_lists_are_kept(tuned, tmp_path):
+    seen = pandas.to_datetime(["2020-01-02 03:04:05.000000006", None])
+    table = pandas.DataFrame({"text": TEXTS[:2], "seen": seen, "day": seen.date, "top": [["a"], []]})
+    maskwright.predict(tuned("classify"), table, keep=["seen", "day", "top"], out=tmp_path / "answers.csv")
+    kept = pandas.read_csv(tmp_path / "answers.csv", keep_default_na=False).to_numpy()[:, :3].tolist()
+    assert kept == [["2020-01-02 03:04:05.000000006", "2020-01-02", '["a"]'], ["", "", "[]"]]
+
+
+def test_the_questions_of_squads_articles_are_kept(tuned, tmp_path):
+    paragraphs = [{"context": text, "qas": [{"id": who, "question": f"{who}?"} for who in "ab"]} for text in TEXTS[:2]]
+    (tmp_path / "squad.json").write_text(json.dumps({"data": [{"paragraphs": paragraphs}]}))
+    answers = maskwright.predict(
+        tuned("answer"), tmp_path / "squad.json", keep=["id", "question", "context"]
+    ).predictions
+    expected = [(who, f"{who}?", text) for text in TEXTS[:2] for who in "ab"]
+    assert [(answer["id"], answer["question"], answer["context"]) for answer in answers] == expected

@@ -9,6 +9,8 @@ from typing import Any
 from maskwright.api.in_memory import InMemory, as_files
 from maskwright.api.inputs import are_paths, keywords_of, one_path
 from maskwright.config.request import gather
+from maskwright.data.readers.columns import named_column
+from maskwright.errors import InputError
 from maskwright.inference import answer_files
 from maskwright.inference.predictor import Predictor, load
 from maskwright.results import Predictions
@@ -16,6 +18,7 @@ from maskwright.run import prediction
 from maskwright.storage import files
 from maskwright.storage.files import StrPath
 from maskwright.tasks.base import Options
+from maskwright.tasks.dataset import chunks
 
 
 @keywords_of("predict")
@@ -38,28 +41,47 @@ def predict(
     """
     if isinstance(file, str) and not are_paths([file]):
         file = [file]
+    options = Options(top, prompt, phrases)
     if isinstance(file, list | tuple | Iterator):
         file = list(file)
-        is_plain = not (keep or out or settings.keys() - {"device", "language"})
-        if not file:
-            return Predictions([])
-        if is_plain and all(map(_is_text_or_pair, file)) and not os.path.isfile(str(file[0])):  # noqa: PTH113
-            predictor = _loaded(os.fspath(model), _stamp(os.fspath(model)), **settings)
-            return Predictions(predictor.predict(file, top=top, prompt=prompt, phrases=phrases))
+        is_plain = settings.keys() <= {"device", "language"} and all(map(_is_text_or_pair, file))
+        if not file or (is_plain and not os.path.isfile(str(file[0]))):  # noqa: PTH113
+            return _delivered(_answers_to_texts(os.fspath(model), file, options, keep, settings), out)
         file = list(map(_as_record, file))
     with files.temporary_folder() as scratch, as_files(None, file, scratch) as (_, path):
-        answers = stream_answers(model, one_path(path), Options(top, prompt, phrases), keep, settings)
-        if not out:
-            return Predictions(list(answers))
-        return Predictions([], os.fspath(out), answer_files.write(Path(out).expanduser(), answers))
+        file = one_path(path)
+        if out and os.path.realpath(Path(out).expanduser()) == os.path.realpath(Path(file).expanduser()):
+            raise InputError("output-exists", f"{out} is the file that is to be read.", "Give another --out.")
+        return _delivered(stream_answers(model, file, options, keep, settings), out)
+
+
+def _delivered(answers: Iterator[dict[str, Any]], out: StrPath | None) -> Predictions:
+    if not out:
+        return Predictions(list(answers))
+    return Predictions([], os.fspath(out), answer_files.write(Path(out).expanduser(), answers))
+
+
+def _answers_to_texts(
+    model: str, texts: list[Any], options: Options, keep: str | Sequence[str] | None, settings: dict[str, Any]
+) -> Iterator[dict[str, Any]]:
+    if not texts:
+        return
+    names = [named_column(name, list(_as_record(texts[0])), Path("The list"), "--keep") for name in _listed(keep)]
+    predictor = _loaded(model, _stamp(model), **settings)
+    for chunk in chunks(texts):
+        for text, answer in zip(chunk, predictor.predict(chunk, **options._asdict()), strict=True):
+            yield {name: _as_record(text).get(name) for name in names} | answer
 
 
 def stream_answers(
     model: StrPath, file: StrPath, options: Options, keep: str | Sequence[str] | None, settings: dict[str, Any]
 ) -> Iterator[dict[str, Any]]:
     """Yield the answers as they are computed."""
-    columns = [keep] if isinstance(keep, str) else keep or []
-    return prediction.answers(os.fspath(model), Path(file).expanduser(), gather(settings), options, columns)
+    return prediction.answers(os.fspath(model), Path(file).expanduser(), gather(settings), options, _listed(keep))
+
+
+def _listed(keep: str | Sequence[str] | None) -> Sequence[str]:
+    return [keep] if isinstance(keep, str) else keep or []
 
 
 def _is_text_or_pair(row: Any) -> bool:

@@ -54,12 +54,13 @@ def _columns(answer: dict[str, Any]) -> dict[str, Any]:
     """Give each of the `top` labels two columns, and each of all labels' `scores` one."""
     columns: dict[str, Any] = {}
     for name, value in answer.items():
-        if name == "top" and isinstance(value, list):
-            columns |= {f"top{rank}.{key}": guess[key] for rank, guess in enumerate(value, 1) for key in guess}
-        elif name == "scores" and isinstance(value, dict):
-            columns |= {f"scores.{label}": score for label, score in value.items()}
-        else:
-            columns[name] = value
+        match name, value:
+            case "top", [{"label": _, "score": _}, *_]:  # and not a kept column of that name
+                columns |= {f"top{rank}.{key}": guess[key] for rank, guess in enumerate(value, 1) for key in guess}
+            case "scores", dict():
+                columns |= {f"scores.{label}": score for label, score in value.items()}
+            case _:
+                columns[name] = value
     return columns
 
 

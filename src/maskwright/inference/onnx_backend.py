@@ -28,6 +28,11 @@ class OnnxModel(Description):
     session: Any
     head: str
     inputs: list[str]
+    threads: int | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A session cannot be pickled, so another process opens its own."""
+        return open_onnx, (str(self.path.absolute().parent), self.threads)
 
     def __call__(self, rows: Rows) -> np.ndarray:
         """Return a batch's outputs as the model's head gives them."""
@@ -40,7 +45,7 @@ class OnnxModel(Description):
 
 
 def open_onnx(name: str, threads: int | None = None) -> OnnxModel | None:
-    """Open the ONNX model of an export, or of a run's; None unless there is one that gives its task's outputs."""
+    """Open the ONNX model of an export, or of a run's; None unless there is one that suits its task."""
     folder = Path(name).expanduser()
     paths = (each / file for each in (folder / "model", folder) for file in (ONNX_INT8, ONNX))
     path = next((path for path in paths if path.is_file() and path.with_name("tokenizer.json").is_file()), None)
@@ -62,7 +67,10 @@ def open_onnx(name: str, threads: int | None = None) -> OnnxModel | None:
     if not {output.name for output in session.get_outputs()}.issuperset(_OUTPUTS.get(head, ["logits"])):
         return None
     inputs = [each.name for each in session.get_inputs()]
-    return OnnxModel(name=name, path=path, session=session, head=head, inputs=inputs, **fields)
+    # Another exporter's graph may want positions, or narrower integers.
+    if "position_ids" in inputs or any(each.type != "tensor(int64)" for each in session.get_inputs()):
+        return None
+    return OnnxModel(name=name, path=path, session=session, head=head, inputs=inputs, threads=threads, **fields)
 
 
 def _description(folder: Path) -> dict[str, Any]:

@@ -81,8 +81,9 @@ class Predictor:
         return codec.decode(data, [outputs[index] for index in range(len(outputs))])
 
     def _predictions(self, codec: Task, texts: Iterable[Any]) -> Iterable[tuple[Any, Any]]:
-        # A string, a dict and a table would each be iterated over as something other than their texts.
-        if isinstance(texts, str | bytes | Mapping) or hasattr(texts, "columns") or not isinstance(texts, Iterable):
+        # A string, a dict and a table would yield something other than their texts, and a set has no order.
+        is_misleading = isinstance(texts, str | bytes | Mapping | set) or hasattr(texts, "columns")
+        if is_misleading or not isinstance(texts, Iterable):
             message = f"The texts must be a list, and not a {type(texts).__name__}."
             raise InputError("bad-input", message, "Pass [text] for one, or a table's column.")
         for items in chunks(map(codec.item, texts)):

@@ -6,9 +6,9 @@ from typing import Any
 
 from maskwright.config.request import Request, make_settings
 from maskwright.config.schema import Settings
-from maskwright.data.readers import detect, records
+from maskwright.data.readers import detect, records, squad
 from maskwright.data.readers.columns import named_column
-from maskwright.data.readers.input_file import InputFile
+from maskwright.data.readers.input_file import InputFile, Record
 from maskwright.errors import InputError
 from maskwright.hf.description import Description
 from maskwright.inference.onnx_backend import OnnxModel
@@ -64,12 +64,16 @@ class _KeptColumns:
     """Reads a table a second time, in step with its items. Any other file has one column, its `text`."""
 
     def __init__(self, file: InputFile, names: Sequence[str], task: Task) -> None:
-        # SQuAD's nested records are whole articles.
-        is_table = bool(file.columns) and not (task.head == "span" and "paragraphs" in file.columns)
-        self.names = [
-            named_column(name, list(file.columns) if is_table else ["text"], file.path, "--keep") for name in names
-        ]
-        self.records = records.records(file) if is_table and names else None
+        self.records: Iterator[Record] | None = None
+        columns = ["text"]
+        if task.head == "span" and "paragraphs" in file.columns:  # whose records are whole articles
+            self.records = squad.entries(file)
+            columns = ["id", "question", "context"]
+        elif file.columns and names:
+            self.records = records.records(file, with_times=True)
+            first = next(records.records(file, with_times=True), None)
+            columns = list(dict.fromkeys([*file.columns, *(first.fields if first else ())]))
+        self.names = [named_column(name, columns, file.path, "--keep") for name in names]
         self.task = task
 
     def before(self, answer: dict[str, Any], item: Any) -> dict[str, Any]:

@@ -160,7 +160,7 @@ class Task(ABC):
         for name, value, default in zip(Options._fields, options, Options(), strict=True):
             if value != default and name not in self.own_options:
                 raise InputError("bad-setting", f"--{name} cannot apply: the task is {self.settings.task}.", "Drop it.")
-        if options.top is not None and not (isinstance(options.top, int) and options.top > 0):
+        if options.top is not None and not (isinstance(options.top, int | np.integer) and options.top > 0):
             raise InputError("bad-setting", f"--top cannot be {options.top!r}.", "Give a whole number from 1.")
         task = copy.copy(self)
         task.tokenizer = self.tokenizer

@@ -26,13 +26,13 @@ _BATCH_ROWS = 256
 _TIMES = re.compile(r"(timestamp|duration|time32|time64|date32|date64)\[")
 
 
-def records(file: InputFile) -> Iterator[Record]:
-    """Yield each record that holds anything."""
+def records(file: InputFile, with_times: bool = False) -> Iterator[Record]:
+    """Yield each record that holds anything. Arrow's dates and times are left out, or else given as text."""
     if file.table:
         return _delimited_records(file, file.table)
     if file.format == "jsonl":
         return _json_records(file)
-    return chain.from_iterable(map(_arrow_records, file.parts or [file.path]))
+    return chain.from_iterable(_arrow_records(path, with_times) for path in file.parts or [file.path])
 
 
 def first_records(file: InputFile) -> list[dict[str, Any]]:
@@ -198,7 +198,7 @@ def _too_deep(place: str) -> InputError:
     return InputError("record-too-large", f"{place} nests deeper than {MAX_NESTING} levels.", "Flatten that record.")
 
 
-def _arrow_records(path: Path) -> Iterator[Record]:
+def _arrow_records(path: Path, with_times: bool) -> Iterator[Record]:
     """Yield the rows of Parquet or Arrow, with the class names that `datasets` stores beside them."""
     import pyarrow
 
@@ -207,7 +207,7 @@ def _arrow_records(path: Path) -> Iterator[Record]:
         with _opened(path) as (schema, batches):
             class_names = _class_names(schema.metadata or {})
             for batch in batches:
-                for fields in _plain_rows(pyarrow.Table.from_batches([batch])):
+                for fields in _plain_rows(pyarrow.Table.from_batches([batch]), with_times):
                     number += 1
                     fields |= {column: _named(fields.get(column), names) for column, names in class_names.items()}
                     yield Record(f"{path}, row {number}", None, fields)
@@ -216,12 +216,15 @@ def _arrow_records(path: Path) -> Iterator[Record]:
         raise InputError("bad-input", message, "If it is damaged or cut short, copy it again.") from None
 
 
-def _plain_rows(table: Any) -> Iterator[dict[str, Any]]:
-    """Yield a table's rows with a column for each nested field, and without dates and times."""
+def _plain_rows(table: Any, with_times: bool) -> Iterator[dict[str, Any]]:
+    """Yield a table's rows with a column for each nested field."""
     import pyarrow
 
     while any(map(pyarrow.types.is_struct, table.schema.types)):
         table = table.flatten()
+    if with_times:
+        fields = (each.with_type(pyarrow.string()) if _TIMES.match(str(each.type)) else each for each in table.schema)
+        table = table.cast(pyarrow.schema(fields))
     table = table.select([index for index, kind in enumerate(table.schema.types) if not _TIMES.search(str(kind))])
     for start in range(0, len(table), _BATCH_ROWS):
         yield from table.slice(start, _BATCH_ROWS).to_pylist()

@@ -31,7 +31,7 @@ def read(file: InputFile, labelled: bool) -> Iterator[Question]:
     """Yield the file's questions, checking that each first answer stands where the file says."""
     number = 0
     try:
-        for place, line, entry in _entries(file):
+        for place, line, entry in entries(file):
             texts = _of_answers(entry, "text", labelled)
             starts = _of_answers(entry, "answer_start", labelled)
             context = entry["context"]
@@ -58,7 +58,7 @@ def _of_answers(entry: dict[str, Any], name: str, labelled: bool) -> list[Any]:
     return [answer[name] for answer in entry["answers"] or []]
 
 
-def _entries(file: InputFile) -> Iterator[Record]:
+def entries(file: InputFile) -> Iterator[Record]:
     """Yield a record for each question, with its context among the fields."""
     for record in records(file):
         if "paragraphs" not in record.fields:
