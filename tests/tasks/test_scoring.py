@@ -86,6 +86,8 @@ def test_a_test_set_gets_intervals_classes_and_mistakes(trained, table, run, tmp
     for name, measure in (("accuracy", metrics.accuracy_score), ("f1", metrics.f1_score)):
         bootstrap = np.percentile([measure(truth[sample], predicted[sample]) for sample in samples], [2.5, 97.5])
         assert result["intervals"][name] == pytest.approx(bootstrap, abs=0.03)
+    test.write_text("sentence,label\nThe old baker.,True\nA judge.,False\n")
+    assert "too few examples" in Command("evaluate", run, test).ends().stdout
 
 
 def scored_with_intervals(truth, predicted):

@@ -1,5 +1,6 @@
 """Commands that use a model."""
 
+import math
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -50,6 +51,7 @@ def _scored_lines(result: maskwright.Scored) -> Iterator[str]:
     rows = [[heading, "model", "95% interval", *rivals]]
     for name, value in result.metrics.items():
         interval = " to ".join(units.score(name, end) for end in result.intervals[name])
+        interval = "too few examples" if math.isnan(result.intervals[name][0]) else interval
         rows.append(
             [name, units.score(name, value), interval, *(units.score(name, of[name]) for of in rivals.values())]
         )
