@@ -291,3 +291,12 @@ def test_the_questions_of_squads_articles_are_kept(tuned, tmp_path):
     ).predictions
     expected = [(who, f"{who}?", text) for text in TEXTS[:2] for who in "ab"]
     assert [(answer["id"], answer["question"], answer["context"]) for answer in answers] == expected
+
+
+@pytest.mark.parametrize(("name", "separator"), [("texts.csv", ","), ("texts.tsv", "\t")])
+def test_a_tagger_reads_a_table_of_texts(name, separator, tuned, tmp_path):
+    texts = ["The old baker kneads bread.", "", "A judge hears cases, again and again."]
+    pandas.DataFrame({"id": ["a", "b", "c"], "text": texts}).to_csv(tmp_path / name, sep=separator, index=False)
+    answers = maskwright.predict(tuned("tag"), tmp_path / name, keep="id").predictions
+    assert [answer["id"] for answer in answers] == ["a", "b", "c"]
+    assert [answer["tokens"] for answer in answers] == [text.split() for text in texts]

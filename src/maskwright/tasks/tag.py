@@ -10,7 +10,8 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from maskwright.config.schema import Settings
-from maskwright.data.readers import conll
+from maskwright.data.readers import conll, records, tables
+from maskwright.data.readers.columns import Columns, evident_text_column
 from maskwright.data.readers.conll import Tagged
 from maskwright.data.readers.input_file import TABLES, InputFile
 from maskwright.data.readers.plain import numbered_lines
@@ -64,6 +65,11 @@ class Tag(WordTask):
     def read_unlabelled(cls, file: InputFile, settings: Settings, columns_named: bool) -> Iterator[Tagged]:
         if file.format == "text" and not columns_named:
             return (Tagged(text.split(), [], "", line) for line, text in numbered_lines(file))
+        if file.columns and not conll.list_columns(file):
+            column = settings.text_column if columns_named else None
+            column = column or evident_text_column(records.first_records(file), file.path)
+            rows = tables.examples(file, Columns(column, None, None))
+            return (Tagged(row.text.split(), [], row.place, row.line) for row in rows)
         named = settings.text_column if columns_named or settings.text_column in file.columns else None
         found = conll.find_columns(file, named, None, labelled=False)
         return conll.read(file, found.get("text_column"), None, labelled=False)

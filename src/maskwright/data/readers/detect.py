@@ -187,8 +187,10 @@ def _text_format(first: str, lines: list[str], by_extension: str | None, options
     if use == "trees" or (not by_extension and re.fullmatch(r"\([\w-]* ?\(.*\)\s*\)", first)):
         return "trees"
     if use == "conll inputs":
-        has_sentences = any(" " in line.strip() for line in lines) and not layouts.is_conll(lines, by_shape=True)
-        return "text" if has_sentences and not by_extension else "conll"
+        # A file of words may have a few spaces, in its comments or its names.
+        most_spaced = len(lines) / 3 if by_extension else 0
+        has_sentences = sum(" " in line.strip() for line in lines) > most_spaced
+        return (by_extension or "text") if has_sentences and not layouts.is_conll(lines, by_shape=True) else "conll"
     may_be_conll = use in ("text", "examples") and by_extension != "csv"
     if may_be_conll and (by_extension == "conll" or layouts.is_conll(lines, by_shape=use == "examples")):
         return "conll"
