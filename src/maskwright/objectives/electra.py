@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maskwright.config.schema import ResolvedSettings
+from maskwright.config.schema import ResolvedSettings, Settings
 from maskwright.data.corpus.store import Corpus
 from maskwright.data.sampling.packing import IGNORE, Rows
 from maskwright.data.sampling.rng import uniform
@@ -36,7 +36,7 @@ class Electra(LanguageModel):
         self.chance_loss += weight * _binary_entropy(settings.objective.mask_rate)
 
     @classmethod
-    def cost(cls, settings: ResolvedSettings, seq_len: int) -> Cost:
+    def cost(cls, settings: Settings, seq_len: int) -> Cost:
         return super().cost(settings, seq_len)._replace(extra_blocks=settings.model.generator_depth)
 
     def add_targets(self, rows: Rows, numbers: np.ndarray) -> Rows:

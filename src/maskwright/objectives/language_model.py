@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from maskwright.config.schema import ResolvedSettings
+from maskwright.config.schema import ResolvedSettings, Settings
 from maskwright.data.corpus.audit import log_frequencies
 from maskwright.data.corpus.store import Corpus
 from maskwright.data.sampling import masking
@@ -66,7 +66,7 @@ class LanguageModel(Objective):
         self.validation_tokens = max(_LEAST_VALIDATION_TOKENS, 4 * settings.batch_size * settings.seq_len)
 
     @classmethod
-    def cost(cls, settings: ResolvedSettings, seq_len: int) -> Cost:
+    def cost(cls, settings: Settings, seq_len: int) -> Cost:
         predicted = 1.0 if "clm" in settings.objective.names else settings.objective.mask_rate
         return Cost(read_share=predicted, scored_share=predicted)
 

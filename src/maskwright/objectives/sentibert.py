@@ -62,7 +62,7 @@ class SentiBert(Supervised):
             context.log.note(f"The lexicon has {len(opinions):,} opinion words, which make {share:.0%} of the tokens.")
 
     @classmethod
-    def cost(cls, settings: ResolvedSettings, seq_len: int) -> Cost:
+    def cost(cls, settings: Settings, seq_len: int) -> Cost:
         return Cost(scored_share=settings.objective.mask_rate)
 
     def batch(self, rows: range, mine: slice, seq_len: int) -> Batch:

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from maskwright.config.schema import ResolvedSettings
+from maskwright.config.schema import ResolvedSettings, Settings
 from maskwright.data.sampling.packing import IGNORE, Rows
 from maskwright.families.base import FastPath
 from maskwright.model.model import Model
@@ -60,7 +60,7 @@ class Supervised(Objective):
         )
 
     @classmethod
-    def cost(cls, settings: ResolvedSettings, seq_len: int) -> Cost:
+    def cost(cls, settings: Settings, seq_len: int) -> Cost:
         reads_first_token = task_class(settings.task).head == "sequence" and not settings.model.mean_pooling
         return Cost(read_share=1 / seq_len if reads_first_token else 1.0)
 

@@ -13,9 +13,10 @@ from maskwright.objectives import registry
 from maskwright.recipes import Recipe
 from maskwright.runtime.device import Device
 from maskwright.training import memory
+from maskwright.training.schedule import budget_in_tokens
 
+# Without a budget, a run lasts an hour, or this many epochs if that is less.
 _DEFAULT_EPOCHS = 30
-_DEFAULT_SECONDS = 3600
 # A size is not chosen if it would make a run that was given no time limit last longer than this.
 _LONGEST_UNASKED_SECONDS = 24 * 3600
 # A pretrained model gets a lower learning rate, so that it does not forget what it knows.
@@ -43,15 +44,17 @@ class Resources:
         """Estimate one device's speed: roughly, for choosing between sizes that differ several times over."""
         config = settings.model
         assert config.vocab_size
-        scored_tokens = min(config.vocab_size, 8192)  # sampled softmax
-        output = settings.objective.mask_rate * scored_tokens * config.table_width
-        depth = config.depth + (config.generator_depth if "rtd" in settings.objective.names else 0)
-        flops_per_token = 6 * (depth * config.block_parameters + output)
+        cost = registry.for_pretraining(settings).cost(settings, settings.seq_len)
+        output = cost.scored_share * min(config.vocab_size, 8192) * config.table_width  # sampled softmax
+        flops_per_token = 6 * ((config.depth + cost.extra_blocks) * config.block_parameters + output)
         if self.device.kind == "cpu":
             utilisation = 0.5 if self.device.precision == "fp32" else 0.35
         else:  # below width 768, matrices are too small to keep an accelerator busy
             utilisation = 0.35 * min(1.0, config.width / 768)
         return utilisation * self.flops / flops_per_token
+
+    def planned_tokens(self, settings: Settings) -> float:
+        return budget_in_tokens(settings, self.corpus_tokens, self.tokens_per_second(settings) * self.processes)
 
 
 def resolve(recipe: Recipe, known: Request, given: Request, resources: Resources) -> ResolvedSettings:
@@ -62,7 +65,7 @@ def resolve(recipe: Recipe, known: Request, given: Request, resources: Resources
     # More devices can choose a larger, slower model, which must not shrink the batch. So the batch follows the tokens
     # that all the devices would train on with the size that one of them would choose.
     alone = _choose_size(recipe, known, given, replace(resources, processes=1))
-    tokens = _planned_tokens(alone, resources)
+    tokens = resources.planned_tokens(alone)
     if not make_settings(recipe.defaults, given).has_budget:
         tokens = min(tokens, _DEFAULT_EPOCHS * resources.corpus_tokens)
     return resolved(settings, {"batch_size": _batch_size(settings, tokens)})
@@ -70,7 +73,7 @@ def resolve(recipe: Recipe, known: Request, given: Request, resources: Resources
 
 def advice(settings: ResolvedSettings, resources: Resources) -> str | None:
     """Return a note for a run from scratch whose text or budget is too small to rival a published model."""
-    tokens = _planned_tokens(settings, resources)
+    tokens = resources.planned_tokens(settings)
     if settings.from_ or (tokens >= _TOKENS_TO_RIVAL_PUBLISHED and resources.corpus_tokens >= _TEXT_TO_RIVAL_PUBLISHED):
         return None
     return (
@@ -105,7 +108,7 @@ def _preset(recipe: Recipe, given: Request) -> Request:
 def _is_affordable(settings: ResolvedSettings, resources: Resources) -> bool:
     """Say whether this size gets enough tokens and text, fits in memory, and ends in reasonable time."""
     parameters = settings.model.depth * settings.model.block_parameters
-    tokens = _planned_tokens(settings, resources)
+    tokens = resources.planned_tokens(settings)
     # Three tokens a parameter at 2M parameters, and more beyond: a larger model is slower to overtake a smaller one.
     enough_tokens = tokens >= 3 * parameters * (parameters / 2e6) ** 0.8
     enough_text = parameters <= 2 * resources.corpus_tokens
@@ -115,35 +118,21 @@ def _is_affordable(settings: ResolvedSettings, resources: Resources) -> bool:
     return enough_tokens and enough_text and fits and ends_in_time
 
 
-def _planned_tokens(settings: Settings, resources: Resources) -> float:
-    unit, amount = settings.budget
-    tokens_per_unit = {
-        "steps": (settings.batch_size or 1) * settings.seq_len,
-        "tokens": 1,
-        "epochs": resources.corpus_tokens,
-        "time": resources.tokens_per_second(settings) * resources.processes,
-    }
-    return amount * tokens_per_unit[unit]
-
-
 def _complete(values: Request, resources: Resources) -> ResolvedSettings:
     settings = make_settings(values)
     if not settings.has_budget:
-        settings = make_settings(values, _default_budget(settings, resources))
+        settings = make_settings(values, {"time": "1h"})
+        if _DEFAULT_EPOCHS * resources.corpus_tokens < resources.planned_tokens(settings):
+            settings = make_settings(values, {"epochs": _DEFAULT_EPOCHS})
     lr = lr_for_width(settings.optimizer.base_lr, settings.model.width)
     if settings.from_:
         lr *= _CONTINUING_LR_SHARE
     choices = {
-        "batch_size": settings.batch_size or _batch_size(settings, _planned_tokens(settings, resources)),
+        "batch_size": settings.batch_size or _batch_size(settings, resources.planned_tokens(settings)),
         "lr": settings.lr or float(f"{lr:.2g}"),
         "model.max_positions": settings.model.max_positions or max(512, settings.longest_row),
     }
     return resolved(settings, choices)
-
-
-def _default_budget(settings: Settings, resources: Resources) -> Request:
-    tokens_in_time = _DEFAULT_SECONDS * resources.tokens_per_second(settings) * resources.processes
-    return {"epochs": _DEFAULT_EPOCHS} if _DEFAULT_EPOCHS * resources.corpus_tokens < tokens_in_time else {"time": "1h"}
 
 
 def _batch_size(settings: Settings, run_tokens: float) -> int:

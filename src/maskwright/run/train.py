@@ -24,11 +24,11 @@ from maskwright.storage import checkpoint_format, export_folder
 from maskwright.storage.checkpoint_format import Checkpoint, CheckpointMetadata
 from maskwright.storage.output_folder import OutputFolder
 from maskwright.storage.train_state import TrainState
-from maskwright.telemetry.events import End, Plan, Resume, Samples, Start
+from maskwright.telemetry.events import End, Resume, Start
 from maskwright.telemetry.log import Log
 from maskwright.training import memory
 from maskwright.training.checkpointer import Checkpointer
-from maskwright.training.trainer import Trainer, TrainResult
+from maskwright.training.trainer import Trainer
 from maskwright.version import __version__
 
 
@@ -61,16 +61,17 @@ def train(request: RunRequest, context: RunContext, directory: RunDirectory) -> 
     trainer = _build_trainer(request, plan, checkpoint, context)
     if request.dry_run:
         _log_start(request, plan, trainer)
-        return _result(request, directory, trainer.log_plan())
+        trainer.log_plan()
+        return _result(request, directory)
 
-    result = _fit(request, plan, trainer, directory, newest_step)
+    _fit(request, plan, trainer, directory, newest_step)
     if world.is_main:
-        log.emit(Samples(result.step, result.samples))
+        last_step = trainer.state.step
         # The export needs room for two copies of the weights.
         del trainer
         gc.collect()
-        _export(directory, result.step, context.stop)
-    return _result(request, directory, result.plan)
+        _export(directory, last_step, context.stop)
+    return _result(request, directory)
 
 
 def _budget_has_grown(checkpoint: Checkpoint, settings: Settings) -> bool:
@@ -138,7 +139,7 @@ def _build_trainer(request: RunRequest, plan: RunPlan, checkpoint: Checkpoint | 
 
 def _fit(
     request: RunRequest, plan: RunPlan, trainer: Trainer, directory: RunDirectory, newest_step: int | None
-) -> TrainResult:
+) -> None:
     """`newest_step` is that of the newest checkpoint that could be read, if the run is resumed."""
     context = trainer.context
     is_resumed = newest_step is not None
@@ -152,7 +153,7 @@ def _fit(
     if not is_resumed and plan.settings.from_:
         context.stage("scoring the starting model")
         trainer.evaluate()
-    return trainer.fit()
+    trainer.fit()
 
 
 def _log_start(request: RunRequest, plan: RunPlan, trainer: Trainer) -> None:
@@ -203,11 +204,11 @@ def _export(directory: RunDirectory, last_step: int, stop: StopFlag) -> None:
     directory.write_report()
 
 
-def _result(request: RunRequest, directory: RunDirectory, plan: Plan | None = None) -> Trained:
-    """Join what training returned with the health checks' verdict. What an earlier command did is in the history."""
+def _result(request: RunRequest, directory: RunDirectory) -> Trained:
+    """Return what the run's history holds, also of earlier commands, with the health checks' verdict."""
     history = directory.history
     status = assess(history)
-    plan = plan or history.plan
+    plan = history.plan
     validation = history.exported
     return Trained(
         state="planned" if request.dry_run else "finished",

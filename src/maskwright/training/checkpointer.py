@@ -4,7 +4,6 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import Self
 
 import safetensors.torch
 import torch
@@ -41,10 +40,7 @@ class Checkpointer:
         self._thread = ThreadPoolExecutor(1, "checkpoints")
         self._writing: Future[int] | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         """Wait for a write that is under way."""
         self._thread.shutdown()
 

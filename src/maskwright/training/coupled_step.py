@@ -4,12 +4,9 @@ All vectors are computed first, without activations, and gathered over the ranks
 an ordinary step then carries those into the weights. So neither the micro-batch nor the ranks change the result.
 """
 
-from functools import partial
-
 import torch
 from torch import Tensor
 
-from maskwright.errors import is_out_of_memory
 from maskwright.training import cpu_workers
 from maskwright.training.objective import CoupledObjective
 from maskwright.training.step import StepInputs, TrainStep
@@ -21,15 +18,11 @@ class CoupledStep(TrainStep):
 
     def forward_backward(self, inputs: StepInputs, step: int) -> Tensor:
         if self._can_keep_activations(inputs):
-            try:
-                return self._in_one_pass(inputs)
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
+            if (loss_sum := self.attempt(self._in_one_pass, inputs, step)) is not None:
+                return loss_sum
             self._has_run_out_of_memory = True
-            self.context.device.release_cache()
-            self.seed_dropout(step)
-        loss_sum, gradients = self._loss_and_gradients(self._vectors_without_activations(inputs, step), inputs)
+        vectors = self.until_it_fits(self._vectors_without_activations, inputs, step)
+        loss_sum, gradients = self._loss_and_gradients(vectors, inputs)
         self.seed_dropout(step)  # the second pass must drop what the first did
         super().forward_backward(inputs._replace(rows={**inputs.rows, "gradients": gradients}), step)
         return loss_sum
@@ -41,14 +34,13 @@ class CoupledStep(TrainStep):
             return False
         return inputs.rows["ids"].numel() <= self.rows_that_fit(self.execution.recompute) * settings.longest_row
 
-    def _in_one_pass(self, inputs: StepInputs) -> Tensor:
+    def _in_one_pass(self, inputs: StepInputs, step: int) -> Tensor:
         self.zero_grad()
-        groups = self._shares(inputs)
-        vectors = [self._embed(inputs, shares, with_activations=True) for shares in groups]
+        vectors = self._embed(inputs, step, with_activations=True)
         loss_sum, gradients = self._loss_and_gradients(_joined(vectors), inputs)
         gradients = gradients * float(inputs.factors[0])
-        for shares, parts in zip(groups, vectors, strict=True):
-            work = [(part, gradients[rows]) for part, rows in zip(parts, shares, strict=True)]
+        for rows, parts in zip(self.micro_batches(inputs), vectors, strict=True):
+            work = [(part, gradients[share]) for part, share in zip(parts, self.worker_shares(rows), strict=True)]
             for grads in cpu_workers.map_at_once(self._weight_gradients, work):
                 self.add_gradients(grads)
         return loss_sum
@@ -58,32 +50,23 @@ class CoupledStep(TrainStep):
         return torch.autograd.grad(vectors, self.trained, gradients, allow_unused=True)
 
     def _vectors_without_activations(self, inputs: StepInputs, step: int) -> Tensor:
-        num_rows, seq_len = inputs.rows["ids"].shape
-        while True:
-            try:
-                return _joined([self._embed(inputs, shares, with_activations=False) for shares in self._shares(inputs)])
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
-            self.use_less_memory(self.even_micro_batch(num_rows, seq_len), seq_len)
-            self.seed_dropout(step)
+        return _joined(self._embed(inputs, step, with_activations=False))
 
-    def _shares(self, inputs: StepInputs) -> list[list[slice]]:
-        """Return for each micro-batch the rows of each worker."""
-        num_rows, seq_len = inputs.rows["ids"].shape
-        size = self.even_micro_batch(num_rows, seq_len)
-        return [self.worker_shares(range(start, min(start + size, num_rows))) for start in range(0, num_rows, size)]
-
-    def _embed(self, inputs: StepInputs, shares: list[slice], with_activations: bool) -> list[Tensor]:
-        self.context.log.beat("embedding a batch")
-        self.context.check_stop()
-        return cpu_workers.map_at_once(partial(self._embed_rows, inputs, with_activations), shares)
-
-    def _embed_rows(self, inputs: StepInputs, with_activations: bool, rows: slice) -> Tensor:
+    def _embed(self, inputs: StepInputs, step: int, with_activations: bool) -> list[list[Tensor]]:
+        """Return for each micro-batch the vectors of each worker's rows."""
         device = self.context.device
-        with torch.set_grad_enabled(with_activations), device.autocast():
-            own_rows = device.to_device({name: values[rows] for name, values in inputs.rows.items()})
-            return self.objective.vectors(self.model, own_rows)
+
+        def embed(rows: slice) -> Tensor:
+            with torch.set_grad_enabled(with_activations), device.autocast():
+                own_rows = device.to_device({name: values[rows] for name, values in inputs.rows.items()})
+                return self.objective.vectors(self.model, own_rows)
+
+        vectors = []
+        for rows in self.micro_batches(inputs):
+            self.context.log.beat(f"step {step}, embedding its batch")
+            self.context.check_stop()
+            vectors.append(cpu_workers.map_at_once(embed, self.worker_shares(rows)))
+        return vectors
 
     def _loss_and_gradients(self, slots: Tensor, inputs: StepInputs) -> tuple[Tensor, Tensor]:
         """Return the summed loss of this rank's examples, and the whole loss's gradient for each of its slots."""

@@ -6,8 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import torch
 
@@ -16,7 +15,7 @@ from maskwright.runtime import host
 from maskwright.runtime.context import RunContext
 from maskwright.storage.train_state import ScheduleSegment
 from maskwright.telemetry.events import Finding, Plan, Step, Usage
-from maskwright.training.objective import Batch, Objective
+from maskwright.training.objective import Objective
 from maskwright.training.parallelize import Execution
 from maskwright.training.schedule import Schedule
 
@@ -40,8 +39,23 @@ class Readings(NamedTuple):
 Fetch = Callable[[], Readings]
 
 
-@dataclass(frozen=True)
-class StepResult:
+class StartedStep(NamedTuple):
+    """What is known of a step that the device may still be working on."""
+
+    fetch: Fetch
+    step: int
+    lr: float
+    loss_scale: float
+    # Of each objective. These and the tokens are counted over all ranks.
+    targets: list[int]
+    tokens: int
+    total_tokens: int
+    flops: float
+    seconds_left: float
+    is_last: bool
+
+
+class StepResult(NamedTuple):
     """What a step measured, over all ranks. It is the same on each."""
 
     # The mean loss of each objective that had targets, and their weighted sum.
@@ -58,13 +72,12 @@ class StepResult:
         return math.isfinite(self.loss) and (math.isfinite(self.grad_norm) or self.overflowed)
 
 
-def combine(ranks: Sequence[Readings], targets: Sequence[int], objective: Objective, loss_scale: float) -> StepResult:
-    """Join the ranks' readings. `targets` counts each objective's over all ranks."""
+def combine(ranks: Sequence[Readings], started: StartedStep, objective: Objective) -> StepResult:
     weights = objective.loss_weights
     losses = {
-        name: sum(rank.loss_sums[index] for rank in ranks) / targets[index]
-        for index, name in enumerate(weights)
-        if targets[index]
+        name: sum(rank.loss_sums[index] for rank in ranks) / targets
+        for index, (name, targets) in enumerate(zip(weights, started.targets, strict=True))
+        if targets
     }
     auxiliary = {name: losses.pop(name) for name in objective.auxiliary_losses if name in losses}
     grad_norm = ranks[0].grad_norm
@@ -74,55 +87,24 @@ def combine(ranks: Sequence[Readings], targets: Sequence[int], objective: Object
         auxiliary_losses=auxiliary,
         grad_norm=grad_norm,
         rank_seconds=[rank.seconds for rank in ranks],
-        overflowed=loss_scale > 1 and not math.isfinite(grad_norm),
+        overflowed=started.loss_scale > 1 and not math.isfinite(grad_norm),
     )
-
-
-class StepRecord(NamedTuple):
-    """What is known of a step once it has been started."""
-
-    step: int
-    lr: float
-    tokens: int
-    total_tokens: int
-    flops: float
-    seconds_left: float
-
-    @classmethod
-    def of(cls, schedule: Schedule, batch: Batch, tokens: int, lr: float, objective: Objective) -> Self:
-        """Describe the step that has just been counted in the state."""
-        scored_tokens = len(batch.candidates["ids"]) if batch.candidates else None
-        return cls(
-            step=schedule.state.step,
-            lr=lr,
-            tokens=tokens,
-            total_tokens=schedule.state.spent.tokens,
-            flops=tokens * objective.flops_per_token(schedule.phase.seq_len, scored_tokens),
-            seconds_left=schedule.steps_left() * schedule.step_cost.time,
-        )
 
 
 class MetricsLogger:
     """Times the steps, and logs `plan`, `step` and `usage` events."""
 
-    def __init__(self, context: RunContext) -> None:
+    def __init__(self, context: RunContext, began: float, seconds_per_token: float, execution: Execution) -> None:
+        """Run the clock from the monotonic time `began`, with a first estimate of the speed."""
         self.context = context
         self._peak_flops = context.device.peak_rate * context.replicas.size
-        self._seconds_per_token: deque[float] = deque(maxlen=_SPEED_WINDOW)
+        self._seconds_per_token = deque([seconds_per_token], maxlen=_SPEED_WINDOW)
         self.plan: Plan | None = None
         self._planned_segment: ScheduleSegment | None = None
-        self._lap_began = time.monotonic()
-        self._step_began = time.monotonic()
+        self._lap_began = self._step_began = began
         self._step_seconds = math.nan
         # The phase of the step that is being timed, if one is.
         self._timed_phase: ResolvedPhase | None = None
-        self._micro_tokens = 0
-        self._begin_usage_period()
-
-    def start(self, began: float, seconds_per_token: float, execution: Execution) -> None:
-        """Run the clock from the monotonic time `began`, with a first estimate of the speed."""
-        self._lap_began = began
-        self._seconds_per_token.append(seconds_per_token)
         self._micro_tokens = execution.micro_tokens
         self._begin_usage_period()
 
@@ -189,7 +171,7 @@ class MetricsLogger:
         self._planned_segment = state.segment
         self.context.log.emit(self.plan)
 
-    def log_step(self, record: StepRecord, result: StepResult) -> None:
+    def log_step(self, record: StartedStep, result: StepResult) -> None:
         """Log a step, at the speed that was timed last; and every few seconds the use of resources."""
         self.context.log.step = record.step
         # A peak that was measured while the machine was busy is too low.

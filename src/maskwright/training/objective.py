@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maskwright.config.schema import ResolvedSettings
+from maskwright.config.schema import ResolvedSettings, Settings
 from maskwright.families.base import FastPath
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext, Tensors
@@ -83,7 +83,7 @@ class Objective(ABC):
     refits_head = False
 
     @classmethod
-    def cost(cls, settings: ResolvedSettings, seq_len: int) -> Cost:
+    def cost(cls, settings: Settings, seq_len: int) -> Cost:
         """It needs no data, so that a size can be chosen by it."""
         return Cost()
 

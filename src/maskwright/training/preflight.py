@@ -9,10 +9,12 @@ import torch
 from torch import nn
 
 from maskwright.errors import InputError, MaskwrightError
+from maskwright.runtime.context import RunContext
 from maskwright.training import verify
-from maskwright.training.objective import Batch
+from maskwright.training.objective import Batch, Objective
 from maskwright.training.optimizer import Optimizers
 from maskwright.training.parallelize import Execution
+from maskwright.training.schedule import budget_in_tokens
 from maskwright.training.step import TrainStep, safest
 
 # For two threads, or one worker. Beyond this a CPU gained no speed on small models, only cache misses and memory.
@@ -39,8 +41,8 @@ def tune_execution(train_step: TrainStep) -> float:
 
     context.stage("trying a step")
     try:
-        exact = replace(_largest_micro_batch(train_step), candidates={})  # the full softmax needs the most memory
-        seconds = _time_trial(train_step, exact)
+        batch, _ = _largest_micro_batch(train_step)
+        seconds = _time_trial(train_step, replace(batch, candidates={}))  # the full softmax needs the most memory
     except MaskwrightError as error:
         if error.code == "out-of-memory":
             raise InputError("wont-fit", error.message, error.fix) from None
@@ -49,8 +51,8 @@ def tune_execution(train_step: TrainStep) -> float:
     if train_step.execution.recompute and settings.activation_checkpointing is None:
         context.log.note("Activation checkpointing is on: one row would not fit without it.")
 
-    batch = _largest_micro_batch(train_step)
-    tokens = _micro_batch_rows(train_step) * settings.longest_row
+    batch, rows = _largest_micro_batch(train_step)
+    tokens = rows * settings.longest_row
     # The first trial also paid for loading kernels.
     if world.broadcast_object(seconds < 1 or context.device.kind != "cpu"):
         seconds = _time_trial(train_step, batch)
@@ -58,7 +60,7 @@ def tune_execution(train_step: TrainStep) -> float:
         verify.compile_if_correct(train_step, batch)
         context.device.forget_peak_memory()
         seconds = _time_trial(train_step, batch)
-    _suggest_graph(train_step, tokens / seconds)
+    _suggest_graph(train_step.objective, context, tokens / seconds)
     if context.replicas.size > 1 and not train_step.execution.sharded_on:
         # DDP rearranges its buckets after its first pass. Taking that pass here keeps its sums the same after a resume.
         train_step.set_execution(replace(train_step.execution, data_parallel=True))
@@ -81,17 +83,12 @@ def _update_seconds(train_step: TrainStep) -> float:
     return seconds * sum(weight.numel() for weight in train_step.trained) / _TIMED_PARAMETERS
 
 
-def _suggest_graph(train_step: TrainStep, tokens_per_second: float) -> None:
-    settings = train_step.settings
-    context = train_step.context
-    if context.device.kind != "cuda" or context.world.size > 1 or context.device.precision == "fp16":
+def _suggest_graph(objective: Objective, context: RunContext, tokens_per_second: float) -> None:
+    settings = objective.settings
+    if context.device.kind != "cuda" or settings.fast.cuda_graph or verify.obstacle_to_graph(objective, context):
         return
-    utilisation = (
-        tokens_per_second * train_step.objective.flops_per_token(settings.longest_row) / context.device.peak_rate
-    )
-    if utilisation < _IDLE_UTILISATION and not (
-        settings.fast.cuda_graph or train_step.objective.obstacle("cuda_graph")
-    ):
+    utilisation = tokens_per_second * objective.flops_per_token(settings.longest_row) / context.device.peak_rate
+    if utilisation < _IDLE_UTILISATION:
         context.log.note(
             f"This run will use about {utilisation:.1%} of the GPU, since small steps wait for the host. "
             "--set fast.cuda_graph=true may make it several times faster; it is checked first, and falls back."
@@ -146,18 +143,14 @@ def _estimated_execution(train_step: TrainStep) -> Execution:
     )
 
 
-def _largest_micro_batch(train_step: TrainStep) -> Batch:
-    return train_step.objective.batch(
-        range(_micro_batch_rows(train_step)), slice(None), train_step.settings.longest_row
-    )
-
-
-def _micro_batch_rows(train_step: TrainStep) -> int:
+def _largest_micro_batch(train_step: TrainStep) -> tuple[Batch, int]:
+    """Return a batch as large as any that one pass will take, and its rows."""
     settings = train_step.settings
     seq_len = settings.longest_row
     most_rows = max(phase.batch_size * phase.seq_len for phase in settings.phase_list()) // seq_len
     rank_rows = math.ceil(most_rows / train_step.context.replicas.size)
-    return min(train_step.execution.micro_batch(seq_len), rank_rows)
+    rows = min(train_step.execution.micro_batch(seq_len), rank_rows)
+    return train_step.objective.batch(range(rows), slice(None), seq_len), rows
 
 
 def _time_trial(train_step: TrainStep, batch: Batch) -> float:
@@ -175,13 +168,6 @@ def _should_compile(train_step: TrainStep, seconds_per_token: float) -> bool:
         return False
     if train_step.execution.sharded_on:  # where a failed compilation cannot fall back
         return False
-    unit, amount = settings.budget
-    if unit == "time":
-        return amount >= _SECONDS_THAT_REPAY_COMPILING
-    tokens_per_unit = {
-        "tokens": 1,
-        "steps": settings.batch_size * settings.seq_len,
-        "epochs": train_step.objective.rows_per_epoch(settings.seq_len) * settings.seq_len,
-    }
-    seconds = amount * tokens_per_unit[unit] * seconds_per_token / context.world.size
-    return seconds >= _SECONDS_THAT_REPAY_COMPILING
+    per_epoch = train_step.objective.rows_per_epoch(settings.seq_len) * settings.seq_len
+    per_second = context.world.size / seconds_per_token
+    return budget_in_tokens(settings, per_epoch, per_second) >= _SECONDS_THAT_REPAY_COMPILING * per_second

@@ -3,8 +3,14 @@
 import math
 from dataclasses import dataclass
 
-from maskwright.config.schema import ResolvedPhase, ResolvedSettings
+from maskwright.config.schema import ResolvedPhase, ResolvedSettings, Settings
 from maskwright.storage.train_state import Progress, ScheduleSegment, TrainState
+
+
+def budget_in_tokens(settings: Settings, per_epoch: float, per_second: float) -> float:
+    unit, amount = settings.budget
+    per_step = (settings.batch_size or 1) * settings.seq_len
+    return amount * {"steps": per_step, "tokens": 1, "epochs": per_epoch, "time": per_second}[unit]
 
 
 @dataclass(frozen=True)

@@ -37,17 +37,13 @@ def own_rows(values: Tensor, like: Tensor) -> Tensor:
     return chunks[mesh.get_local_rank()] if mesh.get_local_rank() < len(chunks) else values[:0]
 
 
-def norm(own: Tensor, like: Tensor) -> Tensor:
-    """Return the norm of a tensor that is sharded as `like` is, given this rank's rows. Every rank must call this."""
-    return _over_ranks(own.norm(), like)
-
-
 def total_norm(tensors: Sequence[Tensor]) -> Tensor:
     """Return the norm of all these tensors together. Every rank must call this."""
-    return _over_ranks(nn.utils.get_total_norm([local(tensor) for tensor in tensors]), tensors[0])
+    return whole_norm(nn.utils.get_total_norm([local(tensor) for tensor in tensors]), tensors[0])
 
 
-def _over_ranks(own_norm: Tensor, like: Tensor) -> Tensor:
+def whole_norm(own_norm: Tensor, like: Tensor) -> Tensor:
+    """Return the norm of a tensor that is sharded as `like` is, from this rank's. Every rank must call this."""
     if not isinstance(like, DTensor):
         return own_norm
     square = own_norm.square()

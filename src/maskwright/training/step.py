@@ -1,7 +1,7 @@
 """The training step: forward and backward passes over micro-batches, gradient clipping, and the optimizer's step."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -30,6 +30,10 @@ class StepInputs(NamedTuple):
     shared: Tensors
 
 
+# Runs the micro-batches of a step, given its inputs and its number.
+Passes = Callable[[StepInputs, int], Tensor]
+
+
 class TrainStep:
     """Updates the model from one batch. When memory runs out, it redoes the batch in smaller micro-batches."""
 
@@ -52,6 +56,8 @@ class TrainStep:
         self.optimizers = Optimizers(model, settings.optimizer, bf16=device.precision == "bf16")
         self._stopwatch = Stopwatch(on_cuda=device.kind == "cuda" and context.world.size > 1)
         self._least_passes = 0
+        # In the last backward pass, which cannot be redone: the other ranks receive its gradients as it goes.
+        self._is_exchanging = False
 
     @property
     def trained(self) -> list[Tensor]:
@@ -60,9 +66,8 @@ class TrainStep:
     def rows_that_fit(self, recompute: bool) -> int:
         device = self.context.device
         shards = self.context.world.size if self.execution.sharded_on else 1
-        return memory.estimate(type(self.objective), self.settings, device, recompute, shards).rows_within(
-            device.memory
-        )
+        needs = memory.estimate(type(self.objective), self.settings, device, recompute, shards)
+        return needs.rows_within(device.memory)
 
     def expect(self, shapes: Sequence[Sequence[int]]) -> None:
         """Take note of the rows and length of each rank's next batch. Sharded ranks must make equally many passes."""
@@ -124,30 +129,52 @@ class TrainStep:
         device = self.context.device
         factors = device.to_device({"factors": inputs.factors}, by_row=False)["factors"]
         inputs = inputs._replace(candidates=device.to_device(inputs.candidates, by_row=False), factors=factors)
-        num_rows, seq_len = inputs.rows["ids"].shape
         world = self.context.world
         # An error cannot be told to ranks that are waiting in their backward pass.
         world.in_lockstep = not (self.execution.data_parallel or self.execution.sharded_on)
-        while True:
-            micro_batch = self.even_micro_batch(num_rows, seq_len)
-            try:
-                with self._gathering():
-                    loss_sums = self._accumulate(inputs, micro_batch, step)
-                world.in_lockstep = True
-                return loss_sums
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
-                if self.execution.sharded_on:
-                    raise self._cannot_redo(error, micro_batch) from None
-            # Outside the handler, since the error's traceback holds the activations.
-            self.use_less_memory(micro_batch, seq_len)
-            self.seed_dropout(step)
+        loss_sums = self.until_it_fits(self._accumulate, inputs, step)
+        world.in_lockstep = True
+        return loss_sums
 
-    def even_micro_batch(self, num_rows: int, seq_len: int) -> int:
-        """Return the rows in each of as few passes as the execution allows."""
+    def until_it_fits(self, work: Passes, inputs: StepInputs, step: int) -> Tensor:
+        """Each time memory runs out, halve the micro-batch; at one row, recompute activations; after that, give up."""
+        seq_len = inputs.rows["ids"].shape[1]
+        while (result := self.attempt(work, inputs, step)) is None:
+            if (rows := len(self.micro_batches(inputs)[0])) > 1:
+                self.set_execution(replace(self.execution, micro_tokens=rows * seq_len // 2))
+            elif not self.execution.recompute and self.settings.activation_checkpointing is None:
+                self.set_execution(replace(self.execution, micro_tokens=seq_len, recompute=True))
+            else:
+                raise MaskwrightError(
+                    "out-of-memory",
+                    f"Memory ran out on {self.context.device.name}, even with one row of {seq_len} tokens at a time.",
+                    "Free the memory that other programs hold and repeat the command, "
+                    "or use a smaller --size or --seq-len.",
+                )
+        return result
+
+    def attempt(self, work: Passes, inputs: StepInputs, step: int) -> Tensor | None:
+        """Return the work's result; or None if memory ran out, with everything ready to redo the step."""
+        try:
+            with self._gathering():
+                return work(inputs, step)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            if self.execution.sharded_on or self._is_exchanging:
+                raise self._cannot_redo(error, len(self.micro_batches(inputs)[0])) from None
+        # Outside the handler, since the error's traceback holds the activations.
+        self.model.zero_grad()
+        self.context.device.release_cache()
+        self.seed_dropout(step)
+        return None
+
+    def micro_batches(self, inputs: StepInputs) -> list[range]:
+        """Return the rows of each of as few passes as the execution allows."""
+        num_rows, seq_len = inputs.rows["ids"].shape
         passes = math.ceil(num_rows / self.execution.micro_batch(seq_len))
-        return math.ceil(num_rows / passes)
+        size = math.ceil(num_rows / passes)
+        return [range(start, min(start + size, num_rows)) for start in range(0, num_rows, size)]
 
     def worker_shares(self, rows: range) -> list[slice]:
         size = math.ceil(len(rows) / self.execution.workers)
@@ -175,30 +202,30 @@ class TrainStep:
             torch._foreach_mul_(grads, (self.settings.optimizer.clip / (norm + 1e-6)).clamp(max=1.0))
         return norm
 
-    def _accumulate(self, inputs: StepInputs, micro_batch: int, step: int) -> Tensor:
+    def _accumulate(self, inputs: StepInputs, step: int) -> Tensor:
         """Accumulate the gradients of all micro-batches. The last backward pass also sums them over the ranks."""
         context = self.context
         ddp = self._module if isinstance(self._module, DistributedDataParallel) else None
         self.zero_grad()
         num_rows = len(inputs.rows["ids"])
         loss_sums = torch.zeros_like(inputs.factors)
-        for start in range(0, num_rows, micro_batch):
-            end = min(start + micro_batch, num_rows)
-            context.log.beat(f"step {step}, rows {start + 1} to {end} of {num_rows}")
+        micro_batches = self.micro_batches(inputs)
+        for rows in micro_batches:
+            context.log.beat(f"step {step}, rows {rows.start + 1} to {rows.stop} of {num_rows}")
             context.check_stop()
             if self.execution.workers > 1:
-                loss_sums = loss_sums + self._share_among_workers(inputs, range(start, end))
+                loss_sums = loss_sums + self._share_among_workers(inputs, rows)
                 continue
-            with ddp.no_sync() if ddp and end < num_rows else nullcontext():
-                losses, loss = self._forward(inputs, slice(start, end))
+            with ddp.no_sync() if ddp and rows.stop < num_rows else nullcontext():
+                losses, loss = self._forward(inputs, slice(rows.start, rows.stop))
                 self._stopwatch.stop()
-                if ddp and end == num_rows:
-                    self._backward_with_all_reduce(loss, micro_batch)
-                else:
+                self._is_exchanging = bool(ddp) and rows.stop == num_rows
+                with context.world.collective() if self._is_exchanging else nullcontext():
                     loss.backward()
+                self._is_exchanging = False
             loss_sums = loss_sums + losses
             context.device.mark_step()
-        for _ in range(math.ceil(num_rows / micro_batch), self._least_passes):
+        for _ in range(len(micro_batches), self._least_passes):
             _, weightless = self._forward(inputs._replace(factors=0 * inputs.factors), slice(1))
             weightless.backward()
         return loss_sums
@@ -229,36 +256,10 @@ class TrainStep:
         # This factor is 1, or NaN if the loss is not finite. So the gradient alone tells every rank of a bad step.
         return losses.detach(), loss * (1 + 0 * loss.detach())
 
-    def _backward_with_all_reduce(self, loss: Tensor, micro_batch: int) -> None:
-        """Run the last backward pass, which cannot be redone: the other ranks receive its gradients as it goes."""
-        try:
-            with self.context.world.collective():
-                loss.backward()
-        except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
-                raise
-            raise self._cannot_redo(error, micro_batch) from None
-
     def _cannot_redo(self, error: Exception, micro_batch: int) -> MaskwrightError:
         message = f"Rank {self.context.world.rank} ran out of memory while exchanging gradients: {first_line(error)}."
         less = f"micro_batch={micro_batch // 2}" if micro_batch > 1 else "activation_checkpointing=true"
         return MaskwrightError("out-of-memory", message, f"Repeat the command with --set {less} to resume.")
-
-    def use_less_memory(self, failed_micro_batch: int, seq_len: int) -> None:
-        """Halve the micro-batch; at one row, switch activation checkpointing on; after that, give up."""
-        self.model.zero_grad()
-        self.context.device.release_cache()
-        if failed_micro_batch > 1:
-            self.set_execution(replace(self.execution, micro_tokens=failed_micro_batch * seq_len // 2))
-        elif not self.execution.recompute and self.settings.activation_checkpointing is None:
-            self.set_execution(replace(self.execution, micro_tokens=seq_len, recompute=True))
-        else:
-            raise MaskwrightError(
-                "out-of-memory",
-                f"Memory ran out on {self.context.device.name}, even with one row of {seq_len} tokens at a time.",
-                "Free the memory that other programs hold and repeat the command, "
-                "or use a smaller --size or --seq-len.",
-            )
 
     def _grads(self) -> list[Tensor]:
         return [weight.grad for weight in self.model.parameters() if weight.grad is not None]

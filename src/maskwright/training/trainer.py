@@ -2,8 +2,9 @@
 
 import math
 from collections import deque
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from contextlib import closing
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 
@@ -13,14 +14,14 @@ from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext
 from maskwright.storage.checkpoint_format import REFITTED, Checkpoint, TensorGroups
 from maskwright.storage.train_state import Progress, TrainState
-from maskwright.telemetry.events import Eval, Finding, Plan
+from maskwright.telemetry.events import Eval, Finding, Samples
 from maskwright.telemetry.log import StageKind
 from maskwright.training import best, preflight, recovery, sharding, verify
 from maskwright.training.checkpointer import Checkpointer
 from maskwright.training.coupled_step import CoupledStep
 from maskwright.training.graphed_step import GraphedStep
 from maskwright.training.loader import DataLoader
-from maskwright.training.metrics import Fetch, MetricsLogger, Readings, StepRecord, StepResult, combine
+from maskwright.training.metrics import MetricsLogger, Readings, StartedStep, StepResult, combine
 from maskwright.training.objective import Batch, CoupledObjective, Objective
 from maskwright.training.parallelize import Execution
 from maskwright.training.schedule import Schedule
@@ -30,14 +31,6 @@ from maskwright.training.step import TrainStep, safest
 _EXACT_SOFTMAX_FROM = 0.93
 # fp16: the loss scale halves at an overflow, and doubles after this many steps without one, as in Megatron-LM.
 _LOSS_SCALE_WINDOW = 1000
-
-
-@dataclass(frozen=True)
-class TrainResult:
-    step: int
-    # The last; None if an earlier command did all the training.
-    plan: Plan | None
-    samples: list[dict[str, Any]]
 
 
 class _RankStatus(NamedTuple):
@@ -56,16 +49,6 @@ class _RankStatus(NamedTuple):
     tokens: int
 
 
-class _StartedStep(NamedTuple):
-    """A step that the device may still be working on."""
-
-    fetch: Fetch
-    targets: list[int]
-    loss_scale: float
-    is_last: bool
-    record: StepRecord
-
-
 class Trainer:
     """Trains a model on an objective. It alone changes the training state, and every rank runs it in lockstep."""
 
@@ -79,12 +62,14 @@ class Trainer:
         self.checkpointer = checkpointer
         self.state = TrainState()
         step_class = CoupledStep if isinstance(objective, CoupledObjective) else TrainStep
-        if verify.can_capture(objective, context):
-            step_class = GraphedStep
+        if self.settings.fast.cuda_graph:
+            if obstacle := verify.obstacle_to_graph(objective, context):
+                verify.report_fallback(context, "cuda_graph", obstacle)
+            else:
+                step_class = GraphedStep
         self.update = step_class(model, objective, context, sharded=sharded)
         self.loader = DataLoader(objective, context)
-        self.metrics = MetricsLogger(context)
-        self._started: deque[_StartedStep] = deque()
+        self._started: deque[StartedStep] = deque()
 
     def prepare(self, checkpoint: Checkpoint | None, began: float) -> None:
         """Restore the checkpoint, if any, and tune the execution. The clock runs from the monotonic time `began`."""
@@ -94,19 +79,20 @@ class Trainer:
             self.state = checkpoint.state.model_copy(deep=True)
         self.checkpointer.start(self.state.step, tensors)
         seconds_per_token = preflight.tune_execution(self.update)
-        self.metrics.start(began, seconds_per_token, self.update.execution)
+        self.metrics = MetricsLogger(self.context, began, seconds_per_token, self.update.execution)
 
-    def fit(self) -> TrainResult:
+    def fit(self) -> None:
         """Train until the budget is spent and the last checkpoint is written. A signal saves, and raises `Stopped`."""
         self.context.log.stage("training", kind=StageKind.TRAINING)
         self.context.log.step = self.state.step
-        with self.context.stop.deferred(), self.checkpointer:
+        with self.context.stop.deferred(), closing(self.checkpointer):
             while True:
                 status, divergence = self._synchronise()
                 schedule = self._schedule(status.seconds_per_step)
                 if not divergence:
                     if not schedule.steps_left_in_phase() and not schedule.is_last_phase:
-                        self._begin_next_phase()
+                        self.state.phase += 1
+                        self.state.segment = None
                         continue
                     self._update_progress(schedule)
                     divergence = self._validate_and_save(schedule, status)
@@ -114,7 +100,8 @@ class Trainer:
                     self._started.clear()
                     self.state = recovery.roll_back(self.state, divergence, self.checkpointer, self._tensors())
                 elif self.state.finished:
-                    return TrainResult(self.state.step, self.metrics.plan, self._samples())
+                    self._log_samples()
+                    return
                 elif status.stop_signal:
                     message = f"Stopped by {status.stop_signal}; step {self.state.step} is saved."
                     raise Stopped("stopped", message, "Repeat the command to resume.")
@@ -134,12 +121,11 @@ class Trainer:
         self.context.log.emit(replace(result, best_step=state.best_step))
         return result
 
-    def log_plan(self) -> Plan | None:
+    def log_plan(self) -> None:
         """Log the steps that the budget is expected to buy, as `fit` does before its first one."""
         schedule = self._schedule(self._seconds_per_step())
         self.state.segment = self.state.segment or schedule.new_segment()
         self.metrics.log_plan(schedule, self.update.execution)
-        return self.metrics.plan
 
     def train_step(self, schedule: Schedule, targets: list[int], tokens: int) -> None:
         """Train on the next batch, which has so many targets and tokens over all ranks. It is logged later."""
@@ -160,8 +146,20 @@ class Trainer:
         state.spent.steps += 1
         state.spent.tokens += tokens
         state.spent.epochs += schedule.step_cost.epochs
-        record = StepRecord.of(schedule, batch, tokens, lr, self.objective)
-        self._started.append(_StartedStep(fetch, targets, loss_scale, not schedule.steps_left(), record))
+        scored_tokens = len(batch.candidates["ids"]) if batch.candidates else None
+        started = StartedStep(
+            fetch=fetch,
+            step=state.step,
+            lr=lr,
+            loss_scale=loss_scale,
+            targets=targets,
+            tokens=tokens,
+            total_tokens=state.spent.tokens,
+            flops=tokens * self.objective.flops_per_token(schedule.phase.seq_len, scored_tokens),
+            seconds_left=schedule.steps_left() * schedule.step_cost.time,
+            is_last=not schedule.steps_left(),
+        )
+        self._started.append(started)
 
     def _next_batch(self) -> Batch:
         self.context.log.beat("reading the corpus")
@@ -207,21 +205,17 @@ class Trainer:
     def _finish_step(self, readings: list[Readings]) -> Divergence | None:
         """Log the oldest started step. Returns the evidence if the run has diverged."""
         started = self._started.popleft()
-        result = combine(readings, started.targets, self.objective, started.loss_scale)
+        result = combine(readings, started, self.objective)
         if self.context.device.precision == "fp16" and result.is_finite:
             self._update_loss_scale(result.overflowed)
-        self.metrics.log_step(started.record, result)
-        return self._check_for_divergence(result, started.record.step, started.is_last)
+        self.metrics.log_step(started, result)
+        return self._check_for_divergence(result, started.step, started.is_last)
 
     def _finish_all_steps(self) -> Divergence | None:
         while self._started:
             if divergence := self._finish_step(self.context.replicas.all_gather_object(self._started[0].fetch())):
                 return divergence
         return None
-
-    def _begin_next_phase(self) -> None:
-        self.state.phase += 1
-        self.state.segment = None
 
     def _update_progress(self, schedule: Schedule) -> None:
         """Begin a segment of the schedule if none is under way, and note whether the run is finished."""
@@ -260,8 +254,8 @@ class Trainer:
     def _close(self) -> None:
         if self.objective.sizes:
             live = self.model.state_dict()
-            closing = self.objective.closing_weights(self._whole_model(), self.context, self.state.spent.epochs)
-            for name, weight in closing.items():
+            weights = self.objective.closing_weights(self._whole_model(), self.context, self.state.spent.epochs)
+            for name, weight in weights.items():
                 sharding.local(live[name]).copy_(sharding.own_rows(weight, live[name]))
 
     def _check_for_divergence(self, result: StepResult, step: int, is_last: bool) -> Divergence | None:
@@ -314,9 +308,10 @@ class Trainer:
         return {**tensors, "model": {**tensors["model"], **{f"{REFITTED}.{name}": head[name] for name in head}}}
 
     @torch.no_grad()
-    def _samples(self) -> list[dict[str, Any]]:
+    def _log_samples(self) -> None:
         model = self._whole_model()
-        return self.objective.samples(model, self.context) if self.context.replicas.is_main else []
+        if self.context.replicas.is_main:
+            self.context.log.emit(Samples(self.state.step, self.objective.samples(model, self.context)))
 
     @torch.no_grad()
     def _whole_model(self) -> Model:

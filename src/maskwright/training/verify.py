@@ -24,19 +24,14 @@ _SHORTEST_ROW_WITH_GAPS = 512
 _VOCAB_SIZE = 64
 
 
-def can_capture(objective: Objective, context: RunContext) -> bool:
-    """Say whether the update is wanted as a graph, and has what that needs."""
-    if not objective.settings.fast.cuda_graph:
-        return False
+def obstacle_to_graph(objective: Objective, context: RunContext) -> str | None:
+    """Say why the update cannot be captured as a graph."""
     obstacles = {
         f"it is not for {context.device.kind}": context.device.kind not in ("cuda", "cpu"),
         "it takes one process": context.world.size > 1,
         "fp16's loss scale needs each step's result at once": context.device.precision == "fp16",
     }
-    problem = objective.obstacle("cuda_graph") or next((reason for reason, holds in obstacles.items() if holds), None)
-    if problem:
-        report_fallback(context, "cuda_graph", problem)
-    return not problem
+    return objective.obstacle("cuda_graph") or next((reason for reason, holds in obstacles.items() if holds), None)
 
 
 def compile_if_correct(train_step: TrainStep, batch: Batch) -> None:
