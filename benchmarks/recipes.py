@@ -15,7 +15,7 @@ from scoring import baseline, score
 from maskwright.config.schema import Settings
 from maskwright.data.corpus import store
 from maskwright.hf.load import open_model
-from maskwright.objectives import lm_validation
+from maskwright.objectives.lm_validation import Validation
 from maskwright.run.session import open_session
 from maskwright.telemetry.log import Log
 
@@ -50,9 +50,7 @@ def pair_accuracy(run: Path, corpus: Path, name: str) -> list[object]:
     model = open_model(str(run), Log()).with_heads("words", "pair")
     with open_session() as session:
         context = session.inference_context(settings)
-        scores = lm_validation.evaluate(model, store.open_corpus(corpus), settings, context, 32, 0, 1e6).objectives[
-            name
-        ]
+        scores = Validation(store.open_corpus(corpus), settings, context, 32).evaluate(model, 0, 1e6).objectives[name]
     return [
         name,
         f"accuracy on {scores['targets']:,} pairs",

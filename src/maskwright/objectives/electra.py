@@ -20,8 +20,8 @@ from maskwright.data.sampling.rng import uniform
 from maskwright.model import sampled_softmax
 from maskwright.model.heads import Generator, Repeats, Replaced
 from maskwright.model.model import Model
-from maskwright.objectives import lm_validation
 from maskwright.objectives.language_model import LanguageModel, binary_loss
+from maskwright.objectives.lm_validation import Validation
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.telemetry.events import Eval
 from maskwright.training.objective import Cost, as_tensors
@@ -68,7 +68,7 @@ class Electra(LanguageModel):
     def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
         """Score the generator as any masked LM, and the encoder beside always giving the share of replaced tokens."""
         result = super().evaluate(model.as_generator(), context, micro_batch, step)
-        masked = lm_validation.validation_rows(self.corpus, self.settings, self.validation_tokens)
+        masked = Validation(self.corpus, self.settings, context, micro_batch).rows(self.validation_tokens)
         rows = self._with_draws(masked, np.arange(len(masked["ids"])), seed=0)
 
         def measure(batch: Tensors) -> Tensor:
@@ -90,7 +90,7 @@ class Electra(LanguageModel):
         return replace(result, objectives=result.objectives | {"rtd": scores})
 
     def samples(self, model: Model, context: RunContext) -> list[dict[str, Any]]:
-        return lm_validation.validation_samples(model.as_generator(), self.corpus, self.settings, context)
+        return super().samples(model.as_generator(), context)
 
 
 def _replace_tokens(rows: Tensors, logits: Tensor, candidates: Tensors) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,6 @@ A random head spends the first steps dragging the encoder about, and with many c
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -63,8 +62,7 @@ class Features(NamedTuple):
         return Features(self.values[which], self.labels[which])
 
 
-@dataclass(frozen=True)
-class Layer:
+class Layer(NamedTuple):
     weight: Tensor
     bias: Tensor
     # On rows that it was not fitted on: the mean loss, and the factor on the logits that gave it.
@@ -106,9 +104,9 @@ def closing(objective: "Supervised", model: Model, context: RunContext, epochs: 
     penalty = _usual_penalty(objective)
     train, held_out = divided(objective, known)
     if balanced := _are_unequal(objective, known.labels):
-        plain, weighted = (Layer(*_fit(objective, train, penalty, each)) for each in (False, True))
+        plain, weighted = (_fit(objective, train, penalty, each) for each in (False, True))
         balanced = _balance_is_cheap(plain, weighted, held_out)
-    return context.world.broadcast_object(Layer(*_fit(objective, known, penalty, balanced)))
+    return context.world.broadcast_object(_fit(objective, known, penalty, balanced))
 
 
 @torch.no_grad()
@@ -125,44 +123,34 @@ def features(
 
     Once the monotonic clock has passed `deadline`, the later rows are left out.
     """
-    world = context.replicas
     device = context.device
+
+    def compute(batch: list[int]) -> dict[int, tuple[list[np.ndarray], np.ndarray]]:
+        examples = [data.rows[row] for row in batch]
+        arrays = collate(examples, objective.task, objective.settings.language, device.kind == "xla")
+        computed = model.label_features(device.to_device(as_tensors(arrays)), mean_poolings)
+        values = [each.float().cpu().numpy() for each in computed]
+        context.advance(len(batch) * context.replicas.size if context.log.activity.total else 0)
+        labels = arrays["labels"][:, : values[0].shape[1]]
+        is_target = (labels != IGNORE).reshape(*labels.shape[:2], -1).all(2)
+        return {
+            row: ([each[at, is_target[at]] for each in values], labels[at, is_target[at]])
+            for at, row in enumerate(batch)
+        }
+
     rows = range(len(data.rows)) if rows is None else rows
     lengths = data.lengths
-    found: list[tuple[list[np.ndarray], np.ndarray]] = []
+    found = []
     for start in range(0, len(rows), _CHUNK_ROWS):
         chunk = rows[start : start + _CHUNK_ROWS]
-        own = {}
-        for batch in by_length(chunk, lengths, _BATCH_ROWS)[world.rank :: world.size]:
-            arrays = collate(
-                [data.rows[row] for row in batch], objective.task, objective.settings.language, device.kind == "xla"
-            )
-            with device.autocast():
-                computed = model.label_features(device.to_device(as_tensors(arrays)), mean_poolings)
-            values = [each.float().cpu().numpy() for each in computed]
-            for at, row in enumerate(batch):
-                labels = arrays["labels"][at, : values[0].shape[1]]
-                is_target = (labels != IGNORE).reshape(len(labels), -1).all(1)
-                own[row] = ([each[at, is_target] for each in values], labels[is_target])
-            context.advance(len(batch) * world.size if context.log.activity.total else 0)
-        for theirs in world.all_gather_object(own):
-            own |= theirs
-        found += [own[row] for row in chunk]
+        by_row = context.by_row(compute, by_length(chunk, lengths, _BATCH_ROWS))
+        found += [by_row[row] for row in chunk]
         is_enough = sum(len(labels) for _, labels in found) >= _MOST_TARGETS
         if context.world.broadcast_object(is_enough or time.monotonic() > deadline):
             break
     all_labels = torch.from_numpy(np.concatenate([labels for _, labels in found]))
     by_pooling = zip(*(values for values, _ in found), strict=True)
     return [Features(torch.from_numpy(np.concatenate(values)), all_labels) for values in by_pooling]
-
-
-def of_label_names(
-    objective: "Supervised", model: Model, context: RunContext, mean_poolings: Sequence[bool]
-) -> list[list[Features]]:
-    """Return, for each pooling, the features of the examples that the labels' names make, if they make any."""
-    if not (items := objective.task.names_as_examples()):
-        return [[] for _ in mean_poolings]
-    return [[each] for each in features(objective, model, objective.task.encode(items), context, mean_poolings)]
 
 
 def refitted(objective: "Supervised", model: Model, context: RunContext) -> Layer:
@@ -175,7 +163,7 @@ def refitted(objective: "Supervised", model: Model, context: RunContext) -> Laye
         features(objective, model, data, context, pooling) for data in (objective.train, objective.valid)
     )
     layer = model.get_submodule(str(model.output_layer)).state_dict()
-    own = scored(objective, layer["weight"].cpu(), layer["bias"].cpu(), held_out)
+    own = scored(objective, Layer(layer["weight"].cpu(), layer["bias"].cpu()), held_out)
     scale = own.logit_scale if objective.settings.calibrate else 1.0
     start = Layer(scale * own.weight, scale * own.bias)
     # Without their gradient at the start, the training rows only hold the head where it is.
@@ -188,8 +176,8 @@ def refitted(objective: "Supervised", model: Model, context: RunContext) -> Laye
     def loss(changes: Tensor) -> Tensor:
         return _loss(objective, offsets + changes, everything.labels) - (slopes * changes[: len(slopes)]).sum()
 
-    weight, bias = _minimise(loss, everything.values, len(objective.labels), _usual_penalty(objective))
-    return context.world.broadcast_object(Layer(start.weight + weight, start.bias + bias))
+    change = _minimise(loss, everything.values, len(objective.labels), _usual_penalty(objective))
+    return context.world.broadcast_object(Layer(start.weight + change.weight, start.bias + change.bias))
 
 
 def joined(*parts: Features) -> Features:
@@ -207,15 +195,12 @@ def divided(objective: "Supervised", everything: Features) -> tuple[Features, Fe
     return everything.select(torch.from_numpy(~is_held_out)), everything.select(torch.from_numpy(is_held_out))
 
 
-def scored(objective: "Supervised", weight: Tensor, bias: Tensor, held_out: Features) -> Layer:
-    """Return a head with its calibrated loss on these features."""
-    logits = F.linear(held_out.values, weight, bias)
-    scale = (
-        objective.task.logit_scale(logits.numpy(), held_out.labels.numpy())
-        if objective.task.gives_probabilities
-        else 1.0
-    )
-    return Layer(weight, bias, mean_loss(objective, scale * logits, held_out.labels), scale)
+def scored(objective: "Supervised", head: Layer, held_out: Features) -> Layer:
+    """Return the head with its calibrated loss on these features."""
+    task = objective.task
+    logits = head.logits(held_out)
+    scale = task.logit_scale(logits.numpy(), held_out.labels.numpy()) if task.gives_probabilities else 1.0
+    return head._replace(loss=mean_loss(objective, scale * logits, held_out.labels), logit_scale=scale)
 
 
 def mean_loss(objective: "Supervised", logits: Tensor, labels: Tensor) -> float:
@@ -231,7 +216,7 @@ def loss_from_dropout(objective: "Supervised", head: Layer, data: Features, rate
 
 def first_try(objective: "Supervised", train: Features, held_out: Features) -> Layer:
     """Fit once, at the usual penalty."""
-    return scored(objective, *_fit(objective, train, _usual_penalty(objective), balanced=False), held_out)
+    return scored(objective, _fit(objective, train, _usual_penalty(objective), balanced=False), held_out)
 
 
 def fit(objective: "Supervised", train: Features, held_out: Features, beat: Callable[[], None]) -> Layer:
@@ -239,7 +224,7 @@ def fit(objective: "Supervised", train: Features, held_out: Features, beat: Call
 
     def attempt(penalty: float, balanced: bool = False) -> Layer:
         beat()
-        return scored(objective, *_fit(objective, train, penalty, balanced), held_out)
+        return scored(objective, _fit(objective, train, penalty, balanced), held_out)
 
     penalty = _usual_penalty(objective)
     best = attempt(penalty)
@@ -256,20 +241,22 @@ def fit(objective: "Supervised", train: Features, held_out: Features, beat: Call
         other = attempt(penalty, balanced=True)
         if balanced := _balance_is_cheap(best, other, held_out):
             best = other
-    return Layer(*_fit(objective, joined(train, held_out), penalty, balanced), best.loss, best.logit_scale)
+    final = _fit(objective, joined(train, held_out), penalty, balanced)
+    return best._replace(weight=final.weight, bias=final.bias)
 
 
-def _fit(objective: "Supervised", data: Features, penalty: float, balanced: bool) -> tuple[Tensor, Tensor]:
+def _fit(objective: "Supervised", data: Features, penalty: float, balanced: bool) -> Layer:
     loss = partial(_loss, objective, labels=data.labels)
     if balanced:
-        class_weights = _balancing_weights(data.labels, len(objective.labels))
+        class_weights = 1 / data.labels.bincount(minlength=len(objective.labels)).clamp(min=1)
+        class_weights /= class_weights[data.labels].mean()
         loss = partial(F.cross_entropy, target=data.labels, weight=class_weights, reduction="sum")
     return _minimise(loss, data.values, len(objective.labels), penalty)
 
 
 @torch.enable_grad()
-def _minimise(loss: Callable[[Tensor], Tensor], values: Tensor, outputs: int, penalty: float) -> tuple[Tensor, Tensor]:
-    """Return the weight and bias whose logits minimise a summed loss, plus the L2 penalty on the weight."""
+def _minimise(loss: Callable[[Tensor], Tensor], values: Tensor, outputs: int, penalty: float) -> Layer:
+    """Return the layer whose logits minimise a summed loss, plus the L2 penalty on its weight."""
     centre = values.mean(0)
     values = values - centre
     scale = _LENGTH / max(1e-3, _LEAST_SPREAD * float(centre.norm()), float(values.square().sum(1).mean().sqrt()))
@@ -286,7 +273,7 @@ def _minimise(loss: Callable[[Tensor], Tensor], values: Tensor, outputs: int, pe
 
     optimizer.step(objective)
     on_features = scale * weight.detach()
-    return on_features, bias.detach() - on_features @ centre
+    return Layer(on_features, bias.detach() - on_features @ centre)
 
 
 def _loss(objective: "Supervised", logits: Tensor, labels: Tensor) -> Tensor:
@@ -309,17 +296,11 @@ def _are_unequal(objective: "Supervised", labels: Tensor) -> bool:
     return bool(counts.max() >= _UNEQUAL * counts.min())
 
 
-def _balancing_weights(labels: Tensor, classes: int) -> Tensor:
-    weights = 1 / labels.bincount(minlength=classes).clamp(min=1)
-    return weights / weights[labels].mean()
-
-
 def _balance_is_cheap(plain: Layer, weighted: Layer, held_out: Features) -> bool:
-    return _accuracy(weighted, held_out) >= _accuracy(plain, held_out) - _ACCURACY_FOR_BALANCE
+    def accuracy(head: Layer) -> float:
+        return float((head.logits(held_out).argmax(1) == held_out.labels).float().mean())
 
-
-def _accuracy(head: Layer, data: Features) -> float:
-    return float((head.logits(data).argmax(1) == data.labels).float().mean())
+    return accuracy(weighted) >= accuracy(plain) - _ACCURACY_FOR_BALANCE
 
 
 def _rank_in_class(labels: np.ndarray) -> np.ndarray:

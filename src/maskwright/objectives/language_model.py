@@ -19,7 +19,7 @@ from maskwright.data.sampling.streams import pair_objective, streams
 from maskwright.model import sampled_softmax
 from maskwright.model.heads import Repeats, SentencePair
 from maskwright.model.model import Model
-from maskwright.objectives import lm_validation
+from maskwright.objectives.lm_validation import Validation, validation_samples
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.telemetry.events import Eval
 from maskwright.training.objective import Batch, Cost, Objective, as_tensors
@@ -151,11 +151,11 @@ class LanguageModel(Objective):
         return torch.stack(sums)
 
     def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
-        tokens = self.validation_tokens
-        return lm_validation.evaluate(model, self.corpus, self.settings, context, micro_batch, step, tokens)
+        validation = Validation(self.corpus, self.settings, context, micro_batch)
+        return validation.evaluate(model, step, self.validation_tokens)
 
     def samples(self, model: Model, context: RunContext) -> list[dict[str, Any]]:
-        return lm_validation.validation_samples(model, self.corpus, self.settings, context)
+        return validation_samples(model, self.corpus, self.settings, context)
 
 
 def binary_loss(logits: Tensor, labels: Tensor) -> Tensor:

@@ -1,9 +1,10 @@
 """What a masked LM is judged by: its loss at fixed `[MASK]` positions, beside word frequencies'; and its guesses."""
 
 import math
-from collections import defaultdict
-from dataclasses import astuple, dataclass
-from functools import partial
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -38,98 +39,101 @@ _CONTEXT_TOKENS = 15
 
 
 @dataclass(frozen=True)
-class _Sums:
-    """Measures summed over targets."""
+class Validation:
+    """Scores models on the same masked rows at every step, whatever the run's seed. All ranks do so together."""
 
-    targets: float = 0.0
-    loss: float = 0.0
-    baseline: float = 0.0
-    correct: float = 0.0
-    # The loss among words from elsewhere; NaN where it was not measured.
-    wrong_context: float = 0.0
+    corpus: Corpus
+    settings: Settings
+    context: RunContext
+    micro_batch: int
 
-    def __add__(self, other: "_Sums") -> "_Sums":
-        return _Sums(*(ours + theirs for ours, theirs in zip(astuple(self), astuple(other), strict=True)))
+    @torch.no_grad()
+    def evaluate(self, model: Model, step: int, tokens: float) -> Eval:
+        """Score the model on up to `tokens` validation tokens."""
+        sources = self._packed_streams()
+        totals: dict[str, Counter[str]] = defaultdict(Counter)
+        for stream in sources:
+            rows = self._masked_rows(stream, max(_LEAST_TOKENS_PER_STREAM, tokens / len(sources)))
+            sums = self._measure(model, rows, _token_counts(stream, self.corpus))
+            totals[stream.objective].update(sums)
+            if stream.languages:
+                totals[f"{stream.objective}/{'-'.join(stream.languages)}"].update(sums)
+        objectives = {name: _averages(sums) for name, sums in totals.items()}
+        # A row has only one pair label, so a longer run is scored on more rows.
+        pair_rows = min(_MOST_PAIR_ROWS, _PAIR_ROW_SHARE * step * (self.settings.batch_size or 0))
+        pair_tokens = max(tokens, pair_rows * self.settings.seq_len)
+        if (pair := pair_objective(self.settings)) and (scores := self._pair_scores(model, pair_tokens)):
+            objectives[pair] = scores
+        main = objectives[sources[0].objective]
+        return Eval(
+            step=step, loss=main["loss"], baseline=main["baseline"], accuracy=main["accuracy"], objectives=objectives
+        )
 
-    def averages(self) -> dict[str, float]:
-        count = max(1, self.targets)
-        scores = {
-            "loss": self.loss / count,
-            "baseline": self.baseline / count,
-            "accuracy": self.correct / count,
-            "perplexity": math.exp(min(self.loss / count, 50)),
-            "targets": float(self.targets),
-        }
-        if not math.isnan(self.wrong_context):
-            scores["wrong_context"] = self.wrong_context / count
-        return scores
+    def evaluate_rows(self, model: Model, rows: Rows) -> dict[str, float]:
+        """Take the same measure on rows that do not come from the corpus's validation split."""
+        masker = masking.Masker(self.corpus.vocabulary, _VALIDATION_MASKING, self.corpus.counts)
+        return _averages(self._measure(model, masker(rows, np.arange(len(rows["ids"])), seed=0), self.corpus.counts))
+
+    def rows(self, tokens: float) -> Rows:
+        """Return up to `tokens` validation tokens in masked rows, from all streams."""
+        sources = self._packed_streams()
+        parts = [self._masked_rows(stream, tokens / len(sources)) for stream in sources]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _packed_streams(self) -> list[Stream]:
+        unpadded = self.settings.fast.model_copy(update={"unpadded": True})
+        return streams(self.corpus.valid, self.settings.model_copy(update={"fast": unpadded}), in_pairs=False)
+
+    def _masked_rows(self, stream: Stream, tokens: float) -> Rows:
+        vocabulary = self.corpus.vocabulary
+        length = self.settings.seq_len
+        numbers = np.arange(math.ceil(min(stream.per_epoch(stream.part, length), tokens / length)))
+        rows = stream.rows(numbers, length, vocabulary, 0, self.settings.model.languages)
+        if stream.objective == "clm":
+            return masking.next_tokens(rows, vocabulary) | {"causal": np.ones(len(numbers), bool)}
+        return masking.Masker(vocabulary, _VALIDATION_MASKING, stream.part.counts)(rows, numbers, seed=0)
+
+    def _measure(self, model: Model, rows: Rows, counts: np.ndarray) -> dict[str, float]:
+        """Return sums over the targets. `wrong_context` is the loss among words from elsewhere, or NaN."""
+
+        def measure(batch: Tensors) -> Tensor:
+            logits = model.lm_logits(model(batch, batch["target_positions"]))
+            return _loss_and_correct(logits.flatten(0, 1), batch["targets"].flatten())
+
+        targets = rows["targets"][rows["targets"] != IGNORE]
+        count = len(targets)
+        baseline = float(-log_frequencies(counts)[targets].sum())
+        loss, correct = self.context.sum_over_rows(as_tensors(rows), self.micro_batch, measure)
+        wrong = math.nan
+        if loss > baseline - _NEAR_BASELINE * count:
+            moved = _wrong_context(rows, self.corpus)
+            wrong, _ = self.context.sum_over_rows(as_tensors(moved), self.micro_batch, measure)
+        return {"loss": loss, "baseline": baseline, "accuracy": correct, "wrong_context": wrong, "targets": count}
+
+    def _pair_scores(self, model: Model, tokens: float) -> dict[str, float] | None:
+        """Score the sentence-pair objective. Returns None if the validation text has no pairs."""
+
+        def measure(batch: Tensors) -> Tensor:
+            return _loss_and_correct(model.outputs(batch, "pair")[:, 0], batch["pair_labels"])
+
+        sources = [each for each in streams(self.corpus.valid, self.settings, in_pairs=True) if each.objective == "mlm"]
+        sums = np.zeros(2)
+        targets = 0
+        for stream in sources:
+            rows = self._masked_rows(stream, tokens / len(sources))
+            sums += self.context.sum_over_rows(as_tensors(rows), self.micro_batch, measure)
+            targets += int((rows["pair_labels"] != IGNORE).sum())
+        if not targets:
+            return None
+        loss, accuracy = (sums / targets).tolist()
+        return {"loss": loss, "baseline": math.log(2), "accuracy": accuracy, "targets": targets}
 
 
-@torch.no_grad()
-def evaluate(
-    model: Model, corpus: Corpus, settings: Settings, context: RunContext, micro_batch: int, step: int, tokens: float
-) -> Eval:
-    """Score the model on up to `tokens` validation tokens: the same ones at every step, whatever the run's seed."""
-    sources = _packed_streams(corpus, settings)
-    totals: dict[str, _Sums] = defaultdict(_Sums)
-    for stream in sources:
-        rows = _masked_rows(stream, corpus, settings, max(_LEAST_TOKENS_PER_STREAM, tokens / len(sources)))
-        sums = _measure(model, rows, corpus, _token_counts(stream, corpus), context, micro_batch)
-        totals[stream.objective] += sums
-        if stream.languages:
-            totals[f"{stream.objective}/{'-'.join(stream.languages)}"] += sums
-    objectives = {name: sums.averages() for name, sums in totals.items()}
-    pair = pair_objective(settings)
-    # A row has only one pair label, so a longer run is scored on more rows.
-    pair_rows = min(_MOST_PAIR_ROWS, _PAIR_ROW_SHARE * step * (settings.batch_size or 0))
-    pair_tokens = max(tokens, pair_rows * settings.seq_len)
-    if pair and (scores := _pair_scores(model, corpus, settings, context, micro_batch, pair_tokens)):
-        objectives[pair] = scores
-    main = objectives[sources[0].objective]
-    return Eval(
-        step=step, loss=main["loss"], baseline=main["baseline"], accuracy=main["accuracy"], objectives=objectives
-    )
-
-
-def validation_rows(corpus: Corpus, settings: Settings, tokens: float) -> Rows:
-    """Return up to `tokens` validation tokens in masked rows, from all streams."""
-    sources = _packed_streams(corpus, settings)
-    parts = [_masked_rows(stream, corpus, settings, tokens / len(sources)) for stream in sources]
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def _packed_streams(corpus: Corpus, settings: Settings) -> list[Stream]:
-    unpadded = settings.model_copy(update={"fast": settings.fast.model_copy(update={"unpadded": True})})
-    return streams(corpus.valid, unpadded, in_pairs=False)
-
-
-def evaluate_rows(model: Model, rows: Rows, corpus: Corpus, context: RunContext, micro_batch: int) -> dict[str, float]:
-    """Take the same measure on rows that do not come from the corpus's validation split."""
-    masker = masking.Masker(corpus.vocabulary, _VALIDATION_MASKING, corpus.counts)
-    masked = masker(rows, np.arange(len(rows["ids"])), seed=0)
-    return _measure(model, masked, corpus, corpus.counts, context, micro_batch).averages()
-
-
-def _measure(
-    model: Model, rows: Rows, corpus: Corpus, counts: np.ndarray, context: RunContext, micro_batch: int
-) -> _Sums:
-    measure = partial(_lm_loss_and_correct, model)
-    targets = rows["targets"][rows["targets"] != IGNORE]
-    baseline = float(-log_frequencies(counts)[targets].sum())
-    loss, correct = context.sum_over_rows(as_tensors(rows), micro_batch, measure)
-    wrong_context = math.nan
-    if loss > baseline - _NEAR_BASELINE * len(targets):
-        wrong_context, _ = context.sum_over_rows(as_tensors(_wrong_context(rows, corpus)), micro_batch, measure)
-    return _Sums(len(targets), loss, baseline, correct, wrong_context)
-
-
-def _lm_loss_and_correct(model: Model, rows: Tensors) -> Tensor:
-    logits = model.lm_logits(model(rows, rows["target_positions"]))
-    return _loss_and_correct(logits.flatten(0, 1), rows["targets"].flatten())
-
-
-def _pair_loss_and_correct(model: Model, rows: Tensors) -> Tensor:
-    return _loss_and_correct(model.outputs(rows, "pair")[:, 0], rows["pair_labels"])
+def _averages(sums: Mapping[str, float]) -> dict[str, float]:
+    scores = {name: total / max(1, sums["targets"]) for name, total in sums.items()}
+    if math.isnan(scores["wrong_context"]):
+        del scores["wrong_context"]
+    return scores | {"perplexity": math.exp(min(scores["loss"], 50)), "targets": float(sums["targets"])}
 
 
 def _loss_and_correct(logits: Tensor, labels: Tensor) -> Tensor:
@@ -138,23 +142,10 @@ def _loss_and_correct(logits: Tensor, labels: Tensor) -> Tensor:
     return torch.stack([loss, (logits.argmax(-1) == labels).sum().float()])
 
 
-def _masked_rows(stream: Stream, corpus: Corpus, settings: Settings, tokens: float) -> Rows:
-    length = settings.seq_len
-    numbers = np.arange(math.ceil(min(stream.per_epoch(stream.part, length), tokens / length)))
-    rows = stream.rows(numbers, length, corpus.vocabulary, 0, settings.model.languages)
-    if stream.objective == "clm":
-        return masking.next_tokens(rows, corpus.vocabulary) | {"causal": np.ones(len(numbers), bool)}
-    return masking.Masker(corpus.vocabulary, _VALIDATION_MASKING, stream.part.counts)(rows, numbers, seed=0)
-
-
 def _token_counts(stream: Stream, corpus: Corpus) -> np.ndarray:
     """Return the counts in the training text of the same language; without training text, in the text itself."""
-    group = stream.part.group
-    same_language = [
-        part
-        for part in corpus.train
-        if part.group.language == group.language and part.group.aligned_language == group.aligned_language
-    ]
+    languages = attrgetter("group.language", "group.aligned_language")
+    same_language = [part for part in corpus.train if languages(part) == languages(stream.part)]
     return np.asarray(sum(part.counts for part in same_language or corpus.train or corpus.valid))
 
 
@@ -164,26 +155,6 @@ def _wrong_context(rows: Rows, corpus: Corpus) -> Rows:
     ids = rows["ids"].copy()
     ids[ordinary] = np.roll(ids[ordinary], ordinary.sum() // 2)
     return rows | {"ids": ids}
-
-
-def _pair_scores(
-    model: Model, corpus: Corpus, settings: Settings, context: RunContext, micro_batch: int, tokens: float
-) -> dict[str, float] | None:
-    """Score the sentence-pair objective. Returns None if the validation text has no pairs."""
-    sources = [stream for stream in streams(corpus.valid, settings, in_pairs=True) if stream.objective == "mlm"]
-    total = _Sums()
-    for stream in sources:
-        rows = _masked_rows(stream, corpus, settings, tokens / len(sources))
-        loss, correct = context.sum_over_rows(as_tensors(rows), micro_batch, partial(_pair_loss_and_correct, model))
-        total += _Sums(targets=int((rows["pair_labels"] != IGNORE).sum()), loss=loss, correct=correct)
-    if not total.targets:
-        return None
-    return {
-        "loss": total.loss / total.targets,
-        "baseline": math.log(2),
-        "accuracy": total.correct / total.targets,
-        "targets": int(total.targets),
-    }
 
 
 @torch.no_grad()
@@ -235,17 +206,11 @@ def _samples(
 
     inputs = context.device.to_device(as_tensors(rows | {"ids": masked, "target_positions": positions}))
     logits = model.lm_logits(model(inputs, inputs["target_positions"]))[:, 0, : vocabulary.size]
-    decode = vocabulary.tokenizer.decode
-    return [
-        {
-            "text": _excerpt(row, position, vocabulary),
-            "answer": decode([row[position]]).strip(),
-            "guesses": [decode([token]).strip() for token in best],
-        }
-        for row, position, best in zip(
-            ids.tolist(), positions[:, 0].tolist(), logits.topk(3).indices.tolist(), strict=True
-        )
-    ]
+    samples = []
+    for row, (position,), best in zip(ids.tolist(), positions.tolist(), logits.topk(3).indices.tolist(), strict=True):
+        answer, *guessed = (vocabulary.tokenizer.decode([token]).strip() for token in (row[position], *best))
+        samples.append({"text": _excerpt(row, position, vocabulary), "answer": answer, "guesses": guessed})
+    return samples
 
 
 def _excerpt(ids: list[int], position: int, vocabulary: Vocabulary) -> str:

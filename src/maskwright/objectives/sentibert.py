@@ -20,7 +20,7 @@ from maskwright.errors import InputError
 from maskwright.model import heads
 from maskwright.model.attention import gather_positions
 from maskwright.model.model import Model
-from maskwright.objectives import lm_validation
+from maskwright.objectives.lm_validation import Validation
 from maskwright.objectives.supervised import Supervised, count_targets
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.tasks.batches import collate
@@ -84,7 +84,7 @@ class SentiBert(Supervised):
         result = super().evaluate(model, context, micro_batch, step)
         phrases = {"loss": result.loss, "baseline": self.phrase_chance_loss, "accuracy": result.accuracy}
         rows = collate(self.valid.rows[:_TREES_FOR_MLM_VALIDATION], self.task, None, self.fixed_shape)
-        mlm = lm_validation.evaluate_rows(model, rows, self.corpus, context, micro_batch)
+        mlm = Validation(self.corpus, self.settings, context, micro_batch).evaluate_rows(model, rows)
         objectives = {"mlm": mlm, "phrases": phrases}
         return replace(
             result, loss=mlm["loss"], baseline=mlm["baseline"], accuracy=mlm["accuracy"], objectives=objectives

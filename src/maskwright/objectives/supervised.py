@@ -129,24 +129,20 @@ class Supervised(Objective):
     def _validation_outputs(self, model: Model, context: RunContext, batch_size: int) -> tuple[list[np.ndarray], float]:
         """Return each row's outputs, and the mean loss. The ranks share the work, and all get the whole result."""
         data = self.valid
-        device = context.device
-        world = context.replicas
         language = self.settings.valid_language or self.settings.language
-        outputs: dict[int, np.ndarray] = {}
-        loss = 0.0
-        for indices in batches.by_length(range(len(data.rows)), data.lengths, batch_size)[world.rank :: world.size]:
-            arrays = batches.collate([data.rows[index] for index in indices], self.task, language, device.kind == "xla")
-            rows = device.to_device(as_tensors(arrays))
-            with device.autocast():
-                batch_outputs = model.outputs(rows, self.task.head).float()
-                loss += float(self.loss(batch_outputs, rows))
-            outputs.update(zip(indices, batch_outputs.cpu().numpy(), strict=True))
-            context.log.beat("evaluating")
-            context.check_stop()
-        for theirs in world.all_gather_object(outputs):
-            outputs |= theirs
-        mean_loss = sum(world.all_gather_object(loss)) / max(1, count_targets(data.targets))
-        return [outputs[index] for index in range(len(data.rows))], mean_loss
+        losses = []
+
+        def compute(indices: list[int]) -> dict[int, np.ndarray]:
+            examples = [data.rows[index] for index in indices]
+            arrays = batches.collate(examples, self.task, language, context.device.kind == "xla")
+            rows = context.device.to_device(as_tensors(arrays))
+            outputs = model.outputs(rows, self.task.head).float()
+            losses.append(float(self.loss(outputs, rows)))
+            return dict(zip(indices, outputs.cpu().numpy(), strict=True))
+
+        found = context.by_row(compute, batches.by_length(range(len(data.rows)), data.lengths, batch_size))
+        mean_loss = sum(context.replicas.all_gather_object(sum(losses))) / max(1, count_targets(data.targets))
+        return [found[index] for index in range(len(data.rows))], mean_loss
 
     def closing_weights(self, model: Model, context: RunContext, epochs: float) -> dict[str, Tensor]:
         if not (self.settings.fit_head and (closing := head_fit.closing(self, model, context, epochs))):

@@ -75,16 +75,16 @@ def choose(source: Pretrained, objective: Supervised, given: Request, context: R
     weights = model.state_dict()
     model.to(context.device.torch_device).eval()
     found = head_fit.features(objective, model, objective.train, context, poolings, rows, deadline)
-    named = head_fit.of_label_names(objective, model, context, poolings)
+    options = {mean: head_fit.divided(objective, each) for mean, each in zip(poolings, found, strict=True)}
+    if names := task.names_as_examples():
+        named = head_fit.features(objective, model, task.encode(names), context, poolings)
+        for (mean, (train, held_out)), each in zip(options.items(), named, strict=True):
+            options[mean] = (head_fit.joined(train, each), held_out)
     output = [f"{model.output_layer}.{kind}" for kind in ("weight", "bias")]
     del model
     context.device.release_cache()
 
-    options = {}
-    for mean, features, names in zip(poolings, found, named, strict=True):
-        train, held_out = head_fit.divided(objective, features)
-        options[mean] = (head_fit.joined(train, *names), held_out)
-    own = Layer(*(weights[name] for name in output)) if has_own_head else None
+    own = Layer(weights[output[0]], weights[output[1]]) if has_own_head else None
     choice = _best_head(objective, options, own, source.config.mean_pooling, context) if context.world.is_main else None
     choice = context.world.broadcast_object(choice)
     assert choice
@@ -111,7 +111,7 @@ def _best_head(
         mean = not usual if losses[not usual] < (1 - _LEAD_OF_UNUSUAL_POOLING) * losses[usual] else usual
     fitted = head_fit.fit(objective, *options[mean], context.advance)
     if own and own_pooling in options:
-        own = head_fit.scored(objective, own.weight, own.bias, options[own_pooling][1])
+        own = head_fit.scored(objective, own, options[own_pooling][1])
         if own.loss <= fitted.loss:
             return own_pooling, own, False
     return mean, fitted, True

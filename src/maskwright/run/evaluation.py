@@ -39,7 +39,7 @@ _WORST_QUERIES = 10
 def masked_lm(source: Description, given: Request, scratch: Path, session: Session) -> Evaluation:
     # These load torch, which an ONNX model is scored without.
     from maskwright.hf.load import Pretrained, as_masked_lm
-    from maskwright.objectives import lm_validation
+    from maskwright.objectives.lm_validation import Validation
 
     assert isinstance(source, Pretrained)
     corpora.refuse_idle_options(make_settings(given))
@@ -54,7 +54,7 @@ def masked_lm(source: Description, given: Request, scratch: Path, session: Sessi
     model = source.with_heads("words").to(context.device.torch_device)
     context.stage("evaluating")
     batch_size = max(1, _TOKENS_PER_BATCH // settings.seq_len)
-    result = lm_validation.evaluate(model, corpus, settings, context, batch_size, step=0, tokens=_MOST_TOKENS)
+    result = Validation(corpus, settings, context, batch_size).evaluate(model, step=0, tokens=_MOST_TOKENS)
     scores = result.objectives["mlm"]
     findings = list(session.history.findings.values())
     return Evaluation(

@@ -1,8 +1,8 @@
 """The other ranks, the log, the stop flag and the device, which most work needs together."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.runtime.signals import StopFlag
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from maskwright.runtime.device import Device
 
 Tensors = Mapping[str, "Tensor"]
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,16 @@ class RunContext(RankContext):
     def replicas(self) -> ProcessGroup:
         """The ranks that divide a batch. XLA's hosts do not: each runs one program on all rows, which XLA divides."""
         return ProcessGroup() if self.device.kind == "xla" else self.world
+
+    def by_row(self, compute: Callable[[list[int]], Mapping[int, _T]], batches: Sequence[list[int]]) -> dict[int, _T]:
+        """Compute a result for each row of these batches. The ranks share the work, and each gets all the results."""
+        own: dict[int, _T] = {}
+        for rows in batches[self.replicas.rank :: self.replicas.size]:
+            with self.device.autocast():
+                own |= compute(rows)
+            self.log.beat(self.log.activity.detail)
+            self.check_stop()
+        return {row: theirs[row] for theirs in self.replicas.all_gather_object(own) for row in theirs}
 
     def sum_over_rows(self, rows: Tensors, micro_batch: int, measure: "Callable[[Tensors], Tensor]") -> list[float]:
         """Sum a vector of measures over all rows. The ranks share the work, and each gets the whole sum."""

@@ -52,6 +52,9 @@ class _RankStatus(NamedTuple):
 class Trainer:
     """Trains a model on an objective. It alone changes the training state, and every rank runs it in lockstep."""
 
+    # From `prepare` on.
+    metrics: MetricsLogger
+
     def __init__(
         self, model: Model, objective: Objective, checkpointer: Checkpointer, context: RunContext, sharded: bool
     ) -> None:
