@@ -5,6 +5,7 @@ import importlib.metadata
 import json
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -207,12 +208,22 @@ def test_empty_input_has_its_answers(task, tuned):
 def test_a_model_without_a_task_or_a_sound_graph_is_refused(trained, tuned, tmp_path):
     with pytest.raises(InputError, match="has not been fine-tuned"):
         maskwright.load(trained)
-    with pytest.raises(InputError, match="no ONNX model"):
+    with pytest.raises(InputError, match="with an ONNX model"):
         maskwright.load(tuned("classify"), backend="onnx")
     maskwright.export(tuned("classify"), tmp_path)
-    (tmp_path / "model.onnx").write_text("cut short")
+    (tmp_path / "model.onnx").write_text("of another model, and cut short")
+    assert maskwright.load(tmp_path).backend == "torch"
+    (tmp_path / ".maskwright-export").unlink()
     with pytest.raises(InputError, match=r"Cannot load .*model\.onnx"):
         maskwright.load(tmp_path)
+
+
+@pytest.mark.slow
+def test_an_int8_graph_comes_first(tuned, tmp_path):
+    copy = shutil.copytree(tuned("classify", onnx=True), tmp_path / "copy", ignore=shutil.ignore_patterns(".*"))
+    (copy / "model.onnx").rename(copy / "model_int8.onnx")
+    (copy / "model.onnx").write_text("never opened")
+    assert maskwright.load(copy).backend == "onnx"
 
 
 def test_predict_notices_that_a_model_has_changed(tuned, tmp_path):

@@ -37,7 +37,11 @@ def write(path: Path, answers: Iterable[dict[str, Any]]) -> int:
 
 
 def _write_json_lines(file: TextIO, answers: Iterable[dict[str, Any]]) -> int:
-    return sum(bool(file.write(as_json(answer) + "\n")) for answer in answers)
+    count = 0
+    for answer in answers:
+        file.write(as_json(answer) + "\n")
+        count += 1
+    return count
 
 
 def _write_csv(file: TextIO, answers: Iterable[dict[str, Any]]) -> int:

@@ -16,6 +16,7 @@ from maskwright.data.tokenizer.vocabulary import as_published
 from maskwright.errors import InputError, first_line
 from maskwright.hf.description import INPUT_NAMES, Description, described
 from maskwright.storage.export_folder import ONNX, ONNX_INT8
+from maskwright.storage.output_folder import OutputFolder
 from maskwright.tasks.registry import task_class
 
 _OUTPUTS = {"span": ["start_logits", "end_logits"], "embedding": ["sentence_embedding"]}
@@ -36,8 +37,8 @@ class OnnxModel(Description):
 
     def __call__(self, rows: Rows) -> np.ndarray:
         """Return a batch's outputs as the model's head gives them."""
-        absent = np.zeros_like(rows["ids"])
-        feed = {name: rows.get(_OUR_NAMES.get(name, name), absent) for name in self.inputs}
+        rows = {"segments": np.zeros_like(rows["ids"])} | rows  # which only pairs of texts have
+        feed = {name: rows[_OUR_NAMES.get(name, name)] for name in self.inputs}
         outputs = self.session.run(_OUTPUTS.get(self.head, ["logits"]), feed)
         if self.head == "span":
             return np.stack(outputs, -1)
@@ -47,8 +48,7 @@ class OnnxModel(Description):
 def open_onnx(name: str, threads: int | None = None) -> OnnxModel | None:
     """Open the ONNX model of an export, or of a run's; None unless there is one that suits its task."""
     folder = Path(name).expanduser()
-    paths = (each / file for each in (folder / "model", folder) for file in (ONNX_INT8, ONNX))
-    path = next((path for path in paths if path.is_file() and path.with_name("tokenizer.json").is_file()), None)
+    path = next(filter(None, map(_graph_in, (folder / "model", folder))), None)
     if not (path and importlib.util.find_spec("onnxruntime")):
         return None
     import onnxruntime
@@ -71,6 +71,13 @@ def open_onnx(name: str, threads: int | None = None) -> OnnxModel | None:
     if "position_ids" in inputs or any(each.type != "tensor(int64)" for each in session.get_inputs()):
         return None
     return OnnxModel(name=name, path=path, session=session, head=head, inputs=inputs, threads=threads, **fields)
+
+
+def _graph_in(folder: Path) -> Path | None:
+    """In an export of ours, only the graphs that it wrote count: any other may be of an earlier model."""
+    export = OutputFolder(folder, "export")
+    names = [name for name in (ONNX_INT8, ONNX) if (folder / name).is_file() and (folder / "tokenizer.json").is_file()]
+    return next((folder / name for name in names if not export.marker.exists() or name in export.listed()), None)
 
 
 def _description(folder: Path) -> dict[str, Any]:

@@ -44,6 +44,7 @@ class Predictor:
         self.task = settings.task
         self.labels = source.labels
         self.backend: Backend = "onnx" if isinstance(source, OnnxModel) else "torch"
+        # The `Task` itself, which encodes the texts and decodes the outputs.
         self.codec = task_class(settings.task)(source.labels, source.vocabulary, settings)
         self._run: Callable[[Rows], np.ndarray]
         if isinstance(source, OnnxModel):
@@ -65,7 +66,7 @@ class Predictor:
         """Return an embedding model's vectors as one array, [texts, width]."""
         if self.task != "embed":
             raise InputError("bad-model", f"The model's task is {self.task}: it gives no vectors.", "Call predict.")
-        vectors = [vectors for _, vectors in self._predictions(self.codec.asked(Options(prompt=prompt)), texts)]
+        vectors = [vector for _, vector in self._predictions(self.codec.asked(Options(prompt=prompt)), texts)]
         return np.concatenate(vectors) if vectors else np.zeros((0, 0), np.float32)
 
     def run(self, codec: Task, data: Dataset, after_batch: Callable[[int], None] | None = None) -> list[Any]:
@@ -120,7 +121,7 @@ def open_source(name: str, given: Mapping[str, Any], log: Log, backend: Backend 
         return onnx_model
     if backend == "onnx" or not importlib.util.find_spec("torch"):
         other = "" if backend else ", and torch is not installed"
-        message = f"{name} has no ONNX model for its task that can run here{other}."
+        message = f"{name} is no local folder with an ONNX model for its task that can run here{other}."
         raise InputError("bad-model", message, "Export it with --onnx, install onnxruntime, and run it on the CPU.")
     from maskwright.hf.load import open_model
 

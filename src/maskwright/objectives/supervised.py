@@ -36,7 +36,7 @@ class Supervised(Objective):
         self.train = examples.train
         self.valid = examples.valid
         self.settings = settings
-        # These two need every batch padded to `seq_len`, and to `batch_size`.
+        # XLA and a CUDA graph need every batch padded to `seq_len`, and to `batch_size`.
         self.fixed_shape = context.device.kind == "xla" or settings.fast.cuda_graph
         self.heads = [task.head]
         self.labels = task.labels
@@ -77,8 +77,9 @@ class Supervised(Objective):
 
     def build_model(self, model_class: type[Model] = Model) -> Model:
         model = super().build_model(model_class)
-        for table in model.token_tables() if self.settings.freeze_words else []:
-            table.requires_grad_(False)
+        if self.settings.freeze_words:
+            for table in model.token_tables():
+                table.requires_grad_(False)
         return model
 
     def rows_per_epoch(self, seq_len: int) -> float:
