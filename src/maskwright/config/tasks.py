@@ -8,7 +8,7 @@ TASKS = {
     "answer": ("tasks.answer:Answer", "objectives.supervised:Spans"),
     "phrases": ("tasks.phrases:Phrases", "objectives.supervised:Supervised"),
     "multilabel": ("tasks.multilabel:Multilabel", "objectives.supervised:Flags"),
-    "embed": ("tasks.embed:Embed", "objectives.pairs:Pairs"),
+    "embed": ("tasks.embed:Embed", "objectives.contrastive:Pairs"),
 }
 
 

@@ -1,4 +1,4 @@
-"""What the two embedding objectives share: their batches, their loss and their validation."""
+"""The objectives of embedding models: labelled `Pairs`, and `Crops` of unlabelled documents."""
 
 import math
 from abc import abstractmethod
@@ -11,16 +11,25 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from maskwright.config.schema import ResolvedSettings, Settings
+from maskwright.data.corpus.store import Corpus, Partition
 from maskwright.data.sampling.packing import Rows
+from maskwright.data.sampling.rng import Mixture, shuffled, uniform
+from maskwright.errors import InputError
 from maskwright.model import pooling
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext, Tensors
-from maskwright.tasks.embed import Text, are_right, unit
-from maskwright.training.objective import Batch, CoupledObjective, as_tensors
+from maskwright.tasks.dataset import Dataset
+from maskwright.tasks.embed import Embed, Text, are_right, identities, identity, ranks, unit
+from maskwright.tasks.examples import Examples
+from maskwright.telemetry.events import Eval
+from maskwright.training.objective import Batch, CoupledObjective, ExampleSizes, as_tensors
 
 # Short texts are packed into rows of this length: long enough to leave little padding, and still cheap to attend over.
 _LEAST_ROW = 64
 _TOKENS_PER_PASS = 4096
+_VALIDATION_PAIRS = 256
+# Documents that start with the same tokens are taken for copies.
+_IDENTIFYING_TOKENS = 256
 
 
 class Example(NamedTuple):
@@ -155,3 +164,120 @@ def _pack(texts: Sequence[Text], numbers: Sequence[int], pad_id: int, settings: 
             rows["texts"][row, slot] = numbers[index]
             start = end
     return rows
+
+
+class Pairs(Contrastive):
+    """Trains the `embed` task."""
+
+    has_noisy_loss = True
+
+    def __init__(self, examples: Examples, settings: ResolvedSettings, context: RunContext) -> None:
+        super().__init__(settings, examples.task.vocabulary.ids["pad"], "embed")
+        self.data = examples
+        self._valid = [_example(examples.valid, index) for index in range(len(examples.valid.items))]
+        tokens_per_example = examples.train.lengths.sum() / len(examples.train.items)
+        self.sizes = ExampleSizes(tokens_per_example, len(self._valid), len(self._valid))
+        self.chance_loss = self.loss_of_guessing(self.examples(range(8 * settings.batch_size)))
+        if not self.chance_loss:
+            message = f"A batch of {settings.batch_size} from {settings.text[0]} has nothing to contrast a pair with."
+            raise InputError("too-small", message, "Give more different pairs, and a --batch-size of 16 or more.")
+
+    def rows_per_epoch(self, seq_len: int) -> float:
+        return len(self.data.train.row_counts)
+
+    def examples(self, numbers: range) -> list[Example]:
+        indices = shuffled(np.array(numbers), len(self.data.train.row_counts), self.settings.seed, "order")
+        return [_example(self.data.train, index) for index in indices.tolist()]
+
+    def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
+        vectors = self.embed(model, self._valid, context)
+        return self.data.validation(
+            list(np.concatenate(vectors)),
+            step=step,
+            loss=self.mean_loss(vectors, self._valid),
+            baseline=self.loss_of_guessing(self._valid),
+            vector_spread=spread(vectors),
+        )
+
+
+def _example(data: Dataset, index: int) -> Example:
+    item = data.items[index]
+    rows = data.rows[index * len(item.texts) : (index + 1) * len(item.texts)]
+    return Example([Text(row["ids"], int(row["unpooled"][0])) for row in rows], identities(item), item.score)
+
+
+class Crops(Contrastive):
+    """Contrastive pretraining: two random crops of one document are a pair."""
+
+    def __init__(self, corpus: Corpus, settings: ResolvedSettings, context: RunContext) -> None:
+        super().__init__(settings, corpus.vocabulary.ids["pad"], "contrastive")
+        self.corpus = corpus
+        task = Embed([], corpus.vocabulary, settings)
+        # A crop goes after the prompt in each: [CLS], any prompt, [SEP].
+        self._frames = [task.tokenized([""], role)[0] for role in ("query", "document")]
+        self._valid = self._pairs(corpus.valid, np.arange(_VALIDATION_PAIRS), seed=0)
+        self.chance_loss = self.loss_of_guessing(self.examples(range(settings.batch_size)))
+        if not (self.chance_loss and self.loss_of_guessing(self._valid)):
+            message = f"{settings.text[0]} has too few documents to train on or to hold out: others are the negatives."
+            raise InputError("too-small", message, "Give hundreds of documents, and see --documents and --batch-size.")
+
+    def rows_per_epoch(self, seq_len: int) -> float:
+        return sum(map(self._pairs_per_epoch, self.corpus.train))
+
+    def examples(self, numbers: range) -> list[Example]:
+        return self._pairs(self.corpus.train, np.array(numbers), self.settings.seed)
+
+    def _pairs_per_epoch(self, part: Partition) -> int:
+        return max(1, part.num_tokens // self.settings.embedding.passage_tokens[1], part.num_documents)
+
+    def _pairs(self, parts: Sequence[Partition], numbers: np.ndarray, seed: int) -> list[Example]:
+        mixture = Mixture([part.num_tokens * part.group.weight for part in parts])
+        part_indices, in_part = mixture(numbers)
+        pairs: dict[int, Example] = {}
+        for index in np.unique(part_indices).tolist():
+            here = np.flatnonzero(part_indices == index)
+            pairs.update(zip(here.tolist(), self._pairs_of(parts[index], in_part[here], seed), strict=True))
+        return [pairs[place] for place in range(len(numbers))]
+
+    def _pairs_of(self, part: Partition, numbers: np.ndarray, seed: int) -> list[Example]:
+        """Crop twice near each anchor. An epoch draws one anchor from each equal stretch of the tokens."""
+        per_epoch = self._pairs_per_epoch(part)
+        fractions = (shuffled(numbers, per_epoch, seed, "order") + uniform(seed, "anchor", numbers)) / per_epoch
+        anchors = part.documents[0] + (fractions * part.num_tokens).astype(np.int64).clip(max=part.num_tokens - 1)
+        documents = np.searchsorted(part.documents, anchors, "right") - 1
+        draws = uniform(seed, "crops", numbers[:, None], np.arange(4)).reshape(-1, 2, 2)
+        embedding = self.settings.embedding
+        # In a long document, crops from far apart would have little in common.
+        reach = self.settings.seq_len
+        pairs = []
+        for anchor, document, draw in zip(anchors, documents, draws, strict=True):
+            start, end = part.documents[document : document + 2]
+            first = max(start, min(anchor - reach // 2, end - reach))
+            window = part.tokens[first : min(end, first + reach)]
+            lengths = (embedding.query_tokens, embedding.passage_tokens)
+            crops = [self._crop(window, *each) for each in zip(self._frames, lengths, draw, strict=True)]
+            source = identity(part.tokens[start : min(end, start + _IDENTIFYING_TOKENS)].tobytes())
+            pairs.append(Example(crops, [source, source]))
+        return pairs
+
+    def _crop(self, window: np.ndarray, frame: Text, lengths: list[int], draw: np.ndarray) -> Text:
+        least, most = lengths
+        length = min(least + int(draw[0] * (most - least + 1)), len(window), self.settings.seq_len - len(frame.ids))
+        start = int(draw[1] * (len(window) - length + 1))
+        place = len(frame.ids) - len(self.corpus.vocabulary.frame[1])
+        return Text(np.insert(frame.ids, place, window[start : start + length]), frame.unpooled)
+
+    def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
+        """Score how often a short crop is nearest to its own long one, among those of all validation documents."""
+        vectors = self.embed(model, self._valid, context)
+        found, candidates = ranks(unit(vectors), np.array([example.identities for example in self._valid]))
+        accuracy = float(np.mean(found == 1))
+        return Eval(
+            step=step,
+            loss=self.mean_loss(vectors, self._valid),
+            baseline=self.loss_of_guessing(self._valid),
+            accuracy=accuracy,
+            metrics={"accuracy": accuracy},
+            trivial_metrics={"accuracy": float(np.mean(1 / candidates))},
+            vector_spread=spread(vectors),
+        )

@@ -4,10 +4,9 @@ import pkgutil
 
 from maskwright.config import tasks
 from maskwright.config.schema import Settings
-from maskwright.objectives.crops import Crops
+from maskwright.objectives.contrastive import Crops, Pairs
 from maskwright.objectives.electra import Electra
 from maskwright.objectives.language_model import LanguageModel
-from maskwright.objectives.pairs import Pairs
 from maskwright.objectives.sentibert import SentiBert
 from maskwright.objectives.supervised import Supervised
 

@@ -19,8 +19,8 @@ from maskwright.hf.load import Pretrained, open_model, task_head
 from maskwright.model.model import Model
 from maskwright.objectives.registry import for_task
 from maskwright.objectives.supervised import Supervised
-from maskwright.planning import pretrained, starting_head
-from maskwright.planning.plan import RunPlan
+from maskwright.planning import starting_head
+from maskwright.planning.plan import RunPlan, inherited_settings, note_new_heads
 from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext
 from maskwright.storage.checkpoint_format import Checkpoint
@@ -157,7 +157,7 @@ def _settings_for_reading(request: RunRequest, train_file: InputFile, source: Pr
     }
     if inferred["task"] == "embed":
         defaults |= source.embedding_settings()
-    settings = make_settings(pretrained.inherited_settings(source, given), defaults, inferred, given)
+    settings = make_settings(inherited_settings(source, given), defaults, inferred, given)
     for language in (settings.language, settings.valid_language):
         settings.model.language_id(language)  # refuses one that the model lacks
     return settings
@@ -233,4 +233,4 @@ def _init_weights(
     if settings.random_weights:
         log.note("For comparison, this run starts from random weights.")
     else:
-        pretrained.note_new_heads(source, model, new, log)
+        note_new_heads(source, model, new, log)

@@ -1,15 +1,34 @@
-"""The plan of a run: everything that is decided before the model is built."""
+"""The plan of a run, which is all that is decided before the model is built; and what a starting model passes on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
+from maskwright.config.catalogue import flag
+from maskwright.config.request import Request, flatten
 from maskwright.config.schema import ResolvedSettings
+from maskwright.data.tokenizer import added_words
 from maskwright.data.tokenizer.vocabulary import Vocabulary
+from maskwright.errors import InputError
+from maskwright.hf.load import Pretrained
 from maskwright.model.model import Model
 from maskwright.storage.checkpoint_format import Provenance
-from maskwright.telemetry.events import Reference
+from maskwright.telemetry.events import NOTHING_TO_DO, Finding, Reference
+from maskwright.telemetry.log import Log
 from maskwright.training.objective import Objective
+
+_MAY_CHANGE = (
+    "model.dropout",
+    "model.attention_dropout",
+    "model.init_std",
+    "model.mean_pooling",
+    "model.generator_layers",
+    "model.global_theta",
+    "model.separate_documents",
+)
+_HEAD_NAMES = {"pair": "pair head", "phrases": "phrase head", "classifier": "task head", "generator": "generator"}
 
 
 @dataclass(frozen=True)
@@ -31,3 +50,45 @@ class RunPlan:
     held_out: list[int] = field(default_factory=list)
     # What making the first weights has already taken of a time budget.
     seconds_spent: float = 0.0
+
+
+def inherited_settings(source: Pretrained, given: Request) -> Request:
+    """Return the source's `model` settings, refusing any given one that would change its shape."""
+    inherited = flatten({"model": source.config.model_dump()})
+    # A run's own config.yaml states the tables as that run enlarged them.
+    may_grow = ("model.vocab_size", "model.max_positions")
+    for key in ("size", *inherited):
+        if key not in given or key in _MAY_CHANGE or (key in may_grow and given[key] > inherited[key]):
+            continue
+        if given[key] != inherited.get(key):
+            message = f"{flag(key)} cannot be {given[key]}: the model's shape comes from {source.name}."
+            raise InputError("bad-setting", message, "Drop that setting.")
+    return inherited
+
+
+def load_weights(source: Pretrained, model: Model, log: Log) -> None:
+    """Copy the source's weights into the model, and say which heads it lacks."""
+    note_new_heads(source, model, source.load_into(model), log)
+
+
+def note_new_heads(source: Pretrained, model: Model, lacking: list[str], log: Log) -> None:
+    new_heads = [_HEAD_NAMES[name] for name in lacking if name in _HEAD_NAMES]
+    if new_heads:
+        verb = "starts" if len(new_heads) == 1 else "start"
+        log.note(f"Weights are from {source.name}; the {' and the '.join(new_heads)} {verb} new, as expected.")
+    else:
+        log.note(f"Weights are from {source.name}.")
+    if "words" in model.heads and {"word_bias", "transform"} & {*lacking}:
+        message = (
+            f"{source.name} has no masked-LM head, so a new one is trained. The loss starts high, and its fall "
+            "shows mostly that head learning, and not what the encoder gains."
+        )
+        log.emit(Finding("missing-head", "info", message, NOTHING_TO_DO))
+
+
+@torch.no_grad()
+def init_added_words(model: Model, before: Vocabulary, after: Vocabulary) -> None:
+    """Start each token that the source lacked from the mean of the pieces that it spelt that token with."""
+    for token, pieces in added_words.old_pieces(before, after).items():
+        for table in model.token_tables():
+            table[token] = table[pieces].mean(0)

@@ -18,14 +18,13 @@ from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.hf.load import Pretrained, open_model
 from maskwright.model.attention_init import init_neighbour_heads
-from maskwright.model.cooccurrence_init import adjacent_tokens, init_embeddings
 from maskwright.model.heads import Replaced
-from maskwright.model.init import init_weights
+from maskwright.model.init import adjacent_tokens, init_embeddings, init_weights
 from maskwright.model.matching_init import init_matching
 from maskwright.model.model import Model
 from maskwright.objectives import registry
-from maskwright.planning import auto, corpora, pretrained
-from maskwright.planning.plan import RunPlan
+from maskwright.planning import auto, corpora
+from maskwright.planning.plan import RunPlan, inherited_settings, init_added_words, load_weights
 from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext
 from maskwright.storage.checkpoint_format import Checkpoint
@@ -107,7 +106,7 @@ def _known_before_reading(given: Request, source: Pretrained | None) -> Request:
     """Return the settings that the starting model or a prepared corpus decides, in place of the recipe's."""
     known: Request = {}
     if source:
-        known = pretrained.inherited_settings(source, given)
+        known = inherited_settings(source, given)
         if source.config.traits.is_stock:
             known["model.separate_documents"] = True
         else:
@@ -169,8 +168,8 @@ def _init_weights(
 ) -> None:
     init_weights(model)
     if source:
-        pretrained.load_weights(source, model, context.log)
-        pretrained.init_added_words(model, source.vocabulary, corpus.vocabulary)
+        load_weights(source, model, context.log)
+        init_added_words(model, source.vocabulary, corpus.vocabulary)
         return
     if "replaced" in model.heads:
         # Otherwise its first, heavily weighted steps would only learn how rare replacements are.

@@ -20,9 +20,8 @@ from maskwright.training import best, preflight, recovery, sharding, verify
 from maskwright.training.checkpointer import Checkpointer
 from maskwright.training.coupled_step import CoupledStep
 from maskwright.training.graphed_step import GraphedStep
-from maskwright.training.loader import DataLoader
 from maskwright.training.metrics import MetricsLogger, Readings, StartedStep, StepResult, combine
-from maskwright.training.objective import Batch, CoupledObjective, Objective
+from maskwright.training.objective import Batch, CoupledObjective, DataLoader, Objective
 from maskwright.training.parallelize import Execution
 from maskwright.training.schedule import Schedule
 from maskwright.training.step import TrainStep, safest
