@@ -74,7 +74,7 @@ def test_exports_match_and_come_back(recipe, corpus, tmp_path):
     )
     save_checkpoint(tmp_path, record, opened.vocabulary, {"model": model.state_dict()})
     folder = tmp_path / "model"
-    export.export_checkpoint(checkpoint_format.newest(tmp_path, Log()), folder, Outcome(), StopFlag())
+    export.export_model(hf_load.open_model(str(tmp_path), Log()), folder, Outcome(), StopFlag())
     stock, info = getattr(transformers, CASES[recipe][0]).from_pretrained(folder, output_loading_info=True)
     assert not info["missing_keys"]
     assert not info["unexpected_keys"]

@@ -73,18 +73,18 @@ def _write(name: str, source: Path, folder: Path, step: int | None, onnx: bool, 
     """Export a checkpoint and return its step, or else a model that has no run."""
     stage = f"exporting the model, and checking it in Transformers{' and onnxruntime' if onnx else ''}"
     session.announce_torch()
-    from maskwright.hf.export import export_checkpoint, export_published
-    from maskwright.hf.load import open_model
+    from maskwright.hf.export import export_model
+    from maskwright.hf.load import from_checkpoint, open_model
     from maskwright.storage import checkpoint_format
 
     has_log = (source / jsonl.NAME).exists()
     if not (has_log or step is not None or checkpoint_format.folders(source)):
         model = open_model(name, session.log)
         session.log.stage(stage)
-        export_published(model, model.settings({}), folder, session.stop, onnx)
+        export_model(model, folder, Outcome(), session.stop, onnx)
         return None
     session.log.stage(stage)
     checkpoint = checkpoint_format.to_export(source, session.log, step)
     outcome = outcome_at(examine(source)[0], checkpoint.step) if has_log else Outcome()
-    export_checkpoint(checkpoint, folder, outcome, session.stop, onnx)
+    export_model(from_checkpoint(checkpoint, str(checkpoint.folder)), folder, outcome, session.stop, onnx)
     return checkpoint.step

@@ -1,6 +1,5 @@
 """Writes a stock Transformers folder. It is reloaded and compared before it takes its place."""
 
-import json
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,73 +11,29 @@ import torch
 from maskwright.config.schema import Settings
 from maskwright.errors import InputError, MaskwrightError
 from maskwright.health.verdict import Outcome
-from maskwright.hf import configs, hub, mean_layer, model_card, sentence, stock, tokenizers, verify, weights
+from maskwright.hf import configs, mean_layer, model_card, sentence, stock, tokenizers, verify, weights
 from maskwright.hf.hub import quiet_transformers
-from maskwright.hf.load import Pretrained, from_checkpoint, task_head
-from maskwright.model.model import Model, exported_heads
-from maskwright.runtime.process_group import ProcessGroup
+from maskwright.hf.load import Pretrained, task_head
+from maskwright.model.model import Model, assembled, exported_heads
 from maskwright.runtime.signals import StopFlag
 from maskwright.storage import checkpoint_format, export_folder, files
-from maskwright.storage.checkpoint_format import Checkpoint
 from maskwright.storage.export_folder import SENTENCE_CONFIG
 from maskwright.tasks.registry import task_class
-from maskwright.telemetry.log import Log
 
 _ACTIVATION_KEYS = ("problem_type", "sbert_ce_default_activation_function", "sentence_transformers")
 
 
-def export_checkpoint(
-    checkpoint: Checkpoint, folder: Path, outcome: Outcome, stop: StopFlag, with_onnx: bool = False
-) -> None:
-    """Write the checkpoint's model to the folder, with the outcome of its run in the model card."""
-    metadata = checkpoint.metadata
-    source = from_checkpoint(checkpoint, str(checkpoint.folder))
-    model = _exported_model(source, exported_heads(metadata.heads))
-    card = model_card.text(
-        metadata.settings, metadata.heads, source.provenance, source.vocabulary, outcome, metadata.state.spent
-    )
-    activation = task_class(metadata.settings.task).hf_config if metadata.settings.task else {}
-    _write(source, model, metadata.settings, card, activation, folder, stop, with_onnx)
-
-
-def export_published(source: Pretrained, settings: Settings, folder: Path, stop: StopFlag, with_onnx: bool) -> None:
-    """Write a model that has no run here, from the Hub or a Transformers folder."""
-    model = _with_own_head(source, settings)
-    card = model_card.text(settings, model.heads, source.provenance, source.vocabulary, Outcome())
-    published = hub.local_folder(source.name, Log(), ProcessGroup())
-    if json.loads((published / "config.json").read_bytes()).get("causal"):  # as XLM says it
-        settings = settings.model_copy(update={"objective": settings.objective.model_copy(update={"names": ["clm"]})})
-    _write(source, model, settings, card, _activation(published), folder, stop, with_onnx)
-
-
-def _with_own_head(source: Pretrained, settings: Settings) -> Model:
-    if settings.task:
-        return source.with_heads(task_head(settings.task))
-    with suppress(InputError):
-        return source.with_heads("replaced" if source.config.traits.detection_head else "words")
-    return source.with_heads("embedding")  # the encoder alone
-
-
-def _activation(folder: Path) -> dict[str, Any]:
-    """Return the keys of a configuration that tell pipelines and sentence-transformers what to do with its logits."""
-    config = json.loads((folder / "config.json").read_bytes())
-    if (folder / SENTENCE_CONFIG).exists() and "activation_fn" in (
-        saved := json.loads((folder / SENTENCE_CONFIG).read_bytes())
-    ):
-        config["sentence_transformers"] = {"activation_fn": saved["activation_fn"]}
-    return {key: config[key] for key in _ACTIVATION_KEYS if key in config}
-
-
-def _write(
-    source: Pretrained,
-    model: Model,
-    settings: Settings,
-    card: str,
-    activation: Mapping[str, Any],
-    folder: Path,
-    stop: StopFlag,
-    with_onnx: bool,
-) -> None:
+def export_model(source: Pretrained, folder: Path, outcome: Outcome, stop: StopFlag, with_onnx: bool = False) -> None:
+    """Write a checkpoint's model or a published one to the folder, with the outcome of any run in the model card."""
+    if isinstance(origin := source.origin, Path):
+        settings, activation = _as_published(source, origin)
+        model = _with_own_head(source, settings)
+        spent = None
+    else:
+        settings = origin.settings
+        activation = task_class(settings.task).hf_config if settings.task else {}
+        model = _as_trained(source, exported_heads(origin.heads))
+        spent = origin.state.spent
     vocabulary = source.vocabulary
     in_stock_form = mean_layer.added(model)
     # So that a pipeline which truncates does so where `predict` does.
@@ -97,6 +52,7 @@ def _write(
             if settings.embedding.pooling:
                 sentence.write(draft, settings)
             tokenizers.save(vocabulary, source.config, draft, longest_input)
+            card = model_card.text(settings, model.heads, source.provenance, vocabulary, outcome, spent)
             (draft / "README.md").write_text(card, encoding="utf-8")
             if problem := verify.difference(transformers, draft, model, vocabulary):
                 message = f"Transformers {transformers.__version__} does not reproduce the exported model: {problem}."
@@ -111,14 +67,27 @@ def _write(
         raise files.write_failure(error, "the model", folder.parent, needed) from None
 
 
-def _exported_model(source: Pretrained, heads: list[str]) -> Model:
+def _as_trained(source: Pretrained, heads: list[str]) -> Model:
     if source.config.traits.is_stock:
         return source.with_heads(*heads)
-    with torch.device("meta"):
-        model = Model(source.config, heads, len(source.labels))
-    trained = source.read_weights(model)
-    model.load_state_dict({name: trained[name] for name in model.state_dict()}, assign=True)
-    return model.eval()
+    return assembled(source.config, heads, len(source.labels), source.read_weights)
+
+
+def _with_own_head(source: Pretrained, settings: Settings) -> Model:
+    if settings.task:
+        return source.with_heads(task_head(settings.task))
+    with suppress(InputError):
+        return source.with_heads("replaced" if source.config.traits.detection_head else "words")
+    return source.with_heads("embedding")  # the encoder alone
+
+
+def _as_published(source: Pretrained, folder: Path) -> tuple[Settings, Mapping[str, Any]]:
+    """Return its settings, and the keys that tell pipelines and sentence-transformers what to do with its logits."""
+    config = sentence.read_json(folder / "config.json")
+    if "activation_fn" in (saved := sentence.read_json(folder / SENTENCE_CONFIG)):
+        config["sentence_transformers"] = {"activation_fn": saved["activation_fn"]}
+    settings = source.settings({"objective.names": ["clm"]} if config.get("causal") else {})  # as XLM says it
+    return settings, {key: config[key] for key in _ACTIVATION_KEYS if key in config}
 
 
 def _save_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:

@@ -20,6 +20,7 @@ _FIXES = {
     "model": "Name a run, a Transformers folder, or a Hub model that this machine can reach.",
     "tokenizer": "Name a kind to train (wordpiece, bpe, unigram), a file, a folder or a Hub model.",
 }
+_FILE_SUFFIXES = (".txt", ".json", ".model")
 _LOGIN = "For a gated or private one, accept its terms on the Hub, and run `hf auth login` or set HF_TOKEN."
 # In Transformers' order of preference. An index lists the files of a model that has several.
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
@@ -58,11 +59,7 @@ def locate(name: str, what: str) -> str:
     path = Path(inputs.fetch(f"{name.rstrip('/')}/model" if is_run_in_bucket else name, Log())).expanduser()
     if path.is_dir():
         return str(path / "model" if (path / "model" / "config.json").exists() else path)
-    is_hub_name = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@[\w./-]+)?", name) and path.suffix not in (
-        ".txt",
-        ".json",
-        ".model",
-    )
+    is_hub_name = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@[\w./-]+)?", name) and path.suffix not in _FILE_SUFFIXES
     if path.exists() or not is_hub_name:
         problem = "is a file, not a folder" if path.exists() else "does not exist"
         raise InputError("missing-input", f"The {what} {name} {problem}.", _FIXES[what])
@@ -93,7 +90,7 @@ def local_folder(name: str, log: Log, world: ProcessGroup) -> Path:
     # The Hub turns away a job whose ranks all ask at once.
     folder = world.broadcast_object(_download(name, repo, revision or None, log) if world.is_main else None)
     assert folder
-    if world.is_main or _has_weights(folder):
+    if world.is_main or any((folder / file).exists() for file in _WEIGHTS):
         return folder
     return _download(name, repo, folder.name, log)
 
@@ -111,10 +108,6 @@ def tokenizer_folder(name: str) -> Path:
         folder = Path(found or find("tokenizer.json")).parent
         _download_tokenizer(transformers, repo, folder.name, Log())
     return folder
-
-
-def _has_weights(folder: Path) -> bool:
-    return any((folder / file).exists() for file in _WEIGHTS)
 
 
 def _download(name: str, repo: str, revision: str | None, log: Log) -> Path:

@@ -18,12 +18,12 @@ from maskwright.hf import configs, hub, mean_layer, model_card, sentence, stock,
 from maskwright.hf.description import Description, described
 from maskwright.hf.hub import loading, quiet_transformers
 from maskwright.model.heads import HEADS
-from maskwright.model.model import Model, generator_config, generator_weights
+from maskwright.model.model import Model, assembled, generator_config, generator_weights
 from maskwright.objectives import registry
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.storage import checkpoint_format
 from maskwright.storage.buckets import inputs, remote
-from maskwright.storage.checkpoint_format import REFITTED, Checkpoint, Provenance
+from maskwright.storage.checkpoint_format import REFITTED, Checkpoint, CheckpointMetadata, Provenance
 from maskwright.storage.export_folder import HEAD_FILES
 from maskwright.tasks.registry import task_class
 from maskwright.telemetry.log import Log, StageKind
@@ -39,6 +39,8 @@ class Pretrained(Description):
     """A model whose configuration and tokenizer are loaded, and whose weights are read on demand."""
 
     config: ModelConfig
+    # Its Transformers folder, or what its checkpoint says of its run.
+    origin: Path | CheckpointMetadata
     # Returns those of a model's weights that this one has.
     read_weights: Callable[[Model], dict[str, Tensor]]
     provenance: Provenance = field(default_factory=Provenance)
@@ -125,6 +127,7 @@ def open_model(name: str, log: Log, world: ProcessGroup | None = None) -> Pretra
         return Pretrained(
             name=name,
             config=config,
+            origin=folder,
             vocabulary=vocabulary,
             read_weights=partial(_read_hf_weights, folder, name, config),
             provenance=model_card.provenance(folder, name),
@@ -143,10 +146,8 @@ def _agrees_with_stock(folder: Path, config: ModelConfig, vocabulary: Vocabulary
     """Say whether our encoder, given the folder's weights, has the outputs of Transformers' class."""
     heads = ("words" if HEADS[head].file or head == "embedding" else head,)
     hf_model, _ = _load_hf(folder, config.traits.class_name(heads))
-    with torch.device("meta"):
-        model = Model(config, heads, hf_model.config.num_labels)
-    model.load_state_dict(_as_ours(model, hf_model, set(), config), assign=True)
-    return not verify.import_difference(hf_model, model.eval(), vocabulary)
+    model = assembled(config, heads, hf_model.config.num_labels, partial(_as_ours, hf_model, set(), config))
+    return not verify.output_difference(hf_model, model, vocabulary, in_full=config.traits.local_attention)
 
 
 def as_masked_lm(source: Pretrained, log: Log) -> Pretrained:
@@ -168,6 +169,7 @@ def from_checkpoint(checkpoint: Checkpoint, name: str) -> Pretrained:
     source = Pretrained(
         name=name,
         config=metadata.settings.model,
+        origin=metadata,
         vocabulary=checkpoint.vocabulary(),
         labels=metadata.labels,
         task_settings=task_settings if task else {},
@@ -206,7 +208,7 @@ def _read_checkpoint_weights(checkpoint: Checkpoint, model: Model) -> dict[str, 
 def _read_hf_weights(folder: Path, name: str, saved: ModelConfig, model: Model) -> dict[str, Tensor]:
     with loading(name, "model"):
         hf_model, absent = _load_hf(folder, model.config.traits.class_name(model.heads))
-    state = _as_ours(model, hf_model, absent, saved)
+    state = _as_ours(hf_model, absent, saved, model)
     for file in HEAD_FILES:
         if (folder / file).is_file():
             state |= safetensors.torch.load_file(folder / file)
@@ -222,7 +224,7 @@ def _load_hf(folder: Path, class_name: str) -> tuple[Any, set[str]]:
     return hf_model, {*info["missing_keys"], *(key for key, *_ in info["mismatched_keys"])}
 
 
-def _as_ours(model: Model, hf_model: Any, absent: set[str], saved: ModelConfig) -> dict[str, Tensor]:
+def _as_ours(hf_model: Any, absent: set[str], saved: ModelConfig, model: Model) -> dict[str, Tensor]:
     tensors = {key: tensor for key, tensor in hf_model.state_dict().items() if key not in absent}
     state = weights.from_hf(model, tensors, hf_model.config.pad_token_id or 0)
     if "word_bias" in state:  # some published models store two different copies; this is the one in use

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from maskwright.config.architecture import ModelConfig
 from maskwright.model.heads import MEAN_GAIN
-from maskwright.model.model import Model
+from maskwright.model.model import Model, assembled
 
 # In the `config.json` of a model that has the layer.
 KEY = "maskwright_mean_layer"
@@ -27,23 +27,22 @@ def added(model: Model) -> Model:
     if not (config.has_mean_layer and "sequence" in model.heads):
         return model
     weights = model.state_dict()
-    plain = config.model_copy(update={"layers": config.layers + 1, "mean_pooling": False})
-    with torch.device("meta"):
-        result = Model(plain, model.heads, len(weights["classifier.bias"]))
     layer = f"encoder.blocks.{config.layers}"
-    for name, tensor in result.state_dict().items():
-        if name not in weights:
-            weights[name] = torch.full(tensor.shape, float(name.endswith("norm.weight")))
     weights[f"{layer}.attention.value.weight"] = torch.eye(config.width)
     weights[f"{layer}.attention.out.weight"] = MEAN_GAIN * torch.eye(config.width)
     if config.traits.sequence_pooler:
         slope, offset = _linear_range(config)
         weights["pooler.weight"] = slope * torch.eye(config.width)
-        weights["pooler.bias"] += offset
+        weights["pooler.bias"] = torch.full([config.width], offset)
         weights["classifier.weight"] = weights["classifier.weight"] / slope
         weights["classifier.bias"] = weights["classifier.bias"] - offset * weights["classifier.weight"].sum(1)
-    result.load_state_dict(weights, assign=True)
-    return result.eval()
+
+    def completed(outline: Model) -> dict[str, Tensor]:
+        lacking = {name: tensor.shape for name, tensor in outline.state_dict().items() if name not in weights}
+        return weights | {name: torch.full(lacking[name], float(name.endswith("norm.weight"))) for name in lacking}
+
+    plain = config.model_copy(update={"layers": config.layers + 1, "mean_pooling": False})
+    return assembled(plain, model.heads, len(weights["classifier.bias"]), completed)
 
 
 def readings(config: ModelConfig | None, hf_config: Mapping[str, Any]) -> list[ModelConfig]:

@@ -16,7 +16,6 @@ from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.health.verdict import Outcome
 from maskwright.model.heads import HEADS
-from maskwright.model.model import exported_heads
 from maskwright.storage.buckets import remote
 from maskwright.storage.checkpoint_format import Provenance
 from maskwright.storage.export_folder import CARD
@@ -102,7 +101,7 @@ def text(
             f"Its config.json has {config.layers + 1} layers. The last only takes the mean of the tokens' states, "
             "and should not be trained."
         )
-    for head in exported_heads(heads):
+    for head in heads:
         if HEADS[head].file:
             parts.append(f"`{HEADS[head].file}` holds the {head} head, which Transformers does not read.")
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -25,13 +25,13 @@ def read(folder: Path) -> Modules | None:
     """Return how the folder's model embeds a text, or None if it is no embedding model of sentence-transformers."""
     if not (folder / MODULES).is_file():
         return None
-    modules = [(module["type"].rpartition(".")[2], module["path"]) for module in _json(folder / MODULES)]
+    modules = [(module["type"].rpartition(".")[2], module["path"]) for module in read_json(folder / MODULES)]
     kinds = [kind for kind, _ in modules]
     if kinds == ["Transformer"]:  # a cross-encoder, which its Transformers class describes in full
         return None
     if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
         return Modules({}, unsupported=f"the modules {', '.join(kinds)}")
-    pooling = _json(folder / modules[1][1] / "config.json")
+    pooling = read_json(folder / modules[1][1] / "config.json")
     if not pooling:
         return Modules({}, unsupported=f"a pooling module that lacks its file {modules[1][1]}/config.json")
     names = {flag: mode for mode, flag in _POOLING_FLAGS.items()}
@@ -40,8 +40,8 @@ def read(folder: Path) -> Modules | None:
     mode = modes if isinstance(modes, str) else " and ".join(modes) or "mean"
     if mode not in _POOLING_FLAGS:
         return Modules({}, unsupported=f"{mode} pooling")
-    transformer = _json(folder / TRANSFORMER_CONFIG)
-    model = _json(folder / SENTENCE_CONFIG)
+    transformer = read_json(folder / TRANSFORMER_CONFIG)
+    model = read_json(folder / SENTENCE_CONFIG)
     similarity = model.get("similarity_fn_name")
     embedding = {
         "pooling": mode,
@@ -53,14 +53,14 @@ def read(folder: Path) -> Modules | None:
         "pool_prompt": pooling.get("include_prompt", True),
         "lowercase": transformer.get("do_lower_case", False),
     }
-    seq_len = transformer.get("max_seq_length") or _json(folder / "tokenizer_config.json").get("model_max_length")
+    seq_len = transformer.get("max_seq_length") or read_json(folder / "tokenizer_config.json").get("model_max_length")
     return Modules(flatten({"embedding": embedding}), seq_len)
 
 
 def is_cross_encoder(folder: Path, hf_config: dict[str, Any]) -> bool:
     """Say whether any version of sentence-transformers saved the model as one that scores pairs."""
     has_key = not hf_config.keys().isdisjoint(("sbert_ce_default_activation_function", "sentence_transformers"))
-    return has_key or _json(folder / SENTENCE_CONFIG).get("model_type") == "CrossEncoder"
+    return has_key or read_json(folder / SENTENCE_CONFIG).get("model_type") == "CrossEncoder"
 
 
 def write(folder: Path, settings: Settings) -> None:
@@ -96,5 +96,5 @@ def write(folder: Path, settings: Settings) -> None:
         (folder / name).write_text(json.dumps(content, indent=2), encoding="utf-8")
 
 
-def _json(path: Path) -> Any:
+def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes()) if path.is_file() else {}

@@ -38,7 +38,7 @@ def difference(transformers: Any, folder: Path, model: Model, vocabulary: Vocabu
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     if tokenizer(_PROBES, verbose=False)["input_ids"] != [vocabulary.tokenizer.encode(*pair).ids for pair in _PROBES]:
         return "it tokenizes differently"
-    return output_difference(hf_model, model, probe(vocabulary, model.config, _PROBE_LENGTH))
+    return output_difference(hf_model, model, vocabulary, in_full=True)
 
 
 def probe(vocabulary: Vocabulary, config: ModelConfig, length: int) -> dict[str, Tensor]:
@@ -56,15 +56,10 @@ def probe(vocabulary: Vocabulary, config: ModelConfig, length: int) -> dict[str,
     return inputs
 
 
-def import_difference(hf_model: Any, model: Model, vocabulary: Vocabulary) -> str | None:
-    """Say how our encoder differs from a Transformers model whose weights it has; None if it does not."""
-    length = _PROBE_LENGTH if model.config.traits.local_attention else _SHORT_PROBE_LENGTH
-    return output_difference(hf_model, model, probe(vocabulary, model.config, length))
-
-
 @torch.no_grad()
-def output_difference(hf_model: Any, model: Model, inputs: dict[str, Tensor]) -> str | None:
+def output_difference(hf_model: Any, model: Model, vocabulary: Vocabulary, in_full: bool) -> str | None:
     """Compare the outputs of each head that Transformers has, or else the states, leaving padding out."""
+    inputs = probe(vocabulary, model.config, _PROBE_LENGTH if in_full else _SHORT_PROBE_LENGTH)
     expected = list(hf_model(**{INPUT_NAMES[name]: inputs[name] for name in inputs}, return_dict=True).values())
     if "span" in model.heads:
         expected = [torch.stack(expected, -1)]

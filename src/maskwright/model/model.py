@@ -1,6 +1,6 @@
 """The encoder with its heads."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeVar
 
 import torch
@@ -88,10 +88,19 @@ class Model(nn.Module):
 
     def as_generator(self) -> "Model":
         """Return ELECTRA's generator as a masked LM of its own, which shares this model's weights."""
-        with torch.device("meta"):
-            generator = Model(generator_config(self.config), ["words"])
-        generator.load_state_dict(generator_weights(self.state_dict()), assign=True)
-        return generator.train(self.training)
+        weights = generator_weights(self.state_dict())
+        return assembled(generator_config(self.config), ["words"], 0, lambda _: weights).train(self.training)
+
+
+def assembled(
+    config: ModelConfig, heads: Collection[str], num_labels: int, weights_for: Callable[[Model], Mapping[str, Tensor]]
+) -> Model:
+    """Return a model for inference, made of the very tensors that `weights_for` gives for its empty outline."""
+    with torch.device("meta"):
+        model = Model(config, heads, num_labels)
+    weights = weights_for(model)
+    model.load_state_dict({name: weights[name] for name in model.state_dict()}, assign=True)
+    return model.eval()
 
 
 def exported_heads(heads: Collection[str]) -> list[str]:

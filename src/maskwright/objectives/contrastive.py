@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from maskwright.errors import InputError
 from maskwright.model import pooling
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext, Tensors
+from maskwright.tasks.batches import by_length
 from maskwright.tasks.dataset import Dataset
 from maskwright.tasks.embed import Embed, Text, are_right, identities, identity, ranks, unit
 from maskwright.tasks.examples import Examples
@@ -26,7 +27,7 @@ from maskwright.training.objective import Batch, CoupledObjective, ExampleSizes,
 
 # Short texts are packed into rows of this length: long enough to leave little padding, and still cheap to attend over.
 _LEAST_ROW = 64
-_TOKENS_PER_PASS = 4096
+_TEXTS_PER_PASS = 64
 _VALIDATION_PAIRS = 256
 # Documents that start with the same tokens are taken for copies.
 _IDENTIFYING_TOKENS = 256
@@ -41,15 +42,11 @@ class Example(NamedTuple):
     score: float | None = None
 
 
-def spread(vectors: np.ndarray) -> float:
-    """Return one less the mean cosine between vectors: 0 if they have collapsed into one."""
-    return float(np.concatenate(unit(vectors)).var(0).sum())
-
-
 class Contrastive(CoupledObjective):
     """Text c of example e has the number e × columns + c. Vectors are [examples, columns, width]."""
 
     heads = ("embedding",)
+    valid: list[Example]
 
     def __init__(self, settings: ResolvedSettings, pad_id: int, loss_name: str) -> None:
         self.settings = settings
@@ -78,25 +75,31 @@ class Contrastive(CoupledObjective):
             return _ordering_losses(vectors, shared["scores"], temperature)
         return _ranking_losses(vectors, shared["identities"], temperature)
 
-    @torch.no_grad()
-    def embed(self, model: Model, examples: Sequence[Example], context: RunContext) -> np.ndarray:
-        """Return the examples' finished vectors. The ranks share the work, and all get the whole result."""
-        world = context.replicas
-        texts = [text for example in examples for text in example.texts]
-        by_length = sorted(range(len(texts)), key=lambda index: -len(texts[index].ids))[world.rank :: world.size]
-        own = torch.zeros(len(texts), self.settings.model.width)
-        while by_length:
-            count = max(1, _TOKENS_PER_PASS // len(texts[by_length[0]].ids))
-            numbers, by_length = by_length[:count], by_length[count:]
-            rows = as_tensors(_pack([texts[index] for index in numbers], numbers, self.pad_id, self.settings))
-            with context.device.autocast():
-                vectors = self.vectors(model, context.device.to_device(rows)).cpu()
+    @abstractmethod
+    def scored(self, vectors: np.ndarray, **measured: Any) -> Eval:
+        """Score the validation examples' vectors. `measured` has the event's other fields."""
+
+    def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
+        texts = [text for example in self.valid for text in example.texts]
+
+        def embed(numbers: list[int]) -> dict[int, np.ndarray]:
+            rows = _pack([texts[number] for number in numbers], numbers, self.pad_id, self.settings)
+            slots = self.vectors(model, context.device.to_device(as_tensors(rows))).cpu().numpy()
             is_text = rows["texts"] >= 0
-            own[rows["texts"][is_text]] = vectors[is_text]
-            context.advance()
-        whole = torch.from_numpy(np.sum(world.all_gather_object(own.numpy()), axis=0))
-        return (
-            pooling.finished(whole, self.settings.embedding).numpy().reshape(len(examples), len(examples[0].texts), -1)
+            return dict(zip(rows["texts"][is_text].tolist(), slots[is_text], strict=True))
+
+        lengths = np.array([len(text.ids) for text in texts])
+        found = context.by_row(embed, by_length(range(len(texts)), lengths, _TEXTS_PER_PASS))
+        pooled = torch.from_numpy(np.stack([found[number] for number in range(len(texts))]))
+        flat = pooling.finished(pooled, self.settings.embedding).numpy()
+        vectors = flat.reshape(len(self.valid), -1, flat.shape[1])
+        return self.scored(
+            vectors,
+            step=step,
+            loss=self.mean_loss(vectors, self.valid),
+            baseline=self.loss_of_guessing(self.valid),
+            # One less the mean cosine between the vectors: 0 if they have collapsed into one.
+            vector_spread=float(np.concatenate(unit(vectors)).var(0).sum()),
         )
 
     def mean_loss(self, vectors: np.ndarray, examples: Sequence[Example]) -> float:
@@ -174,9 +177,9 @@ class Pairs(Contrastive):
     def __init__(self, examples: Examples, settings: ResolvedSettings, context: RunContext) -> None:
         super().__init__(settings, examples.task.vocabulary.ids["pad"], "embed")
         self.data = examples
-        self._valid = [_example(examples.valid, index) for index in range(len(examples.valid.items))]
+        self.valid = [_example(examples.valid, index) for index in range(len(examples.valid.items))]
         tokens_per_example = examples.train.lengths.sum() / len(examples.train.items)
-        self.sizes = ExampleSizes(tokens_per_example, len(self._valid), len(self._valid))
+        self.sizes = ExampleSizes(tokens_per_example, len(self.valid), len(self.valid))
         self.chance_loss = self.loss_of_guessing(self.examples(range(8 * settings.batch_size)))
         if not self.chance_loss:
             message = f"A batch of {settings.batch_size} from {settings.text[0]} has nothing to contrast a pair with."
@@ -189,15 +192,8 @@ class Pairs(Contrastive):
         indices = shuffled(np.array(numbers), len(self.data.train.row_counts), self.settings.seed, "order")
         return [_example(self.data.train, index) for index in indices.tolist()]
 
-    def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
-        vectors = self.embed(model, self._valid, context)
-        return self.data.validation(
-            list(np.concatenate(vectors)),
-            step=step,
-            loss=self.mean_loss(vectors, self._valid),
-            baseline=self.loss_of_guessing(self._valid),
-            vector_spread=spread(vectors),
-        )
+    def scored(self, vectors: np.ndarray, **measured: Any) -> Eval:
+        return self.data.validation(list(np.concatenate(vectors)), **measured)
 
 
 def _example(data: Dataset, index: int) -> Example:
@@ -215,9 +211,9 @@ class Crops(Contrastive):
         task = Embed([], corpus.vocabulary, settings)
         # A crop goes after the prompt in each: [CLS], any prompt, [SEP].
         self._frames = [task.tokenized([""], role)[0] for role in ("query", "document")]
-        self._valid = self._pairs(corpus.valid, np.arange(_VALIDATION_PAIRS), seed=0)
+        self.valid = self._pairs(corpus.valid, np.arange(_VALIDATION_PAIRS), seed=0)
         self.chance_loss = self.loss_of_guessing(self.examples(range(settings.batch_size)))
-        if not (self.chance_loss and self.loss_of_guessing(self._valid)):
+        if not (self.chance_loss and self.loss_of_guessing(self.valid)):
             message = f"{settings.text[0]} has too few documents to train on or to hold out: others are the negatives."
             raise InputError("too-small", message, "Give hundreds of documents, and see --documents and --batch-size.")
 
@@ -267,17 +263,9 @@ class Crops(Contrastive):
         place = len(frame.ids) - len(self.corpus.vocabulary.frame[1])
         return Text(np.insert(frame.ids, place, window[start : start + length]), frame.unpooled)
 
-    def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
+    def scored(self, vectors: np.ndarray, **measured: Any) -> Eval:
         """Score how often a short crop is nearest to its own long one, among those of all validation documents."""
-        vectors = self.embed(model, self._valid, context)
-        found, candidates = ranks(unit(vectors), np.array([example.identities for example in self._valid]))
+        found, candidates = ranks(unit(vectors), np.array([example.identities for example in self.valid]))
         accuracy = float(np.mean(found == 1))
-        return Eval(
-            step=step,
-            loss=self.mean_loss(vectors, self._valid),
-            baseline=self.loss_of_guessing(self._valid),
-            accuracy=accuracy,
-            metrics={"accuracy": accuracy},
-            trivial_metrics={"accuracy": float(np.mean(1 / candidates))},
-            vector_spread=spread(vectors),
-        )
+        by_chance = {"accuracy": float(np.mean(1 / candidates))}
+        return Eval(accuracy=accuracy, metrics={"accuracy": accuracy}, trivial_metrics=by_chance, **measured)

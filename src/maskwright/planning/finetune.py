@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -96,20 +95,19 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     if not reading.has_budget:
         choices["epochs"] = _default_epochs(settings, examples, start)
     settings = resolved(reading, choices)
-    plan = _plan(settings, examples.under(settings), context, partial(_init_weights, source, settings, start, log))
-    return replace(plan, provenance=source.provenance, seconds_spent=time.monotonic() - began)
+    plan = _plan(examples.under(settings), settings, context)
+    init = partial(_init_weights, source, settings, start, log)
+    return replace(plan, init_weights=init, provenance=source.provenance, seconds_spent=time.monotonic() - began)
 
 
 def resumed_plan(settings: ResolvedSettings, checkpoint: Checkpoint, context: RunContext) -> RunPlan:
     stored = checkpoint.metadata
     items = read_both(inspect_file(settings, "train", context.log), settings, context, stored.held_out, stored.labels)
-    plan = _plan(settings, encode(items, settings, checkpoint.vocabulary(), context), context, None)
-    return replace(plan, longest_input=checkpoint.metadata.longest_input)
+    plan = _plan(encode(items, settings, checkpoint.vocabulary(), context), settings, context)
+    return replace(plan, longest_input=stored.longest_input)
 
 
-def _plan(
-    settings: ResolvedSettings, examples: Examples, context: RunContext, init: Callable[[Model], None] | None
-) -> RunPlan:
+def _plan(examples: Examples, settings: ResolvedSettings, context: RunContext) -> RunPlan:
     task, train, valid, *_ = examples
     objective = for_task(settings.task)(examples, settings, context)
     audit = {
@@ -127,7 +125,6 @@ def _plan(
         objective,
         task.vocabulary,
         audit | examples.fingerprints(),
-        init,
         reference=examples.reference,
         held_out=examples.held_out,
         longest_input=settings.model.max_positions if all_fit else None,

@@ -4,12 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
-
 from maskwright.config.catalogue import flag
 from maskwright.config.request import Request, flatten
 from maskwright.config.schema import ResolvedSettings
-from maskwright.data.tokenizer import added_words
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.hf.load import Pretrained
@@ -39,7 +36,7 @@ class RunPlan:
     # What the training data is like, with a `fingerprint` of its content.
     audit: dict[str, Any]
     # Gives a new model its first weights. None for a resumed run, which has a checkpoint's.
-    init_weights: Callable[[Model], None] | None
+    init_weights: Callable[[Model], None] | None = None
     # Of a new run's starting model.
     provenance: Provenance = field(default_factory=Provenance)
     # Fine-tuning: scores the cheap alternative, if the task has one.
@@ -66,11 +63,6 @@ def inherited_settings(source: Pretrained, given: Request) -> Request:
     return inherited
 
 
-def load_weights(source: Pretrained, model: Model, log: Log) -> None:
-    """Copy the source's weights into the model, and say which heads it lacks."""
-    note_new_heads(source, model, source.load_into(model), log)
-
-
 def note_new_heads(source: Pretrained, model: Model, lacking: list[str], log: Log) -> None:
     new_heads = [_HEAD_NAMES[name] for name in lacking if name in _HEAD_NAMES]
     if new_heads:
@@ -84,11 +76,3 @@ def note_new_heads(source: Pretrained, model: Model, lacking: list[str], log: Lo
             "shows mostly that head learning, and not what the encoder gains."
         )
         log.emit(Finding("missing-head", "info", message, NOTHING_TO_DO))
-
-
-@torch.no_grad()
-def init_added_words(model: Model, before: Vocabulary, after: Vocabulary) -> None:
-    """Start each token that the source lacked from the mean of the pieces that it spelt that token with."""
-    for token, pieces in added_words.old_pieces(before, after).items():
-        for table in model.token_tables():
-            table[token] = table[pieces].mean(0)

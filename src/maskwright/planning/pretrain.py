@@ -1,9 +1,9 @@
 """Plans a pretraining run: its corpus, its settings, its task and its first weights."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
+
+import torch
 
 from maskwright import recipes
 from maskwright.config import consistency
@@ -14,6 +14,7 @@ from maskwright.data.corpus import store
 from maskwright.data.corpus.audit import log_frequencies, overlap_finding
 from maskwright.data.corpus.store import Corpus
 from maskwright.data.sampling import streams
+from maskwright.data.tokenizer import added_words
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.hf.load import Pretrained, open_model
@@ -24,10 +25,10 @@ from maskwright.model.matching_init import init_matching
 from maskwright.model.model import Model
 from maskwright.objectives import registry
 from maskwright.planning import auto, corpora
-from maskwright.planning.plan import RunPlan, inherited_settings, init_added_words, load_weights
+from maskwright.planning.plan import RunPlan, inherited_settings, note_new_heads
 from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext
-from maskwright.storage.checkpoint_format import Checkpoint
+from maskwright.storage.checkpoint_format import Checkpoint, Provenance
 from maskwright.telemetry.log import Log
 
 # With --from and no recipe: plain masked LM, with the optimizer that most published models were trained with.
@@ -78,8 +79,10 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
         context.log.note(advice)
     if leak := overlap_finding(corpus, context.advance):
         context.log.emit(leak)
-    plan = _plan(settings, corpus, context, partial(_init_weights, settings, corpus, source, context))
-    return replace(plan, provenance=source.provenance) if source else plan
+    objective = registry.for_pretraining(settings)(corpus, settings, context)
+    init = partial(_init_weights, settings, corpus, source, context)
+    provenance = source.provenance if source else Provenance()
+    return RunPlan(settings, objective, corpus.vocabulary, corpus.index["audit"], init, provenance)
 
 
 def resumed_plan(
@@ -92,14 +95,8 @@ def resumed_plan(
     else:
         vocabulary = None if settings.tokenizer in TOKENIZER_KINDS else checkpoint.vocabulary()
         corpus = corpora.obtain(settings, vocabulary, own, context, replaces=False, resumes=True)
-    return _plan(settings, corpus, context, None)
-
-
-def _plan(
-    settings: ResolvedSettings, corpus: Corpus, context: RunContext, init: Callable[[Model], None] | None
-) -> RunPlan:
     objective = registry.for_pretraining(settings)(corpus, settings, context)
-    return RunPlan(settings, objective, corpus.vocabulary, corpus.index["audit"], init)
+    return RunPlan(settings, objective, corpus.vocabulary, corpus.index["audit"])
 
 
 def _known_before_reading(given: Request, source: Pretrained | None) -> Request:
@@ -163,18 +160,22 @@ def _require_enough_text(corpus: Corpus, settings: Settings) -> None:
         raise InputError("bad-setting", message, f"Use its languages: {', '.join(settings.model.languages)}.")
 
 
+@torch.no_grad()
 def _init_weights(
     settings: Settings, corpus: Corpus, source: Pretrained | None, context: RunContext, model: Model
 ) -> None:
     init_weights(model)
     if source:
-        load_weights(source, model, context.log)
-        init_added_words(model, source.vocabulary, corpus.vocabulary)
+        note_new_heads(source, model, source.load_into(model), context.log)
+        # A token that the source lacked starts from the mean of the pieces that it spelt that token with.
+        for token, pieces in added_words.old_pieces(source.vocabulary, corpus.vocabulary).items():
+            for table in model.token_tables():
+                table[token] = table[pieces].mean(0)
         return
     if "replaced" in model.heads:
         # Otherwise its first, heavily weighted steps would only learn how rare replacements are.
         rate = settings.objective.mask_rate
-        model.head(Replaced).detector["out"].get_parameter("bias").data.fill_(math.log(rate / (1 - rate)))
+        model.head(Replaced).detector["out"].get_parameter("bias").fill_(math.log(rate / (1 - rate)))
     if settings.fast.cooccurrence_init:
         init_embeddings(model, adjacent_tokens(corpus), log_frequencies(corpus.counts), context.advance)
     if settings.fast.neighbour_init:

@@ -12,7 +12,8 @@ from maskwright.config.request import to_yaml
 from maskwright.config.schema import Settings
 from maskwright.health.verdict import assess
 from maskwright.hf import model_card, stock
-from maskwright.hf.export import export_checkpoint
+from maskwright.hf.export import export_model
+from maskwright.hf.load import from_checkpoint
 from maskwright.planning.plan import RunPlan
 from maskwright.planning.planner import make_plan
 from maskwright.planning.request import RunRequest
@@ -196,7 +197,8 @@ def _export(directory: RunDirectory, last_step: int, stop: StopFlag) -> None:
     if history.exported and history.exported.step != checkpoint.step:  # the best checkpoint is damaged
         log.emit(replace(history.evals[-1], best_step=checkpoint.step))
     directory.claim_model()
-    export_checkpoint(checkpoint, directory.path / "model", outcome_at(history, checkpoint.step), stop)
+    source = from_checkpoint(checkpoint, str(checkpoint.folder))
+    export_model(source, directory.path / "model", outcome_at(history, checkpoint.step), stop)
     if OutputFolder(directory.path / "model", "export").foreign([export_folder.CARD]):
         log.note("The model card has been edited, so it is kept as it is.")
     log.emit(End("finished", last_step))
