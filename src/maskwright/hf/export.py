@@ -11,7 +11,7 @@ import torch
 from maskwright.config.schema import Settings
 from maskwright.errors import InputError, MaskwrightError
 from maskwright.health.verdict import Outcome
-from maskwright.hf import configs, mean_layer, model_card, sentence, stock, tokenizers, verify, weights
+from maskwright.hf import convert, mean_layer, model_card, sentence, stock, tokenizers, verify
 from maskwright.hf.hub import quiet_transformers
 from maskwright.hf.load import Pretrained, task_head
 from maskwright.model.model import Model, assembled, exported_heads
@@ -45,7 +45,7 @@ def export_model(source: Pretrained, folder: Path, outcome: Outcome, stop: StopF
     try:
         with export_folder.replacing(folder) as draft, stop.at_once("exporting"), quiet_transformers() as transformers:
             _hf_config(transformers, in_stock_form, source, settings, activation).save_pretrained(draft)
-            _save_tensors(weights.to_hf(in_stock_form, vocabulary.ids["pad"]), draft / "model.safetensors")
+            _save_tensors(convert.weights_to_hf(in_stock_form, vocabulary.ids["pad"]), draft / "model.safetensors")
             if apart := model.weights_apart():
                 (file,) = set(apart.values())
                 _save_tensors({name: model.state_dict()[name] for name in apart}, draft / file)
@@ -113,7 +113,7 @@ def _hf_config(
     values["architectures"] = [config.traits.class_name(tuple(head for head in model.heads if head != "pair"))]
     if config.traits.languages:
         values["causal"] = settings.objective.names == ["clm"] and "words" in model.heads
-    values = configs.to_hf(config, source.vocabulary.ids) | values
+    values = convert.config_to_hf(config, source.vocabulary.ids) | values
     hf_config = transformers.AutoConfig.for_model(config.family, **values)
     # The class drops the keys that only Transformers 4 reads.
     hf_config.update({key: value for key, value in values.items() if not hasattr(hf_config, key)})

@@ -14,7 +14,7 @@ from maskwright.config.architecture import ModelConfig
 from maskwright.config.request import flatten
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
-from maskwright.hf import configs, hub, mean_layer, model_card, sentence, stock, tokenizers, verify, weights
+from maskwright.hf import convert, hub, mean_layer, model_card, sentence, stock, tokenizers, verify
 from maskwright.hf.description import Description, described
 from maskwright.hf.hub import loading, quiet_transformers
 from maskwright.model.heads import HEADS
@@ -109,14 +109,14 @@ def open_model(name: str, log: Log, world: ProcessGroup | None = None) -> Pretra
         if vocabulary.ids["mask"] >= values.get("vocab_size", vocabulary.size):
             message = f"{name} has no mask token among its {values['vocab_size']:,} embeddings."
             raise InputError("bad-tokenizer", message, "Name it as mask_token in the model's tokenizer_config.json.")
-        options = mean_layer.readings(configs.from_hf(values, name), values)
+        options = mean_layer.readings(convert.config_from_hf(values, name), values)
         task = described(folder, values, 0)["task_settings"].get("task")
         head = task_head(task) if task else "words"
         config = next((option for option in options if _agrees_with_stock(folder, option, vocabulary, head)), None)
         if not config:
             with torch.device("meta"):
                 outline = transformers.AutoModelForMaskedLM.from_config(hf_config)
-            config = configs.as_stock(hf_config, stock.position_offset(outline))
+            config = convert.as_stock(hf_config, stock.position_offset(outline))
             log.note(
                 f"The fast encoder does not implement this {hf_config.model_type} model, so it runs through its "
                 "stock Transformers class, which is slower."
@@ -226,7 +226,7 @@ def _load_hf(folder: Path, class_name: str) -> tuple[Any, set[str]]:
 
 def _as_ours(hf_model: Any, absent: set[str], saved: ModelConfig, model: Model) -> dict[str, Tensor]:
     tensors = {key: tensor for key, tensor in hf_model.state_dict().items() if key not in absent}
-    state = weights.from_hf(model, tensors, hf_model.config.pad_token_id or 0)
+    state = convert.weights_from_hf(model, tensors, hf_model.config.pad_token_id or 0)
     if "word_bias" in state:  # some published models store two different copies; this is the one in use
         state["word_bias"] = hf_model.get_output_embeddings().bias.detach()
     return mean_layer.without_pooler(state, saved) if saved.has_mean_layer else state

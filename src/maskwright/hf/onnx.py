@@ -17,8 +17,8 @@ from maskwright.hf import verify
 from maskwright.hf.description import INPUT_NAMES
 from maskwright.hf.stock import StockModel
 from maskwright.model.encoder import Inputs
+from maskwright.model.heads import text_vectors
 from maskwright.model.model import Model
-from maskwright.model.pooling import text_vectors
 
 _TRACED_LENGTH = 12
 # Rows and tokens. The last length is beyond the usual local window.

@@ -6,7 +6,7 @@ import torch
 from maskwright.config.schema import Settings
 from maskwright.data.sampling.packing import Rows
 from maskwright.hf.load import Pretrained, task_head
-from maskwright.model.pooling import text_vectors
+from maskwright.model.heads import text_vectors
 from maskwright.runtime.device import Device, choose_kind
 from maskwright.telemetry.log import Log
 from maskwright.training.objective import as_tensors

@@ -15,7 +15,7 @@ from maskwright.data.corpus.store import Corpus, Partition
 from maskwright.data.sampling.packing import Rows
 from maskwright.data.sampling.rng import Mixture, shuffled, uniform
 from maskwright.errors import InputError
-from maskwright.model import pooling
+from maskwright.model.heads import finished, pool
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.tasks.batches import by_length
@@ -67,7 +67,7 @@ class Contrastive(CoupledObjective):
         return Batch(as_tensors(packed), [len(own) // columns], tokens, shared=_shared(examples))
 
     def vectors(self, model: Model, rows: Tensors) -> Tensor:
-        return pooling.pool(model(rows), rows["owners"], rows["texts"].shape[1], self.settings.embedding.pooling)
+        return pool(model(rows), rows["owners"], rows["texts"].shape[1], self.settings.embedding.pooling)
 
     def example_losses(self, vectors: Tensor, shared: Tensors) -> Tensor:
         temperature = self.settings.embedding.temperature
@@ -91,7 +91,7 @@ class Contrastive(CoupledObjective):
         lengths = np.array([len(text.ids) for text in texts])
         found = context.by_row(embed, by_length(range(len(texts)), lengths, _TEXTS_PER_PASS))
         pooled = torch.from_numpy(np.stack([found[number] for number in range(len(texts))]))
-        flat = pooling.finished(pooled, self.settings.embedding).numpy()
+        flat = finished(pooled, self.settings.embedding).numpy()
         vectors = flat.reshape(len(self.valid), -1, flat.shape[1])
         return self.scored(
             vectors,
