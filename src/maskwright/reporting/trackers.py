@@ -47,6 +47,12 @@ class TensorBoard:
     """A listener that writes a TensorBoard file. It is only a view, so a failed write never stops the run."""
 
     def __init__(self, run: Path) -> None:
+        # These are too slow to import with the module, and at the first step memory may be short.
+        from tensorboard.compat.proto import event_pb2
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        self._record_class = event_pb2.Event
+        self._writer_class = RecordWriter
         self.path = run / "tensorboard" / f"events.out.tfevents.{int(time.time())}.{os.getpid()}"
         self._file: IO[bytes] | None = None
 
@@ -63,16 +69,13 @@ class TensorBoard:
 
     def _write(self, **fields: Any) -> None:
         """Append one record, creating the file and its header first if need be."""
-        from tensorboard.compat.proto import event_pb2  # these are slow to import
-        from tensorboard.summary.writer.record_writer import RecordWriter
-
         with contextlib.suppress(OSError):
             if not self._file:
                 self.path.parent.mkdir(exist_ok=True)
                 self._file = self.path.open("ab", buffering=0)
                 self._write(file_version="brain.Event:2")
-            record = event_pb2.Event(wall_time=time.time(), **fields)
-            RecordWriter(self._file).write(record.SerializeToString())
+            record = self._record_class(wall_time=time.time(), **fields)
+            self._writer_class(self._file).write(record.SerializeToString())
 
 
 class Trackers:

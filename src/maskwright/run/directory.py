@@ -100,12 +100,12 @@ class RunDirectory:
 
     def write_report(self) -> None:
         """Write `report.html` if that can be done. If not, the run has still succeeded, and `report` can retry."""
-        from maskwright.reporting import report  # slow to import
-
         try:
+            from maskwright.reporting import report  # slow to import
+
             report.write(self.path, self.history, assess(self.history))
-        except MaskwrightError as error:
-            self.log.note(f"The report was not written. {error.message}")
+        except (MaskwrightError, ImportError, MemoryError) as error:  # without memory, a library cannot be loaded
+            self.log.note(f"The report was not written: {first_line(error)}.")
 
     def claim_model(self) -> None:
         """Mark a `model/` that is really elsewhere, since its path does not show that it is a run's."""
