@@ -81,12 +81,12 @@ class Objective(ABC):
     chance_loss: float
     # Only on a fixed set of examples. The first of its validations' `metrics` then chooses the best model.
     sizes: ExampleSizes | None = None
-    # Whether `refitted_head` gives one.
+    # Whether `refitted_head` returns weights.
     refits_head = False
 
     @classmethod
     def cost(cls, settings: Settings, seq_len: int) -> Cost:
-        """It needs no data, so that a size can be chosen by it."""
+        """Return the cost from the settings alone, so that a size can be chosen by it."""
         return Cost()
 
     def obstacle(self, path: FastPath) -> str | None:

@@ -65,6 +65,8 @@ def tune_execution(train_step: TrainStep) -> float:
         # DDP rearranges its buckets after its first pass. Taking that pass here keeps its sums the same after a resume.
         train_step.set_execution(replace(train_step.execution, data_parallel=True))
         train_step.trial(batch)
+    # Validation divides its batches over the ranks, which must cut them alike.
+    train_step.set_execution(safest(world.all_gather_object(train_step.execution), world.rank))
     if sizes := train_step.objective.sizes:  # the trial's examples may be far shorter than most
         seconds *= sizes.tokens_per_row * len(batch.rows["ids"]) / batch.rows["ids"].numel()
     per_token = _STEP_OVERHEAD * seconds / tokens / context.replicas.size

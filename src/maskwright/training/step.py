@@ -25,7 +25,7 @@ from maskwright.training.parallelize import Execution, ModelWithLoss, paralleliz
 class StepInputs(NamedTuple):
     rows: Tensors
     candidates: Tensors
-    # What turns each objective's summed loss into its weighted mean over the whole update.
+    # What turns each loss's sum into its weighted mean over the whole update.
     factors: Tensor
     shared: Tensors
 
@@ -82,7 +82,7 @@ class TrainStep:
     def __call__(self, batch: Batch, targets: Sequence[int], step: int, lr: float, loss_scale: float) -> Fetch:
         """Take step number `step`, counted from 1. If its loss or gradient is not finite, no weight changes.
 
-        `targets` counts each objective's targets over all ranks.
+        `targets` counts each loss's targets over all ranks.
         """
         # Gradients are averaged over ranks, where the sum is wanted. A rank without rows runs one at no weight.
         inputs = self.inputs(batch, targets, loss_scale * self.context.replicas.size if batch.tokens else 0.0)
@@ -125,7 +125,7 @@ class TrainStep:
         )
 
     def forward_backward(self, inputs: StepInputs, step: int) -> Tensor:
-        """Leave the batch's gradients in the parameters, and return each objective's summed loss."""
+        """Leave the batch's gradients in the parameters, and return each loss's sum."""
         device = self.context.device
         factors = device.to_device({"factors": inputs.factors}, by_row=False)["factors"]
         inputs = inputs._replace(candidates=device.to_device(inputs.candidates, by_row=False), factors=factors)
@@ -247,7 +247,7 @@ class TrainStep:
         return losses, torch.autograd.grad(loss, self.trained)
 
     def _forward(self, inputs: StepInputs, rows: slice) -> tuple[Tensor, Tensor]:
-        """Return each objective's summed loss over these rows, and the loss to differentiate."""
+        """Return each loss's sum over these rows, and the loss to differentiate."""
         device = self.context.device
         with device.autocast():
             own_rows = device.to_device({name: values[rows] for name, values in inputs.rows.items()})
