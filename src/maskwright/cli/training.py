@@ -19,7 +19,7 @@ _CompareRandom = Annotated[bool, typer.Option("--compare-random", help="Also tra
 
 
 def demo(out: o.Out = "maskwright-demo") -> Output:
-    """Pretrain a tiny model and fine-tune it, in about 90 seconds.
+    """Pretrain a tiny model and fine-tune it, in about 70 seconds.
 
     It learns from Python's own documentation to find the names of arguments. Downloads nothing.
 
