@@ -45,14 +45,6 @@ Device = Literal["auto", "cpu", "cuda", "xpu", "mps", "xla"]
 Tracker = Literal["wandb", "mlflow"]
 Interval = Annotated[int | str, BeforeValidator(interval)]
 Character = Annotated[str, AfterValidator(one_character)]
-# Recipes state their rate for this width. benchmarks/defaults.py checks it there; the scaling to others is the
-# 1/width of Yang et al., "Tensor Programs V" (2022), and has not been checked here.
-_BASE_WIDTH = 128
-
-
-def lr_for_width(base_lr: float, width: int) -> float:
-    """Return the default learning rate for pretraining, which the planner sets and the health checks compare with."""
-    return base_lr * _BASE_WIDTH / width
 
 
 def _predicts_words(run: Mapping[str, Any]) -> bool:

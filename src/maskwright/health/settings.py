@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 
 from maskwright import families, units
-from maskwright.config.schema import lr_for_width
 from maskwright.health.corpus import audit_findings
+from maskwright.recipes import lr_for_width
 from maskwright.telemetry.events import Finding, Plan, Start
 from maskwright.telemetry.history import History
 

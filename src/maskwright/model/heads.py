@@ -38,8 +38,12 @@ class Head:
         pass
 
     def outputs(self, model: "Model", inputs: Inputs) -> Tensor:
-        """Return [B, targets, ...], where a row's targets are itself, its tokens or its parts."""
-        raise NotImplementedError
+        """Return [B, targets, ...], where a row's targets are itself, its tokens or its parts.
+
+        A head that adds nothing to the encoder, or serves only in training, leaves the states as they are.
+        """
+        states: Tensor = model(inputs)
+        return states
 
     def example_inputs(self, ids: Tensor) -> Inputs:
         """Return any inputs that it reads beyond the encoder's, for these rows. ONNX is traced with them."""
@@ -213,10 +217,6 @@ class States(Head, name="embedding"):
     """The encoder alone, whose states an embedding model pools."""
 
     file = None
-
-    def outputs(self, model: "Model", inputs: Inputs) -> Tensor:
-        states: Tensor = model(inputs)
-        return states
 
 
 def pool(states: Tensor, owners: Tensor, texts_per_row: int, mode: str | None) -> Tensor:

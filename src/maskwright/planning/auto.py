@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 from maskwright import units
 from maskwright.config.request import SIZE_KEYS, Request, make_settings, overlay, resolved
-from maskwright.config.schema import ResolvedSettings, Settings, lr_for_width
+from maskwright.config.schema import ResolvedSettings, Settings
 from maskwright.objectives import registry
-from maskwright.recipes import Recipe
+from maskwright.recipes import Recipe, lr_for_width
 from maskwright.runtime.device import Device
 from maskwright.training import memory
 from maskwright.training.schedule import budget_in_tokens

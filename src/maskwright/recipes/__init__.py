@@ -7,6 +7,9 @@ from maskwright.config.request import Request, flatten, read_mapping
 from maskwright.errors import InputError, nearest
 
 _FOLDER = Path(__file__).parent
+# Recipes state their rate for this width. benchmarks/defaults.py checks it there; the scaling to others is the
+# 1/width of Yang et al., "Tensor Programs V" (2022), and has not been checked here.
+_BASE_WIDTH = 128
 
 
 @dataclass(frozen=True)
@@ -34,3 +37,8 @@ def load(name: str) -> Recipe:
     if isinstance(sizes, str):  # another recipe's
         return Recipe(name, defaults, load(sizes).sizes)
     return Recipe(name, defaults, {size: flatten(values) for size, values in sizes.items()})
+
+
+def lr_for_width(base_lr: float, width: int) -> float:
+    """Return the default learning rate for pretraining, which the planner sets and the health checks compare with."""
+    return base_lr * _BASE_WIDTH / width

@@ -22,8 +22,6 @@ from maskwright.planning import corpora
 from maskwright.results import Evaluation, Scored
 from maskwright.run.prediction import predictor_for
 from maskwright.run.session import Session
-from maskwright.runtime.context import RankContext
-from maskwright.runtime.process_group import ProcessGroup
 from maskwright.tasks import analysis, examples, metrics, registry, renaming
 from maskwright.tasks.base import Options
 from maskwright.tasks.dataset import Dataset, chunks
@@ -89,7 +87,7 @@ def labelled(source: Description, given: Request, label_map: renaming.LabelMap, 
     task = predictor.codec
     data = Dataset(items)
     predictions = []
-    context = RankContext(ProcessGroup(), log, session.stop)
+    context = session.alone
     context.stage("evaluating", len(items))
     for chunk in chunks(items):
         encoded = task.encode(chunk)
@@ -127,7 +125,7 @@ def retrieval(source: Description, folder: Path, given: Request, session: Sessio
     refuse_idle(settings, ["text_column", "pair_column", "label_column"], "BEIR's fields are fixed")
     if not source.embedding:
         session.log.note(f"{source.name} is no embedding model, so its states are averaged. Expect low scores.")
-    context = RankContext(ProcessGroup(), session.log, session.stop)
+    context = session.alone
     context.stage(f"reading {folder}")
     judgements, queries, documents = _read_beir(folder, settings, session)
     predictor = predictor_for(source, settings, session)

@@ -14,8 +14,6 @@ from maskwright.hf.description import Description
 from maskwright.inference.onnx_backend import OnnxModel
 from maskwright.inference.predictor import Predictor, open_source
 from maskwright.run.session import Session, open_session
-from maskwright.runtime.context import RankContext
-from maskwright.runtime.process_group import ProcessGroup
 from maskwright.tasks import registry
 from maskwright.tasks.base import Options, Task, no_examples
 from maskwright.tasks.dataset import chunks
@@ -41,7 +39,7 @@ def answers(model: str, path: Path, given: Request, options: Options, keep: Sequ
         detect.refuse_idle_options([file], settings)
         note_remarks(file, log)
         kept = _KeptColumns(file, keep, task)
-        context = RankContext(ProcessGroup(), log, session.stop)
+        context = session.alone
         log.stage("predicting", unit="rows")
         count = 0
         truncated = 0

@@ -52,6 +52,11 @@ class Session:
         if "torch" not in sys.modules:
             self.log.stage("loading PyTorch", kind=StageKind.LOADING)
 
+    @property
+    def alone(self) -> RankContext:
+        """The context of work that this process does by itself, without a device."""
+        return RankContext(ProcessGroup(), self.log, self.stop)
+
     def inference_context(self, settings: Settings) -> RunContext:
         """Open a device for a command that runs a model in this process alone."""
         from maskwright.runtime import device  # loads torch

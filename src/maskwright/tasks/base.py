@@ -263,6 +263,11 @@ def as_texts(value: Any, counts: Collection[int]) -> list[str]:
     return list(texts)
 
 
+def normalised(text: str) -> str:
+    """Return a text as it is compared with others, to find its copies."""
+    return " ".join(text.casefold().split())
+
+
 def no_examples(file: InputFile) -> InputError:
     return InputError("empty-input", f"{file.path} holds no examples.", "Name a file that does.")
 

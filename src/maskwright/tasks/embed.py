@@ -13,7 +13,7 @@ from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.pairs import Pair
 from maskwright.errors import InputError, nearest
 from maskwright.tasks import metrics, tfidf
-from maskwright.tasks.base import MOST_CHARACTERS_PER_TOKEN, Metrics, Mistake, Options, Task, as_texts
+from maskwright.tasks.base import MOST_CHARACTERS_PER_TOKEN, Metrics, Mistake, Options, Task, as_texts, normalised
 from maskwright.tasks.dataset import Dataset
 from maskwright.tasks.table import TableTask, require_table
 
@@ -174,7 +174,7 @@ def identity(content: bytes) -> int:
 
 def identities(item: Pair) -> list[int]:
     """Return for each text a number that its duplicates share."""
-    return [identity(" ".join(text.casefold().split()).encode()) for text in item.texts]
+    return [identity(normalised(text).encode()) for text in item.texts]
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

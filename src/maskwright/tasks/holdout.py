@@ -10,7 +10,7 @@ import numpy as np
 import rensa
 
 from maskwright.data.sampling.rng import hashed
-from maskwright.tasks.base import Task
+from maskwright.tasks.base import Task, normalised
 from maskwright.tasks.dataset import CHUNK_ITEMS
 
 # Guesses. A small file gives a larger share, toward so many items. The most give an accuracy to about a point.
@@ -180,10 +180,6 @@ def _held_out(items: list[Any], task: type[Task], groups: list[list[int]], share
             held_out.update(group)
             groups_left[strata[index]] -= 1
     return held_out
-
-
-def normalised(text: str) -> str:
-    return " ".join(text.casefold().split())
 
 
 def near_copies(texts: Sequence[str], beat: Callable[[], None]) -> Iterator[tuple[int, int]]:
