@@ -5,6 +5,7 @@ Each takes a model's name, two tables with the label last, and a metric, and ret
 
 import tempfile
 import warnings
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.metrics import accuracy_score, matthews_corrcoef
 from sklearn.model_selection import GridSearchCV, ShuffleSplit
-from sklearn.pipeline import make_union
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
@@ -43,6 +44,24 @@ def tfidf(_model: str, train: pd.DataFrame, test: pd.DataFrame, metric: str) -> 
 
     fitted = (Ridge() if metric == "pearson" else LinearSVC()).fit(features(train), train["label"])
     return METRICS[metric](test["label"], fitted.predict(features(test)))
+
+
+def tfidf_tagger(train: list[list[str]], test: list[list[str]]) -> float:
+    """The entity F1 of a linear SVM on each word's spelling and neighbours. Sentences are lines of a word and a tag."""
+    from seqeval.metrics import f1_score
+
+    def features(sentences: list[list[str]]) -> Iterator[list[str]]:
+        for lines in sentences:
+            words = ["", *(line.split()[0] for line in lines), ""]
+            for before, word, after in zip(words, words[1:], words[2:], strict=False):
+                grams = [f"<{word}>"[at : at + size] for size in (2, 3, 4) for at in range(len(word) + 3 - size)]
+                shapes = "".join("X" if each[:1].isupper() else "x" for each in (before, word, after))
+                yield [f"={word.lower()}", f"after {before.lower()}", f"before {after.lower()}", f"is {shapes}", *grams]
+
+    known, expected = ([[line.split()[-1] for line in lines] for lines in part] for part in (train, test))
+    tagger = make_pipeline(TfidfVectorizer(analyzer=list), LinearSVC()).fit(features(train), np.concatenate(known))
+    predicted = iter(tagger.predict(features(test)).tolist())
+    return float(f1_score(expected, [[next(predicted) for _ in tags] for tags in expected]))
 
 
 @torch.no_grad()

@@ -1,7 +1,8 @@
-"""The fine-tuning suite's tasks, each as a training and a test table in one layout."""
+"""The suites' tasks, each as a training and a test table in one layout."""
 
 import csv
-from collections.abc import Callable
+import lzma
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,7 +43,7 @@ def _glue(name: str, metric: str, *columns: str | int) -> Task:
     return Task(f"glue/{name}/train.tsv", f"glue/{name}/dev.tsv", metric, columns)
 
 
-TASKS = {
+ENGLISH = {
     "Banking77-10": _classify("banking77", sample=_per_class(10), fixed_sample="classify/banking77/train_10.csv"),
     "Banking77": _classify("banking77"),
     "Banking77-imbalanced": _classify("banking77", sample=_long_tail),
@@ -57,18 +58,45 @@ TASKS = {
     "CoLA": _glue("CoLA", "matthews", 3, 1),
     "WNUT-17": Task("ner/wnut17/train.conll", "ner/wnut17/dev.conll", "f1"),
 }
+YORUBA = {
+    "Yoruba-headlines": Task("yoruba/headlines_train.csv", "yoruba/headlines_test.csv"),
+    "Yoruba-entities": Task("yoruba/ner_train.txt.xz", "yoruba/ner_dev.txt", "f1"),
+}
+MOLECULES = {
+    "BBBP": Task("sequences/smiles/bbbp_train.csv", "sequences/smiles/bbbp_test.csv"),
+    "Lipophilicity": Task(
+        "sequences/smiles/lipophilicity_train.csv", "sequences/smiles/lipophilicity_test.csv", "pearson"
+    ),
+}
+PROTEINS = {
+    "Signal-peptides": Task(
+        "sequences/protein/signal_peptide_train.csv.xz",
+        "sequences/protein/signal_peptide_test.csv",
+        columns=("seq", "label"),
+    ),
+}
+TASKS = ENGLISH | YORUBA | MOLECULES | PROTEINS
+# The text to pretrain on, and the tasks that score it.
+CORPORA = {
+    "English": ("english", ENGLISH),
+    "Yoruba": ("yoruba/plain.txt.xz", YORUBA),
+    "Molecules": ("sequences/smiles/unlabelled.txt.xz", MOLECULES),
+    "Proteins": ("sequences/protein/unlabelled.fasta.xz", PROTEINS),
+}
 
 
-def files(name: str, folder: Path, choosing: bool) -> tuple[Path, Path]:
-    """Write the task's two files. When `choosing`, the second is the end of its training file."""
+def files(name: str, folder: Path, choosing: bool, most_rows: int | None = None) -> tuple[Path, Path]:
+    """Write the task's two files. When `choosing`, the second is the end of its training file, and both may be cut."""
     task = TASKS[name]
     folder.mkdir(parents=True, exist_ok=True)
-    if task.train.endswith(".conll"):
-        return _divided_sentences(data(task.train), folder) if choosing else (data(task.train), data(task.test))
+    if task.metric == "f1":
+        return (
+            _divided_sentences(data(task.train), folder, most_rows) if choosing else (data(task.train), data(task.test))
+        )
     train = _table(task.train, task.columns)
     if choosing:
-        # Banking77 is sorted by label. The others keep their order, so that rows of one source stay together.
-        train = train.sample(frac=1, random_state=0) if "banking" in task.train else train
+        # Unless it is sorted by label, it keeps its order, so that rows of one source stay together.
+        train = train.sample(frac=1, random_state=0) if _is_sorted(train["label"]) else train
         count = min(_MOST_SCORED_WHEN_CHOOSING, len(train) // 5)
         train, test = train[:-count], train[-count:]
     else:
@@ -77,10 +105,17 @@ def files(name: str, folder: Path, choosing: bool) -> tuple[Path, Path]:
         train = _table(task.fixed_sample, task.columns)
     elif task.sample:
         train = task.sample(train)
+    if most_rows and len(train) > most_rows:
+        train = train.sample(most_rows, random_state=0)
     paths = folder / "train.jsonl", folder / "test.jsonl"
     for table, path in zip((train, test), paths, strict=True):
-        table.to_json(path, orient="records", lines=True)
+        if not path.exists():  # another run may be reading it
+            table.to_json(path, orient="records", lines=True)
     return paths
+
+
+def _is_sorted(labels: pd.Series) -> bool:
+    return (labels != labels.shift()).sum() < len(labels) / 10
 
 
 def _table(name: str, columns: tuple[str | int, ...]) -> pd.DataFrame:
@@ -95,10 +130,20 @@ def _table(name: str, columns: tuple[str | int, ...]) -> pd.DataFrame:
     return table.set_axis(["text", "label"] if table.shape[1] == 2 else ["text1", "text2", "label"], axis=1)
 
 
-def _divided_sentences(path: Path, folder: Path) -> tuple[Path, Path]:
-    sentences = path.read_text(encoding="utf-8").replace("\n\t\n", "\n\n").strip().split("\n\n")
-    count = len(sentences) // 5
+def sentences(path: Path) -> list[list[str]]:
+    """Return the lines of each sentence of a file with a word and its tag on each line."""
+    content = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
+    return [part.strip("\n").split("\n") for part in content.decode().replace("\n\t\n", "\n\n").strip().split("\n\n")]
+
+
+def write_sentences(parts: Sequence[list[list[str]]], folder: Path) -> tuple[Path, Path]:
     paths = folder / "train.conll", folder / "test.conll"
-    for part, to in zip((sentences[:-count], sentences[-count:]), paths, strict=True):
-        to.write_text("\n\n".join(part) + "\n", encoding="utf-8")
+    for part, to in zip(parts, paths, strict=True):
+        to.write_text("\n\n".join(map("\n".join, part)) + "\n", encoding="utf-8")
     return paths
+
+
+def _divided_sentences(path: Path, folder: Path, most_rows: int | None) -> tuple[Path, Path]:
+    everything = sentences(path)
+    count = len(everything) // 5
+    return write_sentences([everything[:-count][:most_rows], everything[-count:][:most_rows]], folder)

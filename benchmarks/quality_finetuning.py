@@ -5,7 +5,7 @@ import json
 import shutil
 import statistics
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,19 +13,13 @@ from typing import Any
 import labelled
 import pandas as pd
 import transformers
-from common import MASKWRIGHT, measure, spread, table
-from finetune_peers import PEERS
+from common import MASKWRIGHT, measure, once, spread, table
+from finetune_peers import PEERS, tfidf_tagger
 
 MODELS = {"MiniLM": "sentence-transformers/all-MiniLM-L6-v2", "BERT-tiny": "google/bert_uncased_L-2_H-128_A-2"}
 SHORT = {"tasks": ["Banking77-10", "AG-News-50"], "seeds": 1, "peers": ["TF-IDF", "Frozen"]}
 # A run that takes longer gets one seed.
 _SECONDS_FOR_SEEDS = 120
-
-
-def once(path: Path, compute: Callable[[], Any]) -> Any:
-    if not path.exists():
-        path.write_text(json.dumps(compute()))
-    return json.loads(path.read_text())
 
 
 def ours(model: str, train: Path, test: Path, run: Path, flags: list[object]) -> dict[str, Any]:
@@ -35,6 +29,16 @@ def ours(model: str, train: Path, test: Path, run: Path, flags: list[object]) ->
     scored = json.loads(measure(*MASKWRIGHT, "evaluate", run / "model", test, "--json").stdout)
     shutil.rmtree(run / "checkpoints")
     return {"seconds": trained.seconds, "run": json.loads(trained.stdout), "test": scored}
+
+
+def peer_score(peer: str, model: str, task: str, folder: Path, choosing: bool) -> float | None:
+    """Of the peers, only TF-IDF tags."""
+    files = labelled.files(task, folder, choosing)
+    record = folder / (f"{peer}.json" if peer == "TF-IDF" else f"{model.replace('/', '-')}-{peer}.json")
+    if (metric := labelled.TASKS[task].metric) == "f1":
+        return once(record, partial(tfidf_tagger, *map(labelled.sentences, files))) if peer == "TF-IDF" else None
+    tables = [pd.read_json(path, lines=True, dtype=False) for path in files]
+    return once(record, partial(PEERS[peer], model, *tables, metric))
 
 
 def row(name: str, task: str, options: argparse.Namespace, out: Path) -> list[object]:
@@ -48,21 +52,14 @@ def row(name: str, task: str, options: argparse.Namespace, out: Path) -> list[ob
         run = folder / "-".join([stem, *options.set, "seed", str(len(results))])
         flags = ["--seed", len(results), *(word for setting in options.set for word in ("--set", setting))]
         results.append(once(Path(f"{run}.json"), partial(ours, model, train, test, run, flags)))
-    peers = []
-    for peer in options.peers:
-        if train.suffix != ".jsonl":
-            peers.append("")
-            continue
-        tables = [pd.read_json(path, lines=True, dtype=False) for path in (train, test)]
-        record = folder / (f"{peer}.json" if peer == "TF-IDF" else f"{stem}-{peer}.json")
-        peers.append(f"{once(record, partial(PEERS[peer], model, *tables, metric)):.3f}")
+    peers = [peer_score(peer, model, task, folder, options.choosing) for peer in options.peers]
     errors = [each["test"]["calibration_error"] for each in results]
     return [
         name,
         f"{task}{' (held out)' if labelled.TASKS[task].is_held_out else ''}",
         metric,
         spread([each["test"]["metrics"][metric] for each in results]),
-        *peers,
+        *("" if score is None else f"{score:.3f}" for score in peers),
         "" if None in errors else f"{statistics.fmean(errors):.3f}",
         round(statistics.fmean(each["seconds"] for each in results)),
     ]
@@ -77,7 +74,7 @@ def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser("quality.py finetuning", description=__doc__)
     parser.add_argument("--short", action="store_true", help="two few-shot tasks, one seed, and no Trainer")
     parser.add_argument("--models", nargs="+", default=list(MODELS), help=f"{', '.join(MODELS)}, or any encoder")
-    parser.add_argument("--tasks", nargs="+", choices=labelled.TASKS, default=list(labelled.TASKS))
+    parser.add_argument("--tasks", nargs="+", choices=labelled.TASKS, default=list(labelled.ENGLISH))
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--seeds", type=int, default=3, help="for runs of under two minutes")
     parser.add_argument("--choosing", action="store_true", help="score on a split of each training file")

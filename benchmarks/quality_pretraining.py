@@ -1,88 +1,87 @@
-"""Pretraining: how good our encoder is after fine-tuning, beside BERT-tiny, random weights and the Trainer's."""
+"""Pretraining: a model for each kind of text, fine-tuned, beside TF-IDF, random weights and BERT-tiny."""
 
 import argparse
+import shutil
 import statistics
-import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from common import MASKWRIGHT, data, events, measure, spread, table
-from contest import Peer
-from downstream import TASKS, score_with_defaults, scores_when_tuned
+import labelled
+from common import MASKWRIGHT, data, events, measure, once, spread, table
+from quality_finetuning import MODELS, ours, peer_score
 
 from maskwright import units
 
-BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
-MODELS = ("Maskwright", "BERT-tiny", "Random weights", "Trainer")
-SHORT = {"time": "2m", "tasks": ["STS-B", "WNUT-17"], "seeds": 1, "no_search": True, "models": ["Maskwright"]}
+STARTS = ("Maskwright", "TF-IDF", "Random weights", "BERT-tiny")
+SHORT = {"time": "1m", "corpora": ["Yoruba"], "seeds": 1, "starts": ["Maskwright", "TF-IDF"]}
+_RANDOM_RATES = (3e-4, 1e-3, 3e-3)
 
 
-def pretrain_ours(options: argparse.Namespace, out: Path) -> tuple[str, str]:
-    """Return the model, and the tokens that it saw."""
-    run = out / "pretrained"
-    flags = [word for setting in options.set for word in ("--set", setting)]
-    if not (run / "model").exists():
-        measure(*MASKWRIGHT, "pretrain", options.text, "--time", options.time, "--out", run, *flags)
-    return str(run / "model"), units.count(events(run, "step")[-1]["tokens"])
+def pretrained(run: Path, *arguments: object) -> dict[str, object]:
+    """Pretrain with these arguments, unless that is done. Return what the run was."""
+
+    def train() -> dict[str, object]:
+        shutil.rmtree(run, ignore_errors=True)  # a timed run is not resumed
+        measure(*MASKWRIGHT, "pretrain", *arguments, "--out", run)
+        return {"model": events(run, "start")[0]["model"], "tokens": events(run, "step")[-1]["tokens"]}
+
+    run.parent.mkdir(parents=True, exist_ok=True)
+    return once(Path(f"{run}.json"), train)
 
 
-def pretrain_with_trainer(options: argparse.Namespace, out: Path) -> tuple[str, str]:
-    """Give the Trainer our tokens and our tokenizer, the same time, and the same precision."""
-    tokenizer, _ = pretrain_ours(options, out)
-    run = out / "trainer"
-    if not (record := run / "tokens.txt").exists():
-        corpus = out / "pretrained" / "corpus"
-        bits = 32 if events(out / "pretrained", "start")[0]["precision"] == "fp32" else 16
-        arguments = [corpus if corpus.exists() else options.text, tokenizer, units.parse_duration(options.time), run]
-        printed = measure(sys.executable, Path(__file__).with_name("peer.py"), *arguments, *Peer(bits=bits)).stdout
-        record.write_text(printed.split()[-1])
-    return str(run), units.count(int(record.read_text()))
+def score(model: object, name: str, task: str, out: Path, seed: int, *flags: object) -> float:
+    """Fine-tune, unless that is done, and return the score on the task's test file. `name` is for the folder."""
+    run = out / task / f"{name}-seed-{seed}"
+    files = labelled.files(task, run.parent, choosing=False)
+    result = once(Path(f"{run}.json"), partial(ours, model, *files, run, ["--seed", seed, *flags]))
+    return result["test"]["metrics"][labelled.TASKS[task].metric]
 
 
-def starting_point(name: str, options: argparse.Namespace, out: Path) -> tuple[str, str, dict[str, Any]]:
-    """Return the model to fine-tune, its pretraining tokens, and any settings for fine-tuning it."""
-    if name == "BERT-tiny":
-        return BERT_TINY, "", {}
-    if name == "Trainer":
-        return *pretrain_with_trainer(options, out), {}
-    model, tokens = pretrain_ours(options, out)
-    return (model, "0", {"random_weights": True}) if name == "Random weights" else (model, tokens, {})
+def scores(start: str, corpus: str, task: str, options: argparse.Namespace, out: Path) -> list[float]:
+    seeds = range(options.seeds)
+    if start == "TF-IDF":
+        return [peer_score(start, "", task, out / task, choosing=False)]
+    if start == "BERT-tiny":
+        return [score(MODELS[start], start, task, out, seed) for seed in seeds] if corpus == "English" else []
+    if start == "Maskwright":
+        return [score(out / corpus, start, task, out, seed) for seed in seeds]
+
+    def at_rate(rate: float, seed: int = 0) -> float:
+        return score(out / corpus, f"random-{rate:g}", task, out, seed, "--lr", rate, "--set", "random_weights=true")
+
+    best = max(_RANDOM_RATES, key=at_rate)
+    return [at_rate(best, seed) for seed in seeds]
 
 
 def rows(options: argparse.Namespace, out: Path) -> Iterator[list[object]]:
-    for name in options.models:
-        model, tokens, settings = starting_point(name, options, out)
-        settings["precision"] = options.precision
-        if options.no_search:
-            by_task = [
-                [score_with_defaults(model, task, out / name, seed, **settings) for seed in range(options.seeds)]
-                for task in options.tasks
+    for corpus in options.corpora:
+        text, tasks = labelled.CORPORA[corpus]
+        run = pretrained(out / corpus, data(text), "--time", options.time)
+        yield [f"**{corpus}**: {run['model']}, {units.count(run['tokens'])} tokens", *[""] * len(options.starts)]
+        by_task = []
+        for task in (task for task in tasks if task in options.tasks):
+            by_task.append([scores(start, corpus, task, options, out) for start in options.starts])
+            yield [f"{task} ({tasks[task].metric})", *(spread(each) if each else "" for each in by_task[-1])]
+        if len(by_task) > 2:
+            means = [
+                list(map(statistics.fmean, zip(*of_start, strict=True))) for of_start in zip(*by_task, strict=True)
             ]
-        else:
-            by_task = [scores_when_tuned(model, task, out / name, options.seeds, **settings) for task in options.tasks]
-        means = [statistics.fmean(of_seed) for of_seed in zip(*by_task, strict=True)]
-        yield [name, tokens, *map(spread, by_task), spread(means)]
+            yield ["Mean", *(spread(each) if each else "" for each in means)]
 
 
-def main(arguments_given: list[str]) -> None:
+def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser("quality.py pretraining", description=__doc__)
-    parser.add_argument("--short", action="store_true", help="ours alone: two minutes, two tasks and one seed")
-    parser.add_argument("--text", type=Path, help="to pretrain on; by default the data folder's English")
-    parser.add_argument("--time", default="15m", help="of pretraining")
-    parser.add_argument("--set", action="append", default=[], help="a setting for our pretraining")
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--short", action="store_true", help="one minute of Yoruba, and one seed, beside TF-IDF")
+    parser.add_argument("--corpora", nargs="+", choices=labelled.CORPORA, default=list(labelled.CORPORA))
+    parser.add_argument("--tasks", nargs="*", choices=labelled.TASKS, default=list(labelled.TASKS))
+    parser.add_argument("--starts", nargs="+", choices=STARTS, default=STARTS)
+    parser.add_argument("--time", default="5m", help="of pretraining")
     parser.add_argument("--seeds", type=int, default=3, help="of fine-tuning")
-    parser.add_argument("--no-search", action="store_true", help="fine-tune at the default learning rate alone")
-    parser.add_argument("--precision", default="auto", help="of fine-tuning")
-    parser.add_argument("--out", type=Path, help="keep the results here, for one text and time; none is done twice")
-    if parser.parse_args(arguments_given).short:
+    parser.add_argument("--out", type=Path, help="keep the results here, for one time; none is made twice")
+    if parser.parse_args(arguments).short:
         parser.set_defaults(**SHORT)
-    arguments = parser.parse_args(arguments_given)
-    arguments.text = arguments.text or data("english")
+    options = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory() as scratch:
-        results = arguments.out or Path(scratch)
-        results.mkdir(parents=True, exist_ok=True)
-        table(["Start", "Tokens", *arguments.tasks, "Mean"], rows(arguments, results))
+        table(["Task", *options.starts], rows(options, options.out or Path(scratch)))

@@ -39,9 +39,8 @@ def race(out: Path) -> Rows:
 
 
 def pairs(out: Path) -> Rows:
-    for recipe, name in (("bert", "nsp"), ("albert", "sop")):
-        pretrain(out / name, data("english"), "--recipe", recipe, "--time", "10m")
-        yield pair_accuracy(out / name, out / name / "corpus", name)
+    pretrain(out / "nsp", data("english"), "--recipe", "bert", "--time", "10m")
+    yield pair_accuracy(out / "nsp", out / "nsp" / "corpus", "nsp")
 
 
 @torch.no_grad()

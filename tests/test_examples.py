@@ -42,6 +42,7 @@ def stand_ins(tmp_path_factory, text, corpus, trained):
         **dict.fromkeys(["train.tsv", "dev.tsv", "test.tsv"], table),
         **dict.fromkeys(["train.conll", "dev.conll"], tagged),
         "pairs.tsv": "query\tpositive\n" + "".join(f"{line[4:30]}\t{line}\n" for line in lines),
+        "proteins.fasta": "".join(f">{at}\n{re.sub('[^A-Z]', '', line.upper())}\n" for at, line in enumerate(lines)),
         "passages.txt": "\n".join(lines),
         "my-test/corpus.jsonl": "".join(json.dumps({"_id": at, "text": line}) + "\n" for at, line in enumerate(lines)),
         "my-test/queries.jsonl": json.dumps({"_id": "q", "text": lines[0][4:30]}),

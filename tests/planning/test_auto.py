@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from maskwright import recipes
-from maskwright.planning.auto import Resources, advice, resolve
+from maskwright.planning.advice import on_starting_point
+from maskwright.planning.auto import Resources, resolve
 from maskwright.runtime.device import Device
 
 H100 = Device(torch.device("cuda"), "H100", "bf16", 80 * 10**9)
@@ -42,6 +43,7 @@ def test_the_default_batch_never_shrinks_as_devices_are_added(given, corpus_toke
 
 def test_the_size_grows_with_the_budget_and_is_held_back_by_the_text():
     assert chosen({"time": "1m"}, device=CPU, flops=100e9)[0] == "tiny"
+    assert chosen({"time": "5m"}, device=CPU, flops=150e9)[0] == "tiny-wide"
     assert chosen({"time": "24h"}, processes=8)[0] == "large"
     assert chosen({"time": "24h"}, processes=8, corpus_tokens=2 * 10**6)[0] == "mini"
 
@@ -52,4 +54,4 @@ def test_the_size_grows_with_the_budget_and_is_held_back_by_the_text():
 def test_too_little_text_or_budget_is_told_of_published_models(tokens, corpus_tokens, advised):
     resources = Resources(corpus_tokens, H100, 700e12, 1)
     settings = resolve(recipes.load("modern"), {"model.vocab_size": 32_768}, {"tokens": tokens}, resources)
-    assert ("--from" in (advice(settings, resources) or "")) == advised
+    assert ("--from" in (on_starting_point(settings, None, None, resources) or "")) == advised

@@ -121,6 +121,17 @@ def test_dropout_is_off_where_it_would_drown_the_head(corpus, files, tmp_path, r
     assert events(run, "step")[0]["loss"] < events(run, "eval")[0]["baseline"]
 
 
+def test_dropout_is_off_where_it_would_drown_the_states_inside_the_encoder(corpus, files, tmp_path, run):
+    """One layer adds a large constant and the next takes it away, which fails if parts of either are dropped."""
+    source = published.save(tmp_path / "source", "modernbert", corpus, attention_bias=True)
+    model = transformers.AutoModelForMaskedLM.from_pretrained(source)
+    for layer, sign in zip(model.model.layers, (1, -1), strict=True):
+        layer.attn.Wo.bias.data = sign * torch.linspace(-30, 30, 32)
+    model.save_pretrained(source)
+    maskwright.finetune(source, *files, run, steps=1, set={"model.mean_pooling": True})
+    assert settings_of(run)["model"]["dropout"] == 0
+
+
 def ruin_from(step, monkeypatch):
     """From this step on, the model trains on labels that are all one higher."""
     real = supervised.Supervised.batch

@@ -59,7 +59,9 @@ def _prepare(given: Request, destination: outputs.Destination) -> Prepared:
         complete_upload = stack.enter_context(outputs.mirrored(destination, store.FILES, context))
         stack.enter_context(as_rank(context, None, given, folder, session.on_fatal))
         vocabulary = corpora.given_vocabulary(settings, session.log)
-        audit = corpora.obtain(settings, vocabulary, folder, context, replaces=False).index["audit"]
+        may_choose = not given.get("tokenizer")
+        corpus = corpora.obtain(settings, vocabulary, folder, context, replaces=False, may_choose=may_choose)
+        audit = corpus.index["audit"]
         if context.world.is_main:
             store.verify(folder, context.advance)
         complete_upload()

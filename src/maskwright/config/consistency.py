@@ -61,6 +61,12 @@ def _with_family(settings: Settings) -> Conflicts:
         yield f"{a_model} has no head for sentence pairs.", "Use --recipe bert or albert, or --set objective.names=mlm."
     if "contrastive" in objectives and (len(objectives) > 1 or not settings.from_):
         yield "The embed recipe has one objective, and starts from a pretrained model.", "Name one with --from."
+    has_other_states = family.is_stock or config.table_width != config.width or objectives & {"rtd", "clm", "phrases"}
+    if settings.objective.pooled_weight and has_other_states:
+        yield (
+            "The pooled loss needs masked LM on our own encoder, with embeddings as wide as its states.",
+            "Use --set objective.pooled_weight=0.",
+        )
     if "rtd" in objectives and not family.detection_head:
         yield f"{a_model} has no head for replaced-token detection.", "Use --recipe electra."
     if "rtd" in objectives and objectives != {"mlm", "rtd"}:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstr
 from maskwright import families, units
 
 # What `tokenizer` names, if one is to be trained.
-TOKENIZER_KINDS = ("wordpiece", "bpe", "unigram")
+TOKENIZER_KINDS = ("wordpiece", "bpe", "unigram", "char")
 DELIMITERS = {"tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 
 # The commands that a setting can apply to. `compare` takes what `finetune` does.

@@ -14,6 +14,7 @@ from maskwright.config.fields import (
     FINETUNING,
     PRETRAINING,
     READING,
+    TOKENIZER_KINDS,
     TOKENIZING,
     TRAINING,
     UNREPORTED,
@@ -51,6 +52,10 @@ def _predicts_words(run: Mapping[str, Any]) -> bool:
     return "task" not in run and "contrastive" not in run["objective.names"]
 
 
+def _has_new_embeddings(run: Mapping[str, Any]) -> bool:
+    return "from" not in run or run.get("tokenizer") in TOKENIZER_KINDS
+
+
 def _has_examples(run: Mapping[str, Any]) -> bool:
     return "task" in run or "phrases" in run["objective.names"]
 
@@ -59,6 +64,7 @@ _FREE = Use(on_resume="free")
 _KEPT = Use(on_resume="kept")
 _SHORTCUT = Use(when=_predicts_words, on_resume="free")
 _FROM_SCRATCH = Use(when=lambda run: "from" not in run)
+_WITH_COUNTS = Use(when=lambda run: _has_new_embeddings(run) and run["fast.cooccurrence_init"], added_later=True)
 _FOR_MUON = Use(when=chosen("optimizer.name", "muon"))
 _FOR_REGRESSION = Use(FINETUNING, when=chosen("task", "regress"), added_later=True)
 _SCORING = ("finetune", "evaluate")
@@ -88,6 +94,8 @@ class ObjectiveSettings(SettingsGroup):
     """Draw languages in proportion to their size to this power; 0 draws them equally."""
     repeat_weight: Annotated[Weight, Use(added_later=True)] = 0.0
     """Weight of repeat detection, an auxiliary loss: does each token occur again? Needs two layers."""
+    pooled_weight: Annotated[Weight, Use(added_later=True)] = 0.0
+    """Weight of the pooled loss, an auxiliary one that keeps a text's words readable from the mean of its states."""
     rtd_weight: Annotated[Positive, Use(when=chosen("objective.names", "rtd"))] = 50.0
     """Weight of replaced-token detection, beside 1 for its generator's masked LM."""
     lexicon: str | None = None
@@ -135,8 +143,12 @@ class Fast(SettingsGroup):
     """Start each attention head looking at a neighbouring token."""
     matching_init: Annotated[bool, Use(when=_FROM_SCRATCH.when, added_later=True)] = False
     """With `neighbour_init`: start one head looking for equal tokens, and `[CLS]` reading whole segments."""
-    cooccurrence_init: Annotated[bool, _FROM_SCRATCH] = True
+    cooccurrence_init: Annotated[bool, Use(when=_has_new_embeddings)] = True
     """Start embeddings from the corpus's co-occurrence counts, and the output bias from word frequencies."""
+    topic_init: Annotated[bool, _WITH_COUNTS] = False
+    """With `cooccurrence_init`: give half of each embedding to the passages that the word occurs in."""
+    subword_init: Annotated[bool, _WITH_COUNTS] = False
+    """With `cooccurrence_init`: start rare tokens near those that are spelt alike, and mark capitals and digits."""
     sampled_softmax: Annotated[bool | None, Use(when=_predicts_words)] = None
     """Score a sample of the vocabulary until the last 7% of training; by default where that pays."""
     compile: Annotated[bool | None, _FREE] = None
@@ -178,7 +190,8 @@ class ReadingSettings(SettingsGroup):
     """How files become a corpus."""
 
     tokenizer: Annotated[str | None, Use(TOKENIZING, flag="KIND|NAME|PATH")] = None
-    """`wordpiece`, `bpe` or `unigram` to train one; or a file, a folder or a Hub model."""
+    """`wordpiece`, `bpe`, `unigram` or `char` to train one; or a file, a folder or a Hub model. By default the
+    recipe's kind, `char` for text without words, or the starting model's own."""
     vocab_size: Annotated[Count | None, Use(TOKENIZING, flag="N")] = None
     """Vocabulary size of a trained tokenizer; by default from the amount of text."""
     lowercase: Annotated[bool | None, Use(TOKENIZING, flag=True)] = None
@@ -192,7 +205,7 @@ class ReadingSettings(SettingsGroup):
     encoding: Annotated[str | None, Use(READING, flag="NAME")] = None
     """For files that are not UTF-8 and have no byte-order mark, such as `cp1252`. It overrides a web page's own."""
     file_format: Annotated[Keyword | None, Use(READING, flag="NAME")] = None
-    """`text`, `jsonl`, `csv`, `parquet`, `html` and so on; by default from each file's name and first bytes."""
+    """`text`, `jsonl`, `csv`, `parquet`, `html`, `fasta` and so on; by default from a file's name and first bytes."""
     delimiter: Annotated[Character | None, Use(READING, flag="CHAR")] = None
     """What separates a table's cells: one character, or `tab`, `comma`, `semicolon` or `pipe`. `space` separates
     only each line's first word."""
@@ -256,7 +269,8 @@ class Settings(ReadingSettings, FinetuneSettings):
     """`modern`, `bert`, `roberta`, `albert`, `xlm`, `sentibert`, `electra` or `embed`; by default `modern`, or the
     starting model's."""
     size: Annotated[Keyword | None, Use(flag="NAME", flag_in=PRETRAINING)] = None
-    """`tiny`, `mini`, `small`, `medium`, `base` or `large`; by default from the corpus, budget and hardware."""
+    """`tiny`, `mini`, `small`, `medium`, `base` or `large`, and for `modern` also `tiny-wide`; by default from the
+    corpus, budget and hardware."""
     from_: Annotated[str | None, Use(flag="MODEL", flag_in=PRETRAINING)] = Field(default=None, alias="from")
     """A run, a Transformers folder or a Hub model to continue from."""
     valid: Annotated[str | None, Use(WRITING, flag="TEXT")] = None

@@ -27,6 +27,10 @@ _SHORTEST_JUDGED_RUN = 100
 _MIN_GAIN_SHARE = 0.03
 # ...and hurt less than this by the wrong context. Knowing the topic alone gains up to 0.2.
 _MIN_CONTEXT_GAIN = 0.3
+# A token of a small alphabet says little of its neighbours. A healthy `tiny` run on proteins ends 2% below, and is hurt
+# by 0.08. So where the baseline is under the first of these, both thresholds shrink by the second.
+_ALPHABET_BASELINE = 3.2
+_FOR_AN_ALPHABET = 0.2
 # A loss below this share of the baseline shows that the model has learned.
 _LEARNED_SHARE = 0.9
 
@@ -59,7 +63,8 @@ def is_stuck(name: str, scores: Scores) -> bool:
         margin = 1 / math.sqrt(max(1, scores.get("targets", 1)))
         return gain < _MIN_PAIR_GAIN and scores["accuracy"] < 0.5 + margin
     context_gain = scores.get("wrong_context", 0) - scores["loss"]
-    return gain < _MIN_GAIN_SHARE * scores["baseline"] and context_gain < _MIN_CONTEXT_GAIN
+    scale = _FOR_AN_ALPHABET if scores["baseline"] < _ALPHABET_BASELINE else 1
+    return gain < scale * _MIN_GAIN_SHARE * scores["baseline"] and context_gain < scale * _MIN_CONTEXT_GAIN
 
 
 def plateau(history: History) -> Iterator[Finding]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from maskwright.config.architecture import ModelConfig
@@ -47,15 +48,20 @@ class Pretrained(Description):
     generator: "Pretrained | None" = None
 
     @torch.no_grad()
-    def load_into(self, model: Model) -> list[str]:
+    def load_into(self, model: Model, old_pieces: list[list[int]] | None = None) -> list[str]:
         """Copy the weights into a model. Returns the modules outside the encoder that keep their initial ones.
 
-        A model with more tokens or more positions gets those tables repeated, as Longformer got RoBERTa's positions.
+        With `old_pieces`, each token starts from the mean of those that are listed for it. A model with more rows or
+        more positions gets those tables repeated, as Longformer got RoBERTa's positions.
         """
         given = self.read_weights(model)
+        tables = {table.data_ptr() for table in model.token_tables()} if old_pieces else set()
         new = []
         for name, tensor in model.state_dict().items():
-            if name in given and given[name].shape == tensor.shape:
+            if name in given and old_pieces and tensor.data_ptr() in tables:
+                rows = old_pieces + [[row % len(given[name])] for row in range(len(old_pieces), len(tensor))]
+                tensor.copy_(_means(given[name], rows))
+            elif name in given and given[name].shape == tensor.shape:
                 tensor.copy_(given[name])
             elif name in given and self._has_grown(given[name], tensor, model.config):
                 tensor.copy_(given[name][torch.arange(len(tensor)) % len(given[name])])
@@ -88,6 +94,12 @@ class Pretrained(Description):
         raise InputError(
             "bad-model", f"{self.name} has no fine-tuned head.", "Name the output of `maskwright finetune`."
         )
+
+
+def _means(table: Tensor, groups: list[list[int]]) -> Tensor:
+    starts = torch.tensor([0, *map(len, groups[:-1])]).cumsum(0)
+    members = torch.tensor([row for group in groups for row in group])
+    return F.embedding_bag(members, table.reshape(len(table), -1), starts).reshape(-1, *table.shape[1:])
 
 
 def open_model(name: str, log: Log, world: ProcessGroup | None = None) -> Pretrained:

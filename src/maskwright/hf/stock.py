@@ -173,6 +173,12 @@ def hf_config(transformers: Any, config: ModelConfig, extra: Mapping[str, Any]) 
     return transformers.AutoConfig.for_model(**values | dict(extra))
 
 
+def with_special_ids(stock_config: str, ids: Mapping[str, int]) -> str:
+    """Return a stock model's configuration for a new vocabulary, whose special tokens have these ids."""
+    by_key = {f"{role}_token_id": token for role, token in {**ids, "bos": ids["cls"], "eos": ids["sep"]}.items()}
+    return json.dumps({key: by_key.get(key, value) for key, value in json.loads(stock_config).items()}, sort_keys=True)
+
+
 def _drop_tied_copies(model: nn.Module, state: dict[str, Tensor], prefix: str, _metadata: Any) -> None:
     """Leave each tensor under its first name alone, as safetensors requires."""
     every_name = {name for name, _ in model.named_parameters(remove_duplicate=False)}

@@ -1,30 +1,25 @@
-"""First weights: the papers' own, and word embeddings that start from co-occurrence counts."""
+"""First weights: the papers' own, and word embeddings that start from counts."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from maskwright.data.corpus.store import Corpus
 from maskwright.model.heads import Transform
 from maskwright.model.model import Model
 
-# Smooths the contexts' counts (Levy, Goldberg and Dagan, "Improving Distributional Similarity", 2015).
-_CONTEXT_POWER = 0.75
 # Each row's length: a root mean square of 0.1 at width 128, found by trial on WikiText-2. It is the same at every
 # width, so that the tied output layer starts with scores of the same spread.
 _EMBEDDING_NORM = 1.13
 # A pre-norm model starts with larger embeddings and a fainter output, so that early updates do not wash the counts
 # out. Also found by trial.
 _PRE_NORM_SCALE = 2.0
-# Guesses: enough noise to tell rare words apart, and a rank and a sample that keep the SVD to seconds.
+# A guess: enough to tell rare words apart.
 _NOISE = 0.1
-_MAX_RANK = 256
-_MOST_TOKENS = 4_000_000
-_STRETCH = 16_384
+# Of the embedding of a token that a starting model lacks; the rest is its old pieces'. Found by trial.
+_SHARE_OF_COUNTS = 0.6
 
 
 @torch.no_grad()
@@ -51,91 +46,35 @@ def init_weights(model: Model) -> None:
             module.bias.zero_()
 
 
-class _SparseMatrix(NamedTuple):
-    rows: np.ndarray
-    columns: np.ndarray
-    values: np.ndarray
-
-
-def adjacent_tokens(corpus: Corpus) -> np.ndarray:
-    """Return pairs of adjacent tokens [N, 2], from stretches spread evenly over the training text."""
-    tokens = corpus.train[0].tokens
-    if len(tokens) <= _MOST_TOKENS:
-        return np.stack([tokens[:-1], tokens[1:]], 1)
-    starts = np.linspace(0, len(tokens) - _STRETCH, _MOST_TOKENS // _STRETCH).astype(np.int64)
-    sample = np.stack([tokens[start : start + _STRETCH] for start in starts])
-    return np.stack([sample[:, :-1].ravel(), sample[:, 1:].ravel()], 1)
-
-
 @torch.no_grad()
-def init_embeddings(model: Model, pairs: np.ndarray, log_frequencies: np.ndarray, beat: Callable[[], None]) -> None:
-    """Set the word embeddings from pairs of adjacent tokens [N, 2], and the output bias from token frequencies.
-
-    The model so knows at once which words go together. The embeddings are the truncated SVD of the tokens' positive
-    pointwise mutual information (PPMI), as in Levy and Goldberg, "Neural Word Embedding as Implicit Matrix
-    Factorization" (2014).
-    """
+def init_embeddings(model: Model, vectors: Tensor, log_frequencies: np.ndarray) -> None:
+    """Set the word embeddings from `word_vectors`, and the output bias from token frequencies."""
     table = model.encoder.words.weight
     vocab_size, width = table.shape
     if "words" in model.heads:
         model.word_bias.fill_(float(log_frequencies.min()))  # for rows beyond the tokenizer's
         model.word_bias[: len(log_frequencies)] = torch.from_numpy(log_frequencies)
-    ppmi = _ppmi(pairs, vocab_size)
-    if not len(ppmi.values):
-        return
-    rank = min(width, vocab_size, _MAX_RANK)
-    vectors = _leading_vectors(ppmi, vocab_size, rank, beat)
-
-    seen = torch.from_numpy(np.bincount(pairs.ravel(), minlength=vocab_size) > 0)
-    rotation = torch.linalg.qr(torch.randn(width, rank)).Q.T  # spreads the variance over all dimensions
-    vectors = (vectors - vectors[seen].mean(0)) @ rotation
-    vectors[~seen] = torch.randn(int((~seen).sum()), width)
-    vectors = nn.functional.normalize(vectors, dim=1) * math.sqrt(width) + _NOISE * torch.randn(vocab_size, width)
+    rotation = torch.linalg.qr(torch.randn(width, vectors.shape[1])).Q.T  # spreads the variance over all dimensions
+    vectors = F.pad(vectors, (0, 0, 0, vocab_size - len(vectors))) @ rotation
+    is_unseen = ~vectors.any(1)
+    vectors[is_unseen] = torch.randn(int(is_unseen.sum()), width)
+    vectors = F.normalize(vectors) * math.sqrt(width) + _NOISE * torch.randn(vocab_size, width)
     table.copy_(vectors * _EMBEDDING_NORM / math.sqrt(width))
     if model.config.traits.pre_norm and isinstance(transform := getattr(model, "transform", None), Transform):
         table.mul_(_PRE_NORM_SCALE)
         transform.norm.weight.div_(_PRE_NORM_SCALE)
 
 
-def _ppmi(pairs: np.ndarray, vocab_size: int) -> _SparseMatrix:
-    """Return the PPMI [V, 2V] of each word with its right neighbours and, in further columns, its left ones."""
-    keys, pair_counts = np.unique(pairs[:, 0].astype(np.int64) * vocab_size + pairs[:, 1], return_counts=True)
-    left, right = np.divmod(keys, vocab_size)
-    words = np.concatenate([left, right])
-    contexts = np.concatenate([right, left + vocab_size])
-    counts = np.concatenate([pair_counts, pair_counts])
-    word_counts = np.bincount(words, counts, vocab_size)
-    context_weights = np.bincount(contexts, counts, 2 * vocab_size) ** _CONTEXT_POWER
-    information = np.log(counts * context_weights.sum() / (word_counts[words] * context_weights[contexts]))
-    positive = information > 0
-    return _SparseMatrix(words[positive], contexts[positive], information[positive])
+@torch.no_grad()
+def mix_in_vectors(table: Tensor, vectors: Tensor, counts: np.ndarray, is_known: np.ndarray) -> None:
+    """Move the embeddings that a trained model has only pieces for toward `word_vectors`.
 
-
-def _leading_vectors(matrix: _SparseMatrix, vocab_size: int, rank: int, beat: Callable[[], None]) -> Tensor:
-    """Return U·√S of the matrix, by randomised subspace iteration (Halko, Martinsson and Tropp, 2011)."""
-    times = _multiplier(matrix, vocab_size)
-    transposed_times = _multiplier(_SparseMatrix(matrix.columns, matrix.rows, matrix.values), 2 * vocab_size)
-    basis = torch.randn(vocab_size, min(vocab_size, rank + 16))
-    for _ in range(3):
-        basis = torch.linalg.qr(times(transposed_times(basis))).Q
-        beat()
-    projected = transposed_times(basis).double()
-    squared_values, directions = torch.linalg.eigh(projected.T @ projected)
-    scaled = directions * squared_values.clamp(min=0) ** 0.25
-    vectors: Tensor = basis @ scaled[:, -rank:].float()
-    return vectors
-
-
-def _multiplier(matrix: _SparseMatrix, height: int) -> Callable[[Tensor], Tensor]:
-    """Return a function that multiplies the sparse matrix by a dense one."""
-    order = np.argsort(matrix.rows, kind="stable")
-    row_starts = torch.from_numpy(np.searchsorted(matrix.rows[order], np.arange(height)))
-    columns = torch.from_numpy(matrix.columns[order])
-    values = torch.from_numpy(matrix.values[order]).float()
-
-    def multiply(dense: Tensor) -> Tensor:
-        # A weighted embedding bag is a sparse product, and a far faster one than torch.sparse offers on a CPU.
-        weight = dense.contiguous()
-        return nn.functional.embedding_bag(columns, weight, row_starts, mode="sum", per_sample_weights=values)
-
-    return multiply
+    These are first rotated to fit the table, as Minixhofer et al., "WECHSEL" (2022) align word vectors.
+    """
+    rows = table[: len(vectors)]
+    mean = rows.mean(0)
+    centred = rows - mean
+    weights = torch.from_numpy(counts).float().log1p()[:, None]
+    left, _, right = torch.linalg.svd((vectors * weights).T @ centred, full_matrices=False)
+    mixed = F.normalize(F.normalize(centred).lerp(vectors @ left @ right, _SHARE_OF_COUNTS))
+    rows.copy_(torch.where(torch.from_numpy(is_known)[:, None], rows, mean + mixed * centred.norm(dim=1).mean()))

@@ -207,11 +207,12 @@ def mean_loss(objective: "Supervised", logits: Tensor, labels: Tensor) -> float:
     return float(_loss(objective, logits, labels)) / max(1, labels.numel())
 
 
-def loss_from_dropout(objective: "Supervised", head: Layer, data: Features, rate: float) -> float:
-    """Return what dropout on the features adds to a head's mean loss."""
-    is_kept = torch.rand(data.values.shape, generator=torch.Generator().manual_seed(0)) >= rate
-    noisy = data._replace(values=data.values * is_kept / (1 - rate))
-    return mean_loss(objective, head.logits(noisy), data.labels) - mean_loss(objective, head.logits(data), data.labels)
+def loss_from_dropout(objective: "Supervised", head: Layer, clean: Features, noisy: Features, rate: float) -> float:
+    """Return what dropout adds to a head's mean loss. `noisy` is the start of `clean`, with dropout in the encoder."""
+    is_kept = torch.rand(noisy.values.shape, generator=torch.Generator().manual_seed(0)) >= rate
+    with_dropout = head.logits(noisy._replace(values=noisy.values * is_kept / (1 - rate)))
+    without = head.logits(clean)[: len(noisy.labels)]
+    return mean_loss(objective, with_dropout, noisy.labels) - mean_loss(objective, without, noisy.labels)
 
 
 def first_try(objective: "Supervised", train: Features, held_out: Features) -> Layer:

@@ -19,6 +19,7 @@ from maskwright.data.sampling.streams import pair_objective, streams
 from maskwright.model import sampled_softmax
 from maskwright.model.heads import Repeats, SentencePair
 from maskwright.model.model import Model
+from maskwright.objectives import pooled
 from maskwright.objectives.lm_validation import Validation, validation_samples
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.telemetry.events import Eval
@@ -30,14 +31,14 @@ _LEAST_VALIDATION_TOKENS = 16_384
 
 
 class LanguageModel(Objective):
-    """The language-model objectives, and beside them repeat detection.
+    """The language-model objectives, and beside them repeat detection and the pooled loss.
 
     Masked LM gives a small model little reason to compare distant tokens, which is what tasks on pairs of texts need.
     Repeat detection asks each token whether it occurs again, as the token-document relation task of Sun et al.,
     "ERNIE 2.0" (2020) does. It reads the first layer, so that every later one can use the answer.
     """
 
-    auxiliary_losses = ("repeats",)
+    auxiliary_losses = ("repeats", "pooled")
     heads: list[str]
 
     def __init__(self, corpus: Corpus, settings: ResolvedSettings, context: RunContext) -> None:
@@ -63,12 +64,16 @@ class LanguageModel(Objective):
         if self.detects_repeats:
             self.loss_weights["repeats"] = settings.objective.repeat_weight
             self.heads.append("repeats")
+        if settings.objective.pooled_weight:
+            self.loss_weights["pooled"] = settings.objective.pooled_weight
+        self.pooled_weights = pooled.token_weights(self.frequencies, corpus.vocabulary.is_special)
         self.validation_tokens = max(_LEAST_VALIDATION_TOKENS, 4 * settings.batch_size * settings.seq_len)
 
     @classmethod
     def cost(cls, settings: Settings, seq_len: int) -> Cost:
         predicted = 1.0 if "clm" in settings.objective.names else settings.objective.mask_rate
-        return Cost(read_share=predicted, scored_share=predicted)
+        read = predicted + pooled.WINDOW_SHARE * bool(settings.objective.pooled_weight)
+        return Cost(read_share=read, scored_share=predicted)
 
     def rows_per_epoch(self, seq_len: int) -> float:
         return sum(stream.per_epoch(stream.part, seq_len) for stream in self.streams)
@@ -125,7 +130,11 @@ class LanguageModel(Objective):
 
     def add_targets(self, rows: Rows, numbers: np.ndarray) -> Rows:
         """Add the targets that follow from the masked rows."""
-        return rows | {"repeat_labels": repeat_labels(rows, self.corpus.vocabulary)} if self.detects_repeats else rows
+        if self.detects_repeats:
+            rows = rows | {"repeat_labels": repeat_labels(rows, self.corpus.vocabulary)}
+        if "pooled" in self.loss_weights:
+            rows = rows | pooled.windows(rows, numbers, self.settings.seed, self.pooled_weights)
+        return rows
 
     def count_targets(self, rows: Rows) -> dict[str, int]:
         per_row = (rows["targets"] != IGNORE).sum(1)
@@ -134,20 +143,23 @@ class LanguageModel(Objective):
             counts[self.pair_objective] = int((rows["pair_labels"] != IGNORE).sum())
         if self.detects_repeats:
             counts["repeats"] = int((rows["repeat_labels"] != IGNORE).sum())
-        return counts
+        return counts | {"pooled": len(per_row)}
 
     def losses(self, model: Model, rows: Tensors, candidates: Tensors) -> Tensor:
-        positions = rows["target_positions"]
-        # The pair head reads position 0, which is appended to the targets' positions.
-        wanted = F.pad(positions, (0, 1)) if self.pair_objective else positions
+        targets = rows["target_positions"]
+        window = rows.get("window_positions", targets[:, :0])
+        # The pair head reads position 0, which comes last.
+        wanted = F.pad(torch.cat([targets, window], 1), (0, int(bool(self.pair_objective))))
         first, states = model.encode(rows, wanted)
-        row_losses = model.lm_losses(states[:, : positions.shape[1]], rows["targets"], candidates).sum(1)
+        row_losses = model.lm_losses(states[:, : targets.shape[1]], rows["targets"], candidates).sum(1)
         sums = [(row_losses * (rows["objective"] == index)).sum() for index in range(len(self.lm_objectives))]
         if self.pair_objective:
             logits = model.head(SentencePair).logits(states[:, -1])
             sums.append(F.cross_entropy(logits, rows["pair_labels"], reduction="sum"))
         if self.detects_repeats:
             sums.append(binary_loss(model.head(Repeats).logits(first), rows["repeat_labels"]))
+        if "pooled" in self.loss_weights:
+            sums.append(pooled.loss(states.narrow(1, targets.shape[1], window.shape[1]), model.encoder.words, rows))
         return torch.stack(sums)
 
     def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:

@@ -6,7 +6,7 @@ benchmarks/defaults.py checks these rules for `tiny` models and budgets of up to
 import math
 from dataclasses import dataclass, replace
 
-from maskwright import units
+from maskwright.config.fields import TOKENIZER_KINDS
 from maskwright.config.request import SIZE_KEYS, Request, make_settings, overlay, resolved
 from maskwright.config.schema import ResolvedSettings, Settings
 from maskwright.objectives import registry
@@ -21,13 +21,16 @@ _DEFAULT_EPOCHS = 30
 _LONGEST_UNASKED_SECONDS = 24 * 3600
 # A pretrained model gets a lower learning rate, so that it does not forget what it knows.
 _CONTINUING_LR_SHARE = 0.25
+_NEW_VOCABULARY_LR_SHARE = 0.75
 # An update holds this many times the square root of the run's tokens, as a power of two within these limits.
 _BATCH_FACTOR = 1.3
 _LEAST_BATCH_TOKENS = 2**11
 _MOST_BATCH_TOKENS = 2**18
-# Guesses, and low ones: BERT saw 3B words of text 40 times.
-_TOKENS_TO_RIVAL_PUBLISHED = 1e9
-_TEXT_TO_RIVAL_PUBLISHED = 1e8
+# Counting for the first embeddings takes about a twentieth of a budget, and at most half a gigabyte of memory.
+_COUNTED_PER_TRAINED = 16
+_ONE_CORES_TOKENS_PER_SECOND = 12_000
+_LEAST_COUNTED = 4_000_000
+_MOST_COUNTED = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -71,16 +74,10 @@ def resolve(recipe: Recipe, known: Request, given: Request, resources: Resources
     return resolved(settings, {"batch_size": _batch_size(settings, tokens)})
 
 
-def advice(settings: ResolvedSettings, resources: Resources) -> str | None:
-    """Return a note for a run from scratch whose text or budget is too small to rival a published model."""
-    tokens = resources.planned_tokens(settings)
-    if settings.from_ or (tokens >= _TOKENS_TO_RIVAL_PUBLISHED and resources.corpus_tokens >= _TEXT_TO_RIVAL_PUBLISHED):
-        return None
-    return (
-        f"This run trains on roughly {units.count(float(f'{tokens:.1g}'))} tokens, from a corpus of "
-        f"{units.count(resources.corpus_tokens)}. Published encoders have seen billions: if one knows your language, "
-        "continuing it with --from will very likely fine-tune better."
-    )
+def tokens_to_count(settings: Settings, corpus_tokens: int) -> int:
+    """Return how much text the first embeddings are counted from. It does not depend on the hardware."""
+    trained = budget_in_tokens(settings, corpus_tokens, _ONE_CORES_TOKENS_PER_SECOND)
+    return round(min(max(_LEAST_COUNTED, _COUNTED_PER_TRAINED * trained), _MOST_COUNTED))
 
 
 def _choose_size(recipe: Recipe, known: Request, given: Request, resources: Resources) -> ResolvedSettings:
@@ -109,8 +106,8 @@ def _is_affordable(settings: ResolvedSettings, resources: Resources) -> bool:
     """Say whether this size gets enough tokens and text, fits in memory, and ends in reasonable time."""
     parameters = settings.model.depth * settings.model.block_parameters
     tokens = resources.planned_tokens(settings)
-    # Three tokens a parameter at 2M parameters, and more beyond: a larger model is slower to overtake a smaller one.
-    enough_tokens = tokens >= 3 * parameters * (parameters / 2e6) ** 0.8
+    # Four tokens a parameter, and more beyond 3M parameters: a larger model is slower to overtake a smaller one.
+    enough_tokens = tokens >= parameters * max(4, 3 * (parameters / 2e6) ** 0.8)
     enough_text = parameters <= 2 * resources.corpus_tokens
     needs = memory.estimate(registry.for_pretraining(settings), settings, resources.device, recompute=False)
     fits = needs.rows_within(resources.device.memory) >= 1
@@ -126,7 +123,7 @@ def _complete(values: Request, resources: Resources) -> ResolvedSettings:
             settings = make_settings(values, {"epochs": _DEFAULT_EPOCHS})
     lr = lr_for_width(settings.optimizer.base_lr, settings.model.width)
     if settings.from_:
-        lr *= _CONTINUING_LR_SHARE
+        lr *= _NEW_VOCABULARY_LR_SHARE if settings.tokenizer in TOKENIZER_KINDS else _CONTINUING_LR_SHARE
     choices = {
         "batch_size": settings.batch_size or _batch_size(settings, resources.planned_tokens(settings)),
         "lr": settings.lr or float(f"{lr:.2g}"),

@@ -1,6 +1,9 @@
 """Opens or builds the corpus that a command's TEXT arguments and reading options describe."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from maskwright.config import catalogue
@@ -10,9 +13,12 @@ from maskwright.config.schema import Settings
 from maskwright.data.corpus import store
 from maskwright.data.corpus.build import CorpusSpec, build_corpus
 from maskwright.data.corpus.store import Corpus
+from maskwright.data.readers import text as text_reader
 from maskwright.data.readers.detect import TABLE_OPTIONS
-from maskwright.data.readers.sources import find_sources
+from maskwright.data.readers.documents import EXTRACTORS
+from maskwright.data.readers.sources import Source, find_sources
 from maskwright.data.tokenizer import added_words
+from maskwright.data.tokenizer.train import lacks_words
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError, closest
 from maskwright.health.corpus import warn_of_unread
@@ -25,6 +31,10 @@ from maskwright.telemetry.log import Log, StageKind
 # Both are guesses. Shorter sequences are recipes' defaults, and cost little if documents do not fill them.
 _USUAL_SEQ_LEN = 256
 _SHORT_DOCUMENT_RATIO = 4
+# Enough to tell words from a notation.
+_SAMPLED_FILES = 8
+_SAMPLED_LINES = 500
+_SAMPLED_CHARACTERS = 200
 
 
 def given_vocabulary(settings: Settings, log: Log) -> Vocabulary | None:
@@ -115,13 +125,15 @@ def obtain(
     context: RankContext,
     *,
     replaces: bool,
-    resumes: bool = False,
+    resumed_with: Vocabulary | None = None,
+    may_choose: bool = False,
 ) -> Corpus:
     """Return the prepared corpus that the settings name, or else one built in `folder`.
 
-    If a run `resumes`, its vocabulary already has any added words.
+    A run that is `resumed_with` its vocabulary trains none, and adds no words. `may_choose` says that the kind of
+    tokenizer is only the recipe's, and gives way to one that suits the text.
     """
-    if resumes:  # the stored names may not have been given again
+    if resumed_with:  # the stored names may not have been given again
         for name in settings.text:
             inputs.fetch(name, context.log, context.stop)
     valid = (
@@ -130,8 +142,14 @@ def obtain(
     prepared = prepared_folder(settings.text)
     if not prepared:
         train = find_sources(settings.text, settings.language, context.log, "train", context.world)
-        words = None if resumes and vocabulary else added_words.requested(settings.add_words)
-        spec = CorpusSpec(train, valid, settings, vocabulary, replaces, words)
+        if may_choose and lacks_words(_first_lines(train, settings)):
+            context.log.note(
+                "This text has no words, so each character is a token, in its own case (--tokenizer char). Longer "
+                "pieces would cut like sequences in unlike places."
+            )
+            settings = settings.model_copy(update={"tokenizer": "char"})
+        words = None if resumed_with and vocabulary else added_words.requested(settings.add_words)
+        spec = CorpusSpec(train, valid, settings, vocabulary, replaces, words, resumed_with)
         return build_corpus(spec, folder, context)
     corpus = store.open_corpus(prepared)
     _require_tokenizer(corpus, vocabulary, settings)
@@ -141,6 +159,16 @@ def obtain(
     folder.mkdir(exist_ok=True)
     only_valid = build_corpus(CorpusSpec([], valid, settings, corpus.vocabulary, replaces), folder / "valid", context)
     return replace(corpus, valid=only_valid.valid)
+
+
+def _first_lines(sources: Sequence[Source], settings: Settings) -> list[str]:
+    """Return the start of a few files, spread over the list. Those whose text has to be extracted give none."""
+    lines: list[str] = []
+    for source in sources[:: math.ceil(len(sources) / _SAMPLED_FILES)]:
+        if (file := text_reader.inspect(source, settings)).format not in (*EXTRACTORS, "tfrecord"):
+            items = text_reader.read(source, file, text_reader.ReaderContext(settings))
+            lines += (line[:_SAMPLED_CHARACTERS] for line in islice(filter(None, items), _SAMPLED_LINES))
+    return lines
 
 
 def for_evaluation(settings: Settings, vocabulary: Vocabulary, folder: Path, context: RankContext) -> Corpus:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from maskwright.config.catalogue import flag
+from maskwright.config.fields import TOKENIZER_KINDS
 from maskwright.config.request import Request, flatten
 from maskwright.config.schema import ResolvedSettings
 from maskwright.data.tokenizer.vocabulary import Vocabulary
@@ -54,6 +55,8 @@ def inherited_settings(source: Pretrained, given: Request) -> Request:
     inherited = flatten({"model": source.config.model_dump()})
     # A run's own config.yaml states the tables as that run enlarged them.
     may_grow = ("model.vocab_size", "model.max_positions")
+    if given.get("tokenizer") in TOKENIZER_KINDS:
+        del inherited["model.vocab_size"]
     for key in ("size", *inherited):
         if key not in given or key in _MAY_CHANGE or (key in may_grow and given[key] > inherited[key]):
             continue

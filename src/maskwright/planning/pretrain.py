@@ -1,9 +1,6 @@
-"""Plans a pretraining run: its corpus, its settings, its task and its first weights."""
+"""Plans a pretraining run: its corpus, its settings and its objective."""
 
-import math
 from functools import partial
-
-import torch
 
 from maskwright import recipes
 from maskwright.config import consistency
@@ -11,28 +8,28 @@ from maskwright.config.fields import TOKENIZER_KINDS
 from maskwright.config.request import Request, make_settings
 from maskwright.config.schema import ResolvedSettings, Settings
 from maskwright.data.corpus import store
-from maskwright.data.corpus.audit import log_frequencies, overlap_finding
+from maskwright.data.corpus.audit import overlap_finding
 from maskwright.data.corpus.store import Corpus
 from maskwright.data.sampling import streams
-from maskwright.data.tokenizer import added_words
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
+from maskwright.hf import stock
 from maskwright.hf.load import Pretrained, open_model
-from maskwright.model.attention_init import init_neighbour_heads
-from maskwright.model.heads import Replaced
-from maskwright.model.init import adjacent_tokens, init_embeddings, init_weights
-from maskwright.model.matching_init import init_matching
-from maskwright.model.model import Model
 from maskwright.objectives import registry
-from maskwright.planning import auto, corpora
-from maskwright.planning.plan import RunPlan, inherited_settings, note_new_heads
+from maskwright.planning import advice, auto, corpora, first_weights
+from maskwright.planning.plan import RunPlan, inherited_settings
 from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext
-from maskwright.storage.checkpoint_format import Checkpoint, Provenance
+from maskwright.storage.checkpoint_format import Checkpoint, CheckpointMetadata, Provenance
 from maskwright.telemetry.log import Log
 
 # With --from and no recipe: plain masked LM, with the optimizer that most published models were trained with.
-_PLAIN_CONTINUATION = {"objective.names": ["mlm"], "optimizer.name": "adamw", "optimizer.base_lr": 2e-3}
+_PLAIN_CONTINUATION = {
+    "objective.names": ["mlm"],
+    "objective.mask_rate": 0.3,
+    "optimizer.name": "adamw",
+    "optimizer.base_lr": 2e-3,
+}
 
 
 def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
@@ -52,18 +49,27 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     reading = make_settings(recipe.defaults, known, given)
     if reading.embeds:
         consistency.check(reading)
-    corpora.refuse_idle_options(reading, source.vocabulary if source else None)
+    kept_vocabulary = source.vocabulary if source and reading.tokenizer not in TOKENIZER_KINDS else None
+    corpora.refuse_idle_options(reading, kept_vocabulary)
     vocabulary = _existing_vocabulary(reading, source, context.log)
     if vocabulary:
         _require_embedding_rows(reading, vocabulary)
-    corpus = corpora.obtain(reading, vocabulary, request.out / "corpus", context, replaces=True)
+    may_choose = reading.tokenizer in TOKENIZER_KINDS and not given.get("tokenizer")
+    corpus = corpora.obtain(reading, vocabulary, request.out / "corpus", context, replaces=True, may_choose=may_choose)
+    if may_choose:
+        known["tokenizer"] = corpus.index["options"]["tokenizer"]
 
-    if source:
+    if source and kept_vocabulary:
         known["model.vocab_size"] = max(source.config.vocab_size, corpus.vocabulary.size)
     else:
         _require_embedding_rows(reading, corpus.vocabulary)
         known["model.vocab_size"] = corpus.vocabulary.size
+    if corpus.vocabulary.is_alphabet:  # which letters a sequence has says little, beside their order
+        known["objective.pooled_weight"] = 0.0
+    if not source:
         known["model.languages"] = _languages(corpus) if reading.model.traits.languages else []
+    elif source.config.stock_config and not kept_vocabulary:
+        known["model.stock_config"] = stock.with_special_ids(source.config.stock_config, corpus.vocabulary.ids)
     resources = auto.Resources(corpus.num_tokens, context.device, context.device.matmul_rate, context.replicas.size)
     settings = context.world.broadcast_object(auto.resolve(recipe, known, given, resources))
     _require_enough_text(corpus, settings)
@@ -75,12 +81,12 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
         corpora.warn_of_short_documents(corpus, settings, learned_length, context.log)
     if not settings.embeds:
         streams.check_layout(corpus.train, corpus.index["audit"]["documents"], settings)
-    if advice := auto.advice(settings, resources):
-        context.log.note(advice)
+    if note := advice.on_starting_point(settings, corpus, source, resources):
+        context.log.note(note)
     if leak := overlap_finding(corpus, context.advance):
         context.log.emit(leak)
     objective = registry.for_pretraining(settings)(corpus, settings, context)
-    init = partial(_init_weights, settings, corpus, source, context)
+    init = partial(first_weights.initialise, settings, corpus, source, context)
     provenance = source.provenance if source else Provenance()
     return RunPlan(settings, objective, corpus.vocabulary, corpus.index["audit"], init, provenance)
 
@@ -93,8 +99,9 @@ def resumed_plan(
     if "text" not in request.given and has_own and not corpora.prepared_folder(settings.text):
         corpus = store.open_corpus(own)
     else:
-        vocabulary = None if settings.tokenizer in TOKENIZER_KINDS else checkpoint.vocabulary()
-        corpus = corpora.obtain(settings, vocabulary, own, context, replaces=False, resumes=True)
+        stored = checkpoint.vocabulary()
+        named = None if settings.tokenizer in TOKENIZER_KINDS else stored
+        corpus = corpora.obtain(settings, named, own, context, replaces=False, resumed_with=stored)
     objective = registry.for_pretraining(settings)(corpus, settings, context)
     return RunPlan(settings, objective, corpus.vocabulary, corpus.index["audit"])
 
@@ -108,9 +115,12 @@ def _known_before_reading(given: Request, source: Pretrained | None) -> Request:
             known["model.separate_documents"] = True
         else:
             known["model.max_positions"] = max(source.config.max_positions, make_settings(given).longest_row)
-        known["fast.sampled_softmax"] = False
         known["keep_best"] = True
         known["objective.repeat_weight"] = 0.0  # a new head would only disturb a trained first layer
+        # It would pull at a published model, but one of our runs would lose without it what it gave.
+        known["objective.pooled_weight"] = 0.0
+        if isinstance(source.origin, CheckpointMetadata) and "recipe" not in given:
+            known["objective.pooled_weight"] = source.origin.settings.objective.pooled_weight
         if "recipe" not in given:
             known |= _PLAIN_CONTINUATION
     if source or corpora.prepared_folder(given["text"]):
@@ -123,11 +133,12 @@ def _known_before_reading(given: Request, source: Pretrained | None) -> Request:
 def _existing_vocabulary(settings: Settings, source: Pretrained | None, log: Log) -> Vocabulary | None:
     """Return the starting model's tokenizer or the one that was named; None if one is to be trained."""
     named = corpora.given_vocabulary(settings, log)
-    if not source:
+    if not source or settings.tokenizer in TOKENIZER_KINDS:
         return named
     if settings.tokenizer and not (named and named.pieces == source.vocabulary.pieces):
         message = f"--tokenizer {settings.tokenizer} is not the tokenizer that {source.name} was trained with."
-        raise InputError("tokenizer-mismatch", message, "Drop --tokenizer: the model's own is used.")
+        fix = f"Drop --tokenizer to use its own; or give it a new one with --tokenizer {'|'.join(TOKENIZER_KINDS)}."
+        raise InputError("tokenizer-mismatch", message, fix)
     return source.vocabulary
 
 
@@ -158,27 +169,3 @@ def _require_enough_text(corpus: Corpus, settings: Settings) -> None:
     if len(settings.model.languages) > 1 and unknown:
         message = f"The model has no embedding for the language {min(map(str, unknown))}."
         raise InputError("bad-setting", message, f"Use its languages: {', '.join(settings.model.languages)}.")
-
-
-@torch.no_grad()
-def _init_weights(
-    settings: Settings, corpus: Corpus, source: Pretrained | None, context: RunContext, model: Model
-) -> None:
-    init_weights(model)
-    if source:
-        note_new_heads(source, model, source.load_into(model), context.log)
-        # A token that the source lacked starts from the mean of the pieces that it spelt that token with.
-        for token, pieces in added_words.old_pieces(source.vocabulary, corpus.vocabulary).items():
-            for table in model.token_tables():
-                table[token] = table[pieces].mean(0)
-        return
-    if "replaced" in model.heads:
-        # Otherwise its first, heavily weighted steps would only learn how rare replacements are.
-        rate = settings.objective.mask_rate
-        model.head(Replaced).detector["out"].get_parameter("bias").fill_(math.log(rate / (1 - rate)))
-    if settings.fast.cooccurrence_init:
-        init_embeddings(model, adjacent_tokens(corpus), log_frequencies(corpus.counts), context.advance)
-    if settings.fast.neighbour_init:
-        init_neighbour_heads(model)
-        if settings.fast.matching_init:
-            init_matching(model, corpus.vocabulary.ids["cls"])

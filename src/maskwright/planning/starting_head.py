@@ -22,6 +22,7 @@ from maskwright.runtime.context import RunContext
 _TIME_SHARE = 0.2
 # What dropout may add to the head's loss, as a share of guessing's. A guess.
 _BEARABLE_NOISE = 0.5
+_ROWS_WITH_DROPOUT = 128
 # After training, the mean is usually better for one text, and for a pair the first state, if pretraining had a pooler
 # read that. So the other is chosen only if its head's loss is lower by this share.
 _LEAD_OF_UNUSUAL_POOLING = 0.02
@@ -80,6 +81,7 @@ def choose(source: Pretrained, objective: Supervised, given: Request, context: R
         named = head_fit.features(objective, model, task.encode(names), context, poolings)
         for (mean, (train, held_out)), each in zip(options.items(), named, strict=True):
             options[mean] = (head_fit.joined(train, each), held_out)
+    noisy = head_fit.features(objective, model.train(), objective.train, context, poolings, rows[:_ROWS_WITH_DROPOUT])
     output = [f"{model.output_layer}.{kind}" for kind in ("weight", "bias")]
     del model
     context.device.release_cache()
@@ -91,7 +93,8 @@ def choose(source: Pretrained, objective: Supervised, given: Request, context: R
     mean_pooling, best, is_fitted = choice
     weights |= zip(output, (best.weight, best.bias), strict=True)
     guessing = max(1e-6, objective.chance_loss)
-    noise = head_fit.loss_from_dropout(objective, best, options[mean_pooling][1], config.dropout)
+    chosen = poolings.index(mean_pooling)
+    noise = head_fit.loss_from_dropout(objective, best, found[chosen], noisy[chosen], config.dropout)
     bears_dropout = context.world.broadcast_object(noise < _BEARABLE_NOISE * guessing)
     return Start(weights, mean_pooling, best.loss, best.loss / guessing, is_fitted, bears_dropout)
 

@@ -4,7 +4,7 @@ model: {family: albert, segments: 2, embedding_width: 128, layer_groups: 1, acti
 objective: {names: [mlm, sop], short_rate: 0.1, whole_words: true, max_ngram: 3, repeat_weight: 0.3}
 optimizer: {name: lamb, base_lr: 8.0e-3}
 schedule: {shape: polynomial}
-fast: {matching_init: true}
+fast: {matching_init: true, topic_init: true, subword_init: true}
 # LAMB's steps are in proportion to a matrix's norm, so in a narrow model the usual small start would hold it back.
 sizes:
   tiny: {model: {layers: 2, width: 128, heads: 4, init_std: 0.06}}

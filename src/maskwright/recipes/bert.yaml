@@ -4,7 +4,7 @@ model: {family: bert, segments: 2}
 objective: {names: [mlm, nsp], short_rate: 0.1, repeat_weight: 0.3}
 optimizer: {name: adamw, base_lr: 2.0e-3}
 schedule: {shape: polynomial}
-fast: {matching_init: true}
+fast: {matching_init: true, topic_init: true, subword_init: true}
 sizes:
   tiny: {model: {layers: 2, width: 128, heads: 4}}
   mini: {model: {layers: 4, width: 256, heads: 4}}

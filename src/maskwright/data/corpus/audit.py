@@ -26,6 +26,8 @@ _MARKUP = re.compile(r"<(?!unk>)[/!?]?[a-zA-Z-][^<>\n]{0,1000}>|&#?\w{2,8};")
 # one token in 14 differs.
 _GRAM = 12
 _SHARED_GRAMS = 0.4
+# Single characters say less, and 12 of them recur by chance: four bases make only 17M such n-grams.
+_GRAM_OF_CHARACTERS = 40
 # The shares of copies that get a warning, and that leave the validation loss without meaning.
 _NOTABLE_SHARE = 0.1
 _LEAKED_SHARE = 0.5
@@ -125,7 +127,8 @@ def log_frequencies(counts: np.ndarray) -> np.ndarray:
 
 def overlap_finding(corpus: Corpus, beat: Callable[[], None]) -> Finding | None:
     """Warn if the training text has much of the validation text too, exactly or nearly."""
-    documents = [_hashes(tokens) for part in corpus.valid for tokens in _sampled_documents(part)]
+    size = _GRAM_OF_CHARACTERS if corpus.vocabulary.is_alphabet else _GRAM
+    documents = [_hashes(tokens, size) for part in corpus.valid for tokens in _sampled_documents(part, size)]
     documents = [grams for grams in documents if len(grams)]
     if not documents:
         return None
@@ -135,8 +138,8 @@ def overlap_finding(corpus: Corpus, beat: Callable[[], None]) -> Finding | None:
     may_be_wanted = np.zeros(1 << _TABLE_BITS, bool)
     may_be_wanted[_first_bits(wanted)] = True
     for part in corpus.train:
-        for tokens in _sampled_stretches(part, _TRAINING_TOKENS // len(corpus.train)):
-            grams = _hashes(tokens)
+        for tokens in _sampled_stretches(part, _TRAINING_TOKENS // len(corpus.train), size):
+            grams = _hashes(tokens, size)
             grams = grams[may_be_wanted[_first_bits(grams)]]
             places = np.minimum(wanted.searchsorted(grams), len(wanted) - 1)
             is_found[places[wanted[places] == grams]] = True
@@ -158,27 +161,27 @@ def _first_documents(part: Partition) -> np.ndarray:
     return np.unique(np.arange(_PLACES) * part.num_documents // _PLACES)
 
 
-def _sampled_documents(part: Partition) -> Iterator[np.ndarray]:
+def _sampled_documents(part: Partition, least: int) -> Iterator[np.ndarray]:
     """Yield the first tokens of a few documents at each place. A short one runs on into the next."""
     numbers = np.unique(_first_documents(part)[:, None] + np.arange(_DOCUMENTS_PER_PLACE))
     for number in numbers[numbers < part.num_documents].tolist():
         start, end = int(part.documents[number]), int(part.documents[number + 1])
-        yield part.tokens[start : start + min(max(end - start, _GRAM), _DOCUMENT_TOKENS)]
+        yield part.tokens[start : start + min(max(end - start, least), _DOCUMENT_TOKENS)]
 
 
-def _sampled_stretches(part: Partition, tokens: int) -> Iterator[np.ndarray]:
+def _sampled_stretches(part: Partition, tokens: int, size: int) -> Iterator[np.ndarray]:
     """Yield the tokens from each place on: all of them, if there are few enough."""
     starts = [int(part.documents[number]) for number in _first_documents(part).tolist()]
     longest = tokens if part.num_tokens <= tokens else tokens // len(starts)
     for start, end in zip(starts, [*starts[1:], int(part.documents[-1])], strict=True):
-        yield part.tokens[start : min(end, start + longest) + _GRAM - 1]
+        yield part.tokens[start : min(end, start + longest) + size - 1]
 
 
-def _hashes(tokens: np.ndarray) -> np.ndarray:
-    """Return a hash of each n-gram."""
+def _hashes(tokens: np.ndarray, size: int) -> np.ndarray:
+    """Return a hash of each n-gram of this size."""
     values = np.asarray(tokens).astype(np.uint64) + np.uint64(1)
-    hashes = np.zeros(max(0, len(values) - _GRAM + 1), np.uint64)
-    for offset in range(_GRAM):
+    hashes = np.zeros(max(0, len(values) - size + 1), np.uint64)
+    for offset in range(size):
         hashes += values[offset : offset + len(hashes)]
         hashes *= np.uint64(_MULTIPLIER)
     return hashes

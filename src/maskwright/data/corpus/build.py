@@ -58,6 +58,8 @@ class CorpusSpec:
     replaces: bool = False
     # To add to the vocabulary. None if `options` ask for none, or if `vocabulary` has them already.
     words: added_words.Words | None = None
+    # What training and `words` gave a run that is resumed. A later release might train another.
+    trained_before: Vocabulary | None = None
 
     def settings(self) -> dict[str, Any]:
         """Return everything but the text that decides the result."""
@@ -179,8 +181,10 @@ def _build(
         raise InputError("changed-corpus", message, fix)
     folder.mkdir(exist_ok=True)
 
-    vocabulary = spec.vocabulary or tokenization.train_once(spec.options, train, draft, origin, rank)
-    if spec.words:
+    vocabulary = (
+        spec.vocabulary or spec.trained_before or tokenization.train_once(spec.options, train, draft, origin, rank)
+    )
+    if spec.words and not spec.trained_before:
         rank.stage("adding words")
         vocabulary, report["added_words"] = added_words.extend(vocabulary, spec.words, train.sample)
         rank.log.note(f"Added {formatting.added_words(report['added_words'])}.")

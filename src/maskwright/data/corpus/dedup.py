@@ -27,6 +27,7 @@ from maskwright.runtime.context import RankContext
 # The n-gram and the threshold are near FineWeb's (Penedo et al., 2024). With these bands, a pair that shares 80% of
 # its n-grams is compared with a chance of 99.8%.
 _NGRAM = 5
+_NGRAM_OF_CHARACTERS = 24
 _LEAST_SIMILARITY = 0.7
 _BANDS = 20
 _ROWS = 6
@@ -71,17 +72,18 @@ def deduplicate(
     counts: Counter[str] = Counter()
     examples: list[str] = []
     marked = {}
+    by_character = context.options.tokenizer == "char"
     try:
         with closing(sqlite3.connect("")) as database:
             index = _Index(database)
             for source, file in valid.items():
                 for lines in by_document(text.read(source, file, context)):
-                    signature, _, _ = _signature(lines, rank)
+                    signature, _, _ = _signature(lines, by_character, rank)
                     index.add(signature, _bands(signature), is_valid=True)
             for source, file in train.items():
                 dropped = bytearray()
                 for lines in by_document(text.read(source, file, context)):
-                    signature, start, characters = _signature(lines, rank)
+                    signature, start, characters = _signature(lines, by_character, rank)
                     bands = _bands(signature)
                     kind = index.kind_of_copy(signature, bands)
                     dropped.append(kind is not None)
@@ -106,8 +108,12 @@ def _sqlite_folder() -> str:
     return next((folder for folder in named if os.access(folder, os.W_OK)), None) or tempfile.gettempdir()
 
 
-def _signature(lines: Iterator[str], rank: RankContext) -> tuple[np.ndarray, str, int]:
-    """Return a document's MinHash signature, its first words and its length. Case and punctuation do not count."""
+def _signature(lines: Iterator[str], by_character: bool, rank: RankContext) -> tuple[np.ndarray, str, int]:
+    """Return a document's MinHash signature, its first words and its length.
+
+    Case and punctuation count only `by_character`, as they must in a molecule.
+    """
+    size = _NGRAM_OF_CHARACTERS if by_character else _NGRAM
     minhash = rensa.RMinHash(_BANDS * _ROWS, 0)
     start = ""
     characters = 0
@@ -116,9 +122,9 @@ def _signature(lines: Iterator[str], rank: RankContext) -> tuple[np.ndarray, str
     for line in lines:
         start = start or line[:60]
         characters += len(line)
-        words = words[1 - _NGRAM :] + (_WORD.findall(line.casefold()) or [line])
-        if len(words) >= _NGRAM:
-            minhash.update(list(map(" ".join, zip(*(words[at:] for at in range(_NGRAM)), strict=False))))
+        words = words[1 - size :] + (list(line) if by_character else _WORD.findall(line.casefold()) or [line])
+        if len(words) >= size:
+            minhash.update(list(map(" ".join, zip(*(words[at:] for at in range(size)), strict=False))))
             has_ngrams = True
         rank.advance(len(line))
     if not has_ngrams:

@@ -37,7 +37,7 @@ def train_once(options: ReadingSettings, stats: TextStats, draft: Path, origin: 
         kind = options.tokenizer or "bpe"
         alphabet_size = len(stats.alphabet) + len(string.printable)
         size = options.vocab_size or tokenizer_train.suggested_size(kind, stats.characters.total(), alphabet_size)
-        rank.stage(f"training a {kind} tokenizer of {size:,} pieces")
+        rank.stage(f"training a {kind} tokenizer" + f" of up to {size:,} pieces" * (kind != "char"))
         vocabulary = tokenizer_train.train(kind, stats.sample, stats.alphabet, size, bool(options.lowercase))
         if options.vocab_size and vocabulary.size < 0.98 * size:
             rank.log.note(f"This text supports only {vocabulary.size:,} pieces.")

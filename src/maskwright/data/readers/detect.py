@@ -13,7 +13,7 @@ from typing import Literal
 
 from maskwright.config.catalogue import refuse_idle
 from maskwright.config.schema import ReadingSettings
-from maskwright.data.readers import binarised, columns, layouts, records, table_layout
+from maskwright.data.readers import binarised, columns, fasta, layouts, records, table_layout
 from maskwright.data.readers.input_file import (
     TABLES,
     InputFile,
@@ -29,7 +29,7 @@ from maskwright.errors import InputError, nearest
 Use = Literal["text", "examples", "table", "conll", "trees", "table inputs", "conll inputs"]
 TABLE_OPTIONS = ("delimiter", "header", "skip_rows", "quotes")
 _BINARY = ("parquet", "arrow", "tfrecord", "xlm")
-_FORMATS = ("text", "wikiextractor", "trees", "conll", "jsonl", "csv", "tsv", *_BINARY)
+_FORMATS = ("text", "wikiextractor", "trees", "conll", "jsonl", "csv", "tsv", "fasta", *_BINARY)
 # These are read only as pretraining text.
 _DOCUMENTS = ("html", "pdf", "docx")
 _EXTENSIONS = {
@@ -37,6 +37,8 @@ _EXTENSIONS = {
     "csv": (".csv", ".psv"),
     "tsv": (".tsv", ".tab"),
     "conll": (".conll", ".conllu", ".iob", ".iob2", ".bio"),
+    # Not ".fa", which Persian text has too. Such a file is known by its content.
+    "fasta": (".fasta", ".faa", ".fna", ".ffn"),
     "parquet": (".parquet", ".pq"),
     "arrow": (".arrow", ".feather"),
     "xlm": (".pth",),
@@ -89,6 +91,8 @@ def inspect(
         file = file.with_remark(f"the encoding {file.encoding} (--encoding)")
     head = head_text(path, file.encoding)
     file = _with_layout(file, head, stated, options, use, split, names)
+    if file.format == "fasta" and use == "text":
+        return file.with_remark("FASTA, where each sequence is a document (--file-format)")
     if file.format != "text" or use != "text":
         return _with_columns(file, use, names)
     if options.documents != "auto":
@@ -182,6 +186,8 @@ def _text_format(first: str, lines: list[str], by_extension: str | None, options
     is_json = _is_json_object(first) or (use != "text" and first in ("{", "["))
     if by_extension == "jsonl" or (not by_extension and is_json):
         return "jsonl"
+    if by_extension == "fasta" or (not by_extension and fasta.is_fasta(lines)):
+        return "fasta"
     if options.delimiter:
         return "csv" if by_extension == "csv" else "tsv"
     if use == "trees" or (not by_extension and re.fullmatch(r"\([\w-]* ?\(.*\)\s*\)", first)):

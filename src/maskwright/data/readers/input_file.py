@@ -12,7 +12,7 @@ from maskwright.telemetry.events import Finding
 
 Split = Literal["train", "valid"]
 # The formats whose records have named fields.
-TABLES = ("jsonl", "csv", "tsv", "parquet", "arrow")
+TABLES = ("jsonl", "csv", "tsv", "parquet", "arrow", "fasta")
 _VALID = re.compile(r"(^|[\W_])(val|valid|validation|dev|eval)([\W_\d]|$)", re.IGNORECASE)
 _TEST = re.compile(r"(^|[\W_])(test|holdout)([\W_\d]|$)", re.IGNORECASE)
 

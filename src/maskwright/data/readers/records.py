@@ -1,4 +1,4 @@
-"""Reads any format with named fields (JSON Lines, CSV, Parquet, Arrow) as records, and a record's field as text."""
+"""Reads any format with named fields (JSON Lines, CSV, Parquet, Arrow, FASTA) as records, and a field as text."""
 
 import csv
 import io
@@ -10,6 +10,7 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
+from maskwright.data.readers import fasta
 from maskwright.data.readers.input_file import ClassName, InputFile, Record, TableLayout
 from maskwright.data.readers.open import COMPRESSED, MAX_RECORD, open_bytes, record_lines, too_large
 from maskwright.errors import InputError, first_line
@@ -32,6 +33,8 @@ def records(file: InputFile, with_times: bool = False) -> Iterator[Record]:
         return _delimited_records(file, file.table)
     if file.format == "jsonl":
         return _json_records(file)
+    if file.format == "fasta":
+        return fasta.records(file)
     return chain.from_iterable(_arrow_records(path, with_times) for path in file.parts or [file.path])
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from maskwright.config.catalogue import refuse_idle
 from maskwright.config.schema import ReadingSettings
-from maskwright.data.readers import binarised, conll, detect, documents, plain, records, trees
+from maskwright.data.readers import binarised, conll, detect, documents, fasta, plain, records, trees
 from maskwright.data.readers.input_file import TABLES, InputFile, Split
 from maskwright.data.readers.open import encoding_of, record_lines
 from maskwright.data.readers.plain import END, MAX_LINE, Item, by_document, cut
@@ -41,7 +41,7 @@ def refuse_idle_options(files: Sequence[InputFile], options: ReadingSettings) ->
     detect.refuse_idle_options(files, options)
     formats = {file.format for file in files}
     read_as = f"the text is read as {', '.join(sorted(formats))} (--file-format)"
-    if formats.isdisjoint({*TABLES, "conll"}):
+    if formats.isdisjoint({*TABLES, "conll"} - {"fasta"}):
         refuse_idle(options, ["text_column"], f"{read_as}, which has no columns")
     is_true_anyway = options.documents == "file" and formats <= documents.EXTRACTORS.keys()
     if "text" not in formats and not is_true_anyway:
@@ -136,5 +136,6 @@ READERS: dict[str, Callable[[InputFile, ReaderContext], Iterator[Item]]] = {
     "tfrecord": lambda file, context: binarised.read_tfrecord(file.path, context.vocabulary),
     "xlm": _xlm,
     **dict.fromkeys(TABLES, _records),
+    "fasta": lambda file, _: fasta.read(file),  # one record may be a whole chromosome
     **dict.fromkeys(documents.EXTRACTORS, _extracted),
 }

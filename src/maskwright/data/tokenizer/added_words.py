@@ -71,19 +71,6 @@ def extend(vocabulary: Vocabulary, words: Words, sample: Sequence[str]) -> tuple
     }
 
 
-def old_pieces(before: Vocabulary, after: Vocabulary) -> dict[int, list[int]]:
-    """Return for each new token the old ones that spelt it."""
-    tokenizer = before.for_text()
-    phrases = after.tokenizer.get_added_tokens_decoder()
-    pieces = {}
-    for token in range(before.size, after.size):
-        if token in phrases:
-            pieces[token] = tokenizer.encode(f" {phrases[token].content}", add_special_tokens=False).ids
-        else:
-            pieces[token] = [piece.id for piece in tokenizer.model.tokenize(after.pieces[token])]
-    return {token: ids or [before.ids["unk"]] for token, ids in pieces.items()}
-
-
 def _units(tokenizer: Tokenizer, text: str) -> list[str]:
     """Return the parts of a text that no token can span, as the vocabulary would spell them."""
     if tokenizer.normalizer:

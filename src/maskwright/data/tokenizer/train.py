@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
 from maskwright.data.tokenizer.vocabulary import SPECIALS, Vocabulary, complete
 from maskwright.errors import InputError, first_line
@@ -18,7 +18,18 @@ from maskwright.errors import InputError, first_line
 # memory on text without spaces; their values, here and in the other trainers, are guesses.
 _LETTER = r"[\p{L}\p{M}\x{200c}\x{200d}]"
 _BPE_WORDS = rf" ?{_LETTER}{{1,32}}| ?\p{{N}}{{1,4}}| ?[^\s\p{{L}}\p{{N}}]{{1,16}}|\s+(?!\S)|\s+"
+_LEAST_RUN_OF_A_NOTATION = 30
 _HAN = "\u3400-\u9fff"
+
+
+def lacks_words(lines: list[str]) -> bool:
+    """Say whether text is a notation, such as proteins or molecules: ASCII, in runs too long or lonely to be words.
+
+    Scripts without spaces, such as Chinese and Thai, do have words. The thresholds are guesses.
+    """
+    text = "".join(lines)
+    is_ascii = len(text.encode("ascii", "ignore")) > 0.99 * len(text)
+    return is_ascii and text.count(" ") * _LEAST_RUN_OF_A_NOTATION < len(text)
 
 
 def suggested_size(kind: str, characters: int, alphabet: int) -> int:
@@ -28,7 +39,7 @@ def suggested_size(kind: str, characters: int, alphabet: int) -> int:
     cap and the room left beyond the alphabet are guesses.
     """
     letters = 2 * alphabet if kind == "wordpiece" else alphabet  # WordPiece has each also after ##
-    size = max(min(2.5 * math.sqrt(characters), 32768), letters + 512)
+    size = max(min(8 * math.sqrt(characters), 32768), letters + 512)
     return 64 * round(size / 64)
 
 
@@ -126,6 +137,19 @@ def _unigram(lines: list[str], characters: list[str], size: int, normalizer: nor
     return with_metaspace(models.Unigram(list(pieces.items()), unk_id=list(SPECIALS).index("unk")), normalizer)
 
 
+def _char(lines: list[str], characters: list[str], size: int, normalizer: normalizers.Normalizer) -> Tokenizer:
+    """Make a token of each character. Between words, spaces are one too; in a notation they are only layout."""
+    space = "" if lacks_words(lines) else " "
+    pieces = [*SPECIALS.values(), *space, *characters]
+    _require_room(size, len(pieces))
+    model = models.BPE({piece: index for index, piece in enumerate(pieces)}, [], unk_token=SPECIALS["unk"])
+    normalizer = normalizers.Sequence([normalizer, normalizers.Replace(Regex(r"\s+"), space)])
+    tokenizer = assembled(model, normalizer, None, decoders.Fuse())
+    # Here a mask stands for one character, and leaves the space before it.
+    tokenizer.add_special_tokens([AddedToken(name, normalized=False, special=True) for name in SPECIALS.values()])
+    return tokenizer
+
+
 def with_metaspace(model: models.Model, normalizer: normalizers.Normalizer) -> Tokenizer:
     """Return a tokenizer that splits at whitespace and marks the start of each word with ▁, as SentencePiece does."""
     splitter = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
@@ -144,4 +168,5 @@ _TRAINERS: dict[str, Callable[[list[str], list[str], int, normalizers.Normalizer
     "wordpiece": _wordpiece,
     "bpe": _bpe,
     "unigram": _unigram,
+    "char": _char,
 }

@@ -58,8 +58,15 @@ class Vocabulary:
         return flags
 
     @cached_property
+    def is_alphabet(self) -> bool:
+        """Whether each token is one character."""
+        return all(len(self.pieces[token]) == 1 for token in np.flatnonzero(~self.is_special))
+
+    @cached_property
     def word_edges(self) -> tuple[np.ndarray, np.ndarray]:
         """For each token: whether a word surely starts with it, and whether one surely ends with it."""
+        if self.is_alphabet:  # words of characters would not fit into a row's few targets
+            return np.ones(self.size, bool), self.is_special
         prefix = getattr(self.tokenizer.model, "continuing_subword_prefix", None)
         suffix = getattr(self.tokenizer.model, "end_of_word_suffix", None)
         if prefix:  # WordPiece marks the tokens that continue a word
