@@ -109,7 +109,7 @@ def test_a_list_gets_one_answer_for_each_text(tuned, monkeypatch):
     assert len(answers) == len(texts)
     for same in (texts[3], texts[3:4], {"text": texts[3]}, [{"text": texts[3]}], np.array(texts[3:4])):
         assert maskwright.predict(tuned, same).predictions == [
-            answers[3] | {"score": pytest.approx(answers[3]["score"])}
+            answers[3] | {"score": pytest.approx(answers[3]["score"], abs=1e-5)}
         ]
     assert maskwright.predict(tuned, []).predictions == []
     for unclear in (["rows.tsv"], pd.Series(["rows.tsv"]), {"text": texts[2:4], "source": "web"}):

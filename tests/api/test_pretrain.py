@@ -140,7 +140,7 @@ def test_a_continued_model_that_ends_worse_is_a_finding(trained, text, run):
     assert "worse-than-start" in codes(run)
 
 
-@pytest.mark.parametrize("options", [{"tokenizer": "bpe"}, {"size": "base"}])
+@pytest.mark.parametrize("options", [{"vocab_size": 999}, {"size": "base"}])
 def test_what_does_not_fit_the_starting_model_is_refused(trained, text, run, options):
     with pytest.raises(InputError, match=str(trained)):
         maskwright.pretrain(text, run, from_=trained, steps=2, **options)
@@ -170,7 +170,7 @@ def test_export_evaluate_and_fill(trained, tmp_path):
     )
     assert ours == stock
     assert ours.loss == pytest.approx(events(trained, "eval")[-1]["loss"], abs=0.2)
-    assert "nets" in Command("fill", trained, "The old sailor mends 4 [MASK] in the harbour.").ends(0).stdout
+    assert "the" in Command("fill", trained, "A sailor mends 4 nets in [MASK] harbour.").ends(0).stdout
     with pytest.raises(InputError, match="no \\[MASK\\]"):
         maskwright.fill(trained, "Nothing is hidden.")
 

@@ -42,6 +42,7 @@ CASES = {
 def random_model(recipe, corpus):
     values = {"model.vocab_size": corpus.vocabulary.size, "model.max_positions": 512, "batch_size": 4, "seq_len": 96}
     values["objective.repeat_weight"] = 0  # its head is not exported
+    values["objective.pooled_weight"] = 0  # a stock class has no such loss
     settings = resolved(make_settings(recipes.load(recipe).defaults, MICRO, CASES[recipe][1], values), {"lr": 1e-3})
     torch.manual_seed(0)
     model = LanguageModel(corpus, settings, None).build_model()

@@ -132,6 +132,19 @@ def test_dropout_is_off_where_it_would_drown_the_states_inside_the_encoder(corpu
     assert settings_of(run)["model"]["dropout"] == 0
 
 
+@pytest.mark.parametrize(
+    ("typed", "lowercase", "expected"),
+    [(str.lower, None, True), (str.lower, False, False), (str, None, False), (str, True, True)],
+)
+def test_a_classifier_that_saw_no_capitals_reads_none(typed, lowercase, expected, trained, table, tmp_path, run):
+    (tmp_path / "train.tsv").write_text(typed(table.read_text()))
+    for steps in (1, 2):
+        maskwright.finetune(trained, tmp_path / "train.tsv", table, run, steps=steps, lowercase=lowercase)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(run / "model")
+    assert (tokenizer("The OLD baker") == tokenizer("the old baker")) == expected
+    assert tokenizer.mask_token_id in tokenizer("a [MASK]").input_ids
+
+
 def ruin_from(step, monkeypatch):
     """From this step on, the model trains on labels that are all one higher."""
     real = supervised.Supervised.batch

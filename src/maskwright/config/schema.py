@@ -194,8 +194,9 @@ class ReadingSettings(SettingsGroup):
     recipe's kind, `char` for text without words, or the starting model's own."""
     vocab_size: Annotated[Count | None, Use(TOKENIZING, flag="N")] = None
     """Vocabulary size of a trained tokenizer; by default from the amount of text."""
-    lowercase: Annotated[bool | None, Use(TOKENIZING, flag=True)] = None
-    """Lower-case the text. By default only for a vocabulary file that has no capitals."""
+    lowercase: Annotated[bool | None, Use(WRITING, flag=True)] = None
+    """Lower-case the text. By default only for a vocabulary file that has no capitals, or a classifier whose training
+    texts have none."""
     text_column: Annotated[str | None, Use(READING, flag="NAME", tasks=_COLUMN_TASKS)] = None
     """The column or JSON field that holds the text."""
     documents: Annotated[Literal["auto", "blank-line", "line", "file"], Use(TOKENIZING, flag=True)] = "auto"

@@ -52,13 +52,12 @@ def given_vocabulary(settings: Settings, log: Log) -> Vocabulary | None:
     if settings.vocab_size not in (None, vocabulary.size):
         message = f"--vocab-size is {settings.vocab_size:,}, but the tokenizer {name} has {vocabulary.size:,} pieces."
         raise InputError("tokenizer-mismatch", message, "Drop --vocab-size, or train one with --tokenizer bpe.")
-    _require_case(settings, vocabulary, name)
+    require_case(settings, vocabulary, name)
     return vocabulary
 
 
-def _require_case(settings: Settings, vocabulary: Vocabulary, name: str) -> None:
-    normalizer = vocabulary.tokenizer.normalizer
-    lowercases = normalizer is not None and normalizer.normalize_str("A").islower()
+def require_case(settings: Settings, vocabulary: Vocabulary, name: str) -> None:
+    lowercases = vocabulary.lowercases
     if settings.lowercase not in (None, lowercases):
         given = "--lowercase" if settings.lowercase else "--no-lowercase"
         message = f"{given} cannot apply: the tokenizer of {name} {'lower-cases' if lowercases else 'keeps case'}."
@@ -69,7 +68,7 @@ def refuse_idle_options(settings: Settings, model_vocabulary: Vocabulary | None 
     """Refuse options that a new pretraining run would not act on. `model_vocabulary` is that of `--from`."""
     catalogue.refuse_unused(settings)
     if model_vocabulary:
-        _require_case(settings, model_vocabulary, str(settings.from_))
+        require_case(settings, model_vocabulary, str(settings.from_))
         if settings.vocab_size not in (None, model_vocabulary.size):
             refuse_idle(settings, ["vocab_size"], f"{settings.from_} brings its {model_vocabulary.size:,} tokens")
     prepared = prepared_folder(settings.text)

@@ -4,6 +4,7 @@ import math
 import time
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,12 +14,14 @@ from maskwright.config.catalogue import as_typed
 from maskwright.config.request import Request, as_request, make_settings, resolved
 from maskwright.config.schema import ResolvedSettings, Settings
 from maskwright.data.readers.input_file import InputFile
+from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.hf.load import Pretrained, open_model, task_head
 from maskwright.model.model import Model
 from maskwright.objectives.registry import for_task
 from maskwright.objectives.supervised import Supervised
 from maskwright.planning import starting_head
+from maskwright.planning.corpora import require_case
 from maskwright.planning.plan import RunPlan, inherited_settings, note_new_heads
 from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext
@@ -45,6 +48,8 @@ _DEFAULTS: Request = {
 _BERT_BASE_LR = 3e-5
 _LR_WIDTH_POWER = 1.25
 _MOST_EPOCHS = 20
+# Fewer may lack capitals by chance. A guess.
+_LEAST_LOWERED_TEXTS = 200
 # Without a fitted head: BERT's three epochs, or for a small set enough for this many steps. A guess.
 _LEAST_EPOCHS = 3
 _LEAST_STEPS = 600
@@ -54,9 +59,10 @@ _ROWS_PER_NAT = 180
 _HIGHEST_LOSS = 1.5
 # A head that takes this share off the loss of guessing gives the encoder a sure direction.
 _SURE_GAIN = 0.25
-# A narrower encoder knows less and costs less. It trains for longer, and has to change its word embeddings.
+# A smaller encoder knows less and costs less, so it trains for longer. A narrower one has to change its embeddings.
 _USUAL_WIDTH = 384
-_MOST_FOR_NARROWNESS = 3
+_USUAL_DEPTH = 6
+_MOST_FOR_SMALLNESS = 3
 # A root mean square. The weights of published BERT, RoBERTa and ALBERT models lie at or below it.
 _USUAL_WEIGHT = 0.08
 
@@ -71,7 +77,7 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     items = read_both(train_file, reading, context)
     of_labels = registry.task_class(reading.task).settings_from(items.train)
     reading = make_settings(as_request(reading), {key: of_labels[key] for key in of_labels.keys() - given.keys()})
-    examples = encode(items, reading, source.vocabulary, context)
+    examples = encode(items, reading, _vocabulary(source, items.train, reading, log), context)
     task = examples.task
     kind = for_task(reading.task)
     choices: Request = {"lr": reading.lr or _default_lr(reading, source, task)}
@@ -160,6 +166,21 @@ def _settings_for_reading(request: RunRequest, train_file: InputFile, source: Pr
     return settings
 
 
+def _vocabulary(source: Pretrained, items: list[Any], settings: Settings, log: Log) -> Vocabulary:
+    """Return the model's tokenizer, made to lower-case if the examples can teach nothing about capitals."""
+    vocabulary = source.vocabulary
+    if vocabulary.lowercases or settings.lowercase is False:
+        require_case(settings, vocabulary, source.name)
+        return vocabulary
+    if not settings.lowercase:
+        kind = registry.task_class(settings.task)
+        texts = [text for item in items for text in kind.texts(item)] if kind.head == "sequence" else []
+        if sum(map(str.islower, texts)) < _LEAST_LOWERED_TEXTS or any(text != text.lower() for text in texts):
+            return vocabulary
+        log.note("No training text has a capital, so the model will read all text in lower case (--no-lowercase).")
+    return vocabulary.in_lower_case()
+
+
 def _fitting_length(examples: Examples) -> int:
     """Return the shortest length, in eights, at which the examples are encoded as they have been."""
     task = examples.task
@@ -184,9 +205,10 @@ def _default_epochs(settings: ResolvedSettings, examples: Examples, start: start
         return min(_MOST_EPOCHS, max(_LEAST_EPOCHS, math.ceil(_LEAST_STEPS * settings.batch_size / rows)))
     # Where most targets are easy, as with tags, the loss is low, and its share of guessing's says more.
     left_to_learn = max(start.loss, start.share_of_guessing)
-    narrowness = min(max(1, _USUAL_WIDTH / settings.model.width), _MOST_FOR_NARROWNESS)
+    size = settings.model.width * math.sqrt(min(1, settings.model.depth / _USUAL_DEPTH))
+    smallness = min(max(1, _USUAL_WIDTH / size), _MOST_FOR_SMALLNESS)
     epochs = _ROWS_PER_NAT * min(left_to_learn, _HIGHEST_LOSS) / math.sqrt(rows)
-    return min(_MOST_EPOCHS, round(narrowness * max(1, epochs)))
+    return min(_MOST_EPOCHS, round(smallness * max(1, epochs)))
 
 
 def _default_lr(settings: Settings, source: Pretrained, task: Task) -> float:

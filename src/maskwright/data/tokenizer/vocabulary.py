@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from tokenizers import AddedToken, Tokenizer, processors
+from tokenizers import AddedToken, Tokenizer, normalizers, processors
 
 SPECIALS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 _OTHER_NAMES = {
@@ -80,6 +80,18 @@ class Vocabulary:
         # Byte-level BPE and SentencePiece mark the space before a word.
         starts_word = np.array([piece.startswith(("Ġ", "▁")) for piece in self.pieces])
         return alone | starts_word, alone
+
+    @cached_property
+    def lowercases(self) -> bool:
+        normalizer = self.tokenizer.normalizer
+        return normalizer is not None and normalizer.normalize_str("A").islower()
+
+    def in_lower_case(self) -> "Vocabulary":
+        """Return the same tokens, with a tokenizer that lower-cases its input."""
+        tokenizer = Tokenizer.from_str(self.tokenizer.to_str())
+        own = [self.tokenizer.normalizer] if self.tokenizer.normalizer else []
+        tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])
+        return Vocabulary(tokenizer, self.ids)
 
     def token(self, role: str) -> str:
         """Return the spelling of the special token with this role."""
