@@ -16,9 +16,9 @@ from maskwright.planning.auto import Resources
 # Guesses, and low ones: BERT saw 3B words of text 40 times.
 _TOKENS_TO_RIVAL_PUBLISHED = 1e9
 _TEXT_TO_RIVAL_PUBLISHED = 1e8
-# A model knows a text if its vocabulary has this share of the tokens whole. BERT's has 90% of biomedical abstracts,
-# and 40% of Yoruba.
-_KNOWN_SHARE = 0.7
+# A model knows a text if its vocabulary has this share of it as whole tokens. BERT's has 79% of biomedical abstracts,
+# and 23% of Yoruba.
+_KNOWN_SHARE = 0.6
 # Signs that a tokenizer was made for other text. Both are guesses.
 _MOST_LOST = 0.01
 _LEAST_CHARACTERS_PER_TOKEN = 3.0

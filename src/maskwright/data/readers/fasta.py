@@ -70,6 +70,7 @@ def _sequences(file: InputFile) -> Iterator[tuple[tuple[int, str], Iterator[str]
 def _pieces(file: InputFile) -> Iterator[tuple[tuple[int, str], str]]:
     header = None
     number = 1
+    has_text = False
     # The rest of a header's or a comment's line, which comes in several items if it is very long.
     is_skipping = False
     for item in plain.read(replace(file, documents="line")):
@@ -81,6 +82,7 @@ def _pieces(file: InputFile) -> Iterator[tuple[tuple[int, str], str]]:
         else:
             # Files that were joined end to end may have a header right after the last residue.
             residues, mark, title = item.partition(">")
+            has_text = True
             if header:
                 yield header, "".join(residues.split())
             elif len(residues) >= _LEAST_RUN and _is_sequence(residues):
@@ -88,7 +90,7 @@ def _pieces(file: InputFile) -> Iterator[tuple[tuple[int, str], str]]:
             if mark:
                 header, is_skipping = (number, title), True
                 yield header, ""
-    if not header and number > 1:
+    if not header and has_text:
         raise _lacks_header(f"{file.path} is read as FASTA, but no line of it starts with >.")
 
 
