@@ -159,6 +159,11 @@ def test_a_tokenizer_larger_than_the_table_is_refused(corpus, run):
         maskwright.pretrain(corpus, run, set=MICRO | {"model.vocab_size": 50})
 
 
+def test_fill_finds_the_word_that_the_context_implies(train, run):
+    train(steps=600)
+    assert "nets" in Command("fill", run, "The old sailor mends 4 [MASK] in the harbour.").ends(0).stdout
+
+
 def test_export_evaluate_and_fill(trained, tmp_path):
     assert Command("export", trained, "--out", tmp_path / "model", "--json").ends(0).json["step"] == 150
     assert weights(tmp_path) == weights(trained)
@@ -170,7 +175,6 @@ def test_export_evaluate_and_fill(trained, tmp_path):
     )
     assert ours == stock
     assert ours.loss == pytest.approx(events(trained, "eval")[-1]["loss"], abs=0.2)
-    assert "the" in Command("fill", trained, "A sailor mends 4 nets in [MASK] harbour.").ends(0).stdout
     with pytest.raises(InputError, match="no \\[MASK\\]"):
         maskwright.fill(trained, "Nothing is hidden.")
 

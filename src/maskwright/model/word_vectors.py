@@ -78,7 +78,7 @@ def word_vectors(corpus: Corpus, width: int, most_tokens: int, fast: Fast, beat:
 
 def _shapes(texts: list[str], vocabulary: Vocabulary) -> Tensor:
     """Return whether each token starts a word, and with a capital or a digit. Taggers lean on that."""
-    firsts = [text.strip().removeprefix("##")[:1] for text in texts]
+    firsts = [text.strip().removeprefix(vocabulary.inner_prefix)[:1] for text in texts]
     flags = np.stack([vocabulary.word_edges[0], [c.isupper() for c in firsts], [c.isdigit() for c in firsts]], 1)
     return _SHAPE * (2 * torch.from_numpy(flags).float() - 1)
 

@@ -22,7 +22,7 @@ from maskwright.runtime.context import RunContext
 from maskwright.training.schedule import budget_in_tokens
 
 # Counting takes about a twentieth of a budget, and the same share of the text on any hardware. The most bounds the
-# memory, to about half a gigabyte.
+# memory, to under a gigabyte.
 _COUNTED_PER_TRAINED = 16
 _ONE_CORES_TOKENS_PER_SECOND = 12_000
 _LEAST_COUNTED = 4_000_000

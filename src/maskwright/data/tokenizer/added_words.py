@@ -60,7 +60,7 @@ def extend(vocabulary: Vocabulary, words: Words, sample: Sequence[str]) -> tuple
     known = vocabulary.tokenizer.get_vocab()
     entries = [entry for entry in entries if entry not in known]
     extended = _with_entries(vocabulary, entries)
-    marks_spaces = not getattr(tokenizer.model, "continuing_subword_prefix", None)
+    marks_spaces = not vocabulary.inner_prefix
     extended.add_tokens([AddedToken(phrase, single_word=True, lstrip=marks_spaces) for phrase in phrases])
     result = Vocabulary(extended, vocabulary.ids)
     return result, {

@@ -40,7 +40,7 @@ def are_known(before: Vocabulary, after: Vocabulary, old_pieces: list[list[int]]
 
 def _texts(vocabulary: Vocabulary) -> list[str]:
     """Return each token's text, after a space if it starts a word."""
-    inside = _mark_of_inside(vocabulary)
+    inside = vocabulary.inner_prefix
     texts = vocabulary.tokenizer.decode_batch([[token] for token in range(vocabulary.size)])
     return [
         " " * (not piece.startswith(inside) if inside else piece.startswith(("Ġ", "▁")))
@@ -49,13 +49,9 @@ def _texts(vocabulary: Vocabulary) -> list[str]:
     ]
 
 
-def _mark_of_inside(vocabulary: Vocabulary) -> str:
-    return getattr(vocabulary.tokenizer.model, "continuing_subword_prefix", None) or ""
-
-
 def _inside_word(ids: list[int], vocabulary: Vocabulary) -> list[int]:
     """Return a word's pieces with the first in the form that continues a word, if the vocabulary has that."""
     if not ids:
         return ids
-    inner = vocabulary.tokenizer.token_to_id(_mark_of_inside(vocabulary) + vocabulary.pieces[ids[0]].removeprefix("▁"))
+    inner = vocabulary.tokenizer.token_to_id(vocabulary.inner_prefix + vocabulary.pieces[ids[0]].removeprefix("▁"))
     return ids if inner is None else [inner, *ids[1:]]

@@ -63,11 +63,16 @@ class Vocabulary:
         return all(len(self.pieces[token]) == 1 for token in np.flatnonzero(~self.is_special))
 
     @cached_property
+    def inner_prefix(self) -> str:
+        """What marks a token that continues a word, as WordPiece's ## does; or nothing."""
+        return getattr(self.tokenizer.model, "continuing_subword_prefix", None) or ""
+
+    @cached_property
     def word_edges(self) -> tuple[np.ndarray, np.ndarray]:
         """For each token: whether a word surely starts with it, and whether one surely ends with it."""
         if self.is_alphabet:  # words of characters would not fit into a row's few targets
             return np.ones(self.size, bool), self.is_special
-        prefix = getattr(self.tokenizer.model, "continuing_subword_prefix", None)
+        prefix = self.inner_prefix
         suffix = getattr(self.tokenizer.model, "end_of_word_suffix", None)
         if prefix:  # WordPiece marks the tokens that continue a word
             continues_word = np.array([piece.startswith(prefix) for piece in self.pieces])
