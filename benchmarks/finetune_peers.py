@@ -1,4 +1,4 @@
-"""What a user could do in place of `maskwright finetune`. None of this uses Maskwright's code.
+"""What a user could do in place of `maskwright finetune`. Only the decoding of tags is Maskwright's code.
 
 Each takes a model's name, two tables with the label last, and a metric, and returns the score on the second table.
 """
@@ -19,6 +19,8 @@ from sklearn.model_selection import GridSearchCV, ShuffleSplit
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
+
+from maskwright.tasks import tag_order
 
 METRICS = {"accuracy": accuracy_score, "matthews": matthews_corrcoef, "pearson": lambda a, b: np.corrcoef(a, b)[0, 1]}
 _MOST_FROZEN_ROWS = 12_000
@@ -47,7 +49,10 @@ def tfidf(_model: str, train: pd.DataFrame, test: pd.DataFrame, metric: str) -> 
 
 
 def tfidf_tagger(train: list[list[str]], test: list[list[str]]) -> float:
-    """The entity F1 of a linear SVM on each word's spelling and neighbours. Sentences are lines of a word and a tag."""
+    """The entity F1 of a linear SVM on each word's spelling and neighbours, decoded as our taggers are.
+
+    Sentences are lines of a word and a tag.
+    """
     from seqeval.metrics import f1_score
 
     def features(sentences: list[list[str]]) -> Iterator[list[str]]:
@@ -60,8 +65,10 @@ def tfidf_tagger(train: list[list[str]], test: list[list[str]]) -> float:
 
     known, expected = ([[line.split()[-1] for line in lines] for lines in part] for part in (train, test))
     tagger = make_pipeline(TfidfVectorizer(analyzer=list), LinearSVC()).fit(features(train), np.concatenate(known))
-    predicted = iter(tagger.predict(features(test)).tolist())
-    return float(f1_score(expected, [[next(predicted) for _ in tags] for tags in expected]))
+    scores = np.split(tagger.decision_function(features(test)), np.cumsum([*map(len, test)])[:-1])
+    transitions = tag_order.transitions(tagger.classes_.tolist())
+    paths = (tag_order.best_path(sentence, transitions) for sentence in scores)
+    return float(f1_score(expected, [tagger.classes_[path].tolist() for path in paths]))
 
 
 @torch.no_grad()

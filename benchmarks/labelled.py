@@ -139,7 +139,8 @@ def sentences(path: Path) -> list[list[str]]:
 def write_sentences(parts: Sequence[list[list[str]]], folder: Path) -> tuple[Path, Path]:
     paths = folder / "train.conll", folder / "test.conll"
     for part, to in zip(parts, paths, strict=True):
-        to.write_text("\n\n".join(map("\n".join, part)) + "\n", encoding="utf-8")
+        if not to.exists():  # another run may be reading it
+            to.write_text("\n\n".join(map("\n".join, part)) + "\n", encoding="utf-8")
     return paths
 
 

@@ -363,3 +363,10 @@ def test_a_runs_config_repeats_it(trained, files, tmp_path, run):
     second = maskwright.finetune(trained, files[0], out=tmp_path / "again", config=run / "config.yaml")
     assert settings_of(run) == settings_of(tmp_path / "again")
     assert json.dumps(first.metrics) == json.dumps(second.metrics)
+
+
+@pytest.mark.parametrize(("size", "ratio"), [(0.04, 1), (0.14, 3), (0.5, 4)])
+def test_large_word_embeddings_get_a_higher_rate(size, ratio, corpus, files, tmp_path, run):
+    source = published.save(tmp_path / "source", "bert", corpus, initializer_range=size)
+    maskwright.finetune(source, *files, run, steps=1, lr=1e-3)
+    assert (settings_of(run)["lr"], settings_of(run)["optimizer"]["word_lr_ratio"]) == (1e-3, ratio)

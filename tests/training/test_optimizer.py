@@ -50,3 +50,13 @@ def test_muon_steps_as_torchs_does():
         optimizers.step(0.01)
         reference.step()
     assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()  # torch's iterates in bf16
+
+
+def test_the_word_embeddings_take_their_multiple_of_the_rate():
+    tables = torch.nn.ModuleDict({name: torch.nn.Embedding(3, 2) for name in ("words", "positions")})
+    for table in tables.values():
+        table.weight.detach().zero_()
+        table.weight.grad = torch.ones(3, 2)
+    Optimizers(torch.nn.ModuleDict({"encoder": tables}), schema.OptimizerSettings(word_lr_ratio=4)).step(0.01)
+    torch.testing.assert_close(tables.words.weight, torch.full((3, 2), -0.04))
+    torch.testing.assert_close(tables.positions.weight, torch.full((3, 2), -0.01))

@@ -111,6 +111,8 @@ class OptimizerSettings(SettingsGroup):
     """Without `lr`: the peak learning rate at width 128, scaled down for wider models."""
     muon_lr_ratio: Annotated[Positive, _FOR_MUON] = 1.25
     """Muon's learning rate as a multiple of `lr`."""
+    word_lr_ratio: Annotated[Positive, Use(added_later=True)] = 1.0
+    """AdamW's learning rate for the word embeddings as a multiple of `lr`. Fine-tuning raises it for large ones."""
     momentum: Annotated[Dropout, _FOR_MUON] = 0.9
     """Muon's momentum."""
     beta1: Dropout = 0.9
@@ -257,6 +259,8 @@ class FinetuneSettings(SettingsGroup):
     """`regress`: what is taken from each label in training. A new run takes their mean."""
     target_std: Annotated[Positive, _FOR_REGRESSION] = 1.0
     """`regress`: what each label is then divided by. A new run takes their standard deviation."""
+    ordered_tags: Annotated[bool, Use(FINETUNING, when=chosen("task", "tag"), added_later=True)] = False
+    """`tag`: predict only sequences that BIO or BIOES allows. A new run does, if its training file keeps to them."""
     sampling: Annotated[Literal[1, 2], Use(when=_has_examples, added_later=True)] = 1
     """Version of the rules that hold examples out and order them. A new run has the latest."""
 

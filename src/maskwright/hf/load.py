@@ -30,7 +30,8 @@ from maskwright.tasks.registry import task_class
 from maskwright.telemetry.log import Log, StageKind
 
 _TASK_SETTINGS = {
-    "task", "text_column", "pair_column", "label_column", "label_separator", "seq_len", "stride", "classes", "language"
+    "task", "text_column", "pair_column", "label_column", "label_separator", "seq_len", "stride", "classes", "language",
+    "ordered_tags",
 }  # fmt: skip
 _MASKED_LM_CLASSES = ("ForMaskedLM", "ForPreTraining", "WithLMHeadModel")
 

@@ -101,6 +101,11 @@ def text(
             f"Its config.json has {config.layers + 1} layers. The last only takes the mean of the tokens' states, "
             "and should not be trained."
         )
+    if settings.ordered_tags:
+        parts.append(
+            "Its scores are for the likeliest sequence of tags in which every entity is whole, as `maskwright.load` "
+            "gives it. The pipeline takes each word's likeliest tag alone, which is usually less accurate."
+        )
     for head in heads:
         if HEADS[head].file:
             parts.append(f"`{HEADS[head].file}` holds the {head} head, which Transformers does not read.")

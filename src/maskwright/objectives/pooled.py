@@ -15,7 +15,7 @@ from maskwright.data.sampling.rng import uniform
 from maskwright.runtime.context import Tensors
 
 # Of a row. The last block has to work there too.
-WINDOW_SHARE = 0.25
+WINDOW_SHARE = 0.125
 # A token counts in full from this many nats of surprise on, and least below the other. Found by trial.
 _RARE = 10.5
 _COMMON = 5.5

@@ -26,11 +26,6 @@ _NEW_VOCABULARY_LR_SHARE = 0.75
 _BATCH_FACTOR = 1.3
 _LEAST_BATCH_TOKENS = 2**11
 _MOST_BATCH_TOKENS = 2**18
-# Counting for the first embeddings takes about a twentieth of a budget, and at most half a gigabyte of memory.
-_COUNTED_PER_TRAINED = 16
-_ONE_CORES_TOKENS_PER_SECOND = 12_000
-_LEAST_COUNTED = 4_000_000
-_MOST_COUNTED = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -72,12 +67,6 @@ def resolve(recipe: Recipe, known: Request, given: Request, resources: Resources
     if not make_settings(recipe.defaults, given).has_budget:
         tokens = min(tokens, _DEFAULT_EPOCHS * resources.corpus_tokens)
     return resolved(settings, {"batch_size": _batch_size(settings, tokens)})
-
-
-def tokens_to_count(settings: Settings, corpus_tokens: int) -> int:
-    """Return how much text the first embeddings are counted from. It does not depend on the hardware."""
-    trained = budget_in_tokens(settings, corpus_tokens, _ONE_CORES_TOKENS_PER_SECOND)
-    return round(min(max(_LEAST_COUNTED, _COUNTED_PER_TRAINED * trained), _MOST_COUNTED))
 
 
 def _choose_size(recipe: Recipe, known: Request, given: Request, resources: Resources) -> ResolvedSettings:

@@ -62,9 +62,11 @@ _SURE_GAIN = 0.25
 # A smaller encoder knows less and costs less, so it trains for longer. A narrower one has to change its embeddings.
 _USUAL_WIDTH = 384
 _USUAL_DEPTH = 6
-_MOST_FOR_SMALLNESS = 3
+_LEAST_SIZE = 128
 # A root mean square. The weights of published BERT, RoBERTa and ALBERT models lie at or below it.
 _USUAL_WEIGHT = 0.08
+_MOST_FOR_LARGE_WEIGHTS = 10
+_MOST_FOR_LARGE_WORDS = 4
 
 
 def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
@@ -80,7 +82,7 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     examples = encode(items, reading, _vocabulary(source, items.train, reading, log), context)
     task = examples.task
     kind = for_task(reading.task)
-    choices: Request = {"lr": reading.lr or _default_lr(reading, source, task)}
+    choices = {key: rate for key, rate in _default_rates(reading, source, task).items() if not given.get(key)}
     if "seq_len" not in given and not (reading.embeds and source.task == "embed"):
         choices["seq_len"] = _fitting_length(examples)
     settings = resolved(reading, choices)
@@ -198,6 +200,11 @@ def _describe(start: starting_head.Start, task: Task) -> str:
     return f"The head is fitted on {reads if task.head == 'sequence' else 'each word'}, to a loss of {start.loss:.2f}."
 
 
+def _size(settings: Settings) -> float:
+    """Return the encoder's width, less for being shallow."""
+    return max(_LEAST_SIZE, settings.model.width * math.sqrt(min(1, settings.model.depth / _USUAL_DEPTH)))
+
+
 def _default_epochs(settings: ResolvedSettings, examples: Examples, start: starting_head.Start | None) -> int:
     """Return more epochs for fewer rows, and the more the fitted head leaves for the encoder to learn."""
     rows = len(examples.train.row_counts if settings.embeds else examples.train.rows)
@@ -205,35 +212,34 @@ def _default_epochs(settings: ResolvedSettings, examples: Examples, start: start
         return min(_MOST_EPOCHS, max(_LEAST_EPOCHS, math.ceil(_LEAST_STEPS * settings.batch_size / rows)))
     # Where most targets are easy, as with tags, the loss is low, and its share of guessing's says more.
     left_to_learn = max(start.loss, start.share_of_guessing)
-    size = settings.model.width * math.sqrt(min(1, settings.model.depth / _USUAL_DEPTH))
-    smallness = min(max(1, _USUAL_WIDTH / size), _MOST_FOR_SMALLNESS)
+    smallness = max(1, _USUAL_WIDTH / _size(settings))
     epochs = _ROWS_PER_NAT * min(left_to_learn, _HIGHEST_LOSS) / math.sqrt(rows)
     return min(_MOST_EPOCHS, round(smallness * max(1, epochs)))
 
 
-def _default_lr(settings: Settings, source: Pretrained, task: Task) -> float:
-    lr = _BERT_BASE_LR * (768 / settings.model.width) ** _LR_WIDTH_POWER
-    if not (settings.random_weights or source.config.traits.is_stock):
-        with torch.device("meta"):
-            outline = Model(source.config, [task.head], len(task.labels))
-        lr *= _lr_scale_for_weights(source.read_weights(outline))
-    return float(lr)
+def _default_rates(settings: Settings, source: Pretrained, task: Task) -> Request:
+    """Return the learning rate, and the word embeddings' multiple of it.
+
+    Adam's steps do not grow with the weights, so large ones, as fast pretraining leaves, need a higher learning rate.
+    Large embeddings need more still, since a rare word has few steps in which to move.
+    """
+    lr = _BERT_BASE_LR * (768 / min(settings.model.width, _size(settings))) ** _LR_WIDTH_POWER
+    if settings.random_weights or source.config.traits.is_stock:
+        return {"lr": lr}
+    with torch.device("meta"):
+        outline = Model(source.config, [task.head], len(task.labels))
+    weights = source.read_weights(outline)
+    words, blocks = (_root_mean_square(weights, f"encoder.{part}") / _USUAL_WEIGHT for part in ("words", "blocks"))
+    return {
+        "lr": lr * min(max(1, math.sqrt(words * blocks)), _MOST_FOR_LARGE_WEIGHTS),
+        "optimizer.word_lr_ratio": round(min(max(1, words**2), _MOST_FOR_LARGE_WORDS)),
+    }
 
 
 def _lr_scale_for_head(start: starting_head.Start) -> float:
     """Return a factor from 1 to 2.5: larger steps where much is left to learn, unless the head has found nothing."""
     sureness = min(1, max(0, 1 - start.share_of_guessing) / _SURE_GAIN)
     return 1 + sureness * min(start.loss, _HIGHEST_LOSS)
-
-
-def _lr_scale_for_weights(weights: dict[str, Tensor]) -> float:
-    """Return a factor from 1 to 10 that grows with the size of the weights.
-
-    Adam's steps do not grow with the weights, so large ones, as fast pretraining leaves, need a higher learning rate.
-    The rule was checked with one such model, on STS-B, WNUT-17, CoLA and RTE.
-    """
-    sizes = _root_mean_square(weights, "encoder.words") * _root_mean_square(weights, "encoder.blocks")
-    return min(10.0, max(1.0, math.sqrt(sizes) / _USUAL_WEIGHT))
 
 
 def _root_mean_square(weights: dict[str, Tensor], prefix: str) -> float:

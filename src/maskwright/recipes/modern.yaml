@@ -1,7 +1,7 @@
 # ModernBERT (Warner et al., 2024), trained with Muon.
 tokenizer: bpe
 model: {family: modernbert, norm_eps: 1.0e-5, mean_pooling: true}
-objective: {names: [mlm], mask_rate: 0.3, repeat_weight: 0.3, pooled_weight: 1.0}
+objective: {names: [mlm], mask_rate: 0.3, repeat_weight: 0.3, pooled_weight: 0.5}
 optimizer: {name: muon, base_lr: 4.0e-3, muon_lr_ratio: 2.5}
 schedule: {shape: wsd, warmup_share: 0.03}
 fast: {matching_init: true, topic_init: true, subword_init: true}

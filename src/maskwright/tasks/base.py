@@ -62,6 +62,8 @@ class Task(ABC):
     header_names: ClassVar[tuple[str, ...]] = ()
     # Whether training needs its items, and not only their rows.
     keeps_training_items: ClassVar[bool] = False
+    # How much of the training text the TF-IDF reference is fitted on.
+    tfidf_characters: ClassVar[int] = 3_000_000
     # The Transformers pipeline that runs the exported model, and further keys for its `config.json`.
     pipeline: ClassVar[str | None] = None
     hf_config: ClassVar[Mapping[str, Any]] = {}

@@ -189,7 +189,7 @@ def _is_one_split(train_file: InputFile, valid_file: InputFile) -> bool:
 
 def _bounded_sample(items: list[Any], task: Task) -> list[Any]:
     characters = sum(len(text) for item in items for text in task.texts(item))
-    count = min(tfidf.MOST_EXAMPLES, math.ceil(len(items) * tfidf.MOST_CHARACTERS / max(1, characters)))
+    count = min(tfidf.MOST_EXAMPLES, math.ceil(len(items) * task.tfidf_characters / max(1, characters)))
     return [items[index] for index in np.sort(np.argsort(hashed("sample", np.arange(len(items))))[:count])]
 
 

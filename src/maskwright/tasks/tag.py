@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,12 @@ from maskwright.data.readers.conll import Tagged
 from maskwright.data.readers.input_file import TABLES, InputFile
 from maskwright.data.readers.plain import numbered_lines
 from maskwright.data.sampling.packing import IGNORE
-from maskwright.tasks import metrics, tfidf
+from maskwright.tasks import metrics, tag_order, tfidf
 from maskwright.tasks.base import Guess, Marks, Metrics, Mistake, Task, as_texts, softmax
 from maskwright.tasks.dataset import Dataset, Example
+
+# Keeps a logarithm finite.
+_LEAST_PROBABILITY = 1e-30
 
 
 class WordTask(Task):
@@ -48,6 +51,7 @@ class Tag(WordTask):
     labelled_use = "conll"
     unlabelled_use = "conll inputs"
     keeps_training_items = True
+    tfidf_characters = 1_000_000
 
     @classmethod
     def recognises(cls, file: InputFile, settings: Settings) -> bool:
@@ -86,6 +90,10 @@ class Tag(WordTask):
         return sorted({tag for item in items for tag in item.tags}, key=lambda tag: (tag != "O", tag[2:], tag))
 
     @classmethod
+    def settings_from(cls, items: list[Tagged]) -> dict[str, Any]:
+        return {"ordered_tags": tag_order.is_kept([item.tags for item in items])}
+
+    @classmethod
     def stratum(cls, item: Tagged) -> tuple[str, ...]:
         return tuple(sorted({kind for _, _, kind in metrics.entities(item.tags)}))
 
@@ -122,8 +130,19 @@ class Tag(WordTask):
             start = end
 
     def decode(self, data: Dataset, outputs: Sequence[np.ndarray]) -> list[list[Guess]]:
-        by_row = (self.guesses(softmax(logits[row["firsts"]])) for row, logits in zip(data.rows, outputs, strict=True))
-        return [list(chain(*rows)) for rows in data.by_item(by_row)]
+        by_row = (softmax(logits[row["firsts"]]) for row, logits in zip(data.rows, outputs, strict=True))
+        return [self._tags(np.concatenate(rows)) if rows else [] for rows in data.by_item(by_row)]
+
+    def _tags(self, probabilities: np.ndarray) -> list[Guess]:
+        """Return a sentence's tags, given [words, labels]."""
+        if not self.settings.ordered_tags:
+            return self.guesses(probabilities)
+        path = tag_order.best_path(np.log(probabilities.clip(min=_LEAST_PROBABILITY)), self._transitions)
+        return [Guess(self.labels[index], float(word[index])) for index, word in zip(path, probabilities, strict=True)]
+
+    @cached_property
+    def _transitions(self) -> np.ndarray:
+        return tag_order.transitions(self.labels)
 
     def answer(self, item: Tagged, prediction: list[Guess]) -> dict[str, Any]:
         tags = [guess.label for guess in prediction]
@@ -148,8 +167,8 @@ class Tag(WordTask):
     def tfidf(self, items: list[Tagged], valid: Dataset) -> list[list[Guess]]:
         train, held_out = ([item.words for item in each] for each in (items, valid.items))
         targets = np.array([self.label_id(tag, item.place) for item in items for tag in item.tags])
-        by_word = iter(self.guesses(tfidf.predict_words(train, targets, len(self.labels), held_out)))
-        return [list(islice(by_word, len(words))) for words in held_out]
+        scores = tfidf.predict_words(train, targets, len(self.labels), held_out)
+        return [self._tags(softmax(each)) for each in np.split(scores, np.cumsum([*map(len, held_out)])[:-1])]
 
     def mistakes(self, data: Dataset, predictions: list[list[Guess]]) -> Iterator[Mistake]:
         for item, prediction in zip(data.items, predictions, strict=True):

@@ -12,14 +12,12 @@ import numpy as np
 
 from maskwright.tasks.dataset import chunks
 
-# These bound the time to about half a minute, and the memory to about half a gigabyte.
-MOST_CHARACTERS = 3_000_000
+# These, and `Task.tfidf_characters`, bound the time to about half a minute, and the memory to about half a gigabyte.
 MOST_EXAMPLES = 50_000
 _LONGEST_TEXT = 20_000
 _MOST_WEIGHTS = 10_000_000
 # Non-zero features of all examples, times the classes. Beyond it, each class is the mean of its examples.
 _MOST_WORK = 400_000_000
-_MOST_WORDS = 100_000
 _EMBEDDING_WIDTH = 1024
 # A sparse matrix of SciPy's.
 Matrix = Any
@@ -52,11 +50,11 @@ def predict_words(train: list[list[str]], targets: np.ndarray, outputs: int, new
             for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
                 marked = f"<{word[:40]}>"
                 grams = [marked[at : at + size] for size in (2, 3, 4) for at in range(len(marked) - size + 1)]
-                yield [marked.lower(), f"after {before.lower()}", f"before {after.lower()}", *grams]
+                capitals = "".join("X" if each[:1].isupper() else "x" for each in (before, word, after))
+                yield [marked.lower(), f"after {before.lower()}", f"before {after.lower()}", f"is {capitals}", *grams]
 
     vectorizer = TfidfVectorizer(analyzer=list, max_features=_MOST_WEIGHTS // outputs, dtype=np.float32)
-    words = (features for features, _ in zip(described(train), range(_MOST_WORDS), strict=False))
-    scores = _fit(vectorizer.fit_transform(words), targets[:_MOST_WORDS], outputs)
+    scores = _fit(vectorizer.fit_transform(described(train)), targets, outputs)
     return np.concatenate([scores(vectorizer.transform(described(chunk))) for chunk in chunks(new)])
 
 

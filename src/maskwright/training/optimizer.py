@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch._dynamo  # torch.optim imports it on first use, which takes a second that must not come out of `--time`
@@ -21,6 +21,12 @@ _NEWTON_SCHULZ_STEPS = 5
 _ADAMW_UPDATE_RMS = 0.2
 
 
+class _Group(NamedTuple):
+    weights: list[Any]
+    weight_decay: float = 0.0
+    lr_ratio: float = 1.0
+
+
 class Optimizers:
     """Updates a model's weights. Its state exists from the start, so that a checkpoint can be copied in."""
 
@@ -33,6 +39,7 @@ class Optimizers:
         self._state: dict[Tensor, dict[str, Tensor]] = {}
         vectors: list[Tensor] = []
         matrices: list[Tensor] = []
+        words: list[Tensor] = []
         for_muon: dict[frozenset[int], list[Tensor]] = defaultdict(list)
         for name, weight in model.named_parameters():
             if not weight.requires_grad:
@@ -41,16 +48,18 @@ class Optimizers:
             if weight.ndim > 1 and settings.name == "muon" and ".blocks." in name:
                 for_muon[frozenset(weight.shape)].append(weight)
                 continue
-            (matrices if weight.ndim > 1 else vectors).append(weight)
+            (words if name == "encoder.words.weight" else matrices if weight.ndim > 1 else vectors).append(weight)
             state["square"] = torch.zeros_like(weight)
             state["steps"] = torch.zeros((), device=weight.device if self._fused else "cpu")
 
         # No two of these share a weight, so threads can run them at once.
         self._updates: list[Callable[[float | Tensor, Tensor | None], None]] = []
         if settings.name == "lamb":
-            self._updates += [partial(self._lamb, matrices), partial(self._adamw, [(vectors, 0.0)])]
+            self._updates += [partial(self._lamb, words + matrices), partial(self._adamw, [_Group(vectors)])]
         else:
-            self._updates.append(partial(self._adamw, [(vectors, 0.0), (matrices, settings.weight_decay)]))
+            decay = settings.weight_decay
+            groups = [_Group(vectors), _Group(matrices, decay), _Group(words, decay, settings.word_lr_ratio)]
+            self._updates.append(partial(self._adamw, groups))
         self._updates += [partial(self._muon, alike) for alike in for_muon.values()]
 
     def step(self, lr: float | Tensor, skip: Tensor | None = None, in_threads: bool = False) -> None:
@@ -69,9 +78,9 @@ class Optimizers:
         return [sharding.local(self._state[weight][kind]) for weight in weights]
 
     @torch.no_grad()
-    def _adamw(self, groups: list[tuple[list[Any], float]], lr: float | Tensor, skip: Tensor | None) -> None:
+    def _adamw(self, groups: list[_Group], lr: float | Tensor, skip: Tensor | None) -> None:
         """torch's AdamW kernels. `torch.optim.AdamW` itself opens any GPU at each step, even to train on the CPU."""
-        for group, weight_decay in groups:
+        for group, weight_decay, lr_ratio in groups:
             weights = [weight for weight in group if weight.grad is not None]
             adamw(
                 [sharding.local(weight) for weight in weights],
@@ -86,7 +95,7 @@ class Optimizers:
                 maximize=False,
                 beta1=self.settings.beta1,
                 beta2=self.settings.beta2,
-                lr=lr,
+                lr=lr * lr_ratio,
                 eps=self.settings.eps,
                 weight_decay=weight_decay,
             )
