@@ -9,12 +9,14 @@ import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import labelled
 import numpy as np
 from common import MASKWRIGHT, data, events, measure, once, spread, table
 
 import maskwright
+from maskwright.tasks.examples import Examples
 
 VARIANTS = {
     "Defaults": {},
@@ -38,7 +40,8 @@ _QUICK_ROWS = 1000
 def quick_score(model: Path, task: str, out: Path, seed: int) -> float:
     """Fine-tune on a sample of the task's training file, and score on another part of it."""
     files = labelled.files(task, out / task, choosing=True, most_rows=_QUICK_ROWS)
-    with tempfile.TemporaryDirectory() as scratch:
+    # The run's TF-IDF reference would take longer than its training.
+    with tempfile.TemporaryDirectory() as scratch, mock.patch.object(Examples, "reference", return_value=None):
         result = maskwright.finetune(model, *files, Path(scratch, "run"), seed=seed, set=_QUICK)
     return result.metrics[labelled.TASKS[task].metric]
 
@@ -48,6 +51,7 @@ def trial(corpus: str, settings: dict[str, object], tasks: list[str], run: Path)
     out = run.parent
     if not (out / corpus).exists():
         measure(*MASKWRIGHT, "prepare", data(labelled.CORPORA[corpus][0]), "--out", out / corpus)
+    shutil.rmtree(run, ignore_errors=True)  # what an interrupted trial left
     with contextlib.redirect_stderr(io.StringIO()):
         loss = maskwright.pretrain(out / corpus, run, set=settings).loss
         speed = statistics.median(step["tokens_per_second"] for step in events(run, "step"))

@@ -107,6 +107,8 @@ def files(name: str, folder: Path, choosing: bool, most_rows: int | None = None)
         train = task.sample(train)
     if most_rows and len(train) > most_rows:
         train = train.sample(most_rows, random_state=0)
+        if task.metric != "pearson":
+            test = test[test["label"].isin(train["label"])]
     paths = folder / "train.jsonl", folder / "test.jsonl"
     for table, path in zip((train, test), paths, strict=True):
         if not path.exists():  # another run may be reading it
