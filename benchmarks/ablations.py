@@ -65,8 +65,8 @@ def results(variant: str, seed: int, options: argparse.Namespace, out: Path) -> 
     for corpus in options.corpora:
         name = "Defaults" if variant in _FOR_WORDS and corpus in _OF_CHARACTERS else variant
         run = out / f"{corpus}-{name.replace(' ', '-')}-{seed}"
-        settings = {"size": options.size, "tokens": options.tokens, "seed": seed} | VARIANTS[name]
-        compute = partial(trial, corpus, settings, list(labelled.CORPORA[corpus][1]), run)
+        settings = {"size": options.size, "tokens": options.tokens, "precision": options.precision, "seed": seed}
+        compute = partial(trial, corpus, settings | VARIANTS[name], list(labelled.CORPORA[corpus][1]), run)
         found[corpus] = once(Path(f"{run}.json"), compute)
     return found
 
@@ -98,6 +98,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--size", default="tiny")
     parser.add_argument("--tokens", default="600k", help="of each pretraining run")
+    parser.add_argument("--precision", default="auto", help="of pretraining; bf16 is faster on some processors")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--out", type=Path, help="keep the results here, for one size and budget; none is made twice")
     arguments = parser.parse_args()

@@ -26,7 +26,7 @@ def rows(options: argparse.Namespace, out: Path) -> Iterator[list[object]]:
             pair = []
             for name, changes in (("with", {}), ("without", WITHOUT)):
                 run = out / f"ladder-{size}-{tokens}-{name}"
-                settings = {"size": size, "tokens": tokens, "seed": 0} | changes
+                settings = {"size": size, "tokens": tokens, "precision": options.precision, "seed": 0} | changes
                 pair.append(once(Path(f"{run}.json"), partial(trial, "English", settings, TASKS, run)))
             losses = [run["loss"] for run in pair]
             scores = [statistics.fmean(run[task] for task in TASKS) for run in pair]
@@ -38,6 +38,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", default=["tiny", "tiny-wide", "mini"])
     parser.add_argument("--tokens", nargs="+", default=["250k", "1M", "4M"])
+    parser.add_argument("--precision", default="auto", help="of pretraining; bf16 is faster on some processors")
     parser.add_argument("--out", type=Path, help="keep the results here; none is made twice")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -59,11 +59,20 @@ def ours(run: Path) -> list[float]:
     return accuracy(transformers.AlbertForPreTraining.from_pretrained(run / "model"), run)
 
 
+def stock_loss(model: transformers.AlbertForPreTraining, rows: dict[str, torch.Tensor]) -> torch.Tensor:
+    states, pooled = encode(model, rows)
+    is_target = rows["targets"] >= 0
+    hidden = states.take_along_dim(rows["target_positions"][..., None], 1)[is_target]
+    of_words = F.cross_entropy(model.predictions(hidden), rows["targets"][is_target])
+    return of_words + F.cross_entropy(model.sop_classifier(pooled), rows["pair_labels"])
+
+
 def stock(run: Path) -> list[float]:
-    """Train Transformers' class, with its own first weights and AdamW, for as many steps on the same rows."""
+    """Train Transformers' class, with its own first weights and AdamW, on the same rows and at equal precision."""
     torch.manual_seed(0)
     model = transformers.AlbertForPreTraining(transformers.AutoConfig.from_pretrained(run / "model")).train()
-    steps, batch = events(run, "step")[-1]["step"], events(run, "start")[0]["settings"]["batch_size"]
+    start = events(run, "start")[0]
+    steps, batch = events(run, "step")[-1]["step"], start["settings"]["batch_size"]
     optimizer = torch.optim.AdamW(
         model.parameters(), _STOCK_RATE * 128 / model.config.hidden_size, (0.9, 0.98), fused=True
     )
@@ -73,12 +82,9 @@ def stock(run: Path) -> list[float]:
         for parts in zip(
             *(values.tensor_split(min(100, steps - first // batch)) for values in chunk.values()), strict=True
         ):
-            rows = dict(zip(chunk, parts, strict=True))
-            states, pooled = encode(model, rows)
-            is_target = rows["targets"] >= 0
-            hidden = states.take_along_dim(rows["target_positions"][..., None], 1)[is_target]
-            loss = F.cross_entropy(model.predictions(hidden), rows["targets"][is_target])
-            (loss + F.cross_entropy(model.sop_classifier(pooled), rows["pair_labels"])).backward()
+            with torch.autocast("cpu", enabled=start["precision"] == "bf16"):
+                loss = stock_loss(model, dict(zip(chunk, parts, strict=True)))
+            loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
             optimizer.step()
             schedule.step()
