@@ -16,7 +16,6 @@ from maskwright import units
 
 STARTS = ("Maskwright", "TF-IDF", "Random weights", "BERT-tiny")
 SHORT = {"time": "1m", "corpora": ["Yoruba"], "seeds": 1, "starts": ["Maskwright", "TF-IDF"]}
-_RANDOM_RATES = (3e-4, 1e-3, 3e-3)
 
 
 def pretrained(run: Path, *arguments: object) -> dict[str, object]:
@@ -39,6 +38,17 @@ def score(model: object, name: str, task: str, out: Path, seed: int, *flags: obj
     return result["test"]["metrics"][labelled.TASKS[task].metric]
 
 
+def from_random(model: Path, task: str, out: Path, rate: float, fits_head: bool, seed: int) -> float:
+    """Return the score from random weights, or zero if the run cannot bear the rate."""
+    flags = ["--lr", rate, "--set", "random_weights=true", "--set", f"fit_head={fits_head}"]
+    try:
+        return score(model, f"random-{rate:g}{'-fitted' * fits_head}", task, out, seed, *flags)
+    except SystemExit as failure:
+        if "error [collapse]" not in str(failure):
+            raise
+        return 0.0
+
+
 def scores(start: str, corpus: str, task: str, options: argparse.Namespace, out: Path) -> list[float]:
     seeds = range(options.seeds)
     if start == "TF-IDF":
@@ -47,12 +57,11 @@ def scores(start: str, corpus: str, task: str, options: argparse.Namespace, out:
         return [score(MODELS[start], start, task, out, seed) for seed in seeds] if corpus == "English" else []
     if start == "Maskwright":
         return [score(out / corpus, start, task, out, seed) for seed in seeds]
-
-    def at_rate(rate: float, seed: int = 0) -> float:
-        return score(out / corpus, f"random-{rate:g}", task, out, seed, "--lr", rate, "--set", "random_weights=true")
-
-    best = max(_RANDOM_RATES, key=at_rate)
-    return [at_rate(best, seed) for seed in seeds]
+    ways = [
+        partial(from_random, out / corpus, task, out, rate, fits) for rate in options.rates for fits in (False, True)
+    ]
+    best = max(ways, key=lambda way: way(seed=0))
+    return [best(seed=seed) for seed in seeds]
 
 
 def rows(options: argparse.Namespace, out: Path) -> Iterator[list[object]]:
@@ -78,6 +87,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--tasks", nargs="*", choices=labelled.TASKS, default=list(labelled.TASKS))
     parser.add_argument("--starts", nargs="+", choices=STARTS, default=STARTS)
     parser.add_argument("--time", default="5m", help="of pretraining")
+    parser.add_argument("--rates", type=float, nargs="+", default=[3e-4, 1e-3, 3e-3], help="for random weights")
     parser.add_argument("--seeds", type=int, default=3, help="of fine-tuning")
     parser.add_argument("--out", type=Path, help="keep the results here, for one time; none is made twice")
     if parser.parse_args(arguments).short:

@@ -54,6 +54,7 @@ def test_classify_agrees_with_the_stock_pipeline(trained, sentences, run):
     assert "--task classify --text-column sentence --label-column label" in command.stderr
     assert command.json["metrics"]["accuracy"] > 0.95 > command.json["baselines"]["accuracy"]
     assert command.json["random_weights_metrics"].keys() == {"accuracy", "f1", "matthews"}
+    assert command.stderr.count("The head is fitted") == 1  # not on random features
     ours = [json.loads(line) for line in Command("predict", run / "model", sentences[1]).ends(0).stdout.splitlines()]
     stock = transformers.pipeline("text-classification", str(run / "model"))(LINES[-50:])
     assert [answer.pop("line") for answer in ours] == list(range(2, 52))

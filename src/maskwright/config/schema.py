@@ -250,7 +250,7 @@ class FinetuneSettings(SettingsGroup):
     stride: Annotated[Count, Use(FINETUNING, tasks=("answer",))] = 128
     """`answer`: tokens between the starts of a long passage's windows."""
     fit_head: Annotated[bool, Use(FINETUNING, added_later=True)] = False
-    """Fit the head on the frozen encoder before training. A new run does."""
+    """Fit the head on the frozen encoder before training. A new run does, unless from random weights."""
     freeze_words: Annotated[bool, Use(FINETUNING, added_later=True)] = False
     """Leave the word embeddings as they are. A new run does, unless its encoder is small or random."""
     calibrate: Annotated[bool, Use(FINETUNING, added_later=True)] = False

@@ -155,10 +155,12 @@ def _settings_for_reading(request: RunRequest, train_file: InputFile, source: Pr
         raise InputError("bad-setting", message, fix)
     task_class = registry.task_class(inferred["task"])
     config = source.config
+    # A head that is fitted on random features needs such large weights that training may collapse.
+    builds_on_features = task_class.has_linear_head and not given.get("random_weights")
     defaults = _DEFAULTS | {
         "seq_len": min(task_class.seq_len_range[1] or config.max_positions, config.max_positions),
-        "fit_head": task_class.has_linear_head,
-        "freeze_words": task_class.has_linear_head and config.width >= _USUAL_WIDTH and not given.get("random_weights"),
+        "fit_head": builds_on_features,
+        "freeze_words": builds_on_features and config.width >= _USUAL_WIDTH,
     }
     if inferred["task"] == "embed":
         defaults |= source.embedding_settings()
