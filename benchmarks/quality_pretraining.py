@@ -1,10 +1,11 @@
 """Pretraining: a model for each kind of text, fine-tuned, beside TF-IDF, random weights and BERT-tiny."""
 
 import argparse
+import math
 import shutil
 import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -39,14 +40,18 @@ def score(model: object, name: str, task: str, out: Path, seed: int, *flags: obj
 
 
 def from_random(model: Path, task: str, out: Path, rate: float, fits_head: bool, seed: int) -> float:
-    """Return the score from random weights, or zero if the run cannot bear the rate."""
     flags = ["--lr", rate, "--set", "random_weights=true", "--set", f"fit_head={fits_head}"]
+    return score(model, f"random-{rate:g}{'-fitted' * fits_head}", task, out, seed, *flags)
+
+
+def rank(way: Callable[[int], float]) -> float:
+    """Return the first seed's score, for choosing only. A run that cannot bear its rate comes last."""
     try:
-        return score(model, f"random-{rate:g}{'-fitted' * fits_head}", task, out, seed, *flags)
+        return way(0)
     except SystemExit as failure:
         if "error [collapse]" not in str(failure):
             raise
-        return 0.0
+        return -math.inf
 
 
 def scores(start: str, corpus: str, task: str, options: argparse.Namespace, out: Path) -> list[float]:
@@ -60,8 +65,8 @@ def scores(start: str, corpus: str, task: str, options: argparse.Namespace, out:
     ways = [
         partial(from_random, out / corpus, task, out, rate, fits) for rate in options.rates for fits in (False, True)
     ]
-    best = max(ways, key=lambda way: way(seed=0))
-    return [best(seed=seed) for seed in seeds]
+    best = max(ways, key=rank)
+    return [best(seed) for seed in seeds]
 
 
 def rows(options: argparse.Namespace, out: Path) -> Iterator[list[object]]:
