@@ -34,7 +34,8 @@ FINETUNING = {"epochs": 4, "batch_size": 16, "seq_len": 64}
 # A run that diverges gets one of these, by whether its loss stays finite.
 DIVERGED = ("collapse", "non-finite")
 # A fine-tuned model that has learned nothing gets one of these.
-NOT_LEARNED = ("below-baseline", "constant-predictions")
+# An untrained head on a trained encoder can beat the trivial answer by chance, and is then only below TF-IDF.
+NOT_LEARNED = ("below-baseline", "constant-predictions", "below-tfidf")
 # True of these small models, their data and a shared machine, and no sign that training has gone wrong.
 BESIDE_THE_POINT = ("slowdown", "truncated", "duplicates")
 
@@ -152,8 +153,10 @@ def finetuning_cases(folder: Path) -> Iterator[Case]:
     for task in TASKS:
         train_file, valid_file = files[task]
         options = {"task": task, "valid": valid_file} | ({"seq_len": 192} if task == "answer" else {})
-        if task in ("classify", "regress"):  # on real labels, a model of 300 steps truly is far below TF-IDF
-            yield Case(f"{task}, fine-tuned", train_file, ("below-tfidf",), options)
+        if task in ("classify", "regress"):
+            # On real labels, a model of 300 steps can end within noise of TF-IDF, where neither verdict is wrong.
+            weak = options | {"epochs": 1, "set": {"random_weights": True}}
+            yield Case(f"{task}, fine-tuned from random weights", train_file, ("below-tfidf",), weak)
             yield Case(f"{task}, fine-tuned from MiniLM", train_file, (), options | {"model": MINILM})
         else:
             yield Case(f"{task}, fine-tuned", train_file, (), options)
