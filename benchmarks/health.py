@@ -34,8 +34,7 @@ FINETUNING = {"epochs": 4, "batch_size": 16, "seq_len": 64}
 # A run that diverges gets one of these, by whether its loss stays finite.
 DIVERGED = ("collapse", "non-finite")
 # A fine-tuned model that has learned nothing gets one of these.
-# An untrained head on a trained encoder can beat the trivial answer by chance, and is then only below TF-IDF.
-NOT_LEARNED = ("below-baseline", "constant-predictions", "below-tfidf")
+NOT_LEARNED = ("below-baseline", "constant-predictions")
 # True of these small models, their data and a shared machine, and no sign that training has gone wrong.
 BESIDE_THE_POINT = ("slowdown", "truncated", "duplicates")
 
@@ -165,7 +164,9 @@ def finetuning_cases(folder: Path) -> Iterator[Case]:
             yield Case("embed, fine-tuned at a learning rate of 10", train_file, (*DIVERGED, *NOT_LEARNED), wrecked)
             continue
         frozen = options | {"lr": 1e-9, "epochs": None, "steps": 100, "batch_size": 2, "set": {"fit_head": False}}
-        yield Case(f"{task}, fine-tuned at a learning rate of 1e-9", train_file, NOT_LEARNED, frozen)
+        # A random direction in trained features can truly correlate with the target, which beats the trivial answer.
+        due = (*NOT_LEARNED, "below-tfidf") if task == "regress" else NOT_LEARNED
+        yield Case(f"{task}, fine-tuned at a learning rate of 1e-9", train_file, due, frozen)
 
 
 def train(case: Case, run: Path) -> dict[str, int]:
