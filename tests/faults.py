@@ -6,6 +6,7 @@ import faulthandler
 import fcntl
 import itertools
 import os
+import pickle
 import resource
 import signal
 import socket
@@ -30,7 +31,7 @@ from maskwright.run import train
 from maskwright.runtime import device
 from maskwright.storage.buckets import outputs
 from maskwright.telemetry import heartbeats
-from maskwright.training import metrics
+from maskwright.training import graph_check, metrics
 from maskwright.training.trainer import Trainer
 
 
@@ -207,6 +208,16 @@ def note_collectives(path, first_step, end_step):
     watching = ExitStack()
     before_each_step(lambda _, state: state.step + 1 == first_step and watching.enter_context(Collectives()))
     before_each_step(lambda _, state: state.step + 1 == end_step and watching.close())
+
+
+def graph_checked_here(cache):
+    """Spares the seconds that a child process takes to load torch."""
+    os.environ["MASKWRIGHT_CACHE"] = str(cache)
+    graph_check._ask_child = check_graph_in_this_process
+
+
+def check_graph_in_this_process(job, _context):
+    return graph_check.compare(pickle.loads(pickle.dumps(job)))
 
 
 def eight_gpus():

@@ -53,7 +53,7 @@ def test_the_loss_and_gradients_are_those_of_sentence_transformers(
     seen = {}
 
     def keep_gradients(step, loss_scale):
-        seen.update({name: weight.grad.clone() for name, weight in step.model.named_parameters()})
+        seen.update({name: weight.grad.to_dense().clone() for name, weight in step.model.named_parameters()})
         return torch.ones(())
 
     monkeypatch.setattr(TrainStep, "unscale_and_clip", keep_gradients)

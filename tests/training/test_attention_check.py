@@ -14,7 +14,7 @@ from maskwright.runtime.process_group import ProcessGroup
 from maskwright.runtime.signals import StopFlag
 from maskwright.telemetry.log import Log
 from maskwright.training import parallelize
-from maskwright.training.verify import attention_problem
+from maskwright.training.attention_check import attention_problem
 
 CONFIG = ModelConfig(layers=6, width=64, heads=2, local_window=32, vocab_size=100, max_positions=128)
 ROWS = {"ids": torch.zeros(2, 128, dtype=torch.long)}

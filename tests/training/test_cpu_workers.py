@@ -25,7 +25,7 @@ def one_thread_afterwards():
     [
         ("modern", {"fast.sampled_softmax": True, "micro_batch": 30}, 2),
         ("electra", {"model.layers": 2}, 2),
-        ("bert", {"model.dropout": 0.1}, 1),
+        ("bert", {"activation_checkpointing": True}, 1),
     ],
 )
 def test_workers_train_as_one_thread_does(train, run, tmp_path, monkeypatch, recipe, settings, workers):
@@ -38,8 +38,9 @@ def test_workers_train_as_one_thread_does(train, run, tmp_path, monkeypatch, rec
     assert losses(run) == pytest.approx(losses(tmp_path / "alone"), rel=1e-4)
 
 
-def test_workers_resume_to_the_same_bytes(start, run, tmp_path):
+def test_workers_with_dropout_resume_to_the_same_bytes(start, run, tmp_path):
     flags = ["--steps", 8, "--batch-size", ROWS, "--set", "threads=2", "--device", "cpu"]
+    flags += ["--set", "model.dropout=0.1", "--set", "model.attention_dropout=0.1"]
     start(*flags, before=partial(faults.signal_at, 4, signal.SIGTERM)).ends(75)
     start(*flags).ends(0)
     start(*flags, "--out", tmp_path / "straight").ends(0)

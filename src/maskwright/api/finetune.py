@@ -26,6 +26,7 @@ def finetune(
     config: StrPath | None = None,
     set: Overrides | None = None,
     dry_run: bool = False,
+    plan_for: str | None = None,
     **settings: Any,
 ) -> Trained:
     """Fine-tune a model and score it beside the trivial baseline. Repeating the call resumes it.
@@ -36,10 +37,13 @@ def finetune(
     if out is None:
         raise InputError("bad-usage", "The run has no folder.", "Name one, as out=.")
     run, address = destination(out)
+    dry_run = dry_run or plan_for is not None
     with as_files(train, valid, run, keep=not dry_run) as (train, valid):
         inputs = {"from": model, "text": [one_path(train)], "valid": valid and one_path(valid)}
         given = gather(settings | inputs, config, set)
-        return _finetune(RunRequest("finetune", given, run, dry_run, address=address), compare_random)
+        return _finetune(
+            RunRequest("finetune", given, run, dry_run, address=address, plan_for=plan_for), compare_random
+        )
 
 
 def _finetune(request: RunRequest, compare_random: bool) -> Trained:

@@ -21,13 +21,16 @@ def pretrain(
     config: StrPath | None = None,
     set: Overrides | None = None,
     dry_run: bool = False,
+    plan_for: str | None = None,
     **settings: Any,
 ) -> Trained:
     """Pretrain an encoder on text or a prepared corpus, and leave it in `out/model`. Repeating the call resumes it.
 
-    `set` takes any other setting, as `{"model.dropout": 0.1}` or `["model.dropout=0.1"]`.
+    `set` takes any other setting, as `{"model.dropout": 0.1}` or `["model.dropout=0.1"]`. `plan_for`, such as
+    `"8xh100"`, makes it a dry run for those GPUs.
     """
     run, address = destination(out)
+    dry_run = dry_run or plan_for is not None
     with as_files(text, valid, run, keep=not dry_run) as (text, valid):
         given = gather(settings | {"text": path_list(text) or None, "valid": valid}, config, set)
-        return launch(RunRequest("pretrain", given, run, dry_run, address=address))
+        return launch(RunRequest("pretrain", given, run, dry_run, address=address, plan_for=plan_for))

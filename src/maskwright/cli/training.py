@@ -56,6 +56,7 @@ def pretrain(
     ] = None,
     *,
     dry_run: o.DryRun = False,
+    plan_for: o.PlanFor = None,
     **settings: Any,
 ) -> Output:
     """Pretrain an encoder, and leave it in RUN/model.
@@ -64,10 +65,10 @@ def pretrain(
 
     \b
     maskwright pretrain corpus.txt --out run --time 10m
-    maskwright pretrain corpus --out run --recipe albert --size base --tokens 10B --dry-run
+    maskwright pretrain corpus --out run --recipe albert --size base --tokens 10B --dry-run --plan-for 8xh100
     maskwright pretrain my-documents/ --from google-bert/bert-base-cased --out run --epochs 3
     """
-    result = maskwright.pretrain(text or [], out, dry_run=dry_run, **settings)
+    result = maskwright.pretrain(text or [], out, dry_run=dry_run, plan_for=plan_for, **settings)
     return Output(result, _trained_lines(result))
 
 
@@ -80,6 +81,7 @@ def finetune(
     compare_random: _CompareRandom = False,
     *,
     dry_run: o.DryRun = False,
+    plan_for: o.PlanFor = None,
     **settings: Any,
 ) -> Output:
     """Fine-tune a model on labelled examples, and score it.
@@ -88,7 +90,9 @@ def finetune(
     maskwright finetune run --train train.tsv --valid dev.tsv --out sentiment --compare-random
     maskwright finetune google-bert/bert-base-cased --train train.conll --valid dev.conll --out names
     """
-    result = maskwright.finetune(model, train, valid, out, compare_random=compare_random, dry_run=dry_run, **settings)
+    result = maskwright.finetune(
+        model, train, valid, out, compare_random=compare_random, dry_run=dry_run, plan_for=plan_for, **settings
+    )
     return Output(result, _trained_lines(result))
 
 
@@ -146,6 +150,10 @@ def _comparison_lines(result: maskwright.Comparison) -> Iterator[str]:
 
 
 def _trained_lines(result: maskwright.Trained) -> Iterator[str]:
+    if "basis" in result.plan:
+        yield from (*table(formatting.forecast(result.plan)), "", result.verdict)
+        yield from ("There, run:", f"  {result.plan['command']}") if "command" in result.plan else ()
+        return
     if result.state == "planned":
         warnings = [finding.code for finding in result.findings if finding.severity != "info"]
         yield f"Dry run: ready to train{', despite ' + ', '.join(warnings) if warnings else ''}. Nothing was trained."

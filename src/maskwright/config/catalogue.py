@@ -1,6 +1,7 @@
 """The schema as a flat table, and what follows from it: each command's flags, and which settings have an effect."""
 
 import inspect
+import json
 import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -96,8 +97,9 @@ def flag(key: str) -> str:
 
 def as_typed(key: str, value: Any) -> str:
     """Return the words that give a setting this value on the command line."""
-    text = ",".join(value) if isinstance(value, list) else str(value)
-    if SETTINGS[key].use.flag:
+    is_names = isinstance(value, list) and all(isinstance(part, str) for part in value)
+    text = ",".join(value) if is_names else value if isinstance(value, str) else json.dumps(value)
+    if SETTINGS[key].use.flag and not isinstance(value, bool | list):
         return f"{SETTINGS[key].flag} {shlex.quote(text)}"
     return f"--set {shlex.quote(f'{key}={text}')}"
 

@@ -113,6 +113,8 @@ class OptimizerSettings(SettingsGroup):
     """Muon's learning rate as a multiple of `lr`."""
     word_lr_ratio: Annotated[Positive, Use(added_later=True)] = 1.0
     """AdamW's learning rate for the word embeddings as a multiple of `lr`. Fine-tuning raises it for large ones."""
+    lazy_words: Annotated[bool, Use(FINETUNING, added_later=True)] = False
+    """Give the word embeddings no momentum or decay, so that a step changes only its own words. A new run does."""
     momentum: Annotated[Dropout, _FOR_MUON] = 0.9
     """Muon's momentum."""
     beta1: Dropout = 0.9
@@ -157,8 +159,12 @@ class Fast(SettingsGroup):
     """Use `torch.compile`; by default on CUDA when the budget repays it."""
     variable_length: Annotated[bool | None, _FREE] = None
     """When compiled, skip attention between documents and beyond local windows; by default on CUDA from 512 tokens."""
-    cuda_graph: Annotated[bool, _FREE] = False
-    """Replay each update as one CUDA graph, so that a small model does not wait for the host. For one GPU."""
+    cuda_graph: Annotated[bool | None, _FREE] = None
+    """Replay each update as one CUDA graph; by default on one GPU, where steps would wait for the host."""
+    cpu_workers: Annotated[bool, _FREE] = True
+    """On a CPU, give each thread its own sequences, where the model is small enough for that to pay."""
+    packed_examples: Annotated[bool, Use(FINETUNING, added_later=True)] = False
+    """Put several examples in a sequence, rather than pad each. A new run does."""
 
 
 class Phase(SettingsGroup):

@@ -11,6 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from maskwright.config.architecture import Architecture
+from maskwright.model import dropout
+from maskwright.runtime import matmul
 
 if TYPE_CHECKING:
     from torch.nn.attention.flex_attention import BlockMask
@@ -52,18 +54,19 @@ def fused_linear(states: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
 
 
 def use_math_attention(device: str, dtype: torch.dtype, length: int) -> bool:
-    """Say whether plain matrix products beat the fused kernel, as on a CPU in bf16, where they take half its time."""
-    return device == "cpu" and dtype == torch.bfloat16 and length <= _LONGEST_FOR_MATH_ATTENTION
+    """Say whether plain matrix products beat the fused kernel, as they do on a CPU wherever oneDNN computes them."""
+    by_onednn = dtype == torch.bfloat16 or matmul.uses_onednn()
+    return device == "cpu" and by_onednn and length <= _LONGEST_FOR_MATH_ATTENTION
 
 
-def _math_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
+def _math_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, rate: float) -> Tensor:
     scores = (query * query.shape[-1] ** -0.5) @ key.mT
     if mask is not None:
         scores += torch.where(mask, 0.0, -torch.inf).to(scores.dtype)
-    return F.dropout(scores.softmax(-1), dropout) @ value
+    return dropout.dropout(scores.softmax(-1), rate) @ value
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, mask: "Tensor | BlockMask | None", dropout: float) -> Tensor:
+def _attend(query: Tensor, key: Tensor, value: Tensor, mask: "Tensor | BlockMask | None", rate: float) -> Tensor:
     """Mix the values [B, H, L, D] with the kernel that suits the mask and the device."""
     if mask is not None and not isinstance(mask, Tensor):
         from torch.nn.attention.flex_attention import flex_attention  # loads the compiler
@@ -71,9 +74,10 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, mask: "Tensor | BlockMask
         mixed: Tensor = flex_attention(query, key, value, block_mask=mask)
         return mixed
     would_be_mismasked = key.device.type == "mps" and query.shape[2] <= _MOST_QUERIES_MISMASKED_ON_MPS
-    if would_be_mismasked or use_math_attention(key.device.type, key.dtype, key.shape[2]):
-        return _math_attention(query, key, value, mask, dropout)
-    return F.scaled_dot_product_attention(query, key, value, mask, dropout)
+    has_own_draws = rate and dropout.is_seeded()
+    if would_be_mismasked or has_own_draws or use_math_attention(key.device.type, key.dtype, key.shape[2]):
+        return _math_attention(query, key, value, mask, rate)
+    return F.scaled_dot_product_attention(query, key, value, mask, rate)
 
 
 class Attention(nn.Module):
@@ -99,8 +103,8 @@ class Attention(nn.Module):
             queries = slice(None) if positions is None else positions
             query = rotate(query, inputs.cos[queries], inputs.sin[queries])
             key = rotate(key, inputs.cos, inputs.sin)
-        dropout = self.dropout if self.training else 0.0
-        mixed = _attend(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), inputs.mask, dropout)
+        rate = self.dropout if self.training else 0.0
+        mixed = _attend(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), inputs.mask, rate)
         output: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
         return output
 

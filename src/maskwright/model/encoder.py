@@ -19,6 +19,7 @@ from maskwright.model.attention import (
     mask_mod,
     rotary_tables,
 )
+from maskwright.model.dropout import Dropout
 
 if TYPE_CHECKING:
     from torch.nn.attention.flex_attention import BlockMask
@@ -61,7 +62,7 @@ class Block(nn.Module):
         self.down = nn.Linear(config.inner_width, config.width, bias=family.biases)
         self.ffn_norm = layer_norm(config, config.width)
         self.activation = ACTIVATIONS[config.activation]
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
 
     def forward(self, states: Tensor, inputs: AttentionInputs) -> Tensor:
         if self.pre_norm:
@@ -97,7 +98,7 @@ class Encoder(nn.Module):
         self.segments = nn.Embedding(config.segments, width) if config.segments else None
         self.languages = nn.Embedding(len(config.languages), width) if len(config.languages) > 1 else None
         self.embedding_norm = layer_norm(config, width)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
         projects = family.shared_layers or width != config.width
         self.projection = nn.Linear(width, config.width) if projects else nn.Identity()
         groups = config.layer_groups or config.layers

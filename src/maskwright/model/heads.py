@@ -10,6 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from maskwright.config.architecture import Architecture, Embedding, ModelConfig
+from maskwright.model.attention import gather_positions
+from maskwright.model.dropout import Dropout
 from maskwright.model.encoder import ACTIVATIONS, Block, Inputs, layer_norm
 from maskwright.model.phrase_head import PhraseHead
 
@@ -106,7 +108,7 @@ class Tokens(Head, name="token"):
         self.transform = Transform(config) if config.traits.classifier_transform else nn.Identity()
         self.pooler = nn.Linear(config.width, config.width) if has_pooler else None
         self.classifier = nn.Linear(config.width, num_labels)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
 
     def outputs(self, model: "Model", inputs: Inputs) -> Tensor:
         states = model(inputs, self.positions(inputs))
@@ -125,22 +127,24 @@ class Tokens(Head, name="token"):
 
 
 class Sequences(Tokens, name="sequence"):
-    """A label for each row, from its first state or from the mean of all."""
+    """A label for each example, from its first state or from the mean of all. Packed rows have their `starts`."""
 
     def __init__(self, config: ModelConfig, num_labels: int) -> None:
         super().__init__(config, num_labels, has_pooler=config.traits.sequence_pooler and not config.mean_pooling)
 
     def positions(self, inputs: Inputs) -> Tensor | None:
-        return None if self.config.mean_pooling else torch.zeros_like(inputs["ids"][:, :1])
+        return None if self.config.mean_pooling else inputs.get("starts", torch.zeros_like(inputs["ids"][:, :1]))
 
     def features(self, states: Tensor, inputs: Inputs, mean_pooling: bool) -> Tensor:
+        starts = inputs.get("starts")
+        slots = 1 if starts is None else starts.shape[1]
         if not mean_pooling:
-            return super().features(states[:, :1], inputs, False)
-        is_token = inputs["documents"]
-        mean = (states * is_token[..., None]).sum(1, keepdim=True) / is_token.sum(1)[:, None, None]
+            return super().features(states[:, :slots], inputs, False)
+        mean = pool(states, inputs["documents"], slots, "mean")
         if self.config.traits.classifier_transform:
             return super().features(mean, inputs, False)
-        return F.layer_norm(MEAN_GAIN * mean + states[:, :1], [self.config.width], eps=self.config.norm_eps)
+        first = states[:, :1] if starts is None else gather_positions(states, starts)
+        return F.layer_norm(MEAN_GAIN * mean + first, [self.config.width], eps=self.config.norm_eps)
 
 
 class Spans(Tokens, name="span"):

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from maskwright.config.architecture import Architecture
+from maskwright.model.dropout import Dropout
 
 # As in SentiBERT (Yin et al., 2020).
 _DROPOUT = 0.1
@@ -19,16 +20,16 @@ def _query(width: int) -> nn.Sequential:
     return nn.Sequential(
         nn.Linear(width, width),
         nn.SELU(),
-        nn.Dropout(_DROPOUT),
+        Dropout(_DROPOUT),
         nn.Linear(width, width),
         nn.SELU(),
-        nn.Dropout(_DROPOUT),
+        Dropout(_DROPOUT),
     )
 
 
 def _fusion(width: int) -> nn.Sequential:
     return nn.Sequential(
-        nn.Linear(2 * width, 2 * width), nn.SELU(), nn.Dropout(_DROPOUT), nn.Linear(2 * width, width), nn.SELU()
+        nn.Linear(2 * width, 2 * width), nn.SELU(), Dropout(_DROPOUT), nn.Linear(2 * width, width), nn.SELU()
     )
 
 

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from maskwright.config.schema import ResolvedSettings, Settings
+from maskwright.config.schema import ResolvedSettings
 from maskwright.data.corpus.store import Corpus, Partition
 from maskwright.data.sampling.packing import Rows
 from maskwright.data.sampling.rng import Mixture, shuffled, uniform
@@ -18,6 +18,7 @@ from maskwright.errors import InputError
 from maskwright.model.heads import finished, pool
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext, Tensors
+from maskwright.tasks import packer
 from maskwright.tasks.batches import by_length
 from maskwright.tasks.dataset import Dataset
 from maskwright.tasks.embed import Embed, Text, are_right, identities, identity, ranks, unit
@@ -62,9 +63,28 @@ class Contrastive(CoupledObjective):
         columns = len(examples[0].texts)
         own = [text for example in examples[mine] for text in example.texts]
         first = columns * range(len(rows))[mine].start
-        packed = _pack(own, range(first, first + len(own)), self.pad_id, self.settings)
+        packed = self._packed(own, range(first, first + len(own)), self.fixed_shapes)
         tokens = sum(len(text.ids) for text in own)
         return Batch(as_tensors(packed), [len(own) // columns], tokens, shared=_shared(examples))
+
+    def _packed(self, texts: Sequence[Text], numbers: Sequence[int], fixed_shape: bool = False) -> Rows:
+        """Pack texts into rows. `texts` [rows, slots] then holds their numbers, and -1 in empty slots."""
+        settings = self.settings
+        sizes = [len(text.ids) for text in texts]
+        if settings.model.traits.is_stock:  # its attention cannot keep texts apart
+            arrangement = packer.first_fit(sizes, max(sizes), slots=1)
+        elif fixed_shape:
+            arrangement = packer.fixed(sizes, settings.seq_len, len(texts))
+        else:
+            arrangement = packer.first_fit(sizes, 8 * math.ceil(max(*sizes, _LEAST_ROW) / 8))
+        examples = [
+            {"ids": text.ids, "is_pooled": np.arange(len(text.ids)) >= text.unpooled, "texts": np.array(number)}
+            for text, number in zip(texts, numbers, strict=True)
+        ]
+        rows = packer.pack(examples, arrangement, self.pad_id, by_slot=["texts"])
+        rows["owners"] = rows["documents"] * rows.pop("is_pooled")
+        rows["languages"] = np.full_like(rows["ids"], settings.model.language_id(settings.language))
+        return rows
 
     def vectors(self, model: Model, rows: Tensors) -> Tensor:
         return pool(model(rows), rows["owners"], rows["texts"].shape[1], self.settings.embedding.pooling)
@@ -83,7 +103,7 @@ class Contrastive(CoupledObjective):
         texts = [text for example in self.valid for text in example.texts]
 
         def embed(numbers: list[int]) -> dict[int, np.ndarray]:
-            rows = _pack([texts[number] for number in numbers], numbers, self.pad_id, self.settings)
+            rows = self._packed([texts[number] for number in numbers], numbers)
             slots = self.vectors(model, context.device.to_device(as_tensors(rows))).cpu().numpy()
             is_text = rows["texts"] >= 0
             return dict(zip(rows["texts"][is_text].tolist(), slots[is_text], strict=True))
@@ -135,38 +155,6 @@ def _ordering_losses(vectors: Tensor, scores: Tensor, temperature: float) -> Ten
     cosines = F.cosine_similarity(vectors[:, 0], vectors[:, 1]) / temperature
     excesses = (cosines[:, None] - cosines).masked_fill(scores[:, None] >= scores, -torch.inf)
     return F.pad(excesses.flatten(), (0, 1)).logsumexp(0).expand(len(vectors))
-
-
-def _pack(texts: Sequence[Text], numbers: Sequence[int], pad_id: int, settings: Settings) -> Rows:
-    """Pack texts into rows, longest first. `texts` [rows, slots] then holds their numbers, and -1 in empty slots."""
-    longest = max(len(text.ids) for text in texts)
-    one_a_row = settings.model.traits.is_stock  # its attention cannot keep texts apart
-    length = longest if one_a_row else 8 * math.ceil(max(longest, _LEAST_ROW) / 8)
-    used = np.zeros(len(texts), np.int64)
-    members: list[list[int]] = [[] for _ in texts]
-    for index in sorted(range(len(texts)), key=lambda index: -len(texts[index].ids)):
-        size = len(texts[index].ids)
-        row = int(np.argmax(used + size <= length))
-        used[row] += length if one_a_row else size
-        members[row].append(index)
-    members = [row for row in members if row]
-
-    rows = {name: np.zeros((len(members), length), np.int64) for name in ("documents", "positions", "owners")}
-    rows["ids"] = np.full((len(members), length), pad_id)
-    rows["languages"] = np.full_like(rows["ids"], settings.model.language_id(settings.language))
-    rows["texts"] = np.full((len(members), max(map(len, members))), -1)
-    for row, indices in enumerate(members):
-        start = 0
-        for slot, index in enumerate(indices):
-            ids, unpooled, _ = texts[index]
-            end = start + len(ids)
-            rows["ids"][row, start:end] = ids
-            rows["documents"][row, start:end] = slot + 1
-            rows["positions"][row, start:end] = np.arange(len(ids))
-            rows["owners"][row, start + unpooled : end] = slot + 1
-            rows["texts"][row, slot] = numbers[index]
-            start = end
-    return rows
 
 
 class Pairs(Contrastive):

@@ -60,7 +60,7 @@ class Electra(LanguageModel):
         ids, labels = _replace_tokens(rows, logits.detach(), candidates)
         states = model.encoder.encode({**rows, "ids": ids})
         sums["rtd"] = binary_loss(model.head(Replaced).logits(states.final), labels)
-        if self.detects_repeats:
+        if "repeats" in self.heads:
             # The labels are the masked row's. The few that the samples make wrong are noise.
             sums["repeats"] = binary_loss(model.head(Repeats).logits(states.first), rows["repeat_labels"])
         return torch.stack([sums[name] for name in self.loss_weights])

@@ -60,8 +60,7 @@ class LanguageModel(Objective):
             self.chance_loss += math.log(2)
             self.heads.append("pair")
         # The only layer of a model is also its last, which works at the targets alone.
-        self.detects_repeats = settings.objective.repeat_weight > 0 and settings.model.depth > 1
-        if self.detects_repeats:
+        if settings.objective.repeat_weight and settings.model.depth > 1:
             self.loss_weights["repeats"] = settings.objective.repeat_weight
             self.heads.append("repeats")
         if settings.objective.pooled_weight:
@@ -130,7 +129,7 @@ class LanguageModel(Objective):
 
     def add_targets(self, rows: Rows, numbers: np.ndarray) -> Rows:
         """Add the targets that follow from the masked rows."""
-        if self.detects_repeats:
+        if "repeats" in self.heads:
             rows = rows | {"repeat_labels": repeat_labels(rows, self.corpus.vocabulary)}
         if "pooled" in self.loss_weights:
             rows = rows | pooled.windows(rows, numbers, self.settings.seed, self.pooled_weights)
@@ -141,7 +140,7 @@ class LanguageModel(Objective):
         counts = {name: int(per_row[rows["objective"] == index].sum()) for index, name in enumerate(self.lm_objectives)}
         if self.pair_objective:
             counts[self.pair_objective] = int((rows["pair_labels"] != IGNORE).sum())
-        if self.detects_repeats:
+        if "repeats" in self.heads:
             counts["repeats"] = int((rows["repeat_labels"] != IGNORE).sum())
         return counts | {"pooled": len(per_row)}
 
@@ -149,14 +148,15 @@ class LanguageModel(Objective):
         targets = rows["target_positions"]
         window = rows.get("window_positions", targets[:, :0])
         # The pair head reads position 0, which comes last.
-        wanted = F.pad(torch.cat([targets, window], 1), (0, int(bool(self.pair_objective))))
+        wanted = F.pad(torch.cat([targets, window], 1), (0, int("pair" in self.heads)))
         first, states = model.encode(rows, wanted)
         row_losses = model.lm_losses(states[:, : targets.shape[1]], rows["targets"], candidates).sum(1)
-        sums = [(row_losses * (rows["objective"] == index)).sum() for index in range(len(self.lm_objectives))]
-        if self.pair_objective:
+        lm_objectives = self.loss_weights.keys() & {"mlm", "clm", "tlm"}
+        sums = [(row_losses * (rows["objective"] == index)).sum() for index in range(len(lm_objectives))]
+        if "pair" in self.heads:
             logits = model.head(SentencePair).logits(states[:, -1])
             sums.append(F.cross_entropy(logits, rows["pair_labels"], reduction="sum"))
-        if self.detects_repeats:
+        if "repeats" in self.heads:
             sums.append(binary_loss(model.head(Repeats).logits(first), rows["repeat_labels"]))
         if "pooled" in self.loss_weights:
             sums.append(pooled.loss(states.narrow(1, targets.shape[1], window.shape[1]), model.encoder.words, rows))

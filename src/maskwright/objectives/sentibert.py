@@ -83,7 +83,7 @@ class SentiBert(Supervised):
     def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
         result = super().evaluate(model, context, micro_batch, step)
         phrases = {"loss": result.loss, "baseline": self.phrase_chance_loss, "accuracy": result.accuracy}
-        rows = collate(self.valid.rows[:_TREES_FOR_MLM_VALIDATION], self.task, None, self.fixed_shape)
+        rows = collate(self.valid.rows[:_TREES_FOR_MLM_VALIDATION], self.task, None, self.fixed_shapes)
         mlm = Validation(self.corpus, self.settings, context, micro_batch).evaluate_rows(model, rows)
         objectives = {"mlm": mlm, "phrases": phrases}
         return replace(

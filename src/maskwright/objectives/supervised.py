@@ -16,11 +16,14 @@ from maskwright.families.base import FastPath
 from maskwright.model.model import Model
 from maskwright.objectives import head_fit
 from maskwright.runtime.context import RunContext, Tensors
-from maskwright.tasks import batches
+from maskwright.tasks import batches, packer
 from maskwright.tasks.examples import Examples
 from maskwright.tasks.registry import task_class
 from maskwright.telemetry.events import Eval
 from maskwright.training.objective import Batch, Cost, ExampleSizes, Objective, as_tensors
+
+# The heads that can read several examples in a row, each with the columns that belong to an example and not its places.
+_PACKED_COLUMNS: dict[str, tuple[str, ...]] = {"sequence": ("labels",), "span": ("labels",), "token": (), "phrases": ()}
 
 
 class Supervised(Objective):
@@ -36,8 +39,10 @@ class Supervised(Objective):
         self.train = examples.train
         self.valid = examples.valid
         self.settings = settings
-        # XLA and a CUDA graph need every batch padded to `seq_len`, and to `batch_size`.
-        self.fixed_shape = context.device.kind == "xla" or settings.fast.cuda_graph
+        self.fixed_shapes = context.device.kind == "xla"
+        # XLA divides one shape's rows over its chips, and a stock class cannot keep a row's examples apart.
+        can_pack = task.head in _PACKED_COLUMNS and not (self.fixed_shapes or settings.model.traits.is_stock)
+        self._packs = settings.fast.packed_examples and can_pack
         self.heads = [task.head]
         self.labels = task.labels
         self.loss_weights = {str(settings.task): 1.0}
@@ -88,15 +93,33 @@ class Supervised(Objective):
         return size * math.ceil(len(self._lengths) / size)
 
     def batch(self, rows: range, mine: slice, seq_len: int) -> Batch:
-        own, count = self.rows(rows, mine)
-        return Batch(as_tensors(own), [count_targets(own["labels"])], int(own["documents"][:count].sum()))
+        indices = self.indices(rows)[mine]
+        own = self._packed(indices, len(rows[mine])) if self._packs and len(indices) else self.rows(rows, mine)[0]
+        return Batch(as_tensors(own), [count_targets(own["labels"])], int(self._lengths[indices].sum()))
+
+    def _packed(self, indices: np.ndarray, most_examples: int) -> Rows:
+        settings = self.settings
+        by_slot = _PACKED_COLUMNS[self.task.head]
+        examples = self.train.rows.select(indices, ("ids", "segments", "labels", "phrases"))
+        sizes = [packer.size_of(example, by_slot) for example in examples]
+        if self.fixed_shapes:
+            arrangement = packer.fixed(sizes, settings.seq_len, most_examples)
+        else:
+            arrangement = packer.cheapest(sizes, settings.seq_len, settings.model.width)
+        rows = packer.pack(examples, arrangement, self.task.vocabulary.ids["pad"], by_slot)
+        if "phrases" in rows:  # their tokens and parents, which count from 1, move with their example
+            starts = np.arange(arrangement.length) - rows["positions"]
+            rows["phrases"] += starts[..., None] * (rows["phrases"] > 0)
+        if settings.model.languages:
+            rows["languages"] = np.full_like(rows["ids"], settings.model.language_id(settings.language))
+        return rows
 
     def rows(self, numbers: range, mine: slice) -> tuple[Rows, int]:
-        """Return this rank's rows, and how many are examples. The others have no labels, and only fill a shape."""
+        """Return this rank's examples, one a row, and their number. Further rows only fill a shape."""
         indices = self.indices(numbers)[mine].tolist()
-        fillers = (len(numbers[mine]) if self.fixed_shape else 1) - len(indices)
+        fillers = (len(numbers[mine]) if self.fixed_shapes else 1) - len(indices)
         examples = [self.train.rows[index] for index in indices + [self._shortest] * fillers]
-        own = batches.collate(examples, self.task, self.settings.language, self.fixed_shape)
+        own = batches.collate(examples, self.task, self.settings.language, self.fixed_shapes)
         own["labels"][len(indices) :] = IGNORE
         return own, len(indices)
 
@@ -113,7 +136,14 @@ class Supervised(Objective):
         return cut(stretch, self._lengths, batch_size, self.settings.seed)
 
     def losses(self, model: Model, rows: Tensors, candidates: Tensors) -> Tensor:
-        return self.loss(model.outputs(rows, self.task.head).float(), rows)[None]
+        outputs = model.outputs(rows).float()
+        if "starts" in rows and _PACKED_COLUMNS[self.heads[0]]:
+            outputs, rows = self.unpacked(outputs, rows)
+        return self.loss(outputs, rows)[None]
+
+    def unpacked(self, outputs: Tensor, rows: Tensors) -> tuple[Tensor, Tensors]:
+        """Return the outputs and labels of packed rows with a row for each slot, which is what `loss` takes."""
+        return outputs.flatten(0, 1)[:, None], {"labels": rows["labels"].flatten(0, 1)}
 
     def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
         batch_size = min(64, 2 * micro_batch * math.ceil(self.settings.seq_len / 128))
@@ -176,6 +206,15 @@ class Flags(Supervised):
 
 class Spans(Supervised):
     """A row's two labels are places among its tokens."""
+
+    def unpacked(self, outputs: Tensor, rows: Tensors) -> tuple[Tensor, Tensors]:
+        labels = rows["labels"]
+        slots = torch.arange(1, labels.shape[1] + 1, device=labels.device)
+        own = {
+            "documents": (rows["documents"][:, None] == slots[:, None]).flatten(0, 1),
+            "labels": labels.where(labels == IGNORE, labels + rows["starts"][..., None]).flatten(0, 1),
+        }
+        return outputs[:, None].expand(-1, len(slots), -1, -1).flatten(0, 1), own
 
     def loss(self, outputs: Tensor, rows: Tensors) -> Tensor:
         logits = outputs.masked_fill(rows["documents"][..., None] == 0, -1e4)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from maskwright.config import catalogue
 from maskwright.config.catalogue import refuse_idle
@@ -16,14 +17,16 @@ from maskwright.data.corpus.store import Corpus
 from maskwright.data.readers import text as text_reader
 from maskwright.data.readers.detect import TABLE_OPTIONS
 from maskwright.data.readers.documents import EXTRACTORS
+from maskwright.data.readers.open import COMPRESSED
 from maskwright.data.readers.sources import Source, find_sources
 from maskwright.data.tokenizer import added_words
-from maskwright.data.tokenizer.train import lacks_words
+from maskwright.data.tokenizer.train import lacks_words, suggested_size
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError, closest
 from maskwright.health.corpus import warn_of_unread
 from maskwright.runtime.context import RankContext
 from maskwright.runtime.signals import StopFlag
+from maskwright.storage import files
 from maskwright.storage.buckets import inputs
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log, StageKind
@@ -35,6 +38,10 @@ _SHORT_DOCUMENT_RATIO = 4
 _SAMPLED_FILES = 8
 _SAMPLED_LINES = 500
 _SAMPLED_CHARACTERS = 200
+# Guesses, for a forecast.
+_TEXT_PER_BYTE = {**dict.fromkeys(COMPRESSED, 3), ".parquet": 2, ".html": 0.2, ".htm": 0.2, ".pdf": 0.05}
+_BYTES_PER_TOKEN = 4.4
+_USUAL_ALPHABET = 128
 
 
 def given_vocabulary(settings: Settings, log: Log) -> Vocabulary | None:
@@ -105,6 +112,28 @@ def prepared_folder(text: list[str]) -> Path | None:
         message = f"{corpora[0]} is a prepared corpus, which cannot be mixed with other input."
         raise InputError("bad-input", message, "Prepare all the text together.")
     return corpora[0] if corpora else None
+
+
+class CorpusSize(NamedTuple):
+    tokens: int
+    vocab_size: int
+    # Otherwise both are estimates.
+    is_counted: bool
+
+
+def estimated_size(settings: Settings) -> CorpusSize:
+    """Return a prepared corpus's size; or that of text, from its files' sizes, to within a factor of about two."""
+    if prepared := prepared_folder(settings.text):
+        corpus = store.open_corpus(prepared)
+        return CorpusSize(corpus.num_tokens, corpus.vocabulary.size, True)
+    sources = find_sources(settings.text, settings.language, Log(), "train")
+    paths = [path for source in sources for path in (source.path, source.aligned) if path]
+    characters = round(sum(files.bytes_within(path) * _TEXT_PER_BYTE.get(path.suffix.lower(), 1) for path in paths))
+    is_trained = settings.tokenizer in TOKENIZER_KINDS
+    if settings.tokenizer == "char" or (is_trained and lacks_words(_first_lines(sources, settings))):
+        return CorpusSize(max(1, characters), _USUAL_ALPHABET, False)
+    vocab_size = settings.vocab_size or suggested_size(settings.tokenizer or "bpe", characters, _USUAL_ALPHABET)
+    return CorpusSize(max(1, round(characters / _BYTES_PER_TOKEN)), vocab_size, False)
 
 
 def check_inputs(settings: Settings, log: Log, stop: StopFlag) -> None:

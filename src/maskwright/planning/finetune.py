@@ -31,6 +31,7 @@ from maskwright.tasks.base import Task
 from maskwright.tasks.examples import Examples, encode, inspect_file, read_both
 from maskwright.telemetry.log import Log
 from maskwright.training import memory
+from maskwright.training.objective import Objective
 
 _DEFAULTS: Request = {
     # BERT's fine-tuning settings (Devlin et al., 2019), with Transformers' epsilon.
@@ -44,6 +45,8 @@ _DEFAULTS: Request = {
     "calibrate": True,
     "keep_best": True,
     "sampling": 2,
+    "fast.packed_examples": True,
+    "optimizer.lazy_words": True,
 }
 _BERT_BASE_LR = 3e-5
 _LR_WIDTH_POWER = 1.25
@@ -106,6 +109,15 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     plan = _plan(examples.under(settings), settings, context)
     init = partial(_init_weights, source, settings, start, log)
     return replace(plan, init_weights=init, provenance=source.provenance, seconds_spent=time.monotonic() - began)
+
+
+def outline(
+    request: RunRequest, checkpoint: Checkpoint | None, stored: ResolvedSettings | None, context: RunContext
+) -> Objective:
+    """Return what a run would train on, without fitting a head. The default epochs follow that, and may differ."""
+    if checkpoint and stored:
+        return resumed_plan(stored, checkpoint, context).objective
+    return new_plan(replace(request, given=request.given | {"fit_head": False}), context).objective
 
 
 def resumed_plan(settings: ResolvedSettings, checkpoint: Checkpoint, context: RunContext) -> RunPlan:

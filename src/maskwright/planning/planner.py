@@ -33,8 +33,6 @@ def make_plan(request: RunRequest, checkpoint: Checkpoint | None, context: RunCo
 
 
 def _new_plan(request: RunRequest, context: RunContext) -> RunPlan:
-    if "text" not in request.given:
-        raise InputError("missing-input", "No text was named.", "Name a text file, a folder, a glob or a manifest.")
     if request.command == "finetune":
         return finetune.new_plan(request, context)
     return pretrain.new_plan(request, context)

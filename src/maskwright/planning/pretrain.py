@@ -1,6 +1,7 @@
 """Plans a pretraining run: its corpus, its settings and its objective."""
 
 from functools import partial
+from typing import NamedTuple
 
 from maskwright import recipes
 from maskwright.config import consistency
@@ -15,8 +16,10 @@ from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.hf import stock
 from maskwright.hf.load import Pretrained, open_model
+from maskwright.model.init import init_weights
 from maskwright.objectives import registry
 from maskwright.planning import advice, auto, corpora, first_weights
+from maskwright.planning.hardware import Hardware
 from maskwright.planning.plan import RunPlan, inherited_settings
 from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext
@@ -32,8 +35,21 @@ _PLAIN_CONTINUATION = {
 }
 
 
-def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
+class _Start(NamedTuple):
+    """What is decided before the text is read."""
+
+    source: Pretrained | None
+    recipe: recipes.Recipe
+    known: Request
+    reading: Settings
+    # None if one is to be trained.
+    vocabulary: Vocabulary | None
+
+
+def _start(request: RunRequest, context: RunContext) -> _Start:
     given = request.given
+    if "text" not in given:
+        raise InputError("missing-input", "No text was named.", "Name a text file, a folder, a glob or a manifest.")
     source = open_model(given["from"], context.log, context.world) if "from" in given else None
     architecture = source.config if source else request.settings.model
     recipe = recipes.load(given.get("recipe", architecture.traits.recipe))
@@ -54,6 +70,24 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     vocabulary = _existing_vocabulary(reading, source, context.log)
     if vocabulary:
         _require_embedding_rows(reading, vocabulary)
+    return _Start(source, recipe, known, reading, vocabulary)
+
+
+def outline(request: RunRequest, hardware: Hardware, context: RunContext) -> ResolvedSettings:
+    """Return the settings that a new run would probably choose on this hardware, without preparing its text."""
+    source, recipe, known, reading, vocabulary = _start(request, context)
+    size = corpora.estimated_size(reading)
+    own_rows = source.config.vocab_size if source and vocabulary else 0
+    known["model.vocab_size"] = max(own_rows, vocabulary.size if vocabulary else size.vocab_size)
+    return auto.resolve(
+        recipe, known, request.given, auto.Resources(size.tokens, hardware.device, hardware.flops, hardware.processes)
+    )
+
+
+def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
+    given = request.given
+    source, recipe, known, reading, vocabulary = _start(request, context)
+    kept_vocabulary = source and vocabulary
     may_choose = reading.tokenizer in TOKENIZER_KINDS and not given.get("tokenizer")
     corpus = corpora.obtain(reading, vocabulary, request.out / "corpus", context, replaces=True, may_choose=may_choose)
     if may_choose:
@@ -88,7 +122,9 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     objective = registry.for_pretraining(settings)(corpus, settings, context)
     init = partial(first_weights.initialise, settings, corpus, source, context)
     provenance = source.provenance if source else Provenance()
-    return RunPlan(settings, objective, corpus.vocabulary, corpus.index["audit"], init, provenance)
+    # Counting for the embeddings takes a while, and tells a dry run nothing.
+    first = init_weights if request.dry_run and not source else init
+    return RunPlan(settings, objective, corpus.vocabulary, corpus.index["audit"], first, provenance)
 
 
 def resumed_plan(

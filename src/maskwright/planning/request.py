@@ -21,6 +21,8 @@ class RunRequest:
     needs_gpu: bool = True
     # The place in a bucket that `out` is uploaded to.
     address: str | None = None
+    # GPUs that are not here, to make a forecast for.
+    plan_for: str | None = None
 
     @property
     def destination(self) -> Destination:

@@ -40,14 +40,15 @@ def _corpus_size(corpus: Mapping[str, Any]) -> str:
 
 
 def plan(event: Plan, history: History) -> str:
-    """Return a line on the run's length, batch size, learning rate and expected speed, and one for each phase."""
+    """Return a line on the run's length, batch, learning rate and speed, and one for each phase and fast path."""
     about = "about " if time_budget(history) else ""
     steps = f"{about}{units.plural(event.total_steps, 'step')}"
     speed = f"about {units.count(event.tokens_per_second)} tokens/s, {units.duration(event.seconds_left)} to go"
     shape = f"{event.batch_size} × {event.seq_len} tokens (micro-batch {event.micro_batch})"
     rest = f"{event.passes:.3g} epochs; peak learning rate {event.lr:.2g}; {speed}"
+    choices = [f"  {choice}" for choice in event.execution]
     if not (history.start and len(history.start.settings["phases"]) > 1):
-        return f"Plan: {steps} of {shape}, {rest}"
+        return "\n".join([f"Plan: {steps} of {shape}, {rest}", *choices])
     settings = Settings.model_validate(history.start.settings)
     total_share = sum(phase.share for phase in settings.phases)
     lines = [f"Plan: {steps} in {len(settings.phases)} phases, now of {shape}, {rest}"]
@@ -56,7 +57,25 @@ def plan(event: Plan, history: History) -> str:
             f"  phase {number}: {given.share / total_share:.0%} of the budget, "
             f"{phase.batch_size} × {phase.seq_len} tokens, peak learning rate {phase.lr:.2g}"
         )
-    return "\n".join(lines)
+    return "\n".join([*lines, *choices])
+
+
+def forecast(plan: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Return a forecast as table rows of label and value. Each figure is followed by how it is known."""
+    basis = plan["basis"]
+    shape = (
+        f"{plan['batch_size']:,} × {plan['seq_len']:,} tokens, {plan['micro_batch']:,} rows at a time on each device"
+    )
+    return [
+        ("hardware", plan["hardware"]),
+        ("model", ", ".join(filter(None, [plan["size"], f"{units.count(plan['parameters'])} parameters"]))),
+        ("text", f"{units.count(plan['corpus_tokens'])} tokens ({basis['corpus_tokens']})"),
+        ("batch", shape),
+        ("steps", f"{plan['total_steps']:,}, or {plan['passes']:,.2f} epochs"),
+        ("memory", f"{units.size(plan['memory'])} on each device ({basis['memory']})"),
+        ("speed", f"{units.count(plan['tokens_per_second'])} tokens/s ({basis['tokens_per_second']})"),
+        ("time", f"{units.duration(plan['seconds_left'])} ({basis['seconds_left']})"),
+    ]
 
 
 def time_budget(history: History) -> float | None:

@@ -81,7 +81,7 @@ class RunDirectory:
                 self.close_trackers()
                 self.log.listeners[:] = earlier_listeners
                 if (refused or dry_run) and is_new and not files.entries(run / "checkpoints"):
-                    files.remove(path for path in traces if _bytes_within(path) < _CORPUS_WORTH_KEEPING)
+                    files.remove(path for path in traces if files.bytes_within(path) < _CORPUS_WORTH_KEEPING)
 
     def close_trackers(self) -> None:
         if self._trackers:
@@ -125,10 +125,6 @@ class RunDirectory:
         is_alone = self.history.start and self.history.start.processes == 1
         if is_alone and self.history.steps and not isinstance(error, Stopped | InputError):
             self.write_report()
-
-
-def _bytes_within(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def check_destinations(run: Path) -> None:

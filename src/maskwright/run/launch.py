@@ -37,6 +37,11 @@ def launch(request: RunRequest, on_fatal: FatalHandler | None = None) -> Trained
         from maskwright.planning import corpora
 
         corpora.check_inputs(settings, session.log, session.stop)
+        if request.plan_for is not None:
+            from maskwright.run import dry_run
+
+            on_cpu = settings.model_copy(update={"device": "cpu"})
+            return dry_run.plan_elsewhere(request, request.plan_for, session.inference_context(on_cpu))
         from maskwright.runtime import device, xla
 
         wanted = _wanted_processes(settings.processes, place)
@@ -65,7 +70,7 @@ def _wanted_processes(requested: int | None, place: launchers.Launch) -> int | N
 
 def _run_as_one_rank(request: RunRequest, kind: str, world: ProcessGroup, session: Session) -> Trained:
     from maskwright.run.train import train
-    from maskwright.runtime import device
+    from maskwright.runtime import device, matmul
 
     directory = RunDirectory(request.out, session.history, session.log)
 
@@ -80,8 +85,10 @@ def _run_as_one_rank(request: RunRequest, kind: str, world: ProcessGroup, sessio
             watchdog.unless_hung(partial(record, error))
         session.on_fatal(error)
 
-    context = RunContext(world, session.log, session.stop, device.open_device(kind, request.settings, world))
     with ExitStack() as stack:
+        if kind == "cpu":
+            stack.enter_context(matmul.fastest_exact_products())
+        context = RunContext(world, session.log, session.stop, device.open_device(kind, request.settings, world))
         if world.is_main:
             stack.enter_context(directory.output.locked())
         mirrored = outputs.mirrored(request.destination, ENTRIES, context, lambda: directory.has_started)

@@ -18,6 +18,7 @@ from maskwright.planning.plan import RunPlan
 from maskwright.planning.planner import make_plan
 from maskwright.planning.request import RunRequest
 from maskwright.results import Trained
+from maskwright.run import dry_run
 from maskwright.run.directory import RunDirectory, outcome_at
 from maskwright.runtime.context import RunContext
 from maskwright.runtime.signals import StopFlag
@@ -39,6 +40,8 @@ def train(request: RunRequest, context: RunContext, directory: RunDirectory) -> 
     log = context.log
     checkpoint = world.broadcast_object(checkpoint_format.newest(request.out, log) if world.is_main else None)
     newest_step = checkpoint.step if checkpoint else None
+    if request.dry_run and not checkpoint and (hopeless := dry_run.if_too_long(request, context)):
+        return hopeless
     plan = make_plan(request, checkpoint, context)
     if checkpoint and _budget_has_grown(checkpoint, plan.settings):
         if world.is_main:

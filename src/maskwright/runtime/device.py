@@ -3,7 +3,6 @@
 import importlib.util
 import math
 import os
-import re
 import time
 import warnings
 from collections.abc import Callable, Mapping
@@ -24,11 +23,6 @@ from maskwright.telemetry.events import NOTHING_TO_DO, Finding
 from maskwright.telemetry.log import Log
 
 _VENDORS = {"cuda": ("NVIDIA", "AMD"), "xpu": ("Intel",)}
-# Dense 16-bit TFLOP/s, from the makers' data sheets. The first pattern found in the device's name counts.
-_PEAKS = {
-    "H100 PCIe": 756, "H[12]00 NVL": 835, "H[12]00": 989, "B200": 2250, "A100": 312, "L40S": 362, "L4": 121,
-    "V100": 125, "T4": 65, "MI300X": 1307,
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -92,11 +86,15 @@ class Device:
             torch_xla.sync()
 
     def seed(self, seed: int) -> None:
-        torch.manual_seed(seed)
-        if self.kind == "xla":
+        """Seed this device's generator. `torch.manual_seed` seeds every kind, which takes a millisecond."""
+        if self.kind in (*_VENDORS, "mps"):
+            torch.get_device_module(self.kind).manual_seed(seed)
+        elif self.kind == "xla":
             import torch_xla
 
             torch_xla.manual_seed(seed % 2**63)
+        else:
+            torch.default_generator.manual_seed(seed)
 
     def peak_memory(self) -> int:
         return int(torch.get_device_module(self.kind).max_memory_allocated()) if self.kind in _VENDORS else 0
@@ -112,9 +110,8 @@ class Device:
     @property
     def peak_rate(self) -> float:
         """Operations a second: from the data sheet of a known device, or else measured. XLA hides its chips'."""
-        known = [peak for name, peak in _PEAKS.items() if re.search(rf"\b{name}\b", self.name)]
-        if known and self.precision != "fp32":
-            return known[0] * 1e12
+        if (sheet := gpus.data_sheet(self.name)) and self.precision != "fp32":
+            return sheet.teraflops * 1e12
         return math.nan if self.kind == "xla" else self.matmul_rate
 
     @cached_property

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 _VISIBILITY = {
@@ -21,6 +22,31 @@ _PLATFORMS = {"NVIDIA": "CUDA", "AMD": "ROCm", "Intel": "XPU"}
 _OLDEST_DRIVER = {"11": 450, "12": 525, "13": 580}
 _PCI_VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}
 _PCI_DISPLAY_CLASS = "0x03"
+
+
+class DataSheet(NamedTuple):
+    # Dense, in 16 bits.
+    teraflops: int
+    gigabytes: int
+    has_bf16: bool = True
+
+
+# From the makers. A device is the first one whose words its name has.
+DATA_SHEETS = {
+    "H100 PCIe": DataSheet(756, 80),
+    "H100 NVL": DataSheet(835, 94),
+    "H100": DataSheet(989, 80),
+    "H200 NVL": DataSheet(835, 141),
+    "H200": DataSheet(989, 141),
+    "B200": DataSheet(2250, 180),
+    "A100 40GB": DataSheet(312, 40),
+    "A100": DataSheet(312, 80),
+    "L40S": DataSheet(362, 48),
+    "L4": DataSheet(121, 24),
+    "V100": DataSheet(125, 16, has_bf16=False),
+    "T4": DataSheet(65, 16, has_bf16=False),
+    "MI300X": DataSheet(1307, 192),
+}
 
 
 @dataclass(frozen=True)
@@ -137,3 +163,8 @@ def _is_integrated(vendor: str, device: Path) -> bool:
     if vendor == "AMD":
         return not (device / "mem_info_vram_vendor").exists()  # only discrete cards name a memory maker
     return False
+
+
+def data_sheet(device_name: str) -> DataSheet | None:
+    words = set(re.split(r"\W+", device_name))
+    return next((sheet for name, sheet in DATA_SHEETS.items() if words >= set(name.split())), None)

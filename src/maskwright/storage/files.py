@@ -20,6 +20,11 @@ _FULL = (errno.ENOSPC, errno.EDQUOT)
 _REMOVE_AT_END_OF_INPUT = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
 
 
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "maskwright")
+    return Path(os.environ.get("MASKWRIGHT_CACHE") or default).expanduser().absolute()
+
+
 def write_atomically(path: Path, content: str | bytes, *, durable: bool = True) -> None:
     """Replace a file's content in one step. If `durable`, the content reaches the disk first."""
     with drafted(path) as draft:
@@ -113,6 +118,11 @@ def entries(folder: Path, without: Collection[str] = ()) -> list[Path]:
     """Return what a folder holds, if it exists, apart from the named files, drafts and a disk's own folder."""
     found = sorted(folder.iterdir()) if folder.is_dir() else []
     return [path for path in found if path.name not in (*without, "lost+found") and not path.match(".*.partial")]
+
+
+def bytes_within(path: Path) -> int:
+    """Return the size of a file, or of all the files in a folder."""
+    return sum(each.stat().st_size for each in (path, *path.rglob("*")) if each.is_file())
 
 
 def checksum(path: Path) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, TypeVar, overload
@@ -73,6 +73,11 @@ class PackedRows(Sequence[Example]):
             return [self[row] for row in range(len(self))[index]]
         row = range(len(self))[index]
         return {name: column.between(row, row + 1) for name, column in self.columns.items()}
+
+    def select(self, rows: np.ndarray, names: Collection[str]) -> list[Example]:
+        """Return these rows, with those of the named arrays that they have."""
+        columns = [(name, column) for name, column in self.columns.items() if name in names]
+        return [{name: column.between(row, row + 1) for name, column in columns} for row in rows.tolist()]
 
 
 @dataclass

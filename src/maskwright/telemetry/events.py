@@ -72,6 +72,8 @@ class Plan(_Event, kind="plan"):
     passes: float
     tokens_per_second: float
     seconds_left: float
+    # Which fast paths were taken or passed over, and why.
+    execution: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,9 +4,8 @@ torch splits every operation over the cores, which then wait for each other. A s
 for that to pay, and beside another busy program each of those waits is long. Whole passes wait once.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -16,31 +15,22 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-@contextmanager
-def sharing_cores(workers: int) -> Iterator[None]:
-    """Leave this thread one worker's share of torch's threads."""
-    threads = torch.get_num_threads()
-    if workers > 1:
-        torch.set_num_threads(max(1, threads // workers))
-    try:
-        yield
-    finally:
-        if workers > 1:
-            torch.set_num_threads(threads)
-
-
-def map_at_once(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Call the function on every item at once, and on the first in this thread. Use it within `sharing_cores`."""
-    first, *others = items
-    pool = _pool(torch.get_num_threads())
-    futures = [pool.submit(function, item) for item in others]
-    try:
-        own = function(first)
-    finally:
-        wait(futures)
-    return [own, *(future.result() for future in futures)]
+def map_over(workers: int, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Call the function on every item, in so many threads, which divide this one's cores between them."""
+    if workers == 1 or len(items) == 1:
+        return list(map(function, items))
+    pool = _pool(workers, max(1, torch.get_num_threads() // workers))
+    futures = [pool.submit(function, item) for item in items]
+    wait(futures)  # also for the others if one fails
+    return [future.result() for future in futures]
 
 
 @cache
-def _pool(threads_each: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(thread_name_prefix="worker", initializer=torch.set_num_threads, initargs=(threads_each,))
+def _pool(workers: int, threads_each: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(workers, "worker", initializer=_take_threads, initargs=(threads_each,))
+
+
+def _take_threads(count: int) -> None:
+    # On its first use in a thread torch gives that the number last set anywhere, so this must come first.
+    torch.get_num_threads()
+    torch.set_num_threads(count)

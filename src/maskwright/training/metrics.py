@@ -94,9 +94,12 @@ def combine(ranks: Sequence[Readings], started: StartedStep, objective: Objectiv
 class MetricsLogger:
     """Times the steps, and logs `plan`, `step` and `usage` events."""
 
-    def __init__(self, context: RunContext, began: float, seconds_per_token: float, execution: Execution) -> None:
-        """Run the clock from the monotonic time `began`, with a first estimate of the speed."""
+    def __init__(
+        self, context: RunContext, began: float, seconds_per_token: float, execution: Execution, choices: list[str]
+    ) -> None:
+        """Run the clock from the monotonic time `began`, with a first estimate of the speed and `Plan.execution`."""
         self.context = context
+        self._choices = choices
         self._peak_flops = context.device.peak_rate * context.replicas.size
         self._seconds_per_token = deque([seconds_per_token], maxlen=_SPEED_WINDOW)
         self.plan: Plan | None = None
@@ -167,6 +170,7 @@ class MetricsLogger:
             passes=state.spent.epochs + steps_left * cost.epochs,
             tokens_per_second=cost.tokens / cost.time,
             seconds_left=steps_left * cost.time,
+            execution=self._choices,
         )
         self._planned_segment = state.segment
         self.context.log.emit(self.plan)

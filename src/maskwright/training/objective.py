@@ -1,17 +1,15 @@
-"""The interface between the trainer and what is being learned, and the loader that asks it for batches."""
+"""The interface between the trainer and what is being learned."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from maskwright.config.schema import ResolvedPhase, ResolvedSettings, Settings
+from maskwright.config.schema import ResolvedSettings, Settings
 from maskwright.families.base import FastPath
 from maskwright.model.model import Model
 from maskwright.runtime.context import RunContext, Tensors
@@ -83,6 +81,8 @@ class Objective(ABC):
     sizes: ExampleSizes | None = None
     # Whether `refitted_head` returns weights.
     refits_head = False
+    # Set before step 1 if batches must have one of a few shapes, as for a graph or a compiler.
+    fixed_shapes = False
 
     @classmethod
     def cost(cls, settings: Settings, seq_len: int) -> Cost:
@@ -95,14 +95,19 @@ class Objective(ABC):
 
     def flops_per_token(self, seq_len: int, scored_tokens: int | None = None) -> float:
         """Return the operations in matrix products, forward and backward, without those that are skipped."""
-        config = self.settings.model
         seq_len = min(seq_len, round(self.sizes.tokens_per_row)) if self.sizes else seq_len
-        cost = self.cost(self.settings, seq_len)
+        return self.operations_per_token(self.settings, seq_len, scored_tokens)
+
+    @classmethod
+    def operations_per_token(cls, settings: ResolvedSettings, seq_len: int, scored_tokens: int | None) -> float:
+        """Return the same from the settings alone, for texts of this length."""
+        config = settings.model
+        cost = cls.cost(settings, seq_len)
         blocks: list[float] = []
         for layer in range(config.depth + cost.extra_blocks):
             span = min(seq_len, config.local_window) if config.is_local(layer) else seq_len
             blocks.append(config.block_parameters + 2 * config.width * span)
-        if not self.obstacle("sparse_last_block"):
+        if "sparse_last_block" not in config.traits.obstacles:
             keys_and_values = 2 * config.width**2
             blocks[-1] = keys_and_values + cost.read_share * (blocks[-1] - keys_and_values)
         output = (config.width + (scored_tokens or config.vocab_size)) * config.table_width
@@ -122,7 +127,13 @@ class Objective(ABC):
 
     @abstractmethod
     def losses(self, model: Model, rows: Tensors, candidates: Tensors) -> Tensor:
-        """Return each loss, summed over its targets."""
+        """Return each loss, summed over its targets. It may use only what `without_data` keeps."""
+
+    def without_data(self) -> Self:
+        """Return a copy for another process, which can only build the model and compute the losses."""
+        outline = object.__new__(type(self))
+        vars(outline).update({name: getattr(self, name) for name in ("settings", "heads", "labels", "loss_weights")})
+        return outline
 
     @abstractmethod
     def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
@@ -149,7 +160,6 @@ class CoupledObjective(Objective):
 
     obstacles: ClassVar[Mapping[FastPath, str]] = {
         "shard": "a loss over the whole batch runs outside the sharded module",
-        "cuda_graph": "a loss over the whole batch has no fixed shape",
         "compile": "its batches differ in shape",
     }
 
@@ -164,35 +174,3 @@ class CoupledObjective(Objective):
     def losses(self, model: Model, rows: Tensors, candidates: Tensors) -> Tensor:
         """Pass the vectors' gradients, which the step has computed and put in the rows, on to the weights."""
         return (self.vectors(model, rows) * rows["gradients"]).sum()[None]
-
-
-class DataLoader:
-    """Gives this rank's part of any update. It has no position of its own, so resuming needs nothing from it.
-
-    On an accelerator, it builds the next batch while the device works on this one.
-    """
-
-    def __init__(self, objective: Objective, context: RunContext) -> None:
-        self.objective = objective
-        self.world = context.replicas
-        # On a CPU a second thread would only take a core from the step.
-        self._thread = ThreadPoolExecutor(1, "batches") if context.device.kind != "cpu" else None
-        self._prefetched: dict[tuple[int, ResolvedPhase], Future[Batch]] = {}
-        self.batch_at = lru_cache(1)(self._load)
-
-    def _load(self, first_row: int, phase: ResolvedPhase) -> Batch:
-        prefetched = self._prefetched.get((first_row, phase))
-        batch = prefetched.result() if prefetched else self._build(first_row, phase)
-        if self._thread:
-            next_row = first_row + phase.batch_size
-            self._prefetched = {(next_row, phase): self._thread.submit(self._build, next_row, phase)}
-        return batch
-
-    def _build(self, first_row: int, phase: ResolvedPhase) -> Batch:
-        rows = range(first_row, first_row + phase.batch_size)
-        mine = self.world.share(phase.batch_size)
-        if rows[mine]:
-            return self.objective.batch(rows, mine, phase.seq_len)
-        # More ranks than rows: this one still has to take part in the gradient exchange.
-        filler = self.objective.batch(rows, slice(0, 1), phase.seq_len)
-        return replace(filler, targets=[0] * len(filler.targets), tokens=0)

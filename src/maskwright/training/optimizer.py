@@ -19,6 +19,7 @@ _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _NEWTON_SCHULZ_STEPS = 5
 # The root mean square of a typical AdamW update (Liu et al., "Muon is Scalable for LLM Training", 2025).
 _ADAMW_UPDATE_RMS = 0.2
+_WORDS = "encoder.words.weight"
 
 
 class _Group(NamedTuple):
@@ -37,6 +38,8 @@ class Optimizers:
         self._names: dict[Tensor, str] = {weight: name for name, weight in model.named_parameters()}
         # Each weight's moving averages and its count of steps, under the names that checkpoints store.
         self._state: dict[Tensor, dict[str, Tensor]] = {}
+        # No two of these share a weight, so threads can run them at once.
+        self._updates: list[Callable[[float | Tensor, Tensor | None], None]] = []
         vectors: list[Tensor] = []
         matrices: list[Tensor] = []
         words: list[Tensor] = []
@@ -44,16 +47,19 @@ class Optimizers:
         for name, weight in model.named_parameters():
             if not weight.requires_grad:
                 continue
+            steps = torch.zeros((), device=weight.device if self._fused else "cpu")
+            if name == _WORDS and settings.lazy_words:
+                last_used = torch.zeros_like(weight[:, :1], memory_format=torch.contiguous_format)
+                self._state[weight] = {"square": torch.zeros_like(weight), "steps": steps, "last_used": last_used}
+                self._updates.append(partial(self._lazy_adam, weight))
+                continue
             state = self._state[weight] = {"mean": torch.zeros_like(weight)}
             if weight.ndim > 1 and settings.name == "muon" and ".blocks." in name:
                 for_muon[frozenset(weight.shape)].append(weight)
                 continue
-            (words if name == "encoder.words.weight" else matrices if weight.ndim > 1 else vectors).append(weight)
-            state["square"] = torch.zeros_like(weight)
-            state["steps"] = torch.zeros((), device=weight.device if self._fused else "cpu")
+            (words if name == _WORDS else matrices if weight.ndim > 1 else vectors).append(weight)
+            state |= {"square": torch.zeros_like(weight), "steps": steps}
 
-        # No two of these share a weight, so threads can run them at once.
-        self._updates: list[Callable[[float | Tensor, Tensor | None], None]] = []
         if settings.name == "lamb":
             self._updates += [partial(self._lamb, words + matrices), partial(self._adamw, [_Group(vectors)])]
         else:
@@ -62,13 +68,9 @@ class Optimizers:
             self._updates.append(partial(self._adamw, groups))
         self._updates += [partial(self._muon, alike) for alike in for_muon.values()]
 
-    def step(self, lr: float | Tensor, skip: Tensor | None = None, in_threads: bool = False) -> None:
+    def step(self, lr: float | Tensor, skip: Tensor | None = None, workers: int = 1) -> None:
         """Update the weights. Where the boolean `skip` is true, nothing changes; that is not for XLA."""
-        if in_threads:
-            cpu_workers.map_at_once(lambda update: update(lr, skip), self._updates)
-        else:
-            for update in self._updates:
-                update(lr, skip)
+        cpu_workers.map_over(workers, lambda update: update(lr, skip), self._updates)
 
     def named_state(self) -> dict[str, Tensor]:
         """Return the live state tensors, under the names that checkpoints use."""
@@ -84,7 +86,7 @@ class Optimizers:
             weights = [weight for weight in group if weight.grad is not None]
             adamw(
                 [sharding.local(weight) for weight in weights],
-                grads=[sharding.local(weight.grad) for weight in weights],
+                grads=[_dense(weight.grad) for weight in weights],
                 exp_avgs=self._own("mean", weights),
                 exp_avg_sqs=self._own("square", weights),
                 max_exp_avg_sqs=[],
@@ -101,6 +103,31 @@ class Optimizers:
             )
 
     @torch.no_grad()
+    def _lazy_adam(self, table: Tensor, lr: float | Tensor, skip: Tensor | None) -> None:
+        """Adam without momentum or weight decay, so that a row without a gradient does not change.
+
+        Momentum would only spread a rare word's step over the next ten. The second moment catches up on its decay
+        when a row is next used, so a sparse gradient gives what a dense one does.
+        """
+        if table.grad is None:
+            return
+        settings = self.settings
+        step = self._state[table]["steps"].add_(_taken([table], skip))
+        square, last_used = (self._own(kind, [table])[0] for kind in ("square", "last_used"))
+        rows: Tensor | slice = slice(None)
+        grad = sharding.local(table.grad)
+        if grad.is_sparse:
+            grad = grad.coalesce()
+            rows, grad = grad.indices()[0], grad.values()
+        squares = (square[rows] * settings.beta2 ** (step - last_used[rows])).addcmul_(
+            grad, grad, value=1 - settings.beta2
+        )
+        square[rows] = squares
+        last_used[rows] = step
+        spread = squares.div_(1 - settings.beta2 ** step.clamp(min=1)).sqrt_().add_(settings.eps)
+        sharding.local(table)[rows] -= (grad / spread).mul_(lr * settings.word_lr_ratio)
+
+    @torch.no_grad()
     def _lamb(self, weights: list[Tensor], lr: float | Tensor, skip: Tensor | None) -> None:
         """Adam's step plus weight decay, scaled to the norm of the weights that it changes.
 
@@ -114,7 +141,7 @@ class Optimizers:
             state = self._state[weight]
             step = state["steps"].add_(taken).clamp(min=1)
             values = sharding.local(weight)
-            grad = sharding.local(weight.grad)
+            grad = _dense(weight.grad)
             mean = sharding.local(state["mean"]).lerp_(grad, taken * (1 - beta1))
             square = sharding.local(state["square"]).lerp_(grad.square(), taken * (1 - beta2))
             spread = (square / (1 - beta2**step)).sqrt_().add_(self.settings.eps)
@@ -149,6 +176,10 @@ class Optimizers:
             for weight, update in zip(weights, updates, strict=True):
                 upright = update if update.shape == weight.shape else update.T
                 sharding.local(weight).sub_(sharding.own_rows(upright, weight))
+
+
+def _dense(grad: Tensor) -> Tensor:
+    return grad.to_dense() if grad.is_sparse else sharding.local(grad)
 
 
 def _taken(weights: list[Tensor], skip: Tensor | None) -> Any:

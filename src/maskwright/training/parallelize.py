@@ -1,7 +1,8 @@
 """The one place that compiles a model, recomputes its activations, or wraps or shards it for several ranks."""
 
+import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import MethodType
 from typing import Any
@@ -32,6 +33,10 @@ class Execution:
     compile: bool = False
     # Needs `compile`: uncompiled, FlexAttention skips nothing.
     flex_attention: bool = False
+    # Replay each update as a CUDA graph.
+    graphed: bool = False
+    # Add each gradient to its weight's as it arises, which saves a copy of them all, and which ranks need.
+    in_place: bool = False
     # Average gradients over the ranks. Off for the first trial steps, which each rank takes alone.
     data_parallel: bool = False
     # FSDP2: the kind of device over whose ranks the weights and their gradients are divided. It cannot be undone.
@@ -43,6 +48,10 @@ class Execution:
 
     def micro_batch(self, seq_len: int) -> int:
         return max(1, self.micro_tokens // seq_len)
+
+    def recomputing(self) -> "Execution":
+        """Return the one that needs least memory. Only torch's own generator gives a second pass the same dropout."""
+        return replace(self, recompute=True, in_place=True, workers=1)
 
 
 class ModelWithLoss(nn.Module):
@@ -97,7 +106,11 @@ def parallelize(module: nn.Module, execution: Execution, world: ProcessGroup) ->
     world.barrier()
     with world.collective():
         # Looking for parameters without a gradient costs a collective each step.
-        return DistributedDataParallel(module, gradient_as_bucket_view=True, find_unused_parameters=may_skip)
+        options: dict[str, Any] = {"gradient_as_bucket_view": True, "find_unused_parameters": may_skip}
+        # No buffer changes, and a rank that redoes a step would send them once more than the others.
+        is_renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters  # in torch 2.13
+        options["forward_sync_buffers" if is_renamed else "broadcast_buffers"] = False
+        return DistributedDataParallel(module, **options)
 
 
 def _sharded(module: nn.Module, device: str, world: ProcessGroup) -> nn.Module:

@@ -1,44 +1,35 @@
-"""The training step: forward and backward passes over micro-batches, gradient clipping, and the optimizer's step."""
+"""The training step: gradients over micro-batches, their clipping, and the optimizer's step."""
 
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from maskwright.errors import MaskwrightError, first_line, is_out_of_memory
 from maskwright.model.model import Model
-from maskwright.runtime.context import RunContext, Tensors
+from maskwright.runtime.context import RunContext
 from maskwright.runtime.device import Stopwatch
-from maskwright.training import cpu_workers, memory, sharding
+from maskwright.telemetry.events import Finding
+from maskwright.training import executors, memory, sharding
+from maskwright.training.executors import StepInputs
+from maskwright.training.graphs import Graphs
 from maskwright.training.metrics import Fetch, Readings
 from maskwright.training.objective import Batch, Objective
 from maskwright.training.optimizer import Optimizers
 from maskwright.training.parallelize import Execution, ModelWithLoss, parallelize
 
-
-class StepInputs(NamedTuple):
-    rows: Tensors
-    candidates: Tensors
-    # What turns each loss's sum into its weighted mean over the whole update.
-    factors: Tensor
-    shared: Tensors
-
-
-# Runs the micro-batches of a step, given its inputs and its number.
-Passes = Callable[[StepInputs, int], Tensor]
+_T = TypeVar("_T")
+# Runs the micro-batches of a step.
+Passes = Callable[[StepInputs], Tensor]
 
 
 class TrainStep:
     """Updates the model from one batch. When memory runs out, it redoes the batch in smaller micro-batches."""
-
-    # How many later steps may be started before a step's readings are fetched.
-    steps_ahead = 0
 
     def __init__(self, model: Model, objective: Objective, context: RunContext, *, sharded: bool) -> None:
         """Move the model to the device, or shard it over all ranks' devices, and make its optimizers."""
@@ -49,25 +40,29 @@ class TrainStep:
         self.context = context
         self.execution = Execution(micro_tokens=settings.longest_row)
         self._module: nn.Module = ModelWithLoss(model, objective)
+        self._graphs: Graphs | None = None
+        self.graph_failure: str | None = None
         if sharded:
-            self.set_execution(replace(self.execution, sharded_on=device.kind))
+            self.set_execution(replace(self.execution, sharded_on=device.kind, in_place=True))
         else:
             model.to(device.torch_device)
+        self.weights: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
         self.optimizers = Optimizers(model, settings.optimizer, bf16=device.precision == "bf16")
         self._stopwatch = Stopwatch(on_cuda=device.kind == "cuda" and context.world.size > 1)
         self._least_passes = 0
-        # In the last backward pass, which cannot be redone: the other ranks receive its gradients as it goes.
-        self._is_exchanging = False
+        self._step = 1
 
     @property
-    def trained(self) -> list[Tensor]:
-        return [weight for weight in self.model.parameters() if weight.requires_grad]
+    def steps_ahead(self) -> int:
+        """How many later steps may be started before a step's readings are fetched."""
+        return 2 if self._graphs else 0
+
+    def memory_needs(self, recompute: bool) -> memory.MemoryEstimate:
+        shards = self.context.world.size if self.execution.sharded_on else 1
+        return memory.estimate(type(self.objective), self.settings, self.context.device, recompute, shards)
 
     def rows_that_fit(self, recompute: bool) -> int:
-        device = self.context.device
-        shards = self.context.world.size if self.execution.sharded_on else 1
-        needs = memory.estimate(type(self.objective), self.settings, device, recompute, shards)
-        return needs.rows_within(device.memory)
+        return self.memory_needs(recompute).rows_within(self.context.device.memory)
 
     def expect(self, shapes: Sequence[Sequence[int]]) -> None:
         """Take note of the rows and length of each rank's next batch. Sharded ranks must make equally many passes."""
@@ -77,6 +72,7 @@ class TrainStep:
     def set_execution(self, execution: Execution) -> None:
         if execution != self.execution:
             self._module = parallelize(self._module, execution, self.context.world)
+            self._graphs = Graphs(self._update_on_device, self.context.device) if execution.graphed else None
             self.execution = execution
 
     def __call__(self, batch: Batch, targets: Sequence[int], step: int, lr: float, loss_scale: float) -> Fetch:
@@ -84,66 +80,135 @@ class TrainStep:
 
         `targets` counts each loss's targets over all ranks.
         """
+        self._step = step
         # Gradients are averaged over ranks, where the sum is wanted. A rank without rows runs one at no weight.
         inputs = self.inputs(batch, targets, loss_scale * self.context.replicas.size if batch.tokens else 0.0)
-        self.seed_dropout(step)
+        if fetch := self._replay(inputs, lr):
+            return fetch
+        self.seed_dropout()
         self._stopwatch.start()
-        with cpu_workers.sharing_cores(self.execution.workers):
-            loss_sums = self.forward_backward(inputs, step)
-            measured = torch.cat([loss_sums, self.unscale_and_clip(loss_scale)[None]])
+        measured = torch.cat([self.forward_backward(inputs), self.unscale_and_clip(loss_scale)[None]])
+        self.context.device.mark_step()
+        with self.context.world.collective():
+            *sums, grad_norm = measured.tolist()  # the step's only wait for the device
+        # Every rank has the same gradient, so they agree on this without an exchange.
+        if math.isfinite(grad_norm):
+            with self._gathering():
+                self.optimizers.step(lr, workers=self.execution.workers)
             self.context.device.mark_step()
-            with self.context.world.collective():
-                *sums, grad_norm = measured.tolist()  # the step's only wait for the device
-            # Every rank has the same gradient, so they agree on this without an exchange.
-            if math.isfinite(grad_norm):
-                with self._gathering():
-                    self.optimizers.step(lr, in_threads=self.execution.workers > 1)
-                self.context.device.mark_step()
         readings = Readings(sums if batch.tokens else [0.0] * len(sums), grad_norm, self._stopwatch.seconds())
         return lambda: readings
 
-    def trial(self, batch: Batch) -> list[float]:
+    def _replay(self, inputs: StepInputs, lr: float) -> Fetch | None:
+        """Start the update as a graph, if there are graphs. One that cannot be captured ends them."""
+        if not self._graphs:
+            return None
+        try:
+            fetch_values = self.context.device.fetch_later(self._graphs(inputs, lr, self.seed_dropout))
+        except RuntimeError as error:  # such as for want of memory, at a new shape
+            self.graph_failure = first_line(error)
+            report_fallback(self.context, "cuda_graph", self.graph_failure)
+            self.set_execution(replace(self.execution, graphed=False))
+            return None
+
+        def fetch() -> Readings:
+            *loss_sums, grad_norm = fetch_values()
+            return Readings(loss_sums, grad_norm, seconds=0.0)
+
+        self.context.log.beat(f"step {self._step}")
+        return fetch
+
+    def _update_on_device(self, inputs: StepInputs, lr: Tensor) -> Tensor:
+        loss_sums = self.all_passes(inputs)
+        grad_norm = self.unscale_and_clip(1.0)
+        self.optimizers.step(lr, skip=~grad_norm.isfinite())
+        self.zero_grad()
+        return torch.cat([loss_sums, grad_norm[None]])
+
+    def trial(self, batch: Batch) -> Tensor:
         """Run the forward and backward passes, without an update. Returns the losses, then the gradient norm."""
         inputs = self.inputs(batch, batch.targets, 1.0)
-        self.seed_dropout(1)
-        with cpu_workers.sharing_cores(self.execution.workers):
-            loss_sums = self.forward_backward(inputs, step=1)
+        self.seed_dropout()
+        loss_sums = self.forward_backward(inputs)
         with self._gathering():
             grad_norm = sharding.total_norm(self._grads())
-        self.model.zero_grad()
-        return [*(loss_sums.cpu() * inputs.factors).tolist(), float(grad_norm)]
+        self.zero_grad()
+        return torch.cat([loss_sums.cpu() * inputs.factors, grad_norm.cpu()[None]])
 
     def inputs(self, batch: Batch, targets: Sequence[int], scale: float) -> StepInputs:
         weights = self.objective.loss_weights.values()
         factors = [scale * weight / max(1, count) for weight, count in zip(weights, targets, strict=True)]
-        return StepInputs(batch.rows, batch.candidates, torch.tensor(factors), batch.shared)
+        return StepInputs(batch.rows, batch.candidates, batch.shared, torch.tensor(factors), (self._seed,))
 
-    def seed_dropout(self, step: int) -> None:
-        """Set a seed that a resumed run can compute again. Changing it would change stored runs."""
-        self.context.device.seed(
-            (self.settings.seed * 1_000_003 + step - 1) % 2**48 * 4096 + self.context.replicas.rank
-        )
+    @property
+    def _seed(self) -> int:
+        """A seed that a resumed run can compute again. Changing it would change stored runs."""
+        return (self.settings.seed * 1_000_003 + self._step - 1) % 2**48 * 4096 + self.context.replicas.rank
 
-    def forward_backward(self, inputs: StepInputs, step: int) -> Tensor:
+    def seed_dropout(self) -> None:
+        self.context.device.seed(self._seed)
+
+    def forward_backward(self, inputs: StepInputs) -> Tensor:
         """Leave the batch's gradients in the parameters, and return each loss's sum."""
-        device = self.context.device
-        factors = device.to_device({"factors": inputs.factors}, by_row=False)["factors"]
-        inputs = inputs._replace(candidates=device.to_device(inputs.candidates, by_row=False), factors=factors)
         world = self.context.world
         # An error cannot be told to ranks that are waiting in their backward pass.
         world.in_lockstep = not (self.execution.data_parallel or self.execution.sharded_on)
-        loss_sums = self.until_it_fits(self._accumulate, inputs, step)
+        loss_sums = self.until_it_fits(self._accumulate, inputs)
         world.in_lockstep = True
         return loss_sums
 
-    def until_it_fits(self, work: Passes, inputs: StepInputs, step: int) -> Tensor:
+    def all_passes(self, inputs: StepInputs) -> Tensor:
+        """Do the same once, and without a wait for the device, as a graph must."""
+        return self._accumulate(inputs)
+
+    def _accumulate(self, inputs: StepInputs) -> Tensor:
+        context = self.context
+        device = context.device
+        inputs = inputs._replace(
+            candidates=device.to_device(inputs.candidates, by_row=False),
+            factors=device.to_device({"factors": inputs.factors}, by_row=False)["factors"],
+        )
+        self.zero_grad()
+        loss_sums = torch.zeros_like(inputs.factors)
+        micro_batches = self.micro_batches(inputs)
+        for number, micro_batch in enumerate(micro_batches, 1):
+            context.log.beat(f"step {self._step}, micro-batch {number} of {len(micro_batches)}")
+            context.check_stop()
+            loss_sums = loss_sums + self._add_gradients(micro_batch, is_last=number == len(micro_batches))
+            device.mark_step()
+        for _ in range(len(micro_batches), self._least_passes):
+            self._add_gradients(inputs.cut(inputs.num_rows)[0]._replace(factors=0 * inputs.factors), is_last=True)
+        return loss_sums
+
+    def _add_gradients(self, inputs: StepInputs, is_last: bool) -> Tensor:
+        """Add a micro-batch's gradients to the weights', always in the same order. Returns its losses' sums."""
+        if self.execution.in_place:
+            return executors.backward(self._module, self.context, inputs, is_last, self._stopwatch.stop)
+        results = self.execute(
+            partial(executors.loss_and_grads, self._module, self.weights, self.context.device), inputs
+        )
+        self._stopwatch.stop()
+        for _, grads in results:
+            executors.add_gradients(self.weights, grads)
+        return torch.stack([loss_sums for loss_sums, _ in results]).sum(0)
+
+    def execute(self, function: Callable[[StepInputs], _T], inputs: StepInputs) -> list[_T]:
+        """Return the function's result for each worker's share of these rows."""
+        workers = self.execution.workers
+        return executors.threaded(workers, function, inputs) if workers > 1 else executors.eager(function, inputs)
+
+    def micro_batches(self, inputs: StepInputs) -> list[StepInputs]:
+        """Return the rows of each of as few passes as the execution allows."""
+        return inputs.cut(math.ceil(inputs.num_rows / self.execution.micro_batch(inputs.rows["ids"].shape[1])))
+
+    def until_it_fits(self, work: Passes, inputs: StepInputs) -> Tensor:
         """Each time memory runs out, halve the micro-batch; at one row, recompute activations; after that, give up."""
         seq_len = inputs.rows["ids"].shape[1]
-        while (result := self.attempt(work, inputs, step)) is None:
-            if (rows := len(self.micro_batches(inputs)[0])) > 1:
+        while (result := self.attempt(work, inputs)) is None:
+            if (rows := self.micro_batches(inputs)[0].num_rows) > 1:
                 self.set_execution(replace(self.execution, micro_tokens=rows * seq_len // 2))
             elif not self.execution.recompute and self.settings.activation_checkpointing is None:
-                self.set_execution(replace(self.execution, micro_tokens=seq_len, recompute=True))
+                self.set_execution(replace(self.execution, micro_tokens=seq_len).recomputing())
             else:
                 raise MaskwrightError(
                     "out-of-memory",
@@ -153,122 +218,64 @@ class TrainStep:
                 )
         return result
 
-    def attempt(self, work: Passes, inputs: StepInputs, step: int) -> Tensor | None:
+    def attempt(self, work: Passes, inputs: StepInputs) -> Tensor | None:
         """Return the work's result; or None if memory ran out, with everything ready to redo the step."""
         try:
             with self._gathering():
-                return work(inputs, step)
+                return work(inputs)
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
-            if self.execution.sharded_on or self._is_exchanging:
-                raise self._cannot_redo(error, len(self.micro_batches(inputs)[0])) from None
+            if self.execution.sharded_on:
+                raise executors.cannot_redo(error, self.context, self.micro_batches(inputs)[0].num_rows) from None
         # Outside the handler, since the error's traceback holds the activations.
-        self.model.zero_grad()
+        self.zero_grad()
         self.context.device.release_cache()
-        self.seed_dropout(step)
+        self.seed_dropout()
         return None
 
-    def micro_batches(self, inputs: StepInputs) -> list[range]:
-        """Return the rows of each of as few passes as the execution allows."""
-        num_rows, seq_len = inputs.rows["ids"].shape
-        passes = math.ceil(num_rows / self.execution.micro_batch(seq_len))
-        size = math.ceil(num_rows / passes)
-        return [range(start, min(start + size, num_rows)) for start in range(0, num_rows, size)]
-
-    def worker_shares(self, rows: range) -> list[slice]:
-        size = math.ceil(len(rows) / self.execution.workers)
-        return [slice(start, min(start + size, rows.stop)) for start in rows[::size]]
-
     def zero_grad(self) -> None:
-        self.model.zero_grad()
-        if self.execution.sparse_embeddings:
-            table = self.model.encoder.words.weight
-            table.grad = torch.zeros_like(table)
-
-    def add_gradients(self, grads: Sequence[Tensor | None]) -> None:
-        for weight, grad in zip(self.trained, grads, strict=True):
-            if grad is not None:
-                weight.grad = grad.clone() if weight.grad is None else weight.grad.add_(grad)
+        if self.execution.data_parallel:  # new gradients would lie beside DDP's buckets, rather than in them
+            self.model.zero_grad(set_to_none=False)
+            return
+        for weight in self.weights:
+            weight.grad = None
 
     def unscale_and_clip(self, loss_scale: float) -> Tensor:
         """Undo the loss scale and clip the gradients. Returns their norm before clipping."""
-        grads = [sharding.local(grad) for grad in self._grads()]
+        whole = self._grads()
+        grads = [sharding.local(grad) for grad in whole]
         if loss_scale != 1:
             torch._foreach_div_(grads, loss_scale)
         with self._gathering():
-            norm = sharding.total_norm(self._grads())
+            norm = sharding.total_norm(whole)
         if self.settings.optimizer.clip:
             torch._foreach_mul_(grads, (self.settings.optimizer.clip / (norm + 1e-6)).clamp(max=1.0))
         return norm
 
-    def _accumulate(self, inputs: StepInputs, step: int) -> Tensor:
-        """Accumulate the gradients of all micro-batches. The last backward pass also sums them over the ranks."""
-        context = self.context
-        ddp = self._module if isinstance(self._module, DistributedDataParallel) else None
-        self.zero_grad()
-        num_rows = len(inputs.rows["ids"])
-        loss_sums = torch.zeros_like(inputs.factors)
-        micro_batches = self.micro_batches(inputs)
-        for rows in micro_batches:
-            context.log.beat(f"step {step}, rows {rows.start + 1} to {rows.stop} of {num_rows}")
-            context.check_stop()
-            if self.execution.workers > 1:
-                loss_sums = loss_sums + self._share_among_workers(inputs, rows)
-                continue
-            with ddp.no_sync() if ddp and rows.stop < num_rows else nullcontext():
-                losses, loss = self._forward(inputs, slice(rows.start, rows.stop))
-                self._stopwatch.stop()
-                self._is_exchanging = bool(ddp) and rows.stop == num_rows
-                with context.world.collective() if self._is_exchanging else nullcontext():
-                    loss.backward()
-                self._is_exchanging = False
-            loss_sums = loss_sums + losses
-            context.device.mark_step()
-        for _ in range(len(micro_batches), self._least_passes):
-            _, weightless = self._forward(inputs._replace(factors=0 * inputs.factors), slice(1))
-            weightless.backward()
-        return loss_sums
+    def _grads(self) -> list[Tensor]:
+        """Return the gradients to read or scale: of a sparse one, the rows that it has, each once."""
+        grads = []
+        for weight in self.weights:
+            if weight.grad is not None and weight.grad.is_sparse:
+                weight.grad = weight.grad.coalesce()
+                grads.append(weight.grad.values())
+            elif weight.grad is not None:
+                grads.append(weight.grad)
+        return grads
 
     def _gathering(self) -> AbstractContextManager[None]:
         """Mark work in which a sharded model waits for the other ranks."""
         return self.context.world.collective() if self.execution.sharded_on else nullcontext()
 
-    def _share_among_workers(self, inputs: StepInputs, rows: range) -> Tensor:
-        """Add these rows' gradients to the parameters', always in the same order. Returns their summed losses."""
-        results = cpu_workers.map_at_once(partial(self._gradients, inputs), self.worker_shares(rows))
-        self._stopwatch.stop()
-        for _, grads in results:
-            self.add_gradients(grads)
-        return torch.stack([losses for losses, _ in results]).sum(0)
 
-    def _gradients(self, inputs: StepInputs, rows: slice) -> tuple[Tensor, Sequence[Tensor]]:
-        losses, loss = self._forward(inputs, rows)
-        return losses, torch.autograd.grad(loss, self.trained)
-
-    def _forward(self, inputs: StepInputs, rows: slice) -> tuple[Tensor, Tensor]:
-        """Return each loss's sum over these rows, and the loss to differentiate."""
-        device = self.context.device
-        with device.autocast():
-            own_rows = device.to_device({name: values[rows] for name, values in inputs.rows.items()})
-            losses = self._module(own_rows, inputs.candidates)
-        loss = (losses * inputs.factors).sum()
-        # This factor is 1, or NaN if the loss is not finite. So the gradient alone tells every rank of a bad step.
-        return losses.detach(), loss * (1 + 0 * loss.detach())
-
-    def _cannot_redo(self, error: Exception, micro_batch: int) -> MaskwrightError:
-        message = f"Rank {self.context.world.rank} ran out of memory while exchanging gradients: {first_line(error)}."
-        less = f"micro_batch={micro_batch // 2}" if micro_batch > 1 else "activation_checkpointing=true"
-        return MaskwrightError("out-of-memory", message, f"Repeat the command with --set {less} to resume.")
-
-    def _grads(self) -> list[Tensor]:
-        return [weight.grad for weight in self.model.parameters() if weight.grad is not None]
+def report_fallback(context: RunContext, path: str, problem: str) -> None:
+    message = f"fast.{path} failed its check ({problem}), so the plain path is used."
+    fix = f"Pass --set fast.{path}=false to skip the attempt."
+    context.log.emit(Finding("slow-path", "warning", message, fix, subject=path))
 
 
 def safest(executions: list[Execution], own: int) -> Execution:
     """Return the execution of rank `own`, changed to need no more memory than any rank's."""
-    return replace(
-        executions[own],
-        micro_tokens=min(execution.micro_tokens for execution in executions),
-        recompute=any(execution.recompute for execution in executions),
-    )
+    smallest = replace(executions[own], micro_tokens=min(execution.micro_tokens for execution in executions))
+    return smallest.recomputing() if any(execution.recompute for execution in executions) else smallest

@@ -16,15 +16,15 @@ from maskwright.storage.checkpoint_format import REFITTED, Checkpoint, TensorGro
 from maskwright.storage.train_state import Progress, TrainState
 from maskwright.telemetry.events import Eval, Finding, Samples
 from maskwright.telemetry.log import StageKind
-from maskwright.training import best, preflight, recovery, sharding, verify
+from maskwright.training import best, preflight, recovery, sharding
 from maskwright.training.checkpointer import Checkpointer
-from maskwright.training.coupled_step import CoupledStep
-from maskwright.training.graphed_step import GraphedStep
+from maskwright.training.coupled_step import train_step_for
+from maskwright.training.loader import DataLoader
 from maskwright.training.metrics import MetricsLogger, Readings, StartedStep, StepResult, combine
-from maskwright.training.objective import Batch, CoupledObjective, DataLoader, Objective
+from maskwright.training.objective import Batch, Objective
 from maskwright.training.parallelize import Execution
 from maskwright.training.schedule import Schedule
-from maskwright.training.step import TrainStep, safest
+from maskwright.training.step import safest
 
 # From this share of training on, the loss is exact, so that the model is fitted to what it is scored on. A guess.
 _EXACT_SOFTMAX_FROM = 0.93
@@ -63,13 +63,7 @@ class Trainer:
         self.context = context
         self.checkpointer = checkpointer
         self.state = TrainState()
-        step_class = CoupledStep if isinstance(objective, CoupledObjective) else TrainStep
-        if self.settings.fast.cuda_graph:
-            if obstacle := verify.obstacle_to_graph(objective, context):
-                verify.report_fallback(context, "cuda_graph", obstacle)
-            else:
-                step_class = GraphedStep
-        self.update = step_class(model, objective, context, sharded=sharded)
+        self.update = train_step_for(model, objective, context, sharded=sharded)
         self.loader = DataLoader(objective, context)
         self._started: deque[StartedStep] = deque()
 
@@ -80,8 +74,8 @@ class Trainer:
             self.checkpointer.restore(checkpoint, tensors)
             self.state = checkpoint.state.model_copy(deep=True)
         self.checkpointer.start(self.state.step, tensors)
-        seconds_per_token = preflight.tune_execution(self.update)
-        self.metrics = MetricsLogger(self.context, began, seconds_per_token, self.update.execution)
+        seconds_per_token, choices = preflight.tune_execution(self.update)
+        self.metrics = MetricsLogger(self.context, began, seconds_per_token, self.update.execution, choices)
 
     def fit(self) -> None:
         """Train until the budget is spent and the last checkpoint is written. A signal saves, and raises `Stopped`."""

@@ -91,4 +91,4 @@ def _version_file(address: str) -> Path:
 
 
 def _root() -> Path:
-    return remote.cache_folder() / "inputs"
+    return files.cache_folder() / "inputs"

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from maskwright.errors import InputError, MaskwrightError
 from maskwright.runtime.context import RankContext
+from maskwright.storage import files
 from maskwright.storage.buckets import remote
 from maskwright.storage.buckets.mirror import Mirror
 from maskwright.storage.files import StrPath
@@ -42,7 +43,7 @@ def destination(out: StrPath) -> Destination:
     address = str(out).rstrip("/")
     remote.filesystem(address)  # refuses at once if the extra is missing
     digest = hashlib.sha256(address.encode()).hexdigest()[:12]
-    return Destination(remote.cache_folder() / "outputs" / f"{Path(address).name[:40]}-{digest}", address)
+    return Destination(files.cache_folder() / "outputs" / f"{Path(address).name[:40]}-{digest}", address)
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Addresses in buckets, and the objects there, through fsspec."""
 
 import glob
-import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -27,11 +26,6 @@ class Object(NamedTuple):
 
 def is_address(name: StrPath) -> bool:
     return isinstance(name, str) and name.startswith(_SCHEMES)
-
-
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "maskwright")
-    return Path(os.environ.get("MASKWRIGHT_CACHE") or default).expanduser().absolute()
 
 
 def filesystem(address: str) -> Any:

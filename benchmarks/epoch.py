@@ -1,0 +1,102 @@
+"""The seconds that an epoch of fine-tuning takes, through `maskwright finetune` and in the Transformers Trainer.
+
+Both train on the same rows, for as many epochs, in fp32. The Trainer has pre-tokenized, length-grouped batches, fused
+AdamW, no attention dropout, and no logging, saving or validation. Our time includes all three.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import labelled
+import pandas as pd
+from common import MASKWRIGHT, events, measure, once, table
+
+MODELS = {"MiniLM": "sentence-transformers/all-MiniLM-L6-v2", "BERT-tiny": "google/bert_uncased_L-2_H-128_A-2"}
+# The Trainer's rates to try, and the epochs of both.
+SETTINGS = {"MiniLM": ([1e-4, 3e-4], 2), "BERT-tiny": ([1e-3, 3e-3], 4)}
+
+
+def ours(model: str, train: Path, test: Path, epochs: int, run: Path) -> dict[str, float]:
+    """Validation is on a few training rows, so that none is held out and the test file chooses nothing."""
+    valid = run.with_suffix(".jsonl")
+    valid.write_text("".join(train.read_text().splitlines(keepends=True)[::10]))
+    flags = ["--train", train, "--valid", valid, "--epochs", epochs, "--device", "cpu", "--out", run]
+    measure(*MASKWRIGHT, "finetune", model, *flags)
+    scored = json.loads(measure(*MASKWRIGHT, "evaluate", run / "model", test, "--json").stdout)
+    first, *_, last = events(run, "step")
+    seconds = (last["time"] - first["time"]) * last["step"] / (last["step"] - 1)
+    return {"seconds": seconds / epochs, "accuracy": scored["metrics"]["accuracy"]}
+
+
+def trainer(model: str, train: Path, test: Path, epochs: int, lr: float, frozen_words: bool) -> dict[str, float]:
+    import transformers
+
+    transformers.set_seed(0)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    tables = [pd.read_json(path, lines=True, dtype=False) for path in (train, test)]
+    names = sorted(set(tables[0]["label"]))
+    known, unseen = (
+        [{"input_ids": tokenizer(text).input_ids, "labels": names.index(label)} for text, label in each.to_numpy()]
+        for each in tables
+    )
+    classifier = transformers.AutoModelForSequenceClassification.from_pretrained(
+        model, num_labels=len(names), attention_probs_dropout_prob=0.0
+    )
+    classifier.get_input_embeddings().requires_grad_(not frozen_words)
+    arguments = transformers.TrainingArguments(
+        tempfile.gettempdir(), per_device_train_batch_size=32, num_train_epochs=epochs, learning_rate=lr,
+        warmup_steps=0.1, train_sampling_strategy="group_by_length", optim="adamw_torch_fused", save_strategy="no",
+        logging_strategy="no", report_to=[], disable_tqdm=True, dataloader_pin_memory=False, use_cpu=True,
+    )  # fmt: skip
+    peer = transformers.Trainer(classifier, arguments, transformers.DataCollatorWithPadding(tokenizer), known)
+    began = time.monotonic()
+    peer.train()
+    seconds = time.monotonic() - began
+    predicted = peer.predict(unseen)
+    accuracy = statistics.fmean(predicted.predictions.argmax(-1) == predicted.label_ids)
+    return {"seconds": seconds / epochs, "accuracy": accuracy}
+
+
+def rows(out: Path, options: argparse.Namespace) -> Iterator[list[object]]:
+    train, test = labelled.files("Banking77", out / "data", choosing=False)
+    for name in options.models:
+        model = MODELS[name]
+        rates, epochs = SETTINGS[name]
+        we = once(out / f"{name}.json", lambda: ours(model, train, test, epochs, out / name))  # noqa: B023
+        yield [name, "Maskwright", f"{we['seconds']:.2f}", f"{we['accuracy']:.3f}", ""]
+        for lr, frozen_words in [*((lr, False) for lr in rates), (rates[-1], True)]:
+            job = json.dumps([model, str(train), str(test), epochs, lr, frozen_words])
+            they = once(
+                out / f"{name}-{lr}-{frozen_words}.json",
+                lambda: json.loads(measure(sys.executable, __file__, "--peer", job).stdout.splitlines()[-1]),  # noqa: B023
+            )
+            who = f"Trainer at {lr:g}{', words frozen' * frozen_words}"
+            yield [
+                name,
+                who,
+                f"{they['seconds']:.2f}",
+                f"{they['accuracy']:.3f}",
+                f"{they['seconds'] / we['seconds']:.2f}×",
+            ]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--out", type=Path, help="keep the results here; none is made twice")
+    parser.add_argument("--peer", type=json.loads, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.peer:
+        print(json.dumps(trainer(*options.peer)))
+        sys.exit()
+    with tempfile.TemporaryDirectory() as scratch:
+        table(
+            ["Model", "Trainer", "Seconds an epoch", "Accuracy", "Our lead"],
+            rows(options.out or Path(scratch), options),
+        )

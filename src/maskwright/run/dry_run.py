@@ -1,0 +1,48 @@
+"""Dry runs that end with a forecast: for GPUs that are not here, and for a run that is too long to try."""
+
+from dataclasses import replace
+
+from maskwright.planning import hardware
+from maskwright.planning.forecast import Forecast, command, forecast
+from maskwright.planning.request import RunRequest
+from maskwright.results import Trained
+from maskwright.runtime.context import RunContext
+from maskwright.runtime.process_group import ProcessGroup
+from maskwright.storage import checkpoint_format
+from maskwright.telemetry.log import Log
+
+
+def plan_elsewhere(request: RunRequest, gpus: str, context: RunContext) -> Trained:
+    checkpoint = checkpoint_format.newest(request.out, context.log)
+    planned = forecast(request, checkpoint, hardware.named(gpus, request.settings), context)
+    result = _result(request, planned, context.log)
+    return replace(result, plan=result.plan | {"command": command(request, planned)})
+
+
+def if_too_long(request: RunRequest, context: RunContext) -> Trained | None:
+    """Return the forecast of a new run that is hopeless here, before its text is prepared or its model is built."""
+    # The real plan repeats all that this one would say.
+    quiet = replace(context, world=ProcessGroup(), log=Log())
+    planned = context.world.broadcast_object(
+        forecast(request, None, hardware.here(context), quiet) if context.world.is_main else None
+    )
+    assert planned
+    return _result(request, planned, context.log) if planned.too_long() else None
+
+
+def _result(request: RunRequest, planned: Forecast, log: Log) -> Trained:
+    findings = list(filter(None, [planned.too_long()]))
+    for finding in findings:
+        log.emit(finding)
+    return Trained(
+        state="planned",
+        out=str(request.destination),
+        model=None,
+        step=0,
+        health="unknown",
+        verdict="This is a forecast: no model was run.",
+        loss=None,
+        baseline=None,
+        findings=findings,
+        plan=planned.as_plan(),
+    )

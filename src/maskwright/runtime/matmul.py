@@ -1,0 +1,40 @@
+"""Moves a CPU's fp32 matrix products from MKL to oneDNN, where that leaves them exact.
+
+On AMD's processors MKL does not use AVX-512, and oneDNN is about twice as fast. torch hands it fp32 products only along
+with leave to round them to bf16, which oneDNN takes only on Intel's AMX. So the result decides, and no timing does.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+# fp32 is right to about 1e-7, and bf16 to 1e-3.
+_TOLERANCE = 1e-5
+_PRODUCTS: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+
+
+@contextmanager
+def fastest_exact_products() -> Iterator[None]:
+    """Use oneDNN within the block if it is exact. The setting is the whole process's, so it is put back."""
+    before = _PRODUCTS.fp32_precision
+    try:
+        if torch.backends.cpu.get_cpu_capability() == "AVX512":
+            _PRODUCTS.fp32_precision = "bf16"
+            if not _is_exact():
+                _PRODUCTS.fp32_precision = before
+        yield
+    finally:
+        _PRODUCTS.fp32_precision = before
+
+
+def uses_onednn() -> bool:
+    return not torch.compiler.is_compiling() and _PRODUCTS.fp32_precision == "bf16"
+
+
+def _is_exact() -> bool:
+    left, right = torch.randn(2, 2, 256, 256, generator=torch.Generator().manual_seed(0))
+    exact = left.double() @ right.double()
+    found = (left @ right, torch.stack([left[at] @ right[at] for at in range(2)]))
+    return all((product - exact).norm() <= _TOLERANCE * exact.norm() for product in found)
