@@ -28,9 +28,10 @@ class Peer(NamedTuple):
     batch: int = 16
     width: int = 128
     bits: int = 32
+    onednn: int = 0
 
     def __str__(self) -> str:
-        return f"rate {self.lr:g}, {self.batch} rows, width {self.width}, {self.bits}-bit"
+        return f"rate {self.lr:g}, {self.batch} rows, width {self.width}, {self.bits}-bit{', oneDNN' * self.onednn}"
 
 
 @dataclass(frozen=True)

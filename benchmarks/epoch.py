@@ -15,6 +15,7 @@ from pathlib import Path
 
 import labelled
 import pandas as pd
+import peer_kernels
 from common import MASKWRIGHT, events, measure, once, table
 
 MODELS = {"MiniLM": "sentence-transformers/all-MiniLM-L6-v2", "BERT-tiny": "google/bert_uncased_L-2_H-128_A-2"}
@@ -34,7 +35,9 @@ def ours(model: str, train: Path, test: Path, epochs: int, run: Path) -> dict[st
     return {"seconds": seconds / epochs, "accuracy": scored["metrics"]["accuracy"]}
 
 
-def trainer(model: str, train: Path, test: Path, epochs: int, lr: float, frozen_words: bool) -> dict[str, float]:
+def trainer(
+    model: str, train: Path, test: Path, epochs: int, lr: float, frozen_words: bool, onednn: bool
+) -> dict[str, float]:
     import transformers
 
     transformers.set_seed(0)
@@ -46,7 +49,7 @@ def trainer(model: str, train: Path, test: Path, epochs: int, lr: float, frozen_
         for each in tables
     )
     classifier = transformers.AutoModelForSequenceClassification.from_pretrained(
-        model, num_labels=len(names), attention_probs_dropout_prob=0.0
+        model, num_labels=len(names), attention_probs_dropout_prob=0.0, **peer_kernels.choose(onednn)
     )
     classifier.get_input_embeddings().requires_grad_(not frozen_words)
     arguments = transformers.TrainingArguments(
@@ -71,9 +74,9 @@ def rows(out: Path, options: argparse.Namespace) -> Iterator[list[object]]:
         we = once(out / f"{name}.json", lambda: ours(model, train, test, epochs, out / name))  # noqa: B023
         yield [name, "Maskwright", f"{we['seconds']:.2f}", f"{we['accuracy']:.3f}", ""]
         for lr, frozen_words in [*((lr, False) for lr in rates), (rates[-1], True)]:
-            job = json.dumps([model, str(train), str(test), epochs, lr, frozen_words])
+            job = json.dumps([model, str(train), str(test), epochs, lr, frozen_words, options.onednn])
             they = once(
-                out / f"{name}-{lr}-{frozen_words}.json",
+                out / f"{name}-{lr}-{frozen_words}-{options.onednn}.json",
                 lambda: json.loads(measure(sys.executable, __file__, "--peer", job).stdout.splitlines()[-1]),  # noqa: B023
             )
             who = f"Trainer at {lr:g}{', words frozen' * frozen_words}"
@@ -91,6 +94,7 @@ if __name__ == "__main__":
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--out", type=Path, help="keep the results here; none is made twice")
     parser.add_argument("--peer", type=json.loads, help=argparse.SUPPRESS)
+    peer_kernels.add_flag(parser)
     options = parser.parse_args()
     if options.peer:
         print(json.dumps(trainer(*options.peer)))

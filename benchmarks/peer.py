@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import peer_kernels
 import torch
 import transformers
 from scoring import cut, windows
@@ -49,7 +50,15 @@ def corpus_windows(tokenizer: Any, corpus: Path) -> torch.Tensor:
 
 
 def train(
-    text: Path, tokenizer_folder: Path, seconds: float, out: Path, lr: float, batch: int, width: int, bits: int
+    text: Path,
+    tokenizer_folder: Path,
+    seconds: float,
+    out: Path,
+    lr: float,
+    batch: int,
+    width: int,
+    bits: int,
+    onednn: int,
 ) -> int:
     transformers.set_seed(0)
     tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer_folder)
@@ -57,7 +66,7 @@ def train(
     config = transformers.ModernBertConfig(
         vocab_size=len(tokenizer), hidden_size=width, num_hidden_layers=2, num_attention_heads=max(2, width // 64),
         intermediate_size=3 * width // 2, sparse_prediction=True, pad_token_id=tokenizer.pad_token_id,
-        bos_token_id=cls, cls_token_id=cls, eos_token_id=sep, sep_token_id=sep,
+        bos_token_id=cls, cls_token_id=cls, eos_token_id=sep, sep_token_id=sep, **peer_kernels.choose(onednn),
     )  # fmt: skip
     model, clock = transformers.ModernBertForMaskedLM(config), Clock(seconds)
     arguments = transformers.TrainingArguments(
@@ -84,6 +93,6 @@ def train(
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     kinds = {"text": Path, "tokenizer_folder": Path, "seconds": float, "out": Path, "lr": float, "batch": int}
-    for name, kind in (kinds | {"width": int, "bits": int}).items():
+    for name, kind in (kinds | {"width": int, "bits": int, "onednn": int}).items():
         parser.add_argument(name, type=kind)
     print(train(**vars(parser.parse_args())))

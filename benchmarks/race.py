@@ -4,20 +4,21 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+import peer_kernels
 from common import table
 from contest import Contest, Peer, Result, from_command_line
 from matplotlib.figure import Figure
 
 
-def search(contest: Contest, seconds: int) -> dict[Peer, Result]:
+def search(contest: Contest, seconds: int, start: Peer) -> dict[Peer, Result]:
     """Halve or double one setting at a time, for as long as that helps."""
-    best, tried = Peer(), {Peer(): contest.peer(seconds, Peer())}
-    for name in ("batch", "lr", "width", "bits"):
+    best, tried = start, {start: contest.peer(seconds, start)}
+    for name in ("batch", "lr", "width"):
         for factor in (0.5, 2):
             while True:
                 value = getattr(best, name)
                 candidate = best._replace(**{name: type(value)(value * factor)})
-                if candidate in tried or not candidate.batch or candidate.width < 32 or candidate.bits not in (16, 32):
+                if candidate in tried or not candidate.batch or candidate.width < 32:
                     break
                 tried[candidate] = contest.peer(seconds, candidate)
                 if not tried[candidate].loss < tried[best].loss:
@@ -53,14 +54,16 @@ def plot(curves: dict[str, list[Result]], path: Path) -> None:
 
 
 def race(contest: Contest, options: argparse.Namespace) -> None:
-    budgets = {Peer(): options.peer_seconds}
+    start = Peer(bits=options.bits, onednn=int(options.onednn))
+    budgets = {start: options.peer_seconds}
     if options.search_seconds:
-        tried = search(contest, options.search_seconds)
+        tried = search(contest, options.search_seconds, start)
         table(["Trainer, searched", "Held-out loss"], ([peer, f"{each.loss:.3f}"] for peer, each in tried.items()))
         best = min(tried, key=lambda peer: tried[peer].loss)
         budgets[best] = [*budgets.get(best, []), *options.best_seconds]
         budgets = {peer: [options.search_seconds, *seconds] for peer, seconds in budgets.items()}
-    ours = [contest.ours(seconds) for seconds in sorted(options.seconds)]
+    precision = "precision=fp32" if options.bits == 32 else "precision=bf16"
+    ours = [contest.ours(seconds, precision) for seconds in sorted(options.seconds)]
     curves = {"Maskwright": ours} | {
         f"Trainer ({peer})": [contest.peer(each, peer) for each in sorted({*seconds})]
         for peer, seconds in budgets.items()
@@ -82,6 +85,8 @@ if __name__ == "__main__":
     parser.add_argument("--peer-seconds", type=int, nargs="+", default=[600], help="the Trainer's, with its defaults")
     parser.add_argument("--best-seconds", type=int, nargs="+", default=[600], help="the Trainer's, after the search")
     parser.add_argument("--search-seconds", type=int, default=180, help="for each of the Trainer's trials; 0 for none")
+    parser.add_argument("--bits", type=int, choices=[16, 32], default=32, help="the precision of both")
+    peer_kernels.add_flag(parser)
     parser.add_argument("--plot", type=Path, default=Path("runs/race.png"))
     with from_command_line(parser) as (contest, options):
         race(contest, options)

@@ -12,12 +12,14 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+import peer_kernels
 import torch
 from common import MASKWRIGHT, data, events, made_up_corpus, measure, table
 
 from maskwright.config.schema import ResolvedSettings
 from maskwright.data.corpus.store import open_corpus
 from maskwright.objectives.language_model import LanguageModel
+from maskwright.runtime.matmul import fastest_exact_products
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,15 @@ def _rate(run: Path, times: list[float]) -> float:
 
 def _matmul_rate(size: int = 2048) -> float:
     matrix, seconds = torch.randn(size, size), []
-    for _ in range(9):
-        began = time.perf_counter()
-        matrix @ matrix
-        seconds.append(time.perf_counter() - began)
+    with fastest_exact_products():
+        for _ in range(9):
+            began = time.perf_counter()
+            matrix @ matrix
+            seconds.append(time.perf_counter() - began)
     return 2 * size**3 / statistics.median(seconds)
 
 
-def compare(out: Path, cases: list[str]) -> Iterator[list[object]]:
+def compare(out: Path, cases: list[str], onednn: bool) -> Iterator[list[object]]:
     corpus = made_up_corpus(out, 30_522)
     for case in cases:
         size, dropout = case.split(":")
@@ -71,7 +74,7 @@ def compare(out: Path, cases: list[str]) -> Iterator[list[object]]:
         work = we.tokens_per_second * LanguageModel(open_corpus(corpus), resolved, None).flops_per_token(128)
         yield [
             f"`{size}`, dropout {dropout}",
-            *_side_by_side(we, trainer(run, 16)),
+            *_side_by_side(we, trainer(run, 16, *["--onednn"] * onednn)),
             f"{work / peak:.0%} of {peak / 1e9:.0f} GFLOP/s",
         ]
 
@@ -99,10 +102,11 @@ if __name__ == "__main__":
         "cases", nargs="*", default=["mini:0.1", "mini:0", "base:0.1", "base:0"], metavar="SIZE:DROPOUT"
     )
     parser.add_argument("--published", nargs="+", metavar="MODEL", help="continue these, in place of the cases")
+    peer_kernels.add_flag(parser)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         header = ["Model", "Tokens/s, ours / Trainer", "Ratio", "Peak GB, ours / Trainer"]
         if options.published:
             table(header, compare_published(Path(scratch), options.published))
         else:
-            table([*header, "Share of a matrix product"], compare(Path(scratch), options.cases))
+            table([*header, "Share of a matrix product"], compare(Path(scratch), options.cases, options.onednn))

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import peer_kernels
 import torch
 import transformers
 from common import events
@@ -44,10 +45,12 @@ def classifying(run: Path, settings: dict[str, Any], tokenizer: Any) -> tuple[An
     )
 
 
-def train(run: Path, micro_batch: int, compile_mode: str | None) -> dict[str, Any]:
+def train(run: Path, micro_batch: int, compile_mode: str | None, onednn: bool) -> dict[str, Any]:
     settings, on_gpu = events(run, "start")[0]["settings"], torch.cuda.is_available()
     tokenizer = transformers.AutoTokenizer.from_pretrained(run / "model")
     model, collator, examples = (classifying if settings["task"] else pretraining)(run, settings, tokenizer)
+    if options := peer_kernels.choose(onednn):
+        model.set_attn_implementation(options["attn_implementation"])
     arguments = transformers.TrainingArguments(
         str(run / "trainer"), per_device_train_batch_size=micro_batch, max_steps=settings["steps"],
         gradient_accumulation_steps=settings["batch_size"] // micro_batch, bf16=on_gpu, torch_compile_mode=compile_mode,
@@ -64,4 +67,5 @@ if __name__ == "__main__":
     parser.add_argument("run", type=Path)
     parser.add_argument("micro_batch", type=int)
     parser.add_argument("--compile-mode", choices=["default", "reduce-overhead"], help="the second uses CUDA graphs")
+    peer_kernels.add_flag(parser)
     print(json.dumps(train(**vars(parser.parse_args()))))

@@ -1,6 +1,7 @@
 """The optimizers, against the formulas worked out separately."""
 
 import numpy as np
+import pytest
 import torch
 
 from maskwright.config import schema
@@ -60,3 +61,29 @@ def test_the_word_embeddings_take_their_multiple_of_the_rate():
     Optimizers(torch.nn.ModuleDict({"encoder": tables}), schema.OptimizerSettings(word_lr_ratio=4)).step(0.01)
     torch.testing.assert_close(tables.words.weight, torch.full((3, 2), -0.04))
     torch.testing.assert_close(tables.positions.weight, torch.full((3, 2), -0.01))
+
+
+def test_three_steps_from_rescaled_rows_even_out_a_steep_spectrum_as_well_as_five():
+    left, _, right = torch.linalg.svd(torch.randn(1, 128, 192, generator=torch.Generator().manual_seed(0)), False)
+    for sizes in (torch.ones(128), torch.arange(1.0, 129) ** -0.5):
+        few, usual = (torch.linalg.svdvals(orthogonalise(left * sizes @ right, steps)) for steps in (3, 5))
+        assert min(few.min(), usual.min()) > 0.6 and few.max() < 1.25
+
+
+@pytest.mark.parametrize("sparse", [True, False])
+def test_lazy_words_step_as_adam_without_momentum_does_and_leave_the_other_rows_alone(sparse):
+    torch.manual_seed(0)
+    ours, theirs = torch.nn.Embedding(6, 4, sparse=sparse), torch.nn.Embedding(6, 4)
+    theirs.load_state_dict(ours.state_dict())
+    model = torch.nn.ModuleDict({"encoder": torch.nn.ModuleDict({"words": ours})})
+    optimizers = Optimizers(model, schema.OptimizerSettings(lazy_words=True, beta2=0.7, word_lr_ratio=2))
+    reference = torch.optim.Adam(theirs.parameters(), 0.2, betas=(0.0, 0.7), eps=1e-6)
+    for ids in ([0, 1, 1], [2], [2, 3], [0, 2]):
+        before = ours.weight.detach().clone()
+        for table in (ours, theirs):
+            table.zero_grad()
+            table(torch.tensor(ids)).square().sum().backward()
+        optimizers.step(0.1)
+        reference.step()
+        assert (ours.weight != before).any(1).tolist() == [row in ids for row in range(6)]
+    torch.testing.assert_close(ours.weight, theirs.weight)

@@ -111,6 +111,8 @@ class OptimizerSettings(SettingsGroup):
     """Without `lr`: the peak learning rate at width 128, scaled down for wider models."""
     muon_lr_ratio: Annotated[Positive, _FOR_MUON] = 1.25
     """Muon's learning rate as a multiple of `lr`."""
+    muon_steps: Annotated[Count, Use(when=_FOR_MUON.when, added_later=True)] = 5
+    """Muon's Newton-Schulz iterations. Fewer than five start from rescaled rows, which makes up for about two."""
     word_lr_ratio: Annotated[Positive, Use(added_later=True)] = 1.0
     """AdamW's learning rate for the word embeddings as a multiple of `lr`. Fine-tuning raises it for large ones."""
     lazy_words: Annotated[bool, Use(FINETUNING, added_later=True)] = False
@@ -154,7 +156,9 @@ class Fast(SettingsGroup):
     subword_init: Annotated[bool, _WITH_COUNTS] = False
     """With `cooccurrence_init`: start rare tokens near those that are spelt alike, and mark capitals and digits."""
     sampled_softmax: Annotated[bool | None, Use(when=_predicts_words)] = None
-    """Score a sample of the vocabulary until the last 7% of training; by default where that pays."""
+    """Score a sample of the vocabulary; by default where that pays."""
+    exact_share: Annotated[Share, Use(PRETRAINING, when=_predicts_words, added_later=True)] = 0.07
+    """With `sampled_softmax`: the last share of training, which scores the whole vocabulary. A new run has 0.01."""
     compile: Annotated[bool | None, _FREE] = None
     """Use `torch.compile`; by default on CUDA when the budget repays it."""
     variable_length: Annotated[bool | None, _FREE] = None

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from maskwright.config.architecture import ModelConfig
 from maskwright.errors import InputError
 from maskwright.hf.hub import quiet_transformers
-from maskwright.model.attention import gather_positions
+from maskwright.model.attention import gather_positions, use_math_attention
 from maskwright.model.encoder import EncoderStates, Inputs
 from maskwright.model.heads import HEADS
 from maskwright.model.model import Model
@@ -133,6 +133,11 @@ class StockModel(Model):
     def set_recomputation(self, enabled: bool) -> None:
         if enabled and self.hf_model.supports_gradient_checkpointing:
             self.hf_model.gradient_checkpointing_enable({"use_reentrant": False})
+
+    def choose_attention(self, device: str, longest_row: int) -> None:
+        if use_math_attention(device, torch.float32, longest_row):
+            with quiet_transformers():
+                self.hf_model.set_attn_implementation("eager")
 
     def head_of(self, weight: str) -> str | None:
         if weight.startswith(self.encoder_prefix):

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from torch.nn.attention.flex_attention import BlockMask
 
 # Math attention stores Q × L weights for each head, which gets too large beyond this.
-_LONGEST_FOR_MATH_ATTENTION = 512
+_LONGEST_FOR_MATH_ATTENTION = {torch.bfloat16: 512, torch.float32: 256}
 # Up to so many queries MPS has a kernel of its own, which in older torch gives a row the mask of another.
 _MOST_QUERIES_MISMASKED_ON_MPS = 8
 # Takes row, head, query position and key position, as FlexAttention calls it.
@@ -56,7 +56,7 @@ def fused_linear(states: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
 def use_math_attention(device: str, dtype: torch.dtype, length: int) -> bool:
     """Say whether plain matrix products beat the fused kernel, as they do on a CPU wherever oneDNN computes them."""
     by_onednn = dtype == torch.bfloat16 or matmul.uses_onednn()
-    return device == "cpu" and by_onednn and length <= _LONGEST_FOR_MATH_ATTENTION
+    return device == "cpu" and by_onednn and length <= _LONGEST_FOR_MATH_ATTENTION.get(dtype, 0)
 
 
 def _math_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, rate: float) -> Tensor:

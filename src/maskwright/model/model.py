@@ -86,6 +86,9 @@ class Model(nn.Module):
     def set_recomputation(self, enabled: bool) -> None:
         """Switch on activation checkpointing in a model whose blocks `parallelize` does not know."""
 
+    def choose_attention(self, device: str, longest_row: int) -> None:
+        """Choose the kernel in a model that does not choose it for each pass."""
+
     def as_generator(self) -> "Model":
         """Return ELECTRA's generator as a masked LM of its own, which shares this model's weights."""
         weights = generator_weights(self.state_dict())

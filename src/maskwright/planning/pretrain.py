@@ -30,9 +30,12 @@ from maskwright.telemetry.log import Log
 _PLAIN_CONTINUATION = {
     "objective.names": ["mlm"],
     "objective.mask_rate": 0.3,
+    "objective.mask_keep_random": [0.8, 0.1, 0.1],
     "optimizer.name": "adamw",
     "optimizer.base_lr": 2e-3,
 }
+# A few exact steps fit the model to the loss that it is scored on. Short runs gained nothing from seven times as many.
+_EXACT_SHARE = 0.01
 
 
 class _Start(NamedTuple):
@@ -144,7 +147,7 @@ def resumed_plan(
 
 def _known_before_reading(given: Request, source: Pretrained | None) -> Request:
     """Return the settings that the starting model or a prepared corpus decides, in place of the recipe's."""
-    known: Request = {}
+    known: Request = {"fast.exact_share": _EXACT_SHARE}
     if source:
         known = inherited_settings(source, given)
         if source.config.traits.is_stock:

@@ -74,6 +74,7 @@ def choose(source: Pretrained, objective: Supervised, given: Request, context: R
     has_own_head = "classifier" not in first_model(source, settings, model)
     # A device may replace the parameters' data, but leaves these tensors.
     weights = model.state_dict()
+    model.choose_attention(context.device.kind, settings.longest_row)
     model.to(context.device.torch_device).eval()
     found = head_fit.features(objective, model, objective.train, context, poolings, rows, deadline)
     options = {mean: head_fit.divided(objective, each) for mean, each in zip(poolings, found, strict=True)}

@@ -1,14 +1,15 @@
 # ModernBERT (Warner et al., 2024), trained with Muon.
 tokenizer: bpe
 model: {family: modernbert, norm_eps: 1.0e-5, mean_pooling: true}
-objective: {names: [mlm], mask_rate: 0.3, repeat_weight: 0.3, pooled_weight: 0.5}
+# No target is replaced at random: that costs tokens, and no task gains by it.
+objective: {names: [mlm], mask_rate: 0.3, mask_keep_random: [0.9, 0.1, 0], repeat_weight: 0.3, pooled_weight: 0.5}
 optimizer: {name: muon, base_lr: 4.0e-3, muon_lr_ratio: 2.5}
 schedule: {shape: wsd, warmup_share: 0.03}
 fast: {matching_init: true, topic_init: true, subword_init: true}
 sizes:
-  tiny: {model: {layers: 2, width: 128, heads: 4}}
+  tiny: {model: {layers: 2, width: 128, heads: 4}, optimizer: {muon_steps: 3}}
   # Tasks gain more from longer word vectors, and from heads of 64, than the validation loss does.
-  tiny-wide: {model: {layers: 2, width: 192, heads: 3}}
+  tiny-wide: {model: {layers: 2, width: 192, heads: 3}, optimizer: {muon_steps: 3}}
   mini: {model: {layers: 4, width: 256, heads: 4}}
   small: {model: {layers: 6, width: 384, heads: 6}}
   medium: {model: {layers: 12, width: 512, heads: 8}}

@@ -13,7 +13,7 @@ from maskwright.training.step import TrainStep, report_fallback
 GRAPH_DEVICES = ("cuda",)
 # Measured on two cores only. The limits are guesses at where Python's lock, or the copies of the gradient, cost more
 # than workers gain.
-_WIDEST_FOR_WORKERS = 256
+_WIDEST_FOR_WORKERS = 384
 _LEAST_WORKER_TOKENS = 1024
 _MOST_WORKERS = 8
 # FlexAttention skips blocks of 128 by 128, so shorter rows have little to skip.

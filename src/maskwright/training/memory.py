@@ -70,7 +70,7 @@ def _block_activations(settings: ResolvedSettings, device: Device) -> int:
     if device.kind in ("mps", "xla") or (config.attention_dropout and device.kind == "cpu"):
         bytes_per_pair = 4 * config.heads * bytes_per_value
     elif use_math_attention(device.kind, device.dtype, length):
-        bytes_per_pair = 2 * config.heads
+        bytes_per_pair = device.dtype.itemsize * config.heads
     else:
         bytes_per_pair = 4  # only the mask
     return length * (14 * config.width + inner_values) * bytes_per_value + length**2 * bytes_per_pair

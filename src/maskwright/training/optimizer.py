@@ -16,7 +16,7 @@ from maskwright.training import cpu_workers, sharding
 
 # Jordan's quintic, tuned for speed rather than for exact convergence.
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-_NEWTON_SCHULZ_STEPS = 5
+_USUAL_STEPS = 5
 # The root mean square of a typical AdamW update (Liu et al., "Muon is Scalable for LLM Training", 2025).
 _ADAMW_UPDATE_RMS = 0.2
 _WORDS = "encoder.words.weight"
@@ -169,7 +169,7 @@ class Optimizers:
             torch._foreach_lerp_(self._own("mean", weights), list(map(sharding.local, grads)), shares)
             nesterov = map(sharding.whole, torch._foreach_lerp(grads, momenta, settings.momentum))
             wide = torch.stack([update.T if update.shape[0] > update.shape[1] else update for update in nesterov])
-            updates = orthogonalise(wide.bfloat16() if self._bf16 else wide)
+            updates = orthogonalise(wide.bfloat16() if self._bf16 else wide, settings.muon_steps)
             # Scaled to the size of an AdamW step, so that the two can share a learning rate.
             updates = updates.float().mul_(lr * _ADAMW_UPDATE_RMS * math.sqrt(wide.shape[2]))
             torch._foreach_mul_(list(map(sharding.local, weights)), 1 - lr * settings.weight_decay)
@@ -192,12 +192,16 @@ def _taken(weights: list[Tensor], skip: Tensor | None) -> Any:
     return (~skip).float()
 
 
-def orthogonalise(matrices: Tensor) -> Tensor:
+def orthogonalise(matrices: Tensor, steps: int = _USUAL_STEPS) -> Tensor:
     """Push the singular values of each wide matrix in the stack toward 1, by Newton-Schulz iteration."""
     a, b, c = _NEWTON_SCHULZ
     matrices = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
-    for _ in range(_NEWTON_SCHULZ_STEPS):
+    for step in range(steps):
         gram = matrices @ matrices.mT
+        if not step and steps < _USUAL_STEPS:
+            # This too keeps them below 1, but far nearer to it (Prach and Lampert, "Almost-Orthogonal Layers", 2022).
+            scales = gram.abs().sum(2, keepdim=True).clamp(min=1e-12).rsqrt()
+            matrices, gram = scales * matrices, scales * gram * scales.mT
         polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
         matrices = torch.baddbmm(matrices, polynomial, matrices, beta=a)
     return matrices

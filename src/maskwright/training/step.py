@@ -42,6 +42,7 @@ class TrainStep:
         self._module: nn.Module = ModelWithLoss(model, objective)
         self._graphs: Graphs | None = None
         self.graph_failure: str | None = None
+        model.choose_attention(device.kind, settings.longest_row)
         if sharded:
             self.set_execution(replace(self.execution, sharded_on=device.kind, in_place=True))
         else:

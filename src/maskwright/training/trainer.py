@@ -26,8 +26,6 @@ from maskwright.training.parallelize import Execution
 from maskwright.training.schedule import Schedule
 from maskwright.training.step import safest
 
-# From this share of training on, the loss is exact, so that the model is fitted to what it is scored on. A guess.
-_EXACT_SOFTMAX_FROM = 0.93
 # fp16: the loss scale halves at an overflow, and doubles after this many steps without one, as in Megatron-LM.
 _LOSS_SCALE_WINDOW = 1000
 
@@ -129,7 +127,7 @@ class Trainer:
         self.metrics.log_plan(schedule, self.update.execution)
         self.metrics.begin_step(schedule.phase)
         batch = self._next_batch()
-        if schedule.is_last_phase and schedule.progress() >= _EXACT_SOFTMAX_FROM:
+        if schedule.is_last_phase and 1 - schedule.progress() <= self.settings.fast.exact_share:
             batch = replace(batch, candidates={})
         if state.segment and schedule.timed_warmup_is_ending():
             state.segment.warmup = schedule.next_step_in_segment
