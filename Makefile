@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all check bench bench-quality gpu-check test-xla test-install
+.PHONY: demo test test-all check bench bench-quality gpu-wheels gpu-check test-xla test-install
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -44,10 +44,21 @@ bench-quality: .venv/installed
 test-install:
 	$(PYTHON) tests/check_install.py $(ARGS)
 
-# Installs nothing, so that it runs offline, on whichever torch the GPU's machine has.
+# What a machine with torch and the usual scientific packages may lack, or have too old. GPU_PYTHON is its version.
+GPU_PYTHON ?= 3.12
+gpu-wheels:
+	rm -f wheels/*.whl
+	$(PYTHON) -m pip download --quiet --dest wheels --constraint constraints.txt --only-binary=:all: \
+		--python-version $(GPU_PYTHON) $(foreach glibc,2014 _2_17 _2_28,--platform manylinux$(glibc)_x86_64) \
+		bm25s loky pydantic rensa sentencex transformers typer w3lib xopen
+	rm wheels/numpy-*
+
+# Runs offline, on whichever torch the GPU's machine has. Any wheels are unpacked beside its packages, not into them.
+gpu-check: CHECKER = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 gpu-check:
-	PYTHONPATH=$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH} \
-		$(firstword $(wildcard $(BIN)/python) $(PYTHON)) benchmarks/gpu_check.py
+	$(if $(wildcard $(BIN)/python),,$(if $(wildcard wheels/*.whl),\
+		$(CHECKER) -m pip install --quiet --no-index --no-deps --no-compile --upgrade --target .venv-gpu wheels/*.whl))
+	PYTHONPATH=$(CURDIR)/src:$(CURDIR)/.venv-gpu$${PYTHONPATH:+:$$PYTHONPATH} $(CHECKER) benchmarks/gpu_check.py
 
 # torch_xla needs the torch of its own version, and so an environment of its own.
 .venv-xla/installed: pyproject.toml

@@ -1,9 +1,10 @@
-"""The device tests; then a large run, a small one and fine-tuning, each beside the Trainer. Under nine minutes.
+"""The device tests; then a small run, fine-tuning and `base`, each beside the compiled Trainer. Under nine minutes.
 
 It needs no network and no data. Without a GPU it rehearses the same steps on the CPU, with a tiny model.
 """
 
 import importlib.util
+import os
 import re
 import sys
 import tempfile
@@ -20,13 +21,14 @@ from common import events, made_up_corpus, measure, table
 ROOT = Path(__file__).parents[1]
 ON_GPU = torch.cuda.is_available()
 # When each stage must be over, in seconds from the start. What one leaves goes to the next.
-DEADLINES = {"tests": 130, "small": 270, "fine-tuning": 350, "large": 530}
+DEADLINES = {"tests": 100, "small": 270, "fine-tuning": 380, "large": 530}
 # Those that a machine with torch and Transformers is likely to lack.
 PACKAGES = [
     "accelerate", "charset_normalizer", "loky", "matplotlib", "pyarrow", "pydantic", "sentencex", "tensorboard",
     "typer", "xdist", "xopen",
 ]  # fmt: skip
-GRAPH = {"fast.cuda_graph": True}
+# Enough for a run to find that a graph repays its check. A CPU takes one only when asked.
+SHORT_RUN = {"steps": 2000} if ON_GPU else {"steps": 20, "fast.cuda_graph": True}
 Row = list[object]
 
 
@@ -37,7 +39,7 @@ class Work(NamedTuple):
     command: list[object]
     settings: dict[str, object]
     variants: dict[str, dict[str, object]]
-    peer_modes: list[str]
+    peer_modes: list[str | None]
 
 
 def attempt(name: str, stage: Callable[[], list[Row]]) -> list[Row]:
@@ -52,7 +54,7 @@ def attempt(name: str, stage: Callable[[], list[Row]]) -> list[Row]:
 def tests(out: Path, deadline: float) -> list[Row]:
     """Read from the running log, so that a test that hangs does not take the others' results with it."""
     log = out / "tests.log"
-    files = " ".join(f"'{ROOT}/tests/training/{name}.py'" for name in ("test_device", "test_graphed_step"))
+    files = " ".join(f"'{ROOT}/tests/training/{name}.py'" for name in ("test_device", "test_graphs"))
     command = f"'{sys.executable}' -m pytest -v -n {12 * ON_GPU} {files}"
 
     def run() -> list[Row]:
@@ -67,16 +69,15 @@ def tests(out: Path, deadline: float) -> list[Row]:
 
 def works(out: Path) -> Iterator[Work]:
     corpus = made_up_corpus(out, 8192)
-    shape = {"size": "mini", "batch_size": 128, "steps": 200} if ON_GPU else {"size": "tiny", "steps": 20}
-    variants = {"defaults": {}, "graph": GRAPH, "graph, compiled": GRAPH | {"fast.compile": True}}
-    yield Work("small", ["pretrain", corpus], shape, variants, ["reduce-overhead"])
+    shape = {"size": "mini", "batch_size": 128} if ON_GPU else {"size": "tiny"}
+    variants = {"defaults": {}, "compiled as a long run is": {"fast.compile": True}}
+    yield Work("small", ["pretrain", corpus], shape | SHORT_RUN, variants, ["reduce-overhead"])
 
     sentences = corpus.with_suffix(".txt").read_text().replace("\n\n", "\n").splitlines()[:4000]
     labelled = out / "labelled.tsv"
     labelled.write_text("text\tlabel\n" + "".join(f"{line}\t{int(' w1 ' in line)}\n" for line in sentences))
     command = ["finetune", out / "small-defaults", "--train", labelled, "--valid", labelled]
-    variants = {"defaults": {}, "graph": GRAPH}
-    yield Work("fine-tuning", command, {"steps": 200 if ON_GPU else 20}, variants, ["reduce-overhead"])
+    yield Work("fine-tuning", command, SHORT_RUN, {"defaults": {}}, [None, "reduce-overhead"])
 
     rows = 32 if ON_GPU and torch.cuda.get_device_properties(0).total_memory > 60e9 else 8
     shape = {"size": "base", "seq_len": 1024, "batch_size": 256} if ON_GPU else {"size": "tiny", "batch_size": 16}
@@ -102,7 +103,8 @@ def speeds(work: Work, out: Path, deadline: float) -> Iterator[Row]:
         speed = step_cost.ours(work.command, run, work.settings | work.variants[variant], deadline)
         our_rates.append(speed.tokens_per_second)
         slow = [each["message"] for each in events(run, "finding") if each["code"] == "slow-path"]
-        return [row(name, speed), *([name, f"FAILED: {message}", ""] for message in slow)]
+        choices = ([name, choice, ""] for choice in events(run, "plan")[0]["execution"])
+        return [row(name, speed), *choices, *([name, f"FAILED: {message}", ""] for message in slow)]
 
     def trainer(name: str, mode: str | None) -> list[Row]:
         flags = ["--compile-mode", mode] if mode else []
@@ -116,7 +118,7 @@ def speeds(work: Work, out: Path, deadline: float) -> Iterator[Row]:
         yield from attempt(name, partial(ours, name, variant))
     if not (first_run / "model").exists():
         return
-    for mode in (None, *work.peer_modes):
+    for mode in work.peer_modes:
         name = f"{work.name}: Trainer" + (f", compiled ({mode})" if mode else "")
         yield from attempt(name, partial(trainer, name, mode))
     if peer_rates:
@@ -136,8 +138,11 @@ def check(out: Path) -> Iterator[Row]:
 
 if __name__ == "__main__":
     if missing := [name for name in PACKAGES if not importlib.util.find_spec(name)]:
-        sys.exit(f"{sys.executable} lacks {', '.join(missing)}. benchmarks/README.md says how to bring them offline.")
+        sys.exit(
+            f"{sys.executable} lacks {', '.join(missing)}. Run `make gpu-wheels` where there is a network, and bring its folder."
+        )
     with tempfile.TemporaryDirectory() as scratch:
+        os.environ["MASKWRIGHT_CACHE"] = scratch  # so that each graph is really checked
         shown, results = tee(check(Path(scratch)))
         table(["Check", "Result", ""], shown)
     sys.exit(any(str(row[1]).startswith(("FAILED", "ERROR")) for row in results))

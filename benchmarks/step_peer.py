@@ -11,6 +11,8 @@ import torch
 import transformers
 from common import events
 
+_MOST_STEPS = 200
+
 
 class Stopwatch(transformers.TrainerCallback):
     def __init__(self) -> None:
@@ -47,6 +49,7 @@ def classifying(run: Path, settings: dict[str, Any], tokenizer: Any) -> tuple[An
 
 def train(run: Path, micro_batch: int, compile_mode: str | None, onednn: bool) -> dict[str, Any]:
     settings, on_gpu = events(run, "start")[0]["settings"], torch.cuda.is_available()
+    settings["steps"] = min(settings["steps"], _MOST_STEPS)
     tokenizer = transformers.AutoTokenizer.from_pretrained(run / "model")
     model, collator, examples = (classifying if settings["task"] else pretraining)(run, settings, tokenizer)
     if options := peer_kernels.choose(onednn):

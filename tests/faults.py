@@ -32,6 +32,7 @@ from maskwright.runtime import device
 from maskwright.storage.buckets import outputs
 from maskwright.telemetry import heartbeats
 from maskwright.training import graph_check, metrics
+from maskwright.training.step import TrainStep
 from maskwright.training.trainer import Trainer
 
 
@@ -218,6 +219,20 @@ def graph_checked_here(cache):
 
 def check_graph_in_this_process(job, _context):
     return graph_check.compare(pickle.loads(pickle.dumps(job)))
+
+
+def note_gradient_memory(path):
+    """After each micro-batch, write the size of the memory that holds the first weight's gradient."""
+    add = TrainStep._add_gradients
+
+    def noting(step, *arguments, **options):
+        result = add(step, *arguments, **options)
+        if step.context.log.activity.name == "training":
+            with path.open("a") as file:
+                print(step.weights[0].grad.untyped_storage().nbytes(), file=file)
+        return result
+
+    TrainStep._add_gradients = noting
 
 
 def eight_gpus():

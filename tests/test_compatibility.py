@@ -47,7 +47,8 @@ def test_a_stored_fine_tuning_run_resumes_with_its_own_split_order_and_settings(
     assert losses(Path("run")) == pytest.approx(losses(stored), abs=1e-3)
     assert (result.exported_step, result.loss) == (best["step"], pytest.approx(best["loss"], abs=1e-3))
     before, after = (flatten(yaml.safe_load((run / "config.yaml").read_text())) for run in (stored, Path("run")))
-    assert {key for key in upgraded(before) if before.get(key, after[key]) != after[key]} <= {"save_every"}
+    free = {"save_every", "fast.cuda_graph"}  # each command chooses these anew
+    assert {key for key in upgraded(before) if before.get(key, after[key]) != after[key]} <= free
 
 
 def test_the_same_text_gives_the_stored_corpus(tmp_path):

@@ -18,7 +18,7 @@ def test_a_large_text_is_planned_for_without_being_read(text, run, tmp_path):
         file.truncate(44 * 10**9)  # a hole, which takes no room
     result = maskwright.pretrain(large, run, dry_run=True, plan_for="8xh100", tokens="20B")
     plan = result.plan
-    assert (result.state, plan["size"], plan["corpus_tokens"]) == ("planned", "large", 10**10)
+    assert (result.state, plan["size"], plan["corpus_tokens"]) == ("planned", "base", 10**10)
     assert plan["batch_size"] == 8 * plan["micro_batch"] and plan["memory"] < 80e9
     assert plan["seconds_left"] * plan["tokens_per_second"] == pytest.approx(20e9)
     assert all(basis.startswith("estimated") for basis in plan["basis"].values())

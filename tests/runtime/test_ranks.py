@@ -5,6 +5,7 @@ import signal
 from functools import partial
 
 import faults
+import published
 import pytest
 from helpers import (
     Command,
@@ -51,11 +52,25 @@ def test_skips_rollbacks_and_smaller_micro_batches_are_agreed(job, run):
     assert codes(run) == {"out-of-memory", "non-finite"}
 
 
+def test_one_rank_can_redo_a_step_of_a_stock_model_that_has_buffers(corpus, run, tmp_path):
+    flags = ["pretrain", corpus, "--from", published.save(tmp_path / "mpnet", "mpnet", corpus), "--out", run]
+    flags += ["--seq-len", 32, "--batch-size", 8, "--steps", 4, "--stall-timeout", "30s"]
+    before = [None, partial(faults.out_of_memory_from, 3, 2)]
+    all_end([Command(*flags, env=horovod(rank, 2), before=fault) for rank, fault in enumerate(before)], 0)
+    assert "out-of-memory" in codes(run)
+
+
 def test_a_step_exchanges_its_gradients_and_one_small_message(job, run, tmp_path):
     noted = tmp_path / "collectives.txt"
     flags = ["--steps", 12, "--set", "micro_batch=2", "--set", "schedule.shape=polynomial"]
-    all_end(job(2, *flags, before={1: partial(faults.note_collectives, noted, 4, 9)}), 0)
+    before = {
+        0: partial(faults.note_gradient_memory, tmp_path / "memory.txt"),
+        1: partial(faults.note_collectives, noted, 4, 9),
+    }
+    all_end(job(2, *flags, before=before), 0)
     gradient_bytes = 4 * events(run, "start")[0]["parameters"]
+    # Also while they accumulate, gradients lie in DDP's one bucket, and not beside it.
+    assert {*map(int, (tmp_path / "memory.txt").read_text().split())} == {gradient_bytes}
     kinds, sizes = zip(*map(str.split, noted.read_text().splitlines()), strict=True)
     assert kinds == ("allreduce", "allgather", "allgather") * 5  # the message's length goes first
     assert [size for size in map(int, sizes) if size > 1024] == [gradient_bytes] * 5

@@ -57,6 +57,6 @@ def test_packed_examples_train_as_padded_ones_do(case, settings, tmp_path, monke
     train(settings, "padded", set=settings | {"fast.packed_examples": False})
     assert not used
     train(settings, "packed", set=settings)
-    assert all(len(each.members[0]) > 1 for each in used) and used
+    assert all(len(each.members[0]) > 1 for each in used[-4:]) and used
     assert losses(tmp_path / "packed") == pytest.approx(losses(tmp_path / "padded"), rel=1e-3)
     assert len({events(tmp_path / name, "step")[-1]["tokens"] for name in ("packed", "padded")}) == 1

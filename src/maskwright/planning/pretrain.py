@@ -30,7 +30,6 @@ from maskwright.telemetry.log import Log
 _PLAIN_CONTINUATION = {
     "objective.names": ["mlm"],
     "objective.mask_rate": 0.3,
-    "objective.mask_keep_random": [0.8, 0.1, 0.1],
     "optimizer.name": "adamw",
     "optimizer.base_lr": 2e-3,
 }

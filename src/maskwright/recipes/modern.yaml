@@ -1,8 +1,8 @@
 # ModernBERT (Warner et al., 2024), trained with Muon.
 tokenizer: bpe
 model: {family: modernbert, norm_eps: 1.0e-5, mean_pooling: true}
-# No target is replaced at random: that costs tokens, and no task gains by it.
-objective: {names: [mlm], mask_rate: 0.3, mask_keep_random: [0.9, 0.1, 0], repeat_weight: 0.3, pooled_weight: 0.5}
+# Without its random targets the loss falls sooner, but taggers lose up to five points.
+objective: {names: [mlm], mask_rate: 0.3, repeat_weight: 0.3, pooled_weight: 0.5}
 optimizer: {name: muon, base_lr: 4.0e-3, muon_lr_ratio: 2.5}
 schedule: {shape: wsd, warmup_share: 0.03}
 fast: {matching_init: true, topic_init: true, subword_init: true}
