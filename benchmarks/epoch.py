@@ -19,8 +19,8 @@ import peer_kernels
 from common import MASKWRIGHT, events, measure, once, table
 
 MODELS = {"MiniLM": "sentence-transformers/all-MiniLM-L6-v2", "BERT-tiny": "google/bert_uncased_L-2_H-128_A-2"}
-# The Trainer's rates to try, and the epochs of both.
-SETTINGS = {"MiniLM": ([1e-4, 3e-4], 2), "BERT-tiny": ([1e-3, 3e-3], 4)}
+# The Trainer's learning rate, and the epochs of both.
+SETTINGS = {"MiniLM": (3e-4, 2), "BERT-tiny": (1e-3, 6)}
 
 
 def ours(model: str, train: Path, test: Path, epochs: int, run: Path) -> dict[str, float]:
@@ -70,16 +70,16 @@ def rows(out: Path, options: argparse.Namespace) -> Iterator[list[object]]:
     train, test = labelled.files("Banking77", out / "data", choosing=False)
     for name in options.models:
         model = MODELS[name]
-        rates, epochs = SETTINGS[name]
+        lr, epochs = SETTINGS[name]
         we = once(out / f"{name}.json", lambda: ours(model, train, test, epochs, out / name))  # noqa: B023
         yield [name, "Maskwright", f"{we['seconds']:.2f}", f"{we['accuracy']:.3f}", ""]
-        for lr, frozen_words in [*((lr, False) for lr in rates), (rates[-1], True)]:
+        for frozen_words in (False, True):
             job = json.dumps([model, str(train), str(test), epochs, lr, frozen_words, options.onednn])
             they = once(
-                out / f"{name}-{lr}-{frozen_words}-{options.onednn}.json",
+                out / f"{name}-{frozen_words}-{options.onednn}.json",
                 lambda: json.loads(measure(sys.executable, __file__, "--peer", job).stdout.splitlines()[-1]),  # noqa: B023
             )
-            who = f"Trainer at {lr:g}{', words frozen' * frozen_words}"
+            who = "Trainer" + ", words frozen" * frozen_words
             yield [
                 name,
                 who,

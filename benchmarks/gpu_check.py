@@ -138,9 +138,7 @@ def check(out: Path) -> Iterator[Row]:
 
 if __name__ == "__main__":
     if missing := [name for name in PACKAGES if not importlib.util.find_spec(name)]:
-        sys.exit(
-            f"{sys.executable} lacks {', '.join(missing)}. Run `make gpu-wheels` where there is a network, and bring its folder."
-        )
+        sys.exit(f"{sys.executable} lacks {', '.join(missing)}. Bring the folder that `make gpu-wheels` makes.")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["MASKWRIGHT_CACHE"] = scratch  # so that each graph is really checked
         shown, results = tee(check(Path(scratch)))

@@ -23,11 +23,21 @@ SLOW_FILES = {
 }  # fmt: skip
 
 
+# Rendering its charts is a quarter of a tiny run. These files look at reports, or give them unusual runs to draw.
+RENDERING_FILES = {"compare", "demo", "faults", "other_logs", "pretrain", "privacy", "scoring", "status", "verdict"}
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.stem.removeprefix("test_") in SLOW_FILES:
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(autouse=True)
+def charts_only_where_they_matter(request, monkeypatch):
+    if request.path.stem.removeprefix("test_") not in RENDERING_FILES:
+        monkeypatch.setattr(helpers.charts, "_as_svg", helpers.blank_chart)
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from maskwright.reporting import charts
+
 # A model and a batch so small that a step takes milliseconds.
 MICRO = {"model.layers": 1, "model.width": 32, "model.heads": 2}
 SHAPE = {"seq_len": 32, "batch_size": 8}
@@ -123,9 +125,15 @@ _PROCESSES.set_forkserver_preload(
 STARTED = []
 
 
-def _main(arguments, environment, before, outputs):
+def blank_chart(_figure):
+    return "<svg></svg>"
+
+
+def _main(arguments, environment, before, outputs, renders):
     from maskwright.cli import main
 
+    if not renders:
+        charts._as_svg = blank_chart
     for descriptor, path in zip((1, 2), outputs, strict=True):
         os.dup2(os.open(path, os.O_WRONLY), descriptor)
     os.environ.update(environment)
@@ -142,7 +150,10 @@ class Command:
         self._files = [tempfile.NamedTemporaryFile() for _ in range(2)]  # noqa: SIM115
         outputs = [file.name for file in self._files]
         environment = {name: str(value) for name, value in (env or {}).items()}
-        self.process = _PROCESSES.Process(target=_main, args=(list(map(str, arguments)), environment, before, outputs))
+        self.process = _PROCESSES.Process(
+            target=_main,
+            args=(list(map(str, arguments)), environment, before, outputs, charts._as_svg is not blank_chart),
+        )
         self.process.start()
         STARTED.append(self.process)
 

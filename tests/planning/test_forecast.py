@@ -1,6 +1,7 @@
 """Dry runs for GPUs that are not here, and for runs that are hopeless."""
 
 import shlex
+from itertools import pairwise
 
 import pytest
 from helpers import Command
@@ -60,7 +61,7 @@ def test_the_command_gives_the_settings_that_were_planned(corpus, tmp_path):
     assert words[:4] == ["pretrain", str(corpus), "--out", str(run)]
     again = Command(*words, "--plan-for", "2xl4", "--json").ends().json["plan"]["command"]
     assert sorted(shlex.split(again)[1:]) == sorted(words)
-    stated = gather({}, overrides=[word for flag, word in zip(words, words[1:], strict=False) if flag == "--set"])
+    stated = gather({}, overrides=[word for flag, word in pairwise(words) if flag == "--set"])
     assert (stated["fast.compile"], stated["tracker"], stated["phases"][1]["seq_len"]) == (False, ["wandb"], 64)
     assert {"--size", "--batch-size", "--processes"} <= {*words}
 

@@ -88,7 +88,7 @@ def test_compiling_for_dropout_is_not_timed_as_a_step(train, monkeypatch):
 
 @pytest.mark.parametrize("is_exact", [True, False])
 def test_onednn_takes_the_products_only_if_they_stay_exact_and_only_for_the_run(monkeypatch, is_exact):
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(matmul, "_is_amd_with_avx512", lambda: True)
     exact = torch.Tensor.__matmul__
 
     def product(left, right):

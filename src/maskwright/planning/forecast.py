@@ -7,8 +7,9 @@ from typing import Any
 
 from maskwright import units
 from maskwright.config.catalogue import as_typed
-from maskwright.config.request import Request, resumed
+from maskwright.config.request import Request, resolved, resumed
 from maskwright.config.schema import ResolvedSettings
+from maskwright.data.corpus import store
 from maskwright.model.sampled_softmax import num_candidates
 from maskwright.objectives import registry
 from maskwright.planning import corpora, finetune, pretrain
@@ -110,7 +111,10 @@ def forecast(request: RunRequest, checkpoint: Checkpoint | None, hardware: Hardw
     else:
         settings = stored or pretrain.outline(request, hardware, context)
         kind, row_tokens = registry.for_pretraining(settings), settings.seq_len
-        corpus_tokens, _, is_counted = corpora.estimated_size(settings)
+        has_own = stored and store.is_corpus(own := request.out / "corpus")
+        corpus_tokens, _, is_counted = corpora.estimated_size(
+            resolved(settings, {"text": [str(own)]}) if has_own else settings
+        )
 
     micro_batch, needed = _fit(kind, settings, hardware)
     tokens_per_step = settings.batch_size * row_tokens

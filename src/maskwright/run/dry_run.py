@@ -1,5 +1,7 @@
 """Dry runs that end with a forecast: for GPUs that are not here, and for a run that is too long to try."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from maskwright.planning import hardware
@@ -9,6 +11,7 @@ from maskwright.results import Trained
 from maskwright.runtime.context import RunContext
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.storage import checkpoint_format
+from maskwright.telemetry.events import Event, Stage
 from maskwright.telemetry.log import Log
 
 
@@ -21,13 +24,28 @@ def plan_elsewhere(request: RunRequest, gpus: str, context: RunContext) -> Train
 
 def if_too_long(request: RunRequest, context: RunContext) -> Trained | None:
     """Return the forecast of a new run that is hopeless here, before its text is prepared or its model is built."""
-    # The real plan repeats all that this one would say.
-    quiet = replace(context, world=ProcessGroup(), log=Log())
-    planned = context.world.broadcast_object(
-        forecast(request, None, hardware.here(context), quiet) if context.world.is_main else None
-    )
+    planned = None
+    if context.world.is_main:
+        with _only_stages(context.log):  # the real plan repeats all else that this one would say
+            planned = forecast(request, None, hardware.here(context), replace(context, world=ProcessGroup()))
+    planned = context.world.broadcast_object(planned)
     assert planned
     return _result(request, planned, context.log) if planned.too_long() else None
+
+
+@contextmanager
+def _only_stages(log: Log) -> Iterator[None]:
+    listeners = log.listeners
+
+    def pass_on(event: Event) -> None:
+        for listener in listeners if isinstance(event, Stage) else ():
+            listener(event)
+
+    log.listeners = [pass_on]
+    try:
+        yield
+    finally:
+        log.listeners = listeners
 
 
 def _result(request: RunRequest, planned: Forecast, log: Log) -> Trained:

@@ -1,11 +1,13 @@
-"""Moves a CPU's fp32 matrix products from MKL to oneDNN, where that leaves them exact.
+"""Moves an AMD processor's fp32 matrix products from MKL to oneDNN, where that leaves them exact.
 
-On AMD's processors MKL does not use AVX-512, and oneDNN is about twice as fast. torch hands it fp32 products only along
-with leave to round them to bf16, which oneDNN takes only on Intel's AMX. So the result decides, and no timing does.
+MKL does not use AVX-512 there, and oneDNN is about twice as fast. torch hands it fp32 products only along with leave
+to round them to bf16, which today it takes only on Intel's AMX. In case that changes, a product is checked first.
 """
 
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,7 +22,7 @@ def fastest_exact_products() -> Iterator[None]:
     """Use oneDNN within the block if it is exact. The setting is the whole process's, so it is put back."""
     before = _PRODUCTS.fp32_precision
     try:
-        if torch.backends.cpu.get_cpu_capability() == "AVX512":
+        if _is_amd_with_avx512():
             _PRODUCTS.fp32_precision = "bf16"
             if not _is_exact():
                 _PRODUCTS.fp32_precision = before
@@ -31,6 +33,12 @@ def fastest_exact_products() -> Iterator[None]:
 
 def uses_onednn() -> bool:
     return not torch.compiler.is_compiling() and _PRODUCTS.fp32_precision == "bf16"
+
+
+def _is_amd_with_avx512() -> bool:
+    on_linux = Path("/proc/cpuinfo")
+    description = on_linux.read_text() if on_linux.exists() else platform.processor()
+    return "AuthenticAMD" in description and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def _is_exact() -> bool:

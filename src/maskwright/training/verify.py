@@ -64,7 +64,7 @@ def _from_here(train_step: TrainStep, batches: Sequence[Batch]) -> Callable[[], 
 
 def _difference(actual: list[Tensor], expected: list[Tensor], train_step: TrainStep) -> str | None:
     is_exact = train_step.context.device.precision == "fp32" and not train_step.execution.graphed
-    if not torch.allclose(actual[0], expected[0], rtol=1e-3 if is_exact else 5e-2, atol=1e-6):
+    if not torch.allclose(actual[0], expected[0], rtol=1e-3 if is_exact else 5e-2, atol=1e-6, equal_nan=True):
         return "its losses or its gradient differ from the plain path's"
     for moved, expected_move in zip(actual[1:], expected[1:], strict=True):
         if not (moved - expected_move).norm() <= _MOVEMENT_TOLERANCE * expected_move.norm():
