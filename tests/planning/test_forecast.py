@@ -88,5 +88,5 @@ def test_a_model_that_cannot_fit_there_is_refused(corpus, run):
 def test_a_hopeless_run_is_told_before_its_text_is_prepared_or_its_model_built(text, run, monkeypatch):
     monkeypatch.setattr(run_module, "make_plan", None)
     result = maskwright.pretrain(text, run, size="small", tokens="10T", dry_run=True)
-    assert [finding.code for finding in result.findings] == ["too-long"]
+    assert [finding.code for finding in result.findings] == ["too-long", "repeated-data"]
     assert not run.exists()

@@ -60,10 +60,11 @@ def risky_settings(history: History) -> Iterator[Finding]:
 
 def repeated_data(history: History) -> Iterator[Finding]:
     """Warn when the budget would repeat a small corpus dozens of times."""
-    if not (history.start and history.plan and history.guesses_words):
-        return
-    epochs = history.plan.passes
-    tokens = history.start.corpus.get("tokens", math.inf)
+    if history.start and history.plan and history.guesses_words:
+        yield from too_many_epochs(history.plan.passes, history.start.corpus.get("tokens", math.inf))
+
+
+def too_many_epochs(epochs: float, tokens: float) -> Iterator[Finding]:
     if epochs > _MOST_EPOCHS and tokens < _SMALL_CORPUS:
         message = (
             f"This budget is about {epochs:,.0f} epochs of only {units.count(tokens)} tokens. "

@@ -10,6 +10,7 @@ from maskwright.config.catalogue import as_typed
 from maskwright.config.request import Request, resolved, resumed
 from maskwright.config.schema import ResolvedSettings
 from maskwright.data.corpus import store
+from maskwright.health.settings import too_many_epochs
 from maskwright.model.sampled_softmax import num_candidates
 from maskwright.objectives import registry
 from maskwright.planning import corpora, finetune, pretrain
@@ -65,6 +66,11 @@ class Forecast:
         message = f"By an estimate, this run would take {units.duration(self.seconds)} on {device.name}."
         fix = "Lower --size or the budget, or give --time. For other hardware, try --dry-run --plan-for 8xh100."
         return Finding("too-long", "warning", message, fix)
+
+    def findings(self) -> list[Finding]:
+        guesses_words = not (self.settings.task or self.settings.embeds)
+        repeats = too_many_epochs(self.tokens / self.corpus_tokens, self.corpus_tokens) if guesses_words else ()
+        return [*filter(None, [self.too_long()]), *repeats]
 
     def as_plan(self) -> dict[str, Any]:
         """Return a dry run's `plan`. `basis` says how each figure is known."""

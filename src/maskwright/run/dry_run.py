@@ -49,7 +49,7 @@ def _only_stages(log: Log) -> Iterator[None]:
 
 
 def _result(request: RunRequest, planned: Forecast, log: Log) -> Trained:
-    findings = list(filter(None, [planned.too_long()]))
+    findings = planned.findings()
     for finding in findings:
         log.emit(finding)
     return Trained(
