@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import labelled
-from common import data, spread, table
-from quality_finetuning import MODELS
+from common import MODELS, data, spread, table
 from quality_pretraining import pretrained, score
 
 from maskwright import units

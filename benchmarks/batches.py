@@ -22,6 +22,7 @@ def rates(out: Path) -> Iterator[list[object]]:
         recipe = recipes.load(name)
         row = [f"`{name}`"]
         task = LanguageModel(corpus, resolved(make_settings(recipe.sized("base")), CHOICES), context=None)
+        task.batch(range(1), slice(None), 128)  # the first batch also makes tables of the vocabulary
         for length in (128, 512, 1024):
             rows, began = TOKENS_PER_BATCH // length, time.process_time()
             tokens = sum(task.batch(range(n * rows, (n + 1) * rows), slice(None), length).tokens for n in range(10))

@@ -18,6 +18,7 @@ import numpy as np
 import psutil
 
 MASKWRIGHT = [sys.executable, "-m", "maskwright"]
+MODELS = {"MiniLM": "sentence-transformers/all-MiniLM-L6-v2", "BERT-tiny": "google/bert_uncased_L-2_H-128_A-2"}
 
 
 def data(name: str) -> Path:

@@ -8,9 +8,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from common import MASKWRIGHT, data, events, measure, table
+from common import MASKWRIGHT, MODELS, data, events, measure, table
 
-BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
+BERT_TINY = MODELS["BERT-tiny"]
 
 
 def similarity(model: str, out: Path, epochs: list[int]) -> Iterator[list[object]]:

@@ -16,9 +16,8 @@ from pathlib import Path
 import labelled
 import pandas as pd
 import peer_kernels
-from common import MASKWRIGHT, events, measure, once, table
+from common import MASKWRIGHT, MODELS, events, measure, once, table
 
-MODELS = {"MiniLM": "sentence-transformers/all-MiniLM-L6-v2", "BERT-tiny": "google/bert_uncased_L-2_H-128_A-2"}
 # The Trainer's learning rate, and the epochs of both.
 SETTINGS = {"MiniLM": (3e-4, 2), "BERT-tiny": (1e-3, 6)}
 

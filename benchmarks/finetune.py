@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import transformers
-from common import data, events, spread, table
+from common import MODELS, data, events, spread, table
 
 import maskwright
 from maskwright.hf.load import open_model
@@ -20,7 +20,7 @@ from maskwright.tasks import registry
 from maskwright.tasks.examples import inspect_file
 from maskwright.telemetry.log import Log
 
-MODEL = "google/bert_uncased_L-2_H-128_A-2"
+MODEL = MODELS["BERT-tiny"]
 _AS_THE_TRAINER = {
     "eval_every": 10**9, "fit_head": False, "keep_best": False, "target_mean": 0, "target_std": 1,
     "model.attention_dropout": 0.1,

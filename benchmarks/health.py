@@ -15,7 +15,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from common import data, events, table
+from common import MODELS, data, events, table
 
 import maskwright
 from maskwright import recipes
@@ -29,7 +29,7 @@ from maskwright.telemetry.log import Log
 SMALL = {"size": "tiny", "seq_len": 64, "batch_size": 8, "steps": 300}
 ORIGINAL = {"fast.neighbour_init": False, "fast.cooccurrence_init": False}
 DEEP = ORIGINAL | {"model.layers": 8, "model.width": 64, "model.heads": 2}
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MINILM = MODELS["MiniLM"]
 FINETUNING = {"epochs": 4, "batch_size": 16, "seq_len": 64}
 # A run that diverges gets one of these, by whether its loss stays finite.
 DIVERGED = ("collapse", "non-finite")

@@ -13,10 +13,9 @@ from typing import Any
 import labelled
 import pandas as pd
 import transformers
-from common import MASKWRIGHT, measure, once, spread, table
+from common import MASKWRIGHT, MODELS, measure, once, spread, table
 from finetune_peers import PEERS, tfidf_tagger
 
-MODELS = {"MiniLM": "sentence-transformers/all-MiniLM-L6-v2", "BERT-tiny": "google/bert_uncased_L-2_H-128_A-2"}
 SHORT = {"tasks": ["Banking77-10", "AG-News-50"], "seeds": 1, "peers": ["TF-IDF", "Frozen"]}
 # A run that takes longer gets one seed.
 _SECONDS_FOR_SEEDS = 120

@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 
 import labelled
-from common import MASKWRIGHT, data, events, measure, once, spread, table
-from quality_finetuning import MODELS, ours, peer_score
+from common import MASKWRIGHT, MODELS, data, events, measure, once, spread, table
+from quality_finetuning import ours, peer_score
 
 from maskwright import units
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from common import MASKWRIGHT, data, events, measure, table
+from common import MASKWRIGHT, MODELS, data, events, measure, table
 from scoring import baseline, score
 
 from maskwright.config.schema import Settings
@@ -19,7 +19,7 @@ from maskwright.objectives.lm_validation import Validation
 from maskwright.run.session import open_session
 from maskwright.telemetry.log import Log
 
-TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
+TINY_BERT = MODELS["BERT-tiny"]
 Rows = Iterator[list[object]]
 
 

@@ -11,12 +11,11 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import transformers
-from common import MASKWRIGHT, data, measure, table
+from common import MASKWRIGHT, MODELS, data, measure, table
 from tokenizers import Tokenizer
 
 import maskwright
 
-MODELS = {"BERT-tiny": "google/bert_uncased_L-2_H-128_A-2", "MiniLM": "sentence-transformers/all-MiniLM-L6-v2"}
 _SINGLES = 300
 _BATCH = 1000
 _ROUNDS = 5

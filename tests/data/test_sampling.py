@@ -94,6 +94,15 @@ def test_span_lengths_follow_one_over_n(corpus):
     assert [lengths[n] / lengths.total() for n in (1, 2, 3)] == pytest.approx([6 / 11, 3 / 11, 2 / 11], abs=0.03)
 
 
+def test_spread_targets_keep_their_neighbours_in_sight_and_favour_no_place(corpus):
+    ids = open_corpus(corpus).vocabulary.tokenizer.encode("baker " * 126).ids
+    even, spread = (masked_places(corpus, ids, mask_rate=0.4, spread_targets=on)[:, 1:-1] for on in (False, True))
+    assert (spread.sum(1) == even.sum(1)).all()
+    beside_another = [(places[:, 1:] & places[:, :-1]).sum() / places.sum() for places in (even, spread)]
+    assert beside_another == pytest.approx([0.4, 0.15], abs=0.03)
+    assert spread.mean(0) == pytest.approx(0.4, abs=0.1)
+
+
 def test_whole_words_go_together(corpus):
     encoding = open_corpus(corpus).vocabulary.tokenizer.encode("the unheard zebra kneads xyz " * 8)
     inner = np.flatnonzero([token.startswith("##") for token in encoding.tokens])

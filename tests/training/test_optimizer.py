@@ -53,6 +53,14 @@ def test_muon_steps_as_torchs_does():
     assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()  # torch's iterates in bf16
 
 
+@pytest.mark.parametrize("by_muon", [False, True])
+def test_muon_can_take_the_transform_too(by_muon):
+    model = torch.nn.ModuleDict({"transform": torch.nn.ModuleDict({"dense": torch.nn.Linear(4, 4)})})
+    state = Optimizers(model, schema.OptimizerSettings(name="muon", muon_transform=by_muon)).named_state()
+    assert ("transform.dense.weight.square" in state) != by_muon
+    assert "transform.dense.bias.square" in state
+
+
 def test_the_word_embeddings_take_their_multiple_of_the_rate():
     tables = torch.nn.ModuleDict({name: torch.nn.Embedding(3, 2) for name in ("words", "positions")})
     for table in tables.values():

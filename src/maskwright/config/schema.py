@@ -86,6 +86,8 @@ class ObjectiveSettings(SettingsGroup):
     """Mask all of a word's tokens together."""
     max_ngram: Count = 1
     """Mask spans of up to this many words, n with a probability proportional to 1/n."""
+    spread_targets: Annotated[bool, Use(added_later=True)] = False
+    """Keep targets apart, so that at a high `mask_rate` most of them still have both neighbours in sight."""
     rare_word_power: Weight = 0.0
     """Choose tokens in proportion to count to the minus this power (XLM's `sample_alpha`)."""
     short_rate: Annotated[Share, Use(when=chosen("objective.names", "nsp", "sop"))] = 0.0
@@ -113,6 +115,8 @@ class OptimizerSettings(SettingsGroup):
     """Muon's learning rate as a multiple of `lr`."""
     muon_steps: Annotated[Count, Use(when=_FOR_MUON.when, added_later=True)] = 5
     """Muon's Newton-Schulz iterations. Fewer than five start from rescaled rows, which makes up for about two."""
+    muon_transform: Annotated[bool, Use(when=_FOR_MUON.when, added_later=True)] = False
+    """Use Muon also for the matrix between the encoder and the output layer."""
     word_lr_ratio: Annotated[Positive, Use(added_later=True)] = 1.0
     """AdamW's learning rate for the word embeddings as a multiple of `lr`. Fine-tuning raises it for large ones."""
     lazy_words: Annotated[bool, Use(FINETUNING, added_later=True)] = False

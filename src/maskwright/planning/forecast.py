@@ -19,7 +19,7 @@ from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext
 from maskwright.storage.checkpoint_format import Checkpoint
 from maskwright.telemetry.events import Finding
-from maskwright.training import memory
+from maskwright.training import fast_paths, memory
 from maskwright.training.objective import Objective
 from maskwright.training.schedule import budget_in_tokens
 
@@ -144,7 +144,7 @@ def forecast(request: RunRequest, checkpoint: Checkpoint | None, hardware: Hardw
 def _fit(kind: type[Objective], settings: ResolvedSettings, hardware: Hardware) -> tuple[int, float]:
     """Return the micro-batch and its memory; or refuse a model that cannot fit."""
     device, processes, _ = hardware
-    may_shard = not (kind.obstacles.get("shard") or settings.model.traits.is_stock or settings.shard is False)
+    may_shard = not (kind.obstacle("shard", settings) or settings.shard is False)
     shards = processes if may_shard else 1
     memory.require_fit(kind, settings, device, shards)
     for recompute, parts in ((False, 1), (True, 1), (False, shards), (True, shards)):
@@ -168,8 +168,7 @@ def _seconds_per_step(
     if device.kind == "cpu":
         return work / (_CPU_UTILISATION * flops)
     busy = work / (_GPU_UTILISATION * min(1, settings.model.width / _WIDTH_THAT_FILLS_A_GPU) * flops)
-    can_graph = processes == 1 and device.precision != "fp16" and not settings.model.traits.is_stock
-    if can_graph and settings.fast.cuda_graph is not False:
+    if settings.fast.cuda_graph is not False and not fast_paths.obstacle_to_graph(kind, settings, device, processes):
         return max(busy, _GRAPH_SECONDS)
     launching = _PLAIN_SECONDS + _PLAIN_SECONDS_PER_LAYER * settings.model.depth
     return max(busy, launching * math.ceil(own_rows / micro_batch))

@@ -5,9 +5,11 @@ from dataclasses import replace
 import torch
 
 from maskwright import units
+from maskwright.config.schema import Settings
+from maskwright.runtime.device import Device
 from maskwright.training import graph_check, verify
 from maskwright.training.coupled_step import CoupledStep
-from maskwright.training.objective import Batch
+from maskwright.training.objective import Batch, Objective
 from maskwright.training.step import TrainStep, report_fallback
 
 GRAPH_DEVICES = ("cuda",)
@@ -26,9 +28,10 @@ _IDLE_UTILISATION = 0.1
 
 
 def is_plain_cpu_run(train_step: TrainStep) -> bool:
-    fast = train_step.settings.fast
+    settings = train_step.settings
     is_alone = train_step.context.device.kind == "cpu" and train_step.context.world.size == 1
-    return is_alone and not (fast.compile or fast.cuda_graph or train_step.objective.obstacle("cpu_workers"))
+    wants_other_path = settings.fast.compile or settings.fast.cuda_graph
+    return is_alone and not (wants_other_path or train_step.objective.obstacle("cpu_workers", settings))
 
 
 def cpu_workers(train_step: TrainStep) -> int:
@@ -57,7 +60,7 @@ def take_compiler(train_step: TrainStep, batch: Batch, run_seconds: float) -> st
     context = train_step.context
     why = "as fast.compile asks"
     if train_step.settings.fast.compile is None and context.device.kind == "cuda":
-        obstacle = train_step.objective.obstacle("compile")
+        obstacle = train_step.objective.obstacle("compile", train_step.settings)
         if train_step.execution.sharded_on:
             obstacle = "a sharded model could not fall back if that failed"
         if run_seconds < SECONDS_THAT_REPAY_COMPILING:
@@ -98,7 +101,10 @@ def take_graph(train_step: TrainStep, utilisation: float, run_seconds: float) ->
     objective.fixed_shapes = True
     job = graph_check.Job(objective.without_data(), train_step.execution, _first_batches(train_step), context.device)
     answer = graph_check.remembered(job)
-    obstacle = _obstacle_to_graph(train_step, job.batches)
+    obstacle = obstacle_to_graph(type(objective), train_step.settings, context.device, context.world.size)
+    tokens = max(batch.rows["ids"].numel() for batch in job.batches)
+    if isinstance(train_step, CoupledStep) and not train_step.can_keep_activations(tokens):
+        obstacle = obstacle or "a loss over the whole batch needs all of it in one pass"
     if not (obstacle or wanted or answer) and run_seconds < _SECONDS_THAT_REPAY_A_CHILD:
         obstacle = f"a run of {units.duration(run_seconds)} would not repay its check"
     problem = obstacle or (answer or graph_check.ask(job, context)).problem
@@ -122,16 +128,12 @@ def _first_batches(train_step: TrainStep) -> list[Batch]:
     return [*first, replace(last, candidates={})]
 
 
-def _obstacle_to_graph(train_step: TrainStep, batches: list[Batch]) -> str | None:
-    context = train_step.context
-    tokens = max(batch.rows["ids"].numel() for batch in batches)
+def obstacle_to_graph(objective: type[Objective], settings: Settings, device: Device, processes: int) -> str | None:
+    """Say why such a run cannot be a CUDA graph, as far as is known before it has a model."""
     obstacles = {
-        f"it is not for {context.device.kind}": context.device.kind not in (*GRAPH_DEVICES, "cpu"),
-        "it takes one process": context.world.size > 1,
-        "fp16's loss scale needs each step's result at once": context.device.precision == "fp16",
-        "a loss over the whole batch needs all of it in one pass": (
-            isinstance(train_step, CoupledStep) and not train_step.can_keep_activations(tokens)
-        ),
+        f"it is not for {device.kind}": device.kind not in (*GRAPH_DEVICES, "cpu"),
+        "it takes one process": processes > 1,
+        "fp16's loss scale needs each step's result at once": device.precision == "fp16",
     }
-    own = train_step.objective.obstacle("cuda_graph")
+    own = objective.obstacle("cuda_graph", settings)
     return own or next((reason for reason, holds in obstacles.items() if holds), None)

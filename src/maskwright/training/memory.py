@@ -80,7 +80,7 @@ def should_shard(objective: Objective, context: RunContext) -> bool:
     """Say whether to divide the model over the ranks: if that is asked for, or if a replica would not fit on one."""
     device = context.device
     settings = objective.settings
-    obstacle = "XLA keeps a replica on each chip" if device.kind == "xla" else objective.obstacle("shard")
+    obstacle = "XLA keeps a replica on each chip" if device.kind == "xla" else objective.obstacle("shard", settings)
     if obstacle and settings.shard:
         raise InputError("bad-setting", f"shard cannot apply: {obstacle}.", "Drop it.")
     if obstacle or context.world.size == 1 or settings.shard is False:

@@ -89,9 +89,10 @@ class Objective(ABC):
         """Return the cost from the settings alone, so that a size can be chosen by it."""
         return Cost()
 
-    def obstacle(self, path: FastPath) -> str | None:
+    @classmethod
+    def obstacle(cls, path: FastPath, settings: Settings) -> str | None:
         """Say why this objective, or its model, cannot take a fast path."""
-        return self.obstacles.get(path) or self.settings.model.traits.obstacles.get(path)
+        return cls.obstacles.get(path) or settings.model.traits.obstacles.get(path)
 
     def flops_per_token(self, seq_len: int, scored_tokens: int | None = None) -> float:
         """Return the operations in matrix products, forward and backward, without those that are skipped."""

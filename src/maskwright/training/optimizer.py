@@ -20,6 +20,7 @@ _USUAL_STEPS = 5
 # The root mean square of a typical AdamW update (Liu et al., "Muon is Scalable for LLM Training", 2025).
 _ADAMW_UPDATE_RMS = 0.2
 _WORDS = "encoder.words.weight"
+_TRANSFORM = "transform.dense.weight"
 
 
 class _Group(NamedTuple):
@@ -54,7 +55,8 @@ class Optimizers:
                 self._updates.append(partial(self._lazy_adam, weight))
                 continue
             state = self._state[weight] = {"mean": torch.zeros_like(weight)}
-            if weight.ndim > 1 and settings.name == "muon" and ".blocks." in name:
+            suits_muon = ".blocks." in name or (name == _TRANSFORM and settings.muon_transform)
+            if weight.ndim > 1 and settings.name == "muon" and suits_muon:
                 for_muon[frozenset(weight.shape)].append(weight)
                 continue
             (words if name == _WORDS else matrices if weight.ndim > 1 else vectors).append(weight)

@@ -13,6 +13,9 @@ from maskwright.data.sampling.packing import IGNORE, Rows
 from maskwright.data.sampling.rng import uniform
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 
+# With 40% masked, this hides a target's next token about as often as BERT's 15% do. More would hide it more often.
+_REPULSION = 3.0
+
 
 @dataclass(frozen=True)
 class Masker:
@@ -45,7 +48,10 @@ class Masker:
         slots = self.slots(ids.shape[1])
         budgets = np.round(objective.mask_rate * eligible.sum(1)).clip(1, slots).astype(np.int64)
         # The lowest of these exponential keys are a weighted sample without replacement.
-        keys = -np.log(uniform(seed, "choose", numbers[:, None], np.arange(ids.shape[1])))
+        draws = uniform(seed, "choose", numbers[:, None], np.arange(ids.shape[1]))
+        keys = -np.log(draws)
+        if objective.spread_targets:  # the sooner its neighbours come, the later a token does
+            keys *= np.exp(_REPULSION * (np.roll(draws, 1, 1) + np.roll(draws, -1, 1)))
         if objective.rare_word_power:
             keys *= (self.counts[ids] + 1.0) ** objective.rare_word_power
         if boost is not None:
@@ -75,42 +81,50 @@ class Masker:
     ) -> np.ndarray:
         """Return a mask of spans of n words, with n drawn in proportion to 1/n, as ALBERT does."""
         starts_word, ends_word = self.vocabulary.word_edges
+        length = ids.shape[1]
         special = self.vocabulary.is_special[ids]
         begins_word = starts_word[ids] | special if self.objective.whole_words else np.ones_like(special)
         begins_word[:, 1:] |= (ends_word[ids] | special)[:, :-1]
         odds = np.cumsum(1 / np.arange(1, self.objective.max_ngram + 1))
-        draws = uniform(seed, "span", numbers[:, None], np.arange(ids.shape[1]))
+        draws = uniform(seed, "span", numbers[:, None], np.arange(length))
         span_lengths = 1 + odds.searchsorted(odds[-1] * draws)
-        chosen = np.zeros_like(special)
-        for row, budget in enumerate(budgets.tolist()):
-            word_starts = np.flatnonzero(begins_word[row])
-            order = np.argsort(keys[row, word_starts], kind="stable").tolist()
-            edges = [*word_starts.tolist(), ids.shape[1]]
-            taken = special[row, word_starts].tolist()
-            for start, end in _spans_in_row(order, span_lengths[row].tolist(), edges, taken, budget):
-                chosen[row, start:end] = True
-        return np.asarray(chosen)
+        # Each row's words, then empty ones at its end.
+        edges = np.sort(np.where(begins_word, np.arange(length), length), axis=1)
+        word_keys = np.take_along_axis(np.pad(keys, ((0, 0), (0, 1)), constant_values=np.inf), edges, 1)
+        chosen_words = _take_spans(word_keys, span_lengths, edges, budgets)
+        # Pieces before a row's first word get the last of those, which is never chosen.
+        return np.take_along_axis(chosen_words, begins_word.cumsum(1) - 1, 1)
 
 
-def _spans_in_row(
-    order: list[int], span_lengths: list[int], edges: list[int], taken: list[bool], budget: int
-) -> list[tuple[int, int]]:
-    """Start a span at each word in turn, shortened to fit the budget of tokens, and skipped if it overlaps another.
+def _take_spans(keys: np.ndarray, span_lengths: np.ndarray, edges: np.ndarray, budgets: np.ndarray) -> np.ndarray:
+    """Return which words the spans cover [rows, words]. `edges` holds each word's first token.
 
-    `edges` holds each word's first token, and the row's end. Returns the spans in tokens.
+    In every row at once, a span starts at each word in the order of the keys. It is shortened to fit the row's budget
+    of tokens, and skipped if it overlaps another, or a word whose key is infinite.
     """
-    spans = []
-    for word in order:
-        end = min(word + span_lengths[word], len(taken))
-        while end > word and edges[end] - edges[word] > budget:
-            end -= 1
-        if end > word and not any(taken[word:end]):
-            taken[word:end] = [True] * (end - word)
-            spans.append((edges[word], edges[end]))
-            budget -= edges[end] - edges[word]
-            if not budget:
-                break
-    return spans
+    length = keys.shape[1]
+    steps = np.arange(min(length, span_lengths.max()))[:, None]
+    spare = ((0, 0), (0, len(steps)))
+    edges = np.pad(edges, spare, constant_values=length)
+    is_special = np.pad(np.isinf(keys), spare) & (edges < length)
+    taken = is_special.copy()
+    # From here on a word is its place in these arrays when flat, which is the fastest to look up.
+    row_starts = edges.shape[1] * np.arange(len(keys))
+    order = np.argsort(keys, axis=1)
+    left = budgets.copy()
+    turns = np.isfinite(keys).sum(1)
+    for turn in range(turns.max()):
+        rows = np.flatnonzero((left > 0) & (turn < turns))
+        if not len(rows):
+            break
+        firsts = order[rows, turn]
+        words = row_starts[rows] + firsts + steps  # [steps, rows]
+        tokens = edges.take(words + 1) - edges.take(words[0])
+        inside = (steps < span_lengths[rows, firsts]) & (tokens <= left[rows])
+        inside &= ~(inside & taken.take(words)).any(0)
+        taken.put(words[inside], True)
+        left[rows] -= (tokens * inside).max(0)
+    return np.asarray(taken & ~is_special)
 
 
 def next_tokens(rows: Rows, vocabulary: Vocabulary) -> Rows:

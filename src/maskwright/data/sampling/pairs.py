@@ -16,16 +16,16 @@ _PADDING_ALLOWANCE = 1.2
 
 
 class _Draws(NamedTuple):
-    """One row's uniform random numbers, named for what they decide. Their order is a stored format."""
+    """Each row's uniform random numbers, named for what they decide. Their order is a stored format."""
 
-    short: float
-    short_length: float
-    split: float
-    label: float
-    other_document: float
-    other_anchor: float
-    trim_a: float
-    trim_b: float
+    short: np.ndarray
+    short_length: np.ndarray
+    split: np.ndarray
+    label: np.ndarray
+    other_document: np.ndarray
+    other_anchor: np.ndarray
+    trim_a: np.ndarray
+    trim_b: np.ndarray
 
 
 def sentence_pairs(part: Partition, numbers: np.ndarray, layout: Layout, *, swap: bool, short_rate: float) -> Rows:
@@ -33,76 +33,88 @@ def sentence_pairs(part: Partition, numbers: np.ndarray, layout: Layout, *, swap
 
     Label 0: B follows A. Label 1: the two are swapped if `swap`, and otherwise B is from another document.
     A document of one sentence gives a row without a label; giving it a foreign B would unbalance the labels.
+    Here a text is its start and end among the tokens, so that those of all rows are one array [2, rows].
     """
-    rows = blank(len(numbers), layout)
     room = layout.length - 3
-    all_draws = uniform(layout.seed, "pair", numbers[:, None], np.arange(len(_Draws._fields))).tolist()
+    draws = _Draws(*uniform(layout.seed, "pair", numbers[:, None], np.arange(len(_Draws._fields))).T)
     offsets, documents = anchors(part, numbers, layout)
-    for row, (anchor, document) in enumerate(zip(offsets.tolist(), documents.tolist(), strict=True)):
-        draws = _Draws(*all_draws[row])
-        target_length = room
-        if draws.short < short_rate:
-            target_length = 2 + int(draws.short_length * (room - 1))
-        edges = _sentence_edges(part, document, anchor, target_length, min_sentences=2)
-        if len(edges) == 2:
-            sentence = part.tokens[edges[0] : edges[1]]
-            write(rows, row, 0, sentence[: layout.length - 2], layout)
-            continue
+    target_lengths = np.where(draws.short < short_rate, 2 + _below(room - 1, draws.short_length), room)
+    first, last = _sentence_runs(part, documents, offsets, target_lengths, min_sentences=2)
+    is_pair = last - first > 1
+    middle = first + 1 + _below(last - first - 1, draws.split)
+    a = part.sentences[np.stack([first, middle])]
+    b = part.sentences[np.stack([middle, last])]
 
-        middle = edges[1 + int(draws.split * (len(edges) - 2))]
-        a = part.tokens[edges[0] : middle]
-        b = part.tokens[middle : edges[-1]]
-        if not swap and part.num_documents == 1:
-            label = IGNORE
-        elif draws.label >= 0.5:
-            label = 0
-        elif swap:
-            label = 1
-            a, b = b, a
-        else:
-            label = 1
-            wanted = max(1, min(len(b), target_length - len(a)))
-            b = _from_other_document(part, document, wanted, draws)
+    has_label = is_pair & (swap or part.num_documents > 1)
+    is_changed = has_label & (draws.label < 0.5)
+    if swap:
+        a, b = np.where(is_changed, [b, a], [a, b])
+    else:
+        wanted = np.minimum(b[1] - b[0], target_lengths - (a[1] - a[0])).clip(min=1)
+        b = np.where(is_changed, _from_other_documents(part, documents, wanted, draws), b)
 
-        a, b = _truncate_pair(a, b, room, draws)
-        end = write(rows, row, 0, np.concatenate([a, [layout.special["sep"]], b]), layout)
-        rows["segments"][row, len(a) + 2 : end] = 1
-        rows["pair_labels"][row] = label
+    # A lone sentence keeps its beginning, and has the place of the middle `[SEP]` too.
+    draws = draws._replace(trim_a=draws.trim_a * is_pair)
+    rows = _pair_rows(part, *_truncate_pairs(a, b, room + ~is_pair, draws), is_pair, layout)
+    rows["pair_labels"] = np.where(has_label, is_changed, IGNORE)
     return rows
 
 
-def _from_other_document(part: Partition, document: int, target_length: int, draws: _Draws) -> np.ndarray:
-    """Return the tokens of a run of sentences from any document but this one."""
-    other = (document + 1 + int(draws.other_document * (part.num_documents - 1))) % part.num_documents
-    start, end = part.documents[other : other + 2].tolist()
-    anchor = start + int(draws.other_anchor * (end - start))
-    edges = _sentence_edges(part, other, anchor, target_length, min_sentences=1)
-    return part.tokens[edges[0] : edges[-1]]
+def _below(limits: np.ndarray | int, draws: np.ndarray) -> np.ndarray:
+    """Turn uniform draws into whole numbers below the limits."""
+    return np.asarray(draws * limits).astype(np.int64)
 
 
-def _sentence_edges(part: Partition, document: int, anchor: int, target_length: int, min_sentences: int) -> list[int]:
-    """Return the offsets that bound a run of whole sentences of about `target_length` tokens.
+def _from_other_documents(part: Partition, documents: np.ndarray, lengths: np.ndarray, draws: _Draws) -> np.ndarray:
+    """Return for each row a run of sentences from any document but its own."""
+    others = (documents + 1 + _below(part.num_documents - 1, draws.other_document)) % part.num_documents
+    starts = part.documents[others]
+    offsets = starts + _below(part.documents[others + 1] - starts, draws.other_anchor)
+    return np.asarray(part.sentences[np.stack(_sentence_runs(part, others, offsets, lengths, min_sentences=1))])
 
-    The run starts with the anchor's sentence, or earlier if the document ends too soon.
+
+def _sentence_runs(
+    part: Partition, documents: np.ndarray, offsets: np.ndarray, lengths: np.ndarray, min_sentences: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the indices in `part.sentences` that bound runs of whole sentences of about these lengths.
+
+    A run starts with the sentence at its offset, or earlier if the document ends too soon.
     """
-    document_start, document_end = part.documents[document : document + 2].tolist()
-    start = max(document_start, min(anchor, document_end - target_length))
-    # From here on, the numbers are indices into `part.sentences`.
-    first, lowest, highest = (part.sentences.searchsorted([start, document_start, document_end], "right") - 1).tolist()
-    long_enough = int(part.sentences.searchsorted(int(part.sentences[first]) + target_length))
-    last = min(highest, max(first + min_sentences, long_enough))
-    first = max(lowest, min(first, last - min_sentences))
-    edges: list[int] = part.sentences[first : last + 1].tolist()
-    return edges
+    document_starts, document_ends = part.documents[np.stack([documents, documents + 1])]
+    starts = np.maximum(document_starts, np.minimum(offsets, document_ends - lengths))
+    first, lowest, highest = part.sentences.searchsorted([starts, document_starts, document_ends], "right") - 1
+    long_enough = part.sentences.searchsorted(part.sentences[first] + lengths)
+    last = np.minimum(highest, np.maximum(first + min_sentences, long_enough))
+    return np.maximum(lowest, np.minimum(first, last - min_sentences)), last
 
 
-def _truncate_pair(a: np.ndarray, b: np.ndarray, room: int, draws: _Draws) -> tuple[np.ndarray, np.ndarray]:
+def _truncate_pairs(a: np.ndarray, b: np.ndarray, room: np.ndarray, draws: _Draws) -> tuple[np.ndarray, np.ndarray]:
     """Cut A and B to `room` tokens in all. The longer is cut first, at its front and its back."""
-    length_a = min(len(a), max(room - len(b), room // 2))
-    length_b = min(len(b), room - length_a)
-    start_a = int(draws.trim_a * (len(a) - length_a + 1))
-    start_b = int(draws.trim_b * (len(b) - length_b + 1))
-    return a[start_a : start_a + length_a], b[start_b : start_b + length_b]
+    whole_a, whole_b = a[1] - a[0], b[1] - b[0]
+    length_a = np.minimum(whole_a, np.maximum(room - whole_b, room // 2))
+    length_b = np.minimum(whole_b, room - length_a)
+    start_a = a[0] + _below(whole_a - length_a + 1, draws.trim_a)
+    start_b = b[0] + _below(whole_b - length_b + 1, draws.trim_b)
+    return np.stack([start_a, start_a + length_a]), np.stack([start_b, start_b + length_b])
+
+
+def _pair_rows(part: Partition, a: np.ndarray, b: np.ndarray, is_pair: np.ndarray, layout: Layout) -> Rows:
+    """Return rows of `[CLS] A [SEP] B [SEP]`, which end after A's `[SEP]` where there is no pair."""
+    (start_a, end_a), (start_b, end_b) = a[..., None], b[..., None]
+    first_sep = 1 + end_a - start_a
+    last_sep = first_sep + is_pair[:, None] * (1 + end_b - start_b)
+    columns = np.arange(layout.length)
+    in_b, is_used = columns > first_sep, columns <= last_sep
+    offsets = np.where(in_b, start_b - first_sep, start_a) + columns - 1
+
+    rows = blank(len(is_pair), layout)
+    np.copyto(rows["ids"], part.tokens.take(offsets, mode="clip"), where=is_used)
+    rows["ids"][:, 0] = layout.special["cls"]
+    np.put_along_axis(rows["ids"], np.hstack([first_sep, last_sep]), layout.special["sep"], 1)
+    rows["documents"][is_used] = 1
+    rows["segments"][is_used & in_b] = 1
+    rows["positions"] = columns * is_used
+    return rows
 
 
 def pairs_rows_per_epoch(part: Partition, length: int) -> int:
