@@ -68,11 +68,13 @@ class Optimizers:
             decay = settings.weight_decay
             groups = [_Group(vectors), _Group(matrices, decay), _Group(words, decay, settings.word_lr_ratio)]
             self._updates.append(partial(self._adamw, groups))
-        self._updates += [partial(self._muon, alike) for alike in for_muon.values()]
+        self._for_muon = list(for_muon.values())
 
     def step(self, lr: float | Tensor, skip: Tensor | None = None, workers: int = 1) -> None:
         """Update the weights. Where the boolean `skip` is true, nothing changes; that is not for XLA."""
-        cpu_workers.map_over(workers, lambda update: update(lr, skip), self._updates)
+        shares = [alike[first::workers] for alike in self._for_muon for first in range(min(workers, len(alike)))]
+        updates = [*self._updates, *(partial(self._muon, share) for share in shares)]
+        cpu_workers.map_over(workers, lambda update: update(lr, skip), updates)
 
     def named_state(self) -> dict[str, Tensor]:
         """Return the live state tensors, under the names that checkpoints use."""
