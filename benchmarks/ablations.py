@@ -26,6 +26,7 @@ VARIANTS = {
     "No pooled loss": {"objective.pooled_weight": 0},
     "No matching head or repeat detection": {"fast.matching_init": False, "objective.repeat_weight": 0},
     "No neighbour heads, and so no matching head": {"fast.neighbour_init": False},
+    "Targets not kept apart": {"objective.spread_targets": False},
     "No sampled softmax": {"fast.sampled_softmax": False},
     "No Muon": {"optimizer.name": "adamw"},
 }
