@@ -73,7 +73,7 @@ class Optimizers:
     def step(self, lr: float | Tensor, skip: Tensor | None = None, workers: int = 1) -> None:
         """Update the weights. Where the boolean `skip` is true, nothing changes; that is not for XLA."""
         shares = [alike[first::workers] for alike in self._for_muon for first in range(min(workers, len(alike)))]
-        updates = [*self._updates, *(partial(self._muon, share) for share in shares)]
+        updates = self._updates + [partial(self._muon, share) for share in shares]
         cpu_workers.map_over(workers, lambda update: update(lr, skip), updates)
 
     def named_state(self) -> dict[str, Tensor]:
