@@ -87,7 +87,8 @@ class ObjectiveSettings(SettingsGroup):
     max_ngram: Count = 1
     """Mask spans of up to this many words, n with a probability proportional to 1/n."""
     spread_targets: Annotated[bool, Use(added_later=True)] = False
-    """Keep targets apart, so that at a high `mask_rate` most of them still have both neighbours in sight."""
+    """Keep targets apart, so that most have both neighbours in sight at a high `mask_rate`. It weakens
+    `rare_word_power` and `lexicon_boost`."""
     rare_word_power: Weight = 0.0
     """Choose tokens in proportion to count to the minus this power (XLM's `sample_alpha`)."""
     short_rate: Annotated[Share, Use(when=chosen("objective.names", "nsp", "sop"))] = 0.0
