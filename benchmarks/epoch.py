@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import labelled
@@ -65,32 +66,37 @@ def trainer(
     return {"seconds": seconds / epochs, "accuracy": accuracy}
 
 
+def in_own_process(*job: object) -> dict[str, float]:
+    return json.loads(measure(sys.executable, __file__, "--peer", json.dumps(job)).stdout.splitlines()[-1])
+
+
+def one_round(name: str, train: Path, test: Path, onednn: bool, stem: Path) -> dict[str, dict[str, float]]:
+    lr, epochs = SETTINGS[name]
+    results = {"Maskwright": once(Path(f"{stem}.json"), partial(ours, MODELS[name], train, test, epochs, stem))}
+    for who, frozen_words in (("Trainer", False), ("Trainer, words frozen", True)):
+        compute = partial(in_own_process, MODELS[name], str(train), str(test), epochs, lr, frozen_words, onednn)
+        results[who] = once(Path(f"{stem}-{frozen_words}-{onednn}.json"), compute)
+    return results
+
+
 def rows(out: Path, options: argparse.Namespace) -> Iterator[list[object]]:
     train, test = labelled.files("Banking77", out / "data", choosing=False)
     for name in options.models:
-        model = MODELS[name]
-        lr, epochs = SETTINGS[name]
-        we = once(out / f"{name}.json", lambda: ours(model, train, test, epochs, out / name))  # noqa: B023
-        yield [name, "Maskwright", f"{we['seconds']:.2f}", f"{we['accuracy']:.3f}", ""]
-        for frozen_words in (False, True):
-            job = json.dumps([model, str(train), str(test), epochs, lr, frozen_words, options.onednn])
-            they = once(
-                out / f"{name}-{frozen_words}-{options.onednn}.json",
-                lambda: json.loads(measure(sys.executable, __file__, "--peer", job).stdout.splitlines()[-1]),  # noqa: B023
+        # The trainers take turns, since a shared machine's speed drifts by more than their difference.
+        rounds = [one_round(name, train, test, options.onednn, out / f"{name}-{at}") for at in range(options.rounds)]
+        for who in rounds[0]:
+            seconds, accuracy = (
+                statistics.median(each[who][key] for each in rounds) for key in ("seconds", "accuracy")
             )
-            who = "Trainer" + ", words frozen" * frozen_words
-            yield [
-                name,
-                who,
-                f"{they['seconds']:.2f}",
-                f"{they['accuracy']:.3f}",
-                f"{they['seconds'] / we['seconds']:.2f}×",
-            ]
+            leads = [each[who]["seconds"] / each["Maskwright"]["seconds"] for each in rounds]
+            lead = f"{statistics.median(leads):.2f}× ({min(leads):.2f} to {max(leads):.2f})"
+            yield [name, who, f"{seconds:.2f}", f"{accuracy:.3f}", "" if who == "Maskwright" else lead]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--rounds", type=int, default=3, help="of which the table gives the median")
     parser.add_argument("--out", type=Path, help="keep the results here; none is made twice")
     parser.add_argument("--peer", type=json.loads, help=argparse.SUPPRESS)
     peer_kernels.add_flag(parser)
