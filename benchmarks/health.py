@@ -161,7 +161,8 @@ def finetuning_cases(folder: Path) -> Iterator[Case]:
             yield Case(f"{task}, fine-tuned", train_file, (), options)
         if task == "embed":  # even untrained, its vectors are alike for texts that share words
             wrecked = options | {"lr": 10, "epochs": None, "steps": 100, "set": {"keep_best": False}}
-            yield Case("embed, fine-tuned at a learning rate of 10", train_file, (*DIVERGED, *NOT_LEARNED), wrecked)
+            due = (*DIVERGED, *NOT_LEARNED, "worse-than-start")
+            yield Case("embed, fine-tuned at a learning rate of 10", train_file, due, wrecked)
             continue
         frozen = options | {"lr": 1e-9, "epochs": None, "steps": 100, "batch_size": 2, "set": {"fit_head": False}}
         # A random direction in trained features can truly correlate with the target, which beats the trivial answer.

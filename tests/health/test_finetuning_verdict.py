@@ -51,6 +51,8 @@ def warnings_of(status):
     ("run", "health", "codes"),
     [
         ({"score": 0.657, "trivial": 0.013, "tfidf": 0.747}, "unhealthy", {"below-tfidf"}),
+        # Whether it beats the trivial answer is open, but TF-IDF is clearly better.
+        ({"score": 0.51, "tfidf": 0.9}, "unhealthy", {"below-tfidf"}),
         ({"score": 0.74, "tfidf": 0.747}, "healthy", set()),
         ({"score": 0.5, "steps": 2, "distinct": 1}, "unknown", set()),
         ({"score": 0.5, "distinct": 1}, "unhealthy", {"constant-predictions"}),

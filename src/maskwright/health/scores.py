@@ -104,6 +104,11 @@ def _loss_has_fallen(result: Eval) -> bool:
     return result.loss < _LEARNED_SHARE * result.baseline
 
 
+def _may_have_learned(score: Score, result: Eval) -> bool:
+    """Within the margin above the trivial answer, a falling loss is reason enough to think so."""
+    return score.is_ahead or (score.value > score.rival and _loss_has_fallen(result))
+
+
 def _advice(history: History) -> str:
     """Return what to do about a poor score."""
     if cause := causes.known_cause([*history.findings.values(), *permuted_labels(history), *underfitted(history)]):
@@ -128,8 +133,7 @@ def below_baseline(history: History) -> Iterator[Finding]:
     if not (score and result and history.plan):
         return
     step = history.step
-    # Within the margin, a falling loss is reason enough to withhold the warning.
-    if score.is_ahead or score.leaves_no_room or (score.value > score.rival and _loss_has_fallen(result)):
+    if score.leaves_no_room or _may_have_learned(score, result):
         for code in ("below-baseline", "too-short"):
             yield from history.withdrawal(code, f"The model has since reached {describe(history)}.")
     elif not history.has_finished or validation_examples(history) < FEWEST_EXAMPLES:
@@ -147,11 +151,11 @@ def below_tfidf(history: History) -> Iterator[Finding]:
     """Warn when a run ends clearly below TF-IDF, unless it has not even beaten the trivial answer."""
     score = against_tfidf(history)
     trivial = main_score(history)
-    if not (score and trivial and history.plan):
+    if not (score and trivial and history.exported and history.plan):
         return
     if not score.is_behind:
         yield from history.withdrawal("below-tfidf", f"The model has since reached {describe(history)}.")
-    elif history.has_finished and trivial.is_ahead:
+    elif history.has_finished and _may_have_learned(trivial, history.exported):
         message = f"TF-IDF, which takes seconds, does better: {score.name} {score.rival:.3f} against {score.value:.3f}."
         yield Finding("below-tfidf", "warning", message, _advice(history), history.step)
 
