@@ -100,8 +100,9 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     else:
         _require_embedding_rows(reading, corpus.vocabulary)
         known["model.vocab_size"] = corpus.vocabulary.size
-    if corpus.vocabulary.is_alphabet:  # which letters a sequence has says little, beside their order
-        known["objective.pooled_weight"] = 0.0
+    if corpus.vocabulary.is_alphabet:
+        known["objective.pooled_weight"] = 0.0  # which letters a sequence has says little, beside their order
+        known["optimizer.muon_transform"] = False  # it lowers the loss, but cost tasks on molecules two points
     if not source:
         known["model.languages"] = _languages(corpus) if reading.model.traits.languages else []
     elif source.config.stock_config and not kept_vocabulary:
