@@ -83,7 +83,7 @@ def test_text_without_words_gets_characters_and_is_told_why(recipe, train, run, 
     assert "has no words" in capsys.readouterr().err
     settings = events(run, "start")[0]["settings"]
     assert (settings["tokenizer"], settings["objective"]["pooled_weight"]) == ("char", 0)
-    assert not settings["optimizer"]["muon_transform"]
+    assert (settings["optimizer"]["muon_transform"], settings["optimizer"]["muon_steps"]) == (False, 5)
     assert events(run, "step")[0]["losses"]["mlm"] > 1
     tokenizer = transformers.AutoTokenizer.from_pretrained(run / "model")
     assert tokenizer.tokenize("c1C [MASK]Cl") == ["c", "1", "C", "[MASK]", "C", "l"]

@@ -33,6 +33,13 @@ _PLAIN_CONTINUATION = {
     "optimizer.name": "adamw",
     "optimizer.base_lr": 2e-3,
 }
+_FOR_ALPHABETS = {
+    # Which letters a sequence has says little, beside their order.
+    "objective.pooled_weight": 0.0,
+    # The small sizes' shortcuts in Muon cost tasks on molecules about two points.
+    "optimizer.muon_transform": False,
+    "optimizer.muon_steps": 5,
+}
 # A few exact steps fit the model to the loss that it is scored on. Short runs gained nothing from seven times as many.
 _EXACT_SHARE = 0.01
 
@@ -101,8 +108,7 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
         _require_embedding_rows(reading, corpus.vocabulary)
         known["model.vocab_size"] = corpus.vocabulary.size
     if corpus.vocabulary.is_alphabet:
-        known["objective.pooled_weight"] = 0.0  # which letters a sequence has says little, beside their order
-        known["optimizer.muon_transform"] = False  # it lowers the loss, but cost tasks on molecules two points
+        known |= _FOR_ALPHABETS
     if not source:
         known["model.languages"] = _languages(corpus) if reading.model.traits.languages else []
     elif source.config.stock_config and not kept_vocabulary:
