@@ -22,12 +22,13 @@ from maskwright.results import (
     Scored,
     Trained,
 )
-from maskwright.telemetry.events import Finding
+from maskwright.telemetry.events import Finding, Tradeoff
 from maskwright.version import __version__
 
 if TYPE_CHECKING:
     from maskwright.api.compare import compare
     from maskwright.api.demo import demo
+    from maskwright.api.distill import distill
     from maskwright.api.doctor import doctor
     from maskwright.api.evaluate import evaluate
     from maskwright.api.export import export
@@ -66,10 +67,12 @@ __all__ = [
     "Status",
     "Stopped",
     "Texts",
+    "Tradeoff",
     "Trained",
     "__version__",
     "compare",
     "demo",
+    "distill",
     "doctor",
     "evaluate",
     "export",

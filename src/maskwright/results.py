@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from maskwright.health.verdict import Health
-from maskwright.telemetry.events import Finding
+from maskwright.telemetry.events import Finding, Tradeoff
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Trained:
 
     All scores are of the exported model, which is that of `exported_step`. `references` has those of TF-IDF.
     `starting_loss` is the held-out loss of the model that pretraining continued from.
+    A student's `references` has its `teacher` too, `tradeoff` compares the two, and `int8` is its export in int8.
     """
 
     state: Literal["finished", "planned"]
@@ -43,16 +44,23 @@ class Trained:
     starting_loss: float | None = None
     references: dict[str, dict[str, float]] = field(default_factory=dict)
     exported_step: int | None = None
+    tradeoff: Tradeoff | None = None
+    int8: str | None = None
 
 
 @dataclass(frozen=True)
 class Exported:
-    """`onnx` is that model's file, and `url` the repository that was pushed to. Only a run has a `step`."""
+    """`onnx` and `int8` are those models' files, and `url` the repository that was pushed to. Only a run has a `step`.
+
+    `tradeoff` compares int8 with fp32.
+    """
 
     out: str
     step: int | None
     onnx: str | None = None
     url: str | None = None
+    int8: str | None = None
+    tradeoff: Tradeoff | None = None
 
 
 @dataclass(frozen=True)

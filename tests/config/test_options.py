@@ -44,7 +44,7 @@ def test_a_new_setting_with_a_flag_is_one_declaration(tmp_path):
 from maskwright.config import catalogue, request
 maskwright.prepare("text.txt", "called", max_lines=7)
 help(maskwright.prepare)
-catalogue.refuse_unused(request.make_settings({"max_lines": 7}), "classify")
+catalogue.refuse_unused(request.make_settings({"max_lines": 7}), "finetune", "classify")
 """
     called = python("-c", script)
     assert stored("called") == 7
@@ -86,12 +86,12 @@ def test_our_own_words_are_taken_in_any_case_and_the_users_as_typed():
 )
 def test_a_setting_that_would_have_no_effect_is_refused(given, task, reason):
     with pytest.raises(InputError, match=f"cannot apply: {reason}"):
-        refuse_unused(make_settings(given), task)
+        refuse_unused(make_settings(given), "finetune" if task else "pretrain", task)
 
 
 def test_a_task_that_the_schema_does_not_name_has_its_own_settings():
     settings = make_settings({"stride": 64, "workers": 2})
-    refuse_unused(settings, "a-new-task", ["stride"])
+    refuse_unused(settings, "finetune", "a-new-task", ["stride"])
     shown = in_effect(as_request(settings) | {"task": "a-new-task"})
     assert shown["stride"] == 64
     assert not shown.keys() & {"classes", "workers", "objective.mask_rate", "optimizer.momentum"}

@@ -17,7 +17,8 @@ from maskwright.version import __version__
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
     training.demo, training.prepare, training.pretrain, runs.status, runs.report, runs.doctor, runs.export,
-    models.evaluate, models.fill, training.finetune, training.compare, models.predict, runs.migrate,
+    models.evaluate, models.fill, training.finetune, training.compare, training.distill, models.predict,
+    runs.migrate,
 ):  # fmt: skip
     app.command()(command)
 

@@ -5,15 +5,16 @@ import json
 import os
 import stat
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from maskwright.errors import MaskwrightError, Stopped
+from maskwright.reporting import formatting
 from maskwright.reporting.formatting import printable
 from maskwright.reporting.terminal import SafeStream
 from maskwright.runtime import launchers
-from maskwright.telemetry.events import without_nan
+from maskwright.telemetry.events import Tradeoff, without_nan
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,12 @@ def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     """Return rows as lines, with their cells aligned."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["   ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+
+
+def tradeoff_lines(tradeoff: Tradeoff | None, references: Mapping[str, Mapping[str, float]]) -> list[str]:
+    if not tradeoff:
+        return []
+    return ["", *columns(formatting.tradeoff(tradeoff, references)), formatting.tradeoff_conditions(tradeoff)]
 
 
 def print_result(output: Output, as_json: bool) -> None:

@@ -8,7 +8,7 @@ import typer
 import maskwright
 from maskwright.api.status import examine
 from maskwright.cli import options as o
-from maskwright.cli.output import Output, columns, table
+from maskwright.cli.output import Output, columns, table, tradeoff_lines
 from maskwright.reporting import formatting
 from maskwright.telemetry.history import History
 
@@ -76,17 +76,25 @@ def export(
         int | None, o.option("N", "The checkpoint's step; by default the one that the run exports itself.")
     ] = None,
     onnx: Annotated[bool, typer.Option("--onnx", help="Also write DIR/model.onnx, checked in onnxruntime.")] = False,
+    int8: Annotated[
+        bool, typer.Option("--int8", help="Also write DIR/model_int8.onnx, unless it loses too much.")
+    ] = False,
+    valid: Annotated[
+        str | None, o.option("FILE", "Examples to check int8 on; by default the run's held-out ones.")
+    ] = None,
     push: Annotated[str | None, o.option("REPO", "Upload it to this Hub repository, private if it is new.")] = None,
 ) -> Output:
     """Write a model, or one of its checkpoints, as a stock Transformers folder.
 
     \b
     maskwright export run --out model-so-far
+    maskwright export classifier --out shipped --onnx --int8
     """
     result = maskwright.export(**locals())
-    also = [(name, place) for name, place in (("onnx", result.onnx), ("pushed to", result.url)) if place]
+    places = {"onnx": result.onnx, "int8": result.int8, "pushed to": result.url}
+    also = [(name, place) for name, place in places.items() if place]
     what = "The model" if result.step is None else f"Step {result.step:,}"
-    return Output(result, [f"{what} is in {result.out}", *table(also)])
+    return Output(result, [f"{what} is in {result.out}", *table(also), *tradeoff_lines(result.tradeoff, {})])
 
 
 def migrate(

@@ -10,7 +10,7 @@ import maskwright
 from maskwright import units
 from maskwright.cli import options as o
 from maskwright.cli.models import fill_lines
-from maskwright.cli.output import Output, columns, table
+from maskwright.cli.output import Output, columns, table, tradeoff_lines
 from maskwright.reporting import formatting
 
 _Train = Annotated[str, o.option("FILE", "Labelled examples: a table, CoNLL, SQuAD or trees.")]
@@ -120,6 +120,28 @@ def compare(
     return Output(result, _comparison_lines(result))
 
 
+@o.flags_of("distill")
+def distill(
+    teacher: Annotated[str, o.argument("TEACHER", "A fine-tuned or embedding model: a run, a folder or a Hub name.")],
+    train: Annotated[str, o.option("FILE", "Texts like those that it will get, with or without labels.")],
+    out: o.Out,
+    valid: _Valid = None,
+    *,
+    dry_run: o.DryRun = False,
+    **settings: Any,
+) -> Output:
+    """Make a smaller, faster model that answers as a tuned one does.
+
+    It is left in RUN/model, and with its int8 graph in RUN/int8. Repeat the command to resume.
+
+    \b
+    maskwright distill classifier --train train.tsv --out student
+    maskwright distill classifier --train train.tsv --unlabelled messages.txt --speedup 3 --out student
+    """
+    result = maskwright.distill(teacher, train, valid, out, dry_run=dry_run, **settings)
+    return Output(result, _trained_lines(result))
+
+
 def _demo_lines(result: maskwright.Demo) -> Iterator[str]:
     yield from ("1. Pretrained on Python's documentation, it fills masks.", *_trained_lines(result), "")
     yield from (line for filled in result.fills for line in fill_lines(filled))
@@ -162,7 +184,9 @@ def _trained_lines(result: maskwright.Trained) -> Iterator[str]:
     rows = []
     if result.starting_loss is not None and result.loss is not None:
         rows.append(("validation loss", f"{result.starting_loss:.3f} before, {result.loss:.3f} after"))
-    for name, value in result.metrics.items():
+    if result.tradeoff:
+        yield from (*tradeoff_lines(result.tradeoff, result.references), "")
+    for name, value in () if result.tradeoff else result.metrics.items():
         others = {
             "TF-IDF": result.references.get("tfidf"),
             "baseline": result.baselines,
@@ -170,4 +194,5 @@ def _trained_lines(result: maskwright.Trained) -> Iterator[str]:
         }
         beside = ", ".join(f"{rival} {units.score(name, scores[name])}" for rival, scores in others.items() if scores)
         rows.append((name, f"{units.score(name, value)} ({beside})"))
-    yield from table([*rows, ("model", str(result.model)), ("report", f"{result.out}/report.html")])
+    int8 = [("int8", result.int8)] if result.int8 else []
+    yield from table([*rows, ("model", str(result.model)), *int8, ("report", f"{result.out}/report.html")])

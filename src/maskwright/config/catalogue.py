@@ -14,6 +14,8 @@ from maskwright.config.fields import Use
 from maskwright.config.schema import ReadingSettings, Settings
 from maskwright.errors import InputError
 
+_JOBS = {"pretrain": "pretraining", "finetune": "fine-tuning", "distill": "distilling"}
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -111,17 +113,19 @@ def refuse_idle(settings: ReadingSettings, keys: Iterable[str], reason: str) -> 
             raise InputError("bad-setting", f"{flag(key)} cannot apply: {reason}.", "Drop it.")
 
 
-def refuse_unused(settings: Settings, task: str | None = None, own_settings: Collection[str] = ()) -> None:
-    """Refuse the settings that this fine-tuning task would not act on; or without a task, that pretraining would not.
+def refuse_unused(
+    settings: Settings, command: str, task: str | None = None, own_settings: Collection[str] = ()
+) -> None:
+    """Refuse the settings that this command would not act on, or its task.
 
     `own_settings` are those that the task takes although the schema does not name it there.
     """
-    command, other_job = ("finetune", "pretraining") if task else ("pretrain", "fine-tuning")
     for key, setting in SETTINGS.items():
         if key in own_settings or setting.use.on_resume == "free":  # one file may describe a machine for both jobs
             continue
         if command not in setting.use.commands:
-            refuse_idle(settings, [key], f"it is for {other_job}")
+            job = next(job for other, job in _JOBS.items() if other in setting.use.commands)
+            refuse_idle(settings, [key], f"it is for {job}")
         if task and setting.use.tasks and task not in setting.use.tasks:
             refuse_idle(settings, [key], f"the task is {task}")
 
@@ -129,7 +133,7 @@ def refuse_unused(settings: Settings, task: str | None = None, own_settings: Col
 def in_effect(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Return those of a run's settings, by dotted key, that had a value and an effect."""
     run = {key: value for key, value in stored.items() if key in SETTINGS and value not in (None, [])}
-    command = "finetune" if "task" in run else "pretrain"
+    command = "distill" if "speedup" in run else "finetune" if "task" in run else "pretrain"
 
     def has_effect(setting: Setting) -> bool:
         use = setting.use

@@ -14,8 +14,10 @@ DELIMITERS = {"tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space":
 
 # The commands that a setting can apply to. `compare` takes what `finetune` does.
 PRETRAINING = ("pretrain",)
-FINETUNING = ("finetune",)
-TRAINING = ("pretrain", "finetune")
+DISTILLING = ("distill",)
+# Distilling is fine-tuning to a teacher's answers.
+FINETUNING = ("finetune", "distill")
+TRAINING = (*PRETRAINING, *FINETUNING)
 TOKENIZING = ("prepare", "pretrain")
 WRITING = ("prepare", *TRAINING)
 READING = (*WRITING, "evaluate", "predict")

@@ -20,6 +20,7 @@ from maskwright.storage.files import StrPath
 Request = dict[str, Any]
 Overrides = Mapping[str, Any] | Iterable[str]
 SIZE_KEYS = ("model.layers", "model.width", "model.heads", "model.ffn_width")
+_DATA = ("text", "valid", "unlabelled")
 _S = TypeVar("_S", bound=Settings)
 
 
@@ -109,7 +110,7 @@ def resumed(stored: ResolvedSettings, request: Request, folder: str) -> Resolved
     changes = [
         f"{flag(key)} was {'not set' if before[key] is None else before[key]} and is now {value}"
         for key, value in request.items()
-        if SETTINGS[key].use.on_resume == "fixed" and key not in ("text", "valid") and value != before[key]
+        if SETTINGS[key].use.on_resume == "fixed" and key not in _DATA and value != before[key]
     ]
     if changes:
         raise InputError(

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from maskwright import units
 from maskwright.config.architecture import Architecture, Embedding, ModelConfig
 from maskwright.config.fields import (
+    DISTILLING,
     FINETUNING,
     PRETRAINING,
     READING,
@@ -67,7 +68,8 @@ _FROM_SCRATCH = Use(when=lambda run: "from" not in run)
 _WITH_COUNTS = Use(when=lambda run: _has_new_embeddings(run) and run["fast.cooccurrence_init"], added_later=True)
 _FOR_MUON = Use(when=chosen("optimizer.name", "muon"))
 _FOR_REGRESSION = Use(FINETUNING, when=chosen("task", "regress"), added_later=True)
-_SCORING = ("finetune", "evaluate")
+_SCORING = (*FINETUNING, "evaluate")
+_FROM_LABELS = ("finetune",)
 _PAIR_TASKS = ("classify", "regress", "multilabel", "embed")
 _COLUMN_TASKS = (*_PAIR_TASKS, "tag")
 
@@ -248,7 +250,9 @@ class ReadingSettings(SettingsGroup):
 class FinetuneSettings(SettingsGroup):
     """Fine-tuning: how examples are found in files, and how the head is made."""
 
-    task: Annotated[Keyword | None, AfterValidator(known_task), Use(FINETUNING, flag="|".join(TASKS))] = None
+    task: Annotated[
+        Keyword | None, AfterValidator(known_task), Use(FINETUNING, flag="|".join(TASKS), flag_in=_FROM_LABELS)
+    ] = None
     """What to learn; by default inferred from the training file."""
     label_column: Annotated[str | None, Use(_SCORING, flag="NAME", tasks=_COLUMN_TASKS)] = None
     """The column to predict; or one for each label, with commas."""
@@ -260,11 +264,11 @@ class FinetuneSettings(SettingsGroup):
     """`multilabel`: what separates the labels in a cell that is no list."""
     classes: Annotated[Literal[2, 3, 5], Use(tasks=("phrases",))] = 5
     """`phrases`: sentiment classes to train on."""
-    random_weights: Annotated[bool, Use(FINETUNING)] = False
+    random_weights: Annotated[bool, Use(_FROM_LABELS)] = False
     """Take only the model's shape and tokenizer, to see what its pretraining is worth."""
     stride: Annotated[Count, Use(FINETUNING, tasks=("answer",))] = 128
     """`answer`: tokens between the starts of a long passage's windows."""
-    fit_head: Annotated[bool, Use(FINETUNING, added_later=True)] = False
+    fit_head: Annotated[bool, Use(_FROM_LABELS, added_later=True)] = False
     """Fit the head on the frozen encoder before training. A new run does, unless from random weights."""
     freeze_words: Annotated[bool, Use(FINETUNING, added_later=True)] = False
     """Leave the word embeddings as they are. A new run does, unless its encoder is small or random."""
@@ -280,7 +284,22 @@ class FinetuneSettings(SettingsGroup):
     """Version of the rules that hold examples out and order them. A new run has the latest."""
 
 
-class Settings(ReadingSettings, FinetuneSettings):
+class DistillSettings(SettingsGroup):
+    """Distilling: how small the student is, and what it learns from."""
+
+    speedup: Annotated[float | None, Field(gt=1), Use(DISTILLING, flag="N")] = None
+    """How many times as fast as its teacher the student must be, before int8; by default 4, if that can be had."""
+    unlabelled: Annotated[list[str], Use(DISTILLING, flag="TEXT")] = []
+    """More texts for the teacher to label: files, folders or globs, with one text a line or a row."""
+    label_map: Annotated[str | None, Use(DISTILLING, flag="0=NAME,1=NAME")] = None
+    """The teacher's label for each of the files'."""
+    variants: Annotated[Whole | None, Use(DISTILLING)] = None
+    """Copies of each text, with some tokens replaced, that the teacher labels too; by default more for less text."""
+    trim_vocabulary: Annotated[bool, Use(DISTILLING)] = True
+    """Drop the tokens that text like the student's will hardly have, if that makes it a fifth smaller."""
+
+
+class Settings(ReadingSettings, FinetuneSettings, DistillSettings):
     format: Annotated[Literal[1], UNREPORTED] = 1
     """Version of this file format."""
     text: Annotated[list[str], Use(READING)] = []
@@ -354,6 +373,11 @@ class Settings(ReadingSettings, FinetuneSettings):
     """Export the best checkpoint on validation, rather than the last. A new run from another model does."""
     tracker: Annotated[list[Tracker], BeforeValidator(listed), Use(flag=True, on_resume="free")] = []
     """Experiment trackers that get the run's settings, losses and scores."""
+
+    @property
+    def command(self) -> str:
+        """The command that made a run with these settings."""
+        return "distill" if self.speedup else "finetune" if self.task else "pretrain"
 
     @property
     def longest_row(self) -> int:

@@ -5,7 +5,7 @@ Each is a pure function from a history to findings; to add one, give it a line i
 
 from collections.abc import Callable, Iterator
 
-from maskwright.health import learning, resources, scores, settings
+from maskwright.health import learning, resources, scores, settings, tradeoff
 from maskwright.telemetry.events import End, Eval, Event, Finding, Plan, Usage
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Log
@@ -25,12 +25,13 @@ CHECKS: list[Callable[[History], Iterator[Finding]]] = [
     scores.collapsed_embeddings,
     scores.below_baseline,
     scores.below_tfidf,
+    tradeoff.poor_trade,
     resources.data_starved,
     resources.swapping,
     resources.slow_rank,
     resources.slowdown,
 ]
-_OF_THE_END = ("plateau", "below-baseline", "below-tfidf", "underfitted", "worse-than-start")
+_OF_THE_END = ("plateau", "below-baseline", "below-tfidf", "underfitted", "worse-than-start", "poor-trade")
 
 
 def new_findings(history: History) -> list[Finding]:

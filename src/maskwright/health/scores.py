@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from maskwright.health import causes
+from maskwright.health.tradeoff import FOR_A_BETTER_STUDENT
 from maskwright.telemetry.events import NOTHING_TO_DO, Eval, Finding
 from maskwright.telemetry.history import History
 
@@ -78,6 +79,8 @@ def describe(history: History) -> str:
     assert score
     tfidf = against_tfidf(history)
     rivals = f"{tfidf.rival:.3f} for TF-IDF and " if tfidf else ""
+    if teacher := history.references.get("teacher"):
+        rivals = f"{teacher.metrics[score.name]:.3f} for its teacher, {rivals}"
     return f"{score.name} {score.value:.3f}, against {rivals}{score.rival:.3f} for the trivial answer"
 
 
@@ -114,6 +117,11 @@ def _advice(history: History) -> str:
     if cause := causes.known_cause([*history.findings.values(), *permuted_labels(history), *underfitted(history)]):
         return cause
     assert history.start and history.plan
+    if teacher := history.references.get("teacher"):
+        rivals = [history.evals[-1].trivial_metrics, history.reference_metrics.get("tfidf", {})]
+        if all(_compared(teacher.metrics, rival, history).is_ahead for rival in rivals if rival):
+            return FOR_A_BETTER_STUDENT
+        return "The teacher is not clearly better either. Fine-tune a better one, such as a larger model."
     if history.start.settings.get("random_weights"):
         return "The run starts from random weights. A pretrained model needs far fewer examples."
     if not (tfidf := history.references.get("tfidf")):
@@ -174,7 +182,7 @@ def permuted_labels(history: History) -> Iterator[Finding]:
 def underfitted(history: History) -> Iterator[Finding]:
     """Warn when a fine-tuning run ends while it is still learning, and far from fitting its own examples."""
     score = main_score(history)
-    if not (score and history.has_finished and history.plan) or history.pretrains:
+    if not (score and history.has_finished and history.plan) or history.pretrains or history.distils:
         return
     validation, guessing = history.evals[-1].loss, history.evals[-1].baseline
     losses = [event.loss for event in history.steps if math.isfinite(event.loss)]

@@ -9,9 +9,9 @@ from typing import Literal
 
 from maskwright import units
 from maskwright.config.schema import Settings
-from maskwright.health import checks, learning, scores
+from maskwright.health import checks, learning, scores, tradeoff
 from maskwright.telemetry import heartbeats
-from maskwright.telemetry.events import Finding, without_nan
+from maskwright.telemetry.events import Finding, Tradeoff, without_nan
 from maskwright.telemetry.heartbeats import Heartbeat
 from maskwright.telemetry.history import History
 
@@ -20,6 +20,7 @@ Health = Literal["healthy", "unhealthy", "unknown"]
 
 _WORST_FIRST = ("error", "warning", "info")
 _NOT_LEARNING_CODES = ("plateau", "constant-predictions")
+_POOR_TRADE_CODES = ("poor-trade", "below-tfidf", "below-baseline", "constant-predictions")
 # Warnings about the data, which never decide a run's health.
 _DATA_CODES = {"skipped-input", "duplicates", "lossy-tokenizer", "repeated-data", "markup", "rare-labels"}
 # Warnings about labelled examples, which are the cause to name unless the model has learned in spite of them.
@@ -54,10 +55,12 @@ class Status:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a model card says of the run: its verdict, and its validation scores."""
+    """What a model card says of the run: its verdict, its validation scores, and what it gains by being smaller."""
 
     verdict: str = ""
     scores: Mapping[str, float] = field(default_factory=dict)
+    tradeoff: Tradeoff | None = None
+    references: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
 
 def assess(history: History, beats: Sequence[Heartbeat] | None = None) -> Status:
@@ -140,6 +143,10 @@ def _verdict(history: History, state: RunState, findings: list[Finding]) -> tupl
     warnings = [finding for finding in findings if finding.severity != "info"]
     problems = [finding for finding in warnings if finding.severity == "error" or finding.code not in beside_the_point]
     evidence = _evidence(history)
+    if history.tradeoff:
+        is_poor = any(finding.code in _POOR_TRADE_CODES for finding in problems)
+        lead = "A poor trade:" if is_poor else "A good trade:" if has_learned and not problems else "For now,"
+        evidence = f"{lead} {tradeoff.describe(history.tradeoff)}. {evidence}"
     if others := dict.fromkeys(finding.code for finding in warnings if finding not in problems):
         evidence += f" See also: {', '.join(others)}."
     if problems:
@@ -196,6 +203,8 @@ def _evidence(history: History) -> str:
         return f"{text}, at step {last.step:,}. {training} at step {history.step:,}."
     if last.step < history.step:
         text += f", at step {last.step:,}{'' if last is history.evals[-1] else ', which was the best'}"
+    if history.start and not history.start.corpus.get("has_labels", True):
+        return f"{text}. Without labels, the teacher's answers count as right."
     if history.start and history.start.corpus.get("refits_head"):
         return f"{text}. The head was then refitted, with the held-out examples too."
     return f"{text}."

@@ -1,6 +1,6 @@
 """Writes a stock Transformers folder. It is reloaded and compared before it takes its place."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,8 +23,18 @@ from maskwright.tasks.registry import task_class
 _ACTIVATION_KEYS = ("problem_type", "sbert_ce_default_activation_function", "sentence_transformers")
 
 
-def export_model(source: Pretrained, folder: Path, outcome: Outcome, stop: StopFlag, with_onnx: bool = False) -> None:
-    """Write a checkpoint's model or a published one to the folder, with the outcome of any run in the model card."""
+def export_model(
+    source: Pretrained,
+    folder: Path,
+    outcome: Outcome,
+    stop: StopFlag,
+    with_onnx: bool = False,
+    check_int8: Callable[[Path], Outcome] | None = None,
+) -> None:
+    """Write a checkpoint's model or a published one to the folder, with the outcome of any run in the model card.
+
+    `check_int8` adds an int8 graph. It gets the draft folder, and returns the outcome for the card or raises an error.
+    """
     if isinstance(origin := source.origin, Path):
         settings, activation = _as_published(source, origin)
         model = _with_own_head(source, settings)
@@ -52,8 +62,6 @@ def export_model(source: Pretrained, folder: Path, outcome: Outcome, stop: StopF
             if settings.embedding.pooling:
                 sentence.write(draft, settings)
             tokenizers.save(vocabulary, source.config, draft, longest_input)
-            card = model_card.text(settings, model.heads, source.provenance, vocabulary, outcome, spent)
-            (draft / "README.md").write_text(card, encoding="utf-8")
             if problem := verify.difference(transformers, draft, model, vocabulary):
                 message = f"Transformers {transformers.__version__} does not reproduce the exported model: {problem}."
                 raise MaskwrightError("export-mismatch", message, "The checkpoints are intact. Please report this.")
@@ -62,6 +70,11 @@ def export_model(source: Pretrained, folder: Path, outcome: Outcome, stop: StopF
 
                 head = task_head(source.task) if source.task else model.heads[0]
                 onnx.write(draft / export_folder.ONNX, model, head, settings, vocabulary)
+                if check_int8:
+                    onnx.quantise(draft / export_folder.ONNX, draft / export_folder.ONNX_INT8)
+                    outcome = check_int8(draft)
+            card = model_card.text(settings, model.heads, source.provenance, vocabulary, outcome, spent)
+            (draft / export_folder.CARD).write_text(card, encoding="utf-8")
     except (OSError, safetensors.SafetensorError) as error:
         needed = checkpoint_format.size_of({"model": model.state_dict()})
         raise files.write_failure(error, "the model", folder.parent, needed) from None

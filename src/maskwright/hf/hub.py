@@ -13,7 +13,15 @@ from maskwright import units
 from maskwright.errors import InputError, MaskwrightError, first_line
 from maskwright.runtime.process_group import ProcessGroup
 from maskwright.storage.buckets import inputs, remote
-from maskwright.storage.export_folder import CARD, HEAD_FILES, MODULES, ONNX, SENTENCE_CONFIG, TRANSFORMER_CONFIG
+from maskwright.storage.export_folder import (
+    CARD,
+    HEAD_FILES,
+    MODULES,
+    ONNX,
+    ONNX_INT8,
+    SENTENCE_CONFIG,
+    TRANSFORMER_CONFIG,
+)
 from maskwright.telemetry.log import Log, StageKind
 
 _FIXES = {
@@ -194,7 +202,8 @@ def push(folder: Path, files: list[str], repo: str) -> str:
     with quiet_transformers(), _pushing(repo):
         url = api.create_repo(repo, private=True, exist_ok=True)
         # transformers.js looks only under onnx/. The Hub stores equal files once.
-        places = {file: file for file in files} | {f"onnx/{file}": file for file in files if file.startswith(ONNX)}
+        graphs = [file for file in files if file.startswith((ONNX, ONNX_INT8))]
+        places = {file: file for file in files} | {f"onnx/{file}": file for file in graphs}
         additions = [huggingface_hub.CommitOperationAdd(place, folder / file) for place, file in places.items()]
         # Given several large files at once, the client sends them in threads, which no signal stops.
         for addition in additions:

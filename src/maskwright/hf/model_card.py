@@ -16,6 +16,7 @@ from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.health.verdict import Outcome
 from maskwright.model.heads import HEADS
+from maskwright.reporting import formatting
 from maskwright.storage.buckets import remote
 from maskwright.storage.checkpoint_format import Provenance
 from maskwright.storage.export_folder import CARD
@@ -83,6 +84,7 @@ def text(
         f"# {config.model_type}, {config.layers} layers of width {config.width}",
         _training(settings, inherited, spent),
         outcome.verdict,
+        _tradeoff(outcome),
         _usage(pipeline, vocabulary),
     ]
     if len(config.languages) > 1:
@@ -147,11 +149,20 @@ def _training(settings: Settings, inherited: Provenance, spent: Progress | None)
     base = _as_text(inherited.base_model or "an unpublished model")
     is_direct = not inherited.base_model or str(settings.from_).partition("@")[0] == inherited.base_model
     origin = f", starting from {'' if is_direct else 'a descendant of '}{base}" if settings.from_ else ""
+    verb = "Distilled" if settings.command == "distill" else "Trained"
     return (
-        f"Trained with Maskwright {__version__} ({settings.task or ', '.join(settings.objective.names)}) for "
+        f"{verb} with Maskwright {__version__} ({settings.task or ', '.join(settings.objective.names)}) for "
         f"{units.plural(spent.steps, 'step')} and {units.count(spent.tokens)} tokens, in rows of up to "
         f"{settings.longest_row}{origin}."
     )
+
+
+def _tradeoff(outcome: Outcome) -> str:
+    if not outcome.tradeoff:
+        return ""
+    header, *rows = formatting.tradeoff(outcome.tradeoff, outcome.references)
+    lines = (f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))
+    return "\n".join([*lines, "", formatting.tradeoff_conditions(outcome.tradeoff)])
 
 
 def _usage(pipeline: str | None, vocabulary: Vocabulary) -> str:

@@ -2,12 +2,15 @@
 
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+from onnxruntime.quantization import QuantType, quantize_dynamic
 from torch import Tensor, nn
 
 from maskwright.config.schema import Settings
@@ -75,13 +78,32 @@ def write(path: Path, model: Model, head: str, settings: Settings, vocabulary: V
                 raise MaskwrightError("export-mismatch", message, "Export without --onnx, and please report this.")
 
 
+def quantise(path: Path, target: Path) -> None:
+    """Write the graph with integer weights. Activations are quantised as it runs, so it needs no calibration."""
+    # Without VNNI, x86 adds pairs of products in 16 bits. Weights within ±64 keep 2 × 255 × 64 from saturating those.
+    with _quiet():
+        quantize_dynamic(path, target, per_channel=True, reduce_range=True, weight_type=QuantType.QInt8)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    # Logging without a handler would install one for the whole program.
+    logging.root.addHandler(handler := logging.NullHandler())
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.root.removeHandler(handler)
+        logging.disable(disabled)
+
+
 def _convert(graph: _Graph, example: dict[str, Tensor], path: Path) -> None:
     lengths = {name: "sequence_length" if name in INPUT_NAMES else f"{name}_length" for name in example}
     axes = {name: {0: "batch_size"} | ({1: lengths[name]} if example[name].shape[1] > 1 else {}) for name in example}
-    disabled = logging.root.manager.disable
-    logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _quiet():
             program = torch.onnx.export(
                 graph,
                 kwargs={"inputs": example},
@@ -94,8 +116,6 @@ def _convert(graph: _Graph, example: dict[str, Tensor], path: Path) -> None:
     except torch.onnx.OnnxExporterError as error:
         message = f"torch cannot convert this model to ONNX: {first_line(error.__cause__ or error)}."
         raise MaskwrightError("export-mismatch", message, "Export without --onnx.") from None
-    finally:
-        logging.disable(disabled)
     assert program
     # Each node has the stack trace that made it, with this machine's paths.
     ClearMetadataAndDocStringPass()(program.model)

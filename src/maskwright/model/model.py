@@ -62,8 +62,9 @@ class Model(nn.Module):
 
     def label_features(self, inputs: Inputs, mean_poolings: Sequence[bool]) -> list[Tensor]:
         """Return what the output layer would read under each of these poolings, [B, 1 or L, W], from one pass."""
-        states = self(inputs)
-        return [self.head(Tokens).features(states, inputs, mean) for mean in mean_poolings]
+        head = self.head(Tokens)
+        states = self(inputs, None if any(mean_poolings) else head.positions(inputs))
+        return [head.features(states, inputs, mean) for mean in mean_poolings]
 
     @property
     def output_layer(self) -> str | None:

@@ -74,18 +74,16 @@ class Supervised(Objective):
         labels = rows["labels"][:, : outputs.shape[1]]
         return F.cross_entropy(outputs.flatten(0, 1), labels.flatten(), reduction="sum")
 
+    @staticmethod
+    def divergence(outputs: Tensor, teacher: Tensor) -> Tensor:
+        """Return each target's loss with a teacher's outputs for its label, which is 0 where the two agree."""
+        return F.kl_div(outputs.log_softmax(-1), teacher.log_softmax(-1), reduction="none", log_target=True).sum(-1)
+
     def loss_of_guessing(self) -> float:
         targets = self.train.targets
         _, counts = np.unique(targets[targets != IGNORE], return_counts=True)
         shares = counts / counts.sum()
         return float(-(shares * np.log(shares)).sum())
-
-    def build_model(self, model_class: type[Model] = Model) -> Model:
-        model = super().build_model(model_class)
-        if self.settings.freeze_words:
-            for table in model.token_tables():
-                table.requires_grad_(False)
-        return model
 
     def rows_per_epoch(self, seq_len: int) -> float:
         """Count the places in an epoch's batches, a few of which may be empty."""
@@ -190,6 +188,10 @@ class Numbers(Supervised):
         labels = rows["labels"][:, 0]
         return ((outputs[:, 0, 0] - labels) * (labels != IGNORE)).square().sum()
 
+    @staticmethod
+    def divergence(outputs: Tensor, teacher: Tensor) -> Tensor:
+        return (outputs - teacher).square().sum(-1)
+
     def loss_of_guessing(self) -> float:
         return float(self.train.targets.var())
 
@@ -198,6 +200,11 @@ class Flags(Supervised):
     def loss(self, outputs: Tensor, rows: Tensors) -> Tensor:
         flags = rows["labels"][:, :1].float()
         return F.binary_cross_entropy_with_logits(outputs, flags, weight=(flags != IGNORE).float(), reduction="sum")
+
+    @staticmethod
+    def divergence(outputs: Tensor, teacher: Tensor) -> Tensor:
+        as_two_classes = (F.pad(logits[..., None], (1, 0)) for logits in (outputs, teacher))
+        return Supervised.divergence(*as_two_classes).sum(-1)
 
     def loss_of_guessing(self) -> float:
         shares = torch.from_numpy(self.train.targets.mean(0))

@@ -15,7 +15,7 @@ from maskwright.data.corpus import store
 from maskwright.data.corpus.build import CorpusSpec, build_corpus
 from maskwright.data.corpus.store import Corpus
 from maskwright.data.readers import text as text_reader
-from maskwright.data.readers.detect import TABLE_OPTIONS
+from maskwright.data.readers.detect import FILE_OPTIONS
 from maskwright.data.readers.documents import EXTRACTORS
 from maskwright.data.readers.open import COMPRESSED
 from maskwright.data.readers.sources import Source, find_sources
@@ -73,7 +73,7 @@ def require_case(settings: Settings, vocabulary: Vocabulary, name: str) -> None:
 
 def refuse_idle_options(settings: Settings, model_vocabulary: Vocabulary | None = None) -> None:
     """Refuse options that a new pretraining run would not act on. `model_vocabulary` is that of `--from`."""
-    catalogue.refuse_unused(settings)
+    catalogue.refuse_unused(settings, "pretrain")
     if model_vocabulary:
         require_case(settings, model_vocabulary, str(settings.from_))
         if settings.vocab_size not in (None, model_vocabulary.size):
@@ -83,7 +83,7 @@ def refuse_idle_options(settings: Settings, model_vocabulary: Vocabulary | None 
         used = store.open_corpus(prepared).index["options"]
         reading = ["dedup", "add_words"]
         if not settings.valid:
-            reading += ["text_column", "documents", "sentences", "encoding", "file_format", *TABLE_OPTIONS]
+            reading += ["text_column", "documents", "sentences", *FILE_OPTIONS]
         changed = [name for name in reading if getattr(settings, name) != used.get(name)]
         refuse_idle(settings, changed, f"{prepared} is already prepared")
 
@@ -138,12 +138,12 @@ def estimated_size(settings: Settings) -> CorpusSize:
 
 def check_inputs(settings: Settings, log: Log, stop: StopFlag) -> None:
     """Fetch the inputs that are in buckets, and refuse a wrong path, before anything is loaded or created."""
-    for name in filter(None, [*settings.text, settings.valid]):
+    for name in filter(None, [*settings.text, *settings.unlabelled, settings.valid]):
         inputs.fetch(name, log, stop)
     names = [] if prepared_folder(settings.text) else list(settings.text)
     if settings.valid:
         names.append(settings.valid)
-    find_sources(names, None, Log(), split=None)
+    find_sources([*names, *settings.unlabelled], None, Log(), split=None)
 
 
 def obtain(

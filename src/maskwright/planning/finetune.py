@@ -33,7 +33,7 @@ from maskwright.telemetry.log import Log
 from maskwright.training import memory
 from maskwright.training.objective import Objective
 
-_DEFAULTS: Request = {
+DEFAULTS: Request = {
     # BERT's fine-tuning settings (Devlin et al., 2019), with Transformers' epsilon.
     "batch_size": 32,
     "model.dropout": 0.1,
@@ -85,9 +85,9 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     examples = encode(items, reading, _vocabulary(source, items.train, reading, log), context)
     task = examples.task
     kind = for_task(reading.task)
-    choices = {key: rate for key, rate in _default_rates(reading, source, task).items() if not given.get(key)}
+    choices = {key: rate for key, rate in default_rates(reading, source, task).items() if not given.get(key)}
     if "seq_len" not in given and not (reading.embeds and source.task == "embed"):
-        choices["seq_len"] = _fitting_length(examples)
+        choices["seq_len"] = fitting_length(examples)
     settings = resolved(reading, choices)
 
     began = time.monotonic()
@@ -145,7 +145,7 @@ def _plan(examples: Examples, settings: ResolvedSettings, context: RunContext) -
         objective,
         task.vocabulary,
         audit | examples.fingerprints(),
-        reference=examples.reference,
+        references=examples.references,
         held_out=examples.held_out,
         longest_input=settings.model.max_positions if all_fit else None,
     )
@@ -169,7 +169,7 @@ def _settings_for_reading(request: RunRequest, train_file: InputFile, source: Pr
     config = source.config
     # A head that is fitted on random features needs such large weights that training may collapse.
     builds_on_features = task_class.has_linear_head and not given.get("random_weights")
-    defaults = _DEFAULTS | {
+    defaults = DEFAULTS | {
         "seq_len": min(task_class.seq_len_range[1] or config.max_positions, config.max_positions),
         "fit_head": builds_on_features,
         "freeze_words": builds_on_features and config.width >= _USUAL_WIDTH,
@@ -197,7 +197,7 @@ def _vocabulary(source: Pretrained, items: list[Any], settings: Settings, log: L
     return vocabulary.in_lower_case()
 
 
-def _fitting_length(examples: Examples) -> int:
+def fitting_length(examples: Examples) -> int:
     """Return the shortest length, in eights, at which the examples are encoded as they have been."""
     task = examples.task
     longest = max(examples.train.longest, examples.valid.longest, task.seq_len_range[0])
@@ -231,7 +231,7 @@ def _default_epochs(settings: ResolvedSettings, examples: Examples, start: start
     return min(_MOST_EPOCHS, round(smallness * max(1, epochs)))
 
 
-def _default_rates(settings: Settings, source: Pretrained, task: Task) -> Request:
+def default_rates(settings: Settings, source: Pretrained, task: Task) -> Request:
     """Return the learning rate, and the word embeddings' multiple of it.
 
     Adam's steps do not grow with the weights, so large ones, as fast pretraining leaves, need a higher learning rate.

@@ -1,8 +1,8 @@
 """The plan of a run, which is all that is decided before the model is built; and what a starting model passes on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from maskwright.config.catalogue import flag
 from maskwright.config.fields import TOKENIZER_KINDS
@@ -11,6 +11,7 @@ from maskwright.config.schema import ResolvedSettings
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.hf.load import Pretrained
+from maskwright.inference.tradeoff import HeldOut
 from maskwright.model.model import Model
 from maskwright.storage.checkpoint_format import Provenance
 from maskwright.telemetry.events import NOTHING_TO_DO, Finding, Reference
@@ -29,6 +30,14 @@ _MAY_CHANGE = (
 _HEAD_NAMES = {"pair": "pair head", "phrases": "phrase head", "classifier": "task head", "generator": "generator"}
 
 
+class Rival(NamedTuple):
+    """A model, with its predictions for the validation items."""
+
+    source: Pretrained
+    held_out: HeldOut
+    predictions: list[Any]
+
+
 @dataclass(frozen=True)
 class RunPlan:
     settings: ResolvedSettings
@@ -40,14 +49,16 @@ class RunPlan:
     init_weights: Callable[[Model], None] | None = None
     # Of a new run's starting model.
     provenance: Provenance = field(default_factory=Provenance)
-    # Fine-tuning: scores the cheap alternative, if the task has one.
-    reference: Callable[[], Reference | None] | None = None
+    # Fine-tuning: scores the cheap alternative, if the task has one, and any teacher.
+    references: Callable[[], Iterable[Reference]] | None = None
     # Fine-tuning: the tokens of a new text that the finished model reads, if not the run's `seq_len`.
     longest_input: int | None = None
     # Fine-tuning: which examples of the training file are for validation.
     held_out: list[int] = field(default_factory=list)
     # What making the first weights has already taken of a time budget.
     seconds_spent: float = 0.0
+    # Distilling: what the finished student is compared with.
+    rival: Rival | None = None
 
 
 def inherited_settings(source: Pretrained, given: Request) -> Request:

@@ -3,7 +3,7 @@
 from maskwright.config import consistency
 from maskwright.config.request import resumed
 from maskwright.errors import InputError
-from maskwright.planning import finetune, pretrain
+from maskwright.planning import distill, finetune, pretrain
 from maskwright.planning.plan import RunPlan
 from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext
@@ -33,17 +33,18 @@ def make_plan(request: RunRequest, checkpoint: Checkpoint | None, context: RunCo
 
 
 def _new_plan(request: RunRequest, context: RunContext) -> RunPlan:
-    if request.command == "finetune":
-        return finetune.new_plan(request, context)
-    return pretrain.new_plan(request, context)
+    planners = {"pretrain": pretrain.new_plan, "finetune": finetune.new_plan, "distill": distill.new_plan}
+    return planners[request.command](request, context)
 
 
 def _resumed_plan(request: RunRequest, checkpoint: Checkpoint, context: RunContext) -> RunPlan:
     stored = checkpoint.metadata.settings
-    if request.command != ("finetune" if stored.task else "pretrain"):
+    if request.command != stored.command:
         message = f"{request.destination} holds a run that `{request.command}` did not start."
         raise InputError("output-exists", message, "Give another --out.")
     settings = resumed(stored, request.given, str(request.destination))
     if request.command == "finetune":
         return finetune.resumed_plan(settings, checkpoint, context)
+    if request.command == "distill":
+        return distill.resumed_plan(request, settings, checkpoint, context)
     return pretrain.resumed_plan(request, settings, checkpoint, context)

@@ -12,7 +12,7 @@ from maskwright.storage.buckets.outputs import Destination
 
 @dataclass(frozen=True)
 class RunRequest:
-    command: Literal["pretrain", "finetune"]
+    command: Literal["pretrain", "finetune", "distill"]
     # Only what the user stated.
     given: Request
     out: Path

@@ -10,7 +10,7 @@ from typing import Any
 
 from maskwright import units
 from maskwright.config.schema import Settings
-from maskwright.telemetry.events import Eval, Finding, Plan, Reference, Start, Step
+from maskwright.telemetry.events import Eval, Finding, Plan, Reference, Start, Step, Tradeoff
 from maskwright.telemetry.history import History
 from maskwright.telemetry.log import Activity
 
@@ -147,7 +147,37 @@ def _objective_scores(scores: Mapping[str, float]) -> str:
 
 def reference(event: Reference) -> str:
     scores = ", ".join(f"{name} {units.score(name, value)}" for name, value in event.metrics.items())
+    if event.name == "teacher":
+        return f"The teacher: {scores}"
     return f"TF-IDF, fitted on {units.plural(event.examples, 'example')}: {scores}"
+
+
+def tradeoff(event: Tradeoff, references: Mapping[str, Mapping[str, float]]) -> list[list[str]]:
+    """Return a header, a row for each model, and one for TF-IDF if it is among the references."""
+    first = next(iter(event.models.values()))
+    rows = [["", event.metric or "score", "agreement", "ms for one text", "texts a second", "MB"]]
+    for name, of in event.models.items():
+        speed = f"{of['texts_per_second']:,.0f}"
+        rows.append(
+            [
+                f"{name}, refused" if name == "int8" and event.int8_refusal else name,
+                f"{of['score']:.3f}" if event.metric else "no labels",
+                f"{of['agreement']:.3f}",
+                f"{of['milliseconds']:.2f}",
+                speed if of is first else f"{speed} ({of['texts_per_second'] / first['texts_per_second']:.1f}×)",
+                f"{of['megabytes']:,.1f}",
+            ]
+        )
+    if event.metric and event.metric in (tfidf := references.get("tfidf", {})):
+        rows.append(["TF-IDF", f"{tfidf[event.metric]:.3f}", "", "", "", ""])
+    return rows
+
+
+def tradeoff_conditions(event: Tradeoff) -> str:
+    return (
+        f"On {units.plural(event.examples, 'held-out example')} and {units.plural(event.threads, 'CPU thread')}, "
+        "tokenizing included. int8 runs in onnxruntime, and the rest in torch."
+    )
 
 
 def finding(event: Finding) -> str:

@@ -49,7 +49,8 @@ def _score_columns(history: History) -> dict[str, dict[str, str]]:
     columns = {
         f"This model (step {result.step:,})": result.metrics,
         "Before training": start.metrics if start.step == 0 < result.step else {},
-        "TF-IDF": history.references["tfidf"].metrics if "tfidf" in history.references else {},
+        "Teacher": history.reference_metrics.get("teacher", {}),
+        "TF-IDF": history.reference_metrics.get("tfidf", {}),
         "Trivial answer": result.trivial_metrics,
     }
     return {name: {metric: units.score(metric, of[metric]) for metric in of} for name, of in columns.items() if of}
@@ -74,6 +75,8 @@ def _render(name: str, history: History, status: Status) -> str:
         adaptation=_adaptation(history),
         facts=_facts(history),
         evaluation=_exported_scores(history),
+        tradeoff=formatting.tradeoff(history.tradeoff, history.reference_metrics) if history.tradeoff else [],
+        conditions=formatting.tradeoff_conditions(history.tradeoff) if history.tradeoff else "",
         scores=_score_columns(history),
         analysis=analysis,
         reliability=charts.draw_reliability(analysis["reliability"]) if "reliability" in analysis else "",

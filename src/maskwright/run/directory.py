@@ -22,11 +22,13 @@ from maskwright.telemetry.log import Log
 # A smaller corpus is prepared again in seconds, so a refused command does not leave it behind.
 _CORPUS_WORTH_KEEPING = 50e6
 _CONFIG = "config.yaml"
+# A student's export with its int8 graph. That in `model` would change what the run itself answers.
+INT8 = "int8"
 # What a run's directory holds.
-ENTRIES = (_CONFIG, jsonl.NAME, "report.html", "checkpoints", "corpus", "model", "tensorboard")
+ENTRIES = (_CONFIG, jsonl.NAME, "report.html", "checkpoints", "corpus", "transfer", "model", INT8, "tensorboard")
 # What a killed command may leave.
 _DRAFT = re.compile(
-    r"\.step-\d{8}\.(old|partial)|\.(model|export)\.partial|\.(config\.yaml|report\.html|\.maskwright-\w+)\.\d+\.partial"
+    r"\.step-\d{8}\.(old|partial)|\.(model|int8|export)\.partial|\.(config\.yaml|report\.html|\.maskwright-\w+)\.\d+\.partial"
 )
 
 
@@ -55,7 +57,8 @@ class RunDirectory:
         with closing(jsonl.EventFile(run)) as events, closing(TensorBoard(run)) as board:
             check_destinations(run)
             is_new = not events.path.exists()
-            traces = [path for path in (events.path, self.output.marker, run / "corpus") if not path.exists()]
+            written_early = (events.path, self.output.marker, run / "corpus", run / "transfer")
+            traces = [path for path in written_early if not path.exists()]
             if not is_new:
                 jsonl.read_history(events.path, self.history)
                 self.had_steps = bool(self.history.steps)
@@ -165,8 +168,11 @@ def outcome_at(history: History, step: int) -> Outcome:
         return Outcome()
     result = scored[-1]
     if result is not history.exported:
-        history = replace(history, evals=[*scored[:-1], replace(result, best_step=result.step)])
+        history = replace(history, evals=[*scored[:-1], replace(result, best_step=result.step)], tradeoff=None)
     verdict = assess(replace(history, end=End("finished", step))).verdict
     cut = history.findings.get(("truncated", ""))
     scores = result.metrics or {"loss": result.loss, "accuracy": result.accuracy}
-    return Outcome(f"{verdict} {cut.message}" if cut else verdict, scores if result.step == step else {})
+    verdict = f"{verdict} {cut.message}" if cut else verdict
+    if result.step != step:
+        return Outcome(verdict)
+    return Outcome(verdict, scores, history.tradeoff, history.reference_metrics)

@@ -8,15 +8,15 @@ import numpy as np
 
 from maskwright import units
 from maskwright.config import consistency
-from maskwright.config.catalogue import as_typed, refuse_idle
+from maskwright.config.catalogue import refuse_idle
 from maskwright.config.request import Request, flatten, make_settings
 from maskwright.config.schema import Settings
 from maskwright.data.readers import beir, detect
-from maskwright.data.readers.columns import require_same_texts
 from maskwright.errors import InputError
 from maskwright.health.causes import known_cause, permuted_labels
 from maskwright.health.corpus import UNKNOWN_RATE, unknown_tokens
 from maskwright.hf.description import Description
+from maskwright.inference import input_files
 from maskwright.inference import retrieval as search
 from maskwright.planning import corpora
 from maskwright.results import Evaluation, Scored
@@ -25,8 +25,6 @@ from maskwright.run.session import Session
 from maskwright.tasks import analysis, examples, metrics, registry, renaming
 from maskwright.tasks.base import Options
 from maskwright.tasks.dataset import Dataset, chunks
-from maskwright.tasks.examples import note_remarks, read_items
-from maskwright.tasks.table import given_columns
 from maskwright.telemetry.events import Finding
 
 _MOST_TOKENS = 500_000
@@ -66,23 +64,9 @@ def labelled(source: Description, given: Request, label_map: renaming.LabelMap, 
         raise InputError("bad-input", f"{source.name} is fine-tuned, and is scored on one labelled file.", "Name one.")
     settings = source.settings(given)
     registry.refuse_idle_settings(str(settings.task), make_settings(given))
-    task_class = registry.task_class(settings.task)
     file = registry.inspect(Path(given["text"][0]).expanduser(), settings, "valid")
     detect.refuse_idle_options([file], settings)
-    note_remarks(file, log)
-    names = {name.casefold() for name in file.columns}
-    trained_on = registry.named_columns(settings)
-    has_others = names and not names.issuperset(map(str.casefold, trained_on))
-    if has_others or not trained_on or settings.embeds or source.is_published:
-        found = task_class.infer_settings(file, make_settings(given, {"task": settings.task}))
-        as_trained, settings = given_columns(settings), settings.model_copy(update=found)
-        if task_class.head == "sequence":
-            require_same_texts(as_trained, given_columns(settings), file.path, file.columns)
-    if file.columns:
-        used = (as_typed(key, name) for key, name in given_columns(settings)._asdict().items() if name)
-        log.note(f"Scoring with {' '.join(used)}")
-    items = read_items(task_class, file, settings, log, source.labels)
-    items, is_guess = renaming.for_model(source.labels, items, label_map, source.is_published, log)
+    _, items, settings, _, is_guess = input_files.labelled(source, file, given, label_map, log)
     predictor = predictor_for(source, settings, session)
     task = predictor.codec
     data = Dataset(items)

@@ -11,6 +11,7 @@ from maskwright.data.readers.columns import named_column
 from maskwright.data.readers.input_file import InputFile, Record
 from maskwright.errors import InputError
 from maskwright.hf.description import Description
+from maskwright.inference import input_files
 from maskwright.inference.onnx_backend import OnnxModel
 from maskwright.inference.predictor import Predictor, open_source
 from maskwright.run.session import Session, open_session
@@ -35,7 +36,7 @@ def answers(model: str, path: Path, given: Request, options: Options, keep: Sequ
         predictor = predictor_for(source, settings, session)
         registry.refuse_idle_settings(predictor.task, make_settings(given))
         task = predictor.codec.asked(options)
-        file = detect.inspect(path, settings, task.unlabelled_use, "valid", registry.named_columns(settings))
+        file = input_files.inspect_unlabelled(source, path, "valid", given)
         detect.refuse_idle_options([file], settings)
         note_remarks(file, log)
         kept = _KeptColumns(file, keep, task)
@@ -43,7 +44,7 @@ def answers(model: str, path: Path, given: Request, options: Options, keep: Sequ
         log.stage("predicting", unit="rows")
         count = 0
         truncated = 0
-        for items in chunks(task.read_unlabelled(file, settings, "text_column" in given or "pair_column" in given)):
+        for items in chunks(input_files.unlabelled(source, file, given)):
             data = task.encode(items)
             count += len(items)
             truncated += data.truncated

@@ -3,6 +3,7 @@
 import gc
 import time
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -18,10 +19,9 @@ from maskwright.planning.plan import RunPlan
 from maskwright.planning.planner import make_plan
 from maskwright.planning.request import RunRequest
 from maskwright.results import Trained
-from maskwright.run import dry_run
-from maskwright.run.directory import RunDirectory, outcome_at
+from maskwright.run import dry_run, student
+from maskwright.run.directory import INT8, RunDirectory, outcome_at
 from maskwright.runtime.context import RunContext
-from maskwright.runtime.signals import StopFlag
 from maskwright.storage import checkpoint_format, export_folder
 from maskwright.storage.checkpoint_format import Checkpoint, CheckpointMetadata
 from maskwright.storage.output_folder import OutputFolder
@@ -40,8 +40,12 @@ def train(request: RunRequest, context: RunContext, directory: RunDirectory) -> 
     log = context.log
     checkpoint = world.broadcast_object(checkpoint_format.newest(request.out, log) if world.is_main else None)
     newest_step = checkpoint.step if checkpoint else None
-    if request.dry_run and not checkpoint and (hopeless := dry_run.if_too_long(request, context)):
+    # A student's shape comes from timings, which no forecast has.
+    has_forecast = request.dry_run and not checkpoint and request.command != "distill"
+    if has_forecast and (hopeless := dry_run.if_too_long(request, context)):
         return hopeless
+    if world.is_main and request.command == "distill":
+        export_folder.require_replaceable(request.out / INT8, in_run=True, with_onnx=True, with_int8=True)
     plan = make_plan(request, checkpoint, context)
     if checkpoint and _budget_has_grown(checkpoint, plan.settings):
         if world.is_main:
@@ -50,16 +54,16 @@ def train(request: RunRequest, context: RunContext, directory: RunDirectory) -> 
     elif checkpoint and checkpoint.state.finished:
         log.note(f"This run is already finished, at step {checkpoint.step:,}. A larger budget would continue it.")
         if world.is_main and not request.dry_run:
-            _complete(directory, checkpoint.step, context.stop)
+            _complete(plan, directory, checkpoint.step, context)
             directory.has_started = True
         directory.history.end = directory.history.end or End("finished", checkpoint.step)
         return _result(request, directory)
 
     if world.is_main:
         export_folder.require_replaceable(request.out / "model", in_run=True)
-    if plan.reference and world.is_main and not request.dry_run and not (checkpoint and directory.history.references):
+    if plan.references and world.is_main and not request.dry_run and not (checkpoint and directory.history.references):
         context.stage("fitting TF-IDF, to compare with")
-        if reference := plan.reference():
+        for reference in plan.references():
             log.emit(reference)
     world.barrier()
     trainer = _build_trainer(request, plan, checkpoint, context)
@@ -74,7 +78,7 @@ def train(request: RunRequest, context: RunContext, directory: RunDirectory) -> 
         # The export needs room for two copies of the weights.
         del trainer
         gc.collect()
-        _export(directory, last_step, context.stop)
+        _export(plan, directory, last_step, context)
     return _result(request, directory)
 
 
@@ -181,27 +185,30 @@ def _log_start(request: RunRequest, plan: RunPlan, trainer: Trainer) -> None:
     )
 
 
-def _complete(directory: RunDirectory, last_step: int, stop: StopFlag) -> None:
+def _complete(plan: RunPlan, directory: RunDirectory, last_step: int, context: RunContext) -> None:
     """Write whatever a finished run lacks of its export and its report."""
     if not (export_folder.is_complete(directory.path / "model") and directory.was_finished):
         export_folder.require_replaceable(directory.path / "model", in_run=True)
         directory.log.emit(Resume(last_step))
-        _export(directory, last_step, stop)
+        _export(plan, directory, last_step, context)
     elif not (directory.path / "report.html").exists():
         directory.write_report()
 
 
-def _export(directory: RunDirectory, last_step: int, stop: StopFlag) -> None:
+def _export(plan: RunPlan, directory: RunDirectory, last_step: int, context: RunContext) -> None:
     """Export the finished run's model, and close its log with the report."""
     log = directory.log
-    log.stage("exporting the model, and checking it in Transformers")
     checkpoint = checkpoint_format.to_export(directory.path, log)
     history = directory.history
     if history.exported and history.exported.step != checkpoint.step:  # the best checkpoint is damaged
         log.emit(replace(history.evals[-1], best_step=checkpoint.step))
     directory.claim_model()
     source = from_checkpoint(checkpoint, str(checkpoint.folder))
-    export_model(source, directory.path / "model", outcome_at(history, checkpoint.step), stop)
+    outcome = partial(outcome_at, history, checkpoint.step)
+    if plan.rival:
+        student.compare(source, plan.rival, directory, outcome, context)
+    log.stage("exporting the model, and checking it in Transformers")
+    export_model(source, directory.path / "model", outcome(), context.stop)
     if OutputFolder(directory.path / "model", "export").foreign([export_folder.CARD]):
         log.note("The model card has been edited, so it is kept as it is.")
     log.emit(End("finished", last_step))
@@ -229,6 +236,8 @@ def _result(request: RunRequest, directory: RunDirectory) -> Trained:
         plan={name: value for name, value in asdict(plan).items() if name != "time"} if plan else {},
         metrics=validation.metrics if validation else {},
         baselines=validation.trivial_metrics if validation else {},
-        references={name: reference.metrics for name, reference in history.references.items()},
+        references=history.reference_metrics,
         exported_step=validation.step if validation else None,
+        tradeoff=history.tradeoff,
+        int8=request.destination.name_of(INT8) if (request.out / INT8 / export_folder.ONNX_INT8).exists() else None,
     )

@@ -6,7 +6,7 @@ to round them to bf16, which today it takes only on Intel's AMX. In case that ch
 
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +20,22 @@ _PRODUCTS: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
 @contextmanager
 def fastest_exact_products() -> Iterator[None]:
     """Use oneDNN within the block if it is exact. The setting is the whole process's, so it is put back."""
+    with _precision("bf16"):
+        is_worth_it = _is_amd_with_avx512() and _is_exact()
+    with _precision("bf16") if is_worth_it else nullcontext():
+        yield
+
+
+def default_products() -> AbstractContextManager[None]:
+    """Undo that within the block, to time a model as a user's own program would run it."""
+    return _precision("none")
+
+
+@contextmanager
+def _precision(name: str) -> Iterator[None]:
     before = _PRODUCTS.fp32_precision
+    _PRODUCTS.fp32_precision = name
     try:
-        if _is_amd_with_avx512():
-            _PRODUCTS.fp32_precision = "bf16"
-            if not _is_exact():
-                _PRODUCTS.fp32_precision = before
         yield
     finally:
         _PRODUCTS.fp32_precision = before

@@ -1,6 +1,6 @@
 """The files of an export: their names, which of them are in the way of a new one, and whether they are intact."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from maskwright.errors import InputError
@@ -20,7 +20,7 @@ _REQUIRED = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_co
 _MODEL_FILES = (*_REQUIRED, *HEAD_FILES)
 
 
-def require_replaceable(folder: Path, *, in_run: bool, with_onnx: bool = False) -> None:
+def require_replaceable(folder: Path, *, in_run: bool, with_onnx: bool = False, with_int8: bool = False) -> None:
     """Refuse a folder where an export cannot be written, or would overwrite what is not ours.
 
     In its own run's folder an edited card is no obstacle: it is kept, and still describes the same run.
@@ -30,7 +30,7 @@ def require_replaceable(folder: Path, *, in_run: bool, with_onnx: bool = False) 
     if not (in_run or export.is_ours()):
         output_folder.require_empty(folder)
     # People put an ONNX model of their own beside ours, which is in the way only of an export that has one too.
-    onnx_files = (ONNX, f"{ONNX}.data") if with_onnx else ()
+    onnx_files = [ONNX, f"{ONNX}.data"] * with_onnx + [ONNX_INT8] * with_int8
     export.require_own([*_MODEL_FILES, *onnx_files, *(() if in_run else [CARD])])
 
 
@@ -46,6 +46,17 @@ def is_complete(folder: Path) -> bool:
     listed = export.listed()
     was_interrupted = any(len(checksums) > 1 for checksums in listed.values())
     return not was_interrupted and all((folder / name).exists() for name in {*_REQUIRED, *listed} - {CARD})
+
+
+def remove(folder: Path) -> None:
+    """Delete an export's files, apart from those that the user has changed."""
+    export = OutputFolder(folder, "export")
+    if export.marker.exists():
+        names = export.listed().keys() - export.foreign(export.listed())
+        files.remove(folder / name for name in (*names, export.marker.name))
+        for each in ((folder / POOLING).parent, folder):
+            with suppress(OSError):
+                each.rmdir()
 
 
 def replacing(folder: Path) -> AbstractContextManager[Path]:

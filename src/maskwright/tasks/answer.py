@@ -127,6 +127,9 @@ class Answer(Task):
     def measure(self, overlap: np.ndarray, is_exact: np.ndarray) -> Metrics:
         return {"f1": float(overlap.mean()), "exact_match": float(is_exact.mean())}
 
+    def agreement(self, predictions: list[Found], reference: list[Found]) -> float:
+        return float(np.mean([ours == theirs for ours, theirs in zip(predictions, reference, strict=True)]))
+
     def trivial(self, train: Dataset, valid: Dataset) -> Metrics:
         return self.score(train, valid, [Found()] * len(valid.items))
 

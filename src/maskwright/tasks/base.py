@@ -88,6 +88,11 @@ class Task(ABC):
         return {}
 
     @classmethod
+    def has_labels(cls, file: InputFile, settings: Settings) -> bool:
+        """Say whether a file that was inspected as `unlabelled_use` is to be read with labels."""
+        return True
+
+    @classmethod
     @abstractmethod
     def read(cls, file: InputFile, settings: Settings) -> Iterable[Any]:
         """Read a file of labelled items."""
@@ -189,6 +194,10 @@ class Task(ABC):
     def answer(self, item: Any, prediction: Any) -> dict[str, Any]:
         """Return a prediction as the user gets it."""
 
+    def as_labelled(self, items: list[Any], predictions: list[Any]) -> tuple[list[Any], list[Any]]:
+        """Return items whose labels are these predictions, and the predictions for those. A teacher's task can."""
+        raise NotImplementedError
+
     def guesses(self, probabilities: np.ndarray) -> list[Guess]:
         """Return the likeliest label of each target, given [targets, labels]."""
         best = zip(probabilities.argmax(-1).tolist(), probabilities.max(-1).tolist(), strict=True)
@@ -218,6 +227,12 @@ class Task(ABC):
     def score(self, train: Dataset, valid: Dataset, predictions: list[Any]) -> Metrics:
         """Score predictions for the validation items. Where only a test set is at hand, it is `train` too."""
         return self.measure(*self.compare(valid, predictions))
+
+    def agreement(self, predictions: list[Any], reference: list[Any]) -> float:
+        """Return how far a model answers as another does, at most 1: the F1 of its classes on the other's."""
+        pairs = list(zip(map(self.given, predictions), map(self.given, reference), strict=True))
+        total = sum(len(ours) + len(theirs) for ours, theirs in pairs)
+        return 2 * sum(len(ours & theirs) for ours, theirs in pairs) / total if total else 1.0
 
     @abstractmethod
     def trivial(self, train: Dataset, valid: Dataset) -> Metrics:

@@ -3,6 +3,8 @@
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -49,6 +51,13 @@ class Embed(Task):
     def infer_settings(cls, file: InputFile, settings: Settings) -> dict[str, Any]:
         require_table(file)
         return pairs.find_columns(file, settings)
+
+    @classmethod
+    def has_labels(cls, file: InputFile, settings: Settings) -> bool:
+        """Say whether it has pairs."""
+        with suppress(InputError):
+            return len(file.columns) > 1 and bool(pairs.find_columns(file, settings))
+        return bool(settings.pair_column or settings.label_column)
 
     @classmethod
     def read(cls, file: InputFile, settings: Settings) -> Iterator[Pair]:
@@ -124,6 +133,15 @@ class Embed(Task):
         # Further digits would double the JSON, and be noise.
         return {"embedding": prediction[0].astype(float).round(8).tolist()}
 
+    def as_labelled(self, items: list[Pair], predictions: list[np.ndarray]) -> tuple[list[Pair], list[np.ndarray]]:
+        """Pair each text with the next, and score the two by their vectors' cosine."""
+        vectors = [np.concatenate(two) for two in pairwise(predictions)]
+        scored = [
+            Pair((*first.texts, *second.texts), float(unit(two).prod(0).sum()), first.line)
+            for (first, second), two in zip(pairwise(items), vectors, strict=True)
+        ]
+        return scored, vectors
+
     def compare(self, data: Dataset, predictions: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Return scored pairs' scores and cosines; or else each match's rank and its number of candidates."""
         vectors = unit(np.array(predictions))
@@ -132,10 +150,14 @@ class Embed(Task):
         return data.targets[::2], (vectors[:, 0] * vectors[:, 1]).sum(1)
 
     def measure(self, first: np.ndarray, second: np.ndarray) -> Metrics:
-        if not self.settings.label_column:
+        if first.dtype.kind == "i":  # ranks
             return {"accuracy": float(np.mean(first == 1)), "mrr": float(np.mean(1 / first))}
         scores = metrics.regression(first, second)
         return {"spearman": scores["spearman"], "pearson": scores["pearson"]}
+
+    def agreement(self, predictions: list[np.ndarray], reference: list[np.ndarray]) -> float:
+        """Return the mean cosine between the two models' vectors of a text."""
+        return float((unit(np.concatenate(predictions)) * unit(np.concatenate(reference))).sum(1).mean())
 
     def trivial(self, train: Dataset, valid: Dataset) -> Metrics:
         """Return what a random order is expected to score."""

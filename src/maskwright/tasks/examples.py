@@ -85,12 +85,10 @@ class Examples(NamedTuple):
             **measured,
         )
 
-    def reference(self) -> Reference | None:
-        """Return the validation scores of TF-IDF, if the task has such a model."""
-        predictions = self.task.tfidf(self.sample, self.valid)
-        if predictions is None:
-            return None
-        return Reference("tfidf", self.task.score(self.train, self.valid, predictions), len(self.sample))
+    def references(self) -> Iterator[Reference]:
+        """Yield the validation scores of TF-IDF, if the task has such a model."""
+        if (predictions := self.task.tfidf(self.sample, self.valid)) is not None:
+            yield Reference("tfidf", self.task.score(self.train, self.valid, predictions), len(self.sample))
 
 
 def inspect_file(settings: Settings, split: Split, log: Log) -> InputFile:
@@ -124,9 +122,25 @@ def read_both(
     task_class = registry.task_class(settings.task)
     items = read_items(task_class, train_file, settings, log, known)
     labels = task_class.labels_in(items, settings)
-    is_held_out = not settings.valid or (settings.sampling > 1 and _is_one_split(train_file, valid_file))
-    if not is_held_out:
+    valid = None
+    if settings.valid and not (settings.sampling > 1 and is_one_split(train_file, valid_file)):
         valid = renaming.as_spelt_in(labels, read_items(task_class, valid_file, settings, log, labels), log)
+    return divide(items, valid, labels, held_out, valid_file.path, settings, context)
+
+
+def divide(
+    items: list[Any],
+    valid: list[Any] | None,
+    labels: list[str],
+    held_out: Sequence[int],
+    valid_path: Path,
+    settings: Settings,
+    context: RankContext,
+) -> Items:
+    """Check the validation items for overlap; or, without any, hold out a share of the others."""
+    task_class = registry.task_class(settings.task)
+    is_held_out = valid is None
+    if valid is not None:
         split = holdout.Split(items, valid, [], may_overlap=True)
     elif held_out:
         split = holdout.divided(items, set(held_out))
@@ -135,12 +149,12 @@ def read_both(
     else:
         split = holdout.split(items, task_class, context.advance)
     if is_held_out and len(split.valid) < 2:
-        message = f"{train_file.path} has too few different examples to hold any out."
+        message = f"{valid_path} has too few different examples to hold any out."
         raise InputError("too-small", message, "Give more, or validation examples with --valid.")
     findings: list[Finding] = []
     if split.may_overlap:
         found = holdout.overlap(split.train, split.valid, task_class, context.advance)
-        findings += overlap(found, len(split.valid), valid_file.path, is_held_out=is_held_out)
+        findings += overlap(found, len(split.valid), valid_path, is_held_out=is_held_out)
     return Items(split.train, split.valid, labels, split.places, findings)
 
 
@@ -180,7 +194,7 @@ def encode(items: Items, settings: Settings, vocabulary: Vocabulary, context: Ra
     return Examples(task, train, valid, items.held_out, sample)
 
 
-def _is_one_split(train_file: InputFile, valid_file: InputFile) -> bool:
+def is_one_split(train_file: InputFile, valid_file: InputFile) -> bool:
     """Say whether both flags name one data set, which could have had a split for each."""
     has_splits = bool(train_file.parts or train_file.json.key)
     same_split = (train_file.parts, train_file.json.key) == (valid_file.parts, valid_file.json.key)

@@ -120,6 +120,9 @@ class Phrases(WordTask):
         accuracies = right.sum(0) / np.maximum(1, judged.sum(0))
         return {name: accuracy for (name, *_), accuracy in zip(self._scorings(), accuracies.tolist(), strict=True)}
 
+    def agreement(self, predictions: list[np.ndarray], reference: list[np.ndarray]) -> float:
+        return float(np.mean(np.concatenate(predictions).argmax(1) == np.concatenate(reference).argmax(1)))
+
     def trivial(self, train: Dataset, valid: Dataset) -> Metrics:
         labels = [[row["labels"] for row in data.rows] for data in (train, valid)]
         scores = {}

@@ -44,4 +44,4 @@ def infer_settings(file: InputFile, settings: Settings) -> dict[str, Any]:
 
 def refuse_idle_settings(name: str, settings: Settings) -> None:
     """Refuse settings that this task would not act on."""
-    catalogue.refuse_unused(settings, name, task_class(name).own_settings)
+    catalogue.refuse_unused(settings, "finetune", name, task_class(name).own_settings)

@@ -71,6 +71,11 @@ class Regress(TableTask):
     def measure(self, truth: np.ndarray, predicted: np.ndarray) -> Metrics:
         return metrics.regression(truth, predicted)
 
+    def agreement(self, predictions: list[float], reference: list[float]) -> float:
+        """Return R², which unlike a correlation shows a shift."""
+        error = np.square(np.subtract(predictions, reference)).mean()
+        return float(1 - error / max(float(np.var(reference)), np.finfo(float).tiny))
+
     def trivial(self, train: Dataset, valid: Dataset) -> Metrics:
         return self.score(train, valid, [self._in_units(train.targets).mean()] * len(valid.items))
 

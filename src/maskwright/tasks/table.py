@@ -4,6 +4,7 @@ import re
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from maskwright import units
 from maskwright.config.schema import Settings
 from maskwright.data.readers import labels as label_kinds
 from maskwright.data.readers import records, tables
-from maskwright.data.readers.columns import Columns, find_columns, flag_columns, input_columns
+from maskwright.data.readers.columns import Columns, find_columns, flag_columns, input_columns, may_have_labels
 from maskwright.data.readers.input_file import TABLES, InputFile
 from maskwright.data.readers.plain import numbered_lines
 from maskwright.data.readers.tables import Labelled
@@ -34,6 +35,12 @@ class TableTask(Task):
     @classmethod
     def infer_settings(cls, file: InputFile, settings: Settings) -> dict[str, Any]:
         return columns_and_task(file, settings)
+
+    @classmethod
+    def has_labels(cls, file: InputFile, settings: Settings) -> bool:
+        if settings.label_column or not file.columns:
+            return bool(settings.label_column)
+        return may_have_labels(tables.spread_sample(file), given_columns(settings), file.path)
 
     @classmethod
     def read(cls, file: InputFile, settings: Settings) -> Iterator[Labelled]:
@@ -93,6 +100,16 @@ class TableTask(Task):
     @abstractmethod
     def target(self, item: Labelled) -> np.ndarray:
         """Return an item's label as the loss reads it, [1, ...]."""
+
+    def as_labelled(self, items: list[Labelled], predictions: list[Any]) -> tuple[list[Labelled], list[Any]]:
+        answers = map(self.answer, items, predictions)
+        labelled = [
+            replace(item, labels=tuple(answer["labels"]))
+            if "labels" in answer
+            else replace(item, label=str(answer.get("label", answer["score"])))
+            for item, answer in zip(items, answers, strict=True)
+        ]
+        return labelled, predictions
 
     def tfidf(self, items: list[Labelled], valid: Dataset) -> list[Any]:
         train, held_out = ([self.texts(item) for item in each] for each in (items, valid.items))

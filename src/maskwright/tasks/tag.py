@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -60,6 +61,12 @@ class Tag(WordTask):
     @classmethod
     def infer_settings(cls, file: InputFile, settings: Settings) -> dict[str, Any]:
         return conll.find_columns(file, settings.text_column, settings.label_column)
+
+    @classmethod
+    def has_labels(cls, file: InputFile, settings: Settings) -> bool:
+        if file.format == "conll":
+            return file.conll.width > 1 + file.conll.is_numbered
+        return cls.recognises(file, settings)
 
     @classmethod
     def read(cls, file: InputFile, settings: Settings) -> Iterator[Tagged]:
@@ -148,6 +155,10 @@ class Tag(WordTask):
         tags = [guess.label for guess in prediction]
         entities = [{"label": kind, "text": " ".join(item.words[at:end])} for at, end, kind in metrics.entities(tags)]
         return {"tokens": item.words, "tags": tags, "entities": entities}
+
+    def as_labelled(self, items: list[Tagged], predictions: list[list[Guess]]) -> tuple[list[Tagged], list[Any]]:
+        tags = ([guess.label for guess in prediction] for prediction in predictions)
+        return [replace(item, tags=own) for item, own in zip(items, tags, strict=True)], predictions
 
     def compare(self, data: Dataset, predictions: list[list[Guess]]) -> list[np.ndarray]:
         pairs = zip(map(self.expected, data.items), map(self.given, predictions), strict=True)

@@ -129,6 +129,22 @@ class Reference(_Event, kind="reference"):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Tradeoff(_Event, kind="tradeoff"):
+    """What smaller models gain and lose beside the first of the `models`, on so many held-out `examples`.
+
+    Each has its `score` by the `metric`, unless there were no labels; its `agreement` with the first; the
+    `milliseconds` for one text and the `texts_per_second` on so many `threads` of the CPU; and its `megabytes`.
+    """
+
+    metric: str | None
+    examples: int
+    threads: int
+    models: dict[str, dict[str, float]]
+    # Why the int8 model is not shipped, if it was made and is not.
+    int8_refusal: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Usage(_Event, kind="usage"):
     """Resource use: memory now, and waiting and swapping over the `seconds` since the last such event."""
 
@@ -192,8 +208,9 @@ class End(_Event, kind="end"):
 
 
 Event = (
-    Stage | Note | Start | Plan | Step | Eval | Reference | Usage | CheckpointSaved | Resume | Finding | Samples | End
-)
+    Stage | Note | Start | Plan | Step | Eval | Reference | Tradeoff | Usage | CheckpointSaved | Resume | Finding
+    | Samples | End
+)  # fmt: skip
 _CLASSES = {event_class.kind: event_class for event_class in get_args(Event)}
 _FIELD_TYPES = {kind: {f.name: f.type for f in fields(event_class)} for kind, event_class in _CLASSES.items()}
 

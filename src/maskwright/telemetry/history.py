@@ -7,7 +7,19 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from maskwright.telemetry import events
-from maskwright.telemetry.events import NOTHING_TO_DO, End, Eval, Event, Finding, Plan, Reference, Start, Step, Usage
+from maskwright.telemetry.events import (
+    NOTHING_TO_DO,
+    End,
+    Eval,
+    Event,
+    Finding,
+    Plan,
+    Reference,
+    Start,
+    Step,
+    Tradeoff,
+    Usage,
+)
 
 # These sizes are guesses: enough points for a chart, and enough steps to smooth the loss.
 THINNED_LENGTH = 2000
@@ -30,6 +42,8 @@ class History:
     usage: list[Usage] = field(default_factory=list)
     evals: list[Eval] = field(default_factory=list)
     references: dict[str, Reference] = field(default_factory=dict)
+    # Of a finished student.
+    tradeoff: Tradeoff | None = None
     # By code and subject.
     findings: dict[tuple[str, str], Finding] = field(default_factory=dict)
     samples: list[dict[str, Any]] = field(default_factory=list)
@@ -52,6 +66,8 @@ class History:
                 self.evals.append(event)
             case Reference():
                 self.references[event.name] = event
+            case Tradeoff():
+                self.tradeoff = event
             case Finding():
                 self.findings[event.code, event.subject] = event
             case events.Resume():
@@ -98,6 +114,10 @@ class History:
         return next((result for result in self.evals if result.step == last.best_step), last)
 
     @property
+    def reference_metrics(self) -> dict[str, dict[str, float]]:
+        return {name: reference.metrics for name, reference in self.references.items()}
+
+    @property
     def has_finished(self) -> bool:
         return self.end is not None and self.end.state == "finished"
 
@@ -105,6 +125,10 @@ class History:
     def pretrains(self) -> bool:
         """Whether this is known to be a pretraining run."""
         return bool(self.start and self.start.command == "pretrain")
+
+    @property
+    def distils(self) -> bool:
+        return bool(self.start and self.start.command == "distill")
 
     @property
     def guesses_words(self) -> bool:
@@ -129,6 +153,7 @@ class History:
         self.evals = [event for event in self.evals if event.step <= step]
         self.findings = {key: found for key, found in self.findings.items() if (found.step or 0) <= step}
         self.checkpoint = step
+        self.tradeoff = None
 
 
 def _thinned(series: list[_Frequent]) -> list[_Frequent]:

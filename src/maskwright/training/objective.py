@@ -117,7 +117,10 @@ class Objective(ABC):
 
     def build_model(self, model_class: type[Model] = Model) -> Model:
         """Return the model, not yet initialised."""
-        return model_class(self.settings.model, self.heads, len(self.labels))
+        model = model_class(self.settings.model, self.heads, len(self.labels))
+        for table in model.token_tables() if self.settings.freeze_words else ():
+            table.requires_grad_(False)
+        return model
 
     @abstractmethod
     def rows_per_epoch(self, seq_len: int) -> float: ...

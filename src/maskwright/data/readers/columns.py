@@ -30,6 +30,8 @@ _PAIR_NAMES = (
     ("text_a", "text_b"),
     ("#1 string", "#2 string"),
 )
+# The kinds of column that are never taken for labels.
+_NO_LABELS = ("keys", "sources", "empty")
 _NUMBER_AT_END = re.compile(r"(?<=[^\W\d_])[ _.-]?\d+$")
 # Names that mark a row as a header.
 USUAL_NAMES = frozenset(
@@ -156,6 +158,13 @@ def find_columns(sample: list[dict[str, Any]], given: Columns, path: Path, label
     return Columns(text, pair, label)
 
 
+def may_have_labels(sample: list[dict[str, Any]], given: Columns, path: Path) -> bool:
+    """Say whether a table has a column beside its texts that could hold labels."""
+    columns = described(sample)
+    others = {*columns} - {*find_columns(sample, given, path, labelled=False)}
+    return any(columns[name].kind not in _NO_LABELS for name in others)
+
+
 def flag_columns(sample: list[dict[str, Any]], given: Columns) -> list[str]:
     """Return the columns that each say whether a row has one label, if that is how the table gives its labels."""
     if given.label_column:
@@ -180,7 +189,7 @@ def as_spelt_in_file(columns: Columns, names: Sequence[str], path: Path) -> Colu
 
 
 def _label_column(columns: dict[str, Column], path: Path) -> str:
-    possible = [name for name, column in columns.items() if column.kind not in ("keys", "sources", "empty")]
+    possible = [name for name, column in columns.items() if column.kind not in _NO_LABELS]
     flags = [name for name in possible if columns[name].is_flag]
     sure = first_named(list(columns), _SURE_LABEL_NAMES)
     # Among other yes-or-no columns, `quality` is one more aspect.

@@ -28,6 +28,8 @@ from maskwright.errors import InputError, nearest
 # pretraining text, labelled examples of any kind or of one, or inputs to predict for.
 Use = Literal["text", "examples", "table", "conll", "trees", "table inputs", "conll inputs"]
 TABLE_OPTIONS = ("delimiter", "header", "skip_rows", "quotes")
+# All that says how one file is laid out.
+FILE_OPTIONS = ("encoding", "file_format", *TABLE_OPTIONS)
 _BINARY = ("parquet", "arrow", "tfrecord", "xlm")
 _FORMATS = ("text", "wikiextractor", "trees", "conll", "jsonl", "csv", "tsv", "fasta", *_BINARY)
 # These are read only as pretraining text.

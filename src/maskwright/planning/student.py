@@ -1,0 +1,172 @@
+"""Chooses a student's shape by timing its teacher, and cuts it from the teacher's weights."""
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from maskwright import units
+from maskwright.config.architecture import ModelConfig
+from maskwright.config.request import Request
+from maskwright.data.tokenizer import trimming
+from maskwright.data.tokenizer.vocabulary import Vocabulary
+from maskwright.errors import InputError
+from maskwright.hf.load import Pretrained, task_head
+from maskwright.inference import tradeoff
+from maskwright.model import pruning
+from maskwright.model.encoder import Inputs
+from maskwright.model.model import Model
+from maskwright.runtime.context import RankContext
+
+# int8 then doubles it, or more.
+_USUAL_SPEEDUP = 4.0
+# Timings vary, and the student must still be fast enough.
+_MARGIN = 1.05
+# Feed-forward widths are multiples of this share of the model's, so that like timings give the same shape.
+_FFN_STEP = 1 / 6
+# A further layer is kept only if every layer can have this share of the teacher's units.
+_LEAST_FFN_SHARE = 1 / 4
+# Trimming the vocabulary must take this share off the student's size.
+_WORTH_TRIMMING = 0.2
+_STOCK_LAYERS = "num_hidden_layers"
+_WORDS = "encoder.words.weight"
+
+
+class Shape(NamedTuple):
+    layers: int
+    ffn_width: int
+
+
+class Choice(NamedTuple):
+    shape: Shape
+    # What the student must reach, and what it is expected to.
+    speedup: float
+    expected: float
+
+
+def require_shrinkable(teacher: Pretrained) -> None:
+    config = teacher.config
+    fix = f"Ship it as it is, with `maskwright export {teacher.name} --out DIR --onnx --int8`."
+    if config.layers == 1:
+        raise InputError("bad-model", f"{teacher.name} has one layer, so there is none to drop.", fix)
+    if config.stock_config and _STOCK_LAYERS not in json.loads(config.stock_config):
+        message = f"{teacher.name} is a {config.model_type} model, whose layers Maskwright cannot drop."
+        raise InputError("bad-model", message, fix)
+
+
+def choose(teacher: Pretrained, items: Sequence[Any], given: Request, context: RankContext) -> Choice:
+    """Return the largest shape that is fast enough on these items, unless one is given."""
+    config = teacher.config
+    layers, widths = _open_choices(config, given)
+    context.stage("timing the teacher, and parts of it")
+    speedup_of = _speedups(teacher, items, min(widths), context)
+    most = speedup_of(Shape(min(layers), min(widths)))
+    if len(layers) == len(widths) == 1 and "model.layers" in given:
+        return Choice(Shape(*layers, *widths), max(1.01, math.floor(10 * most / _MARGIN) / 10), most)
+    wanted = given.get("speedup") or max(1.01, min(_USUAL_SPEEDUP, math.floor(10 * most / _MARGIN) / 10))
+    if wanted > most and "speedup" in given:
+        message = (
+            f"--speedup {wanted:g} cannot be had: the smallest student of {teacher.name}, with "
+            f"{units.plural(min(layers), 'layer')}, is about {most:.1f} times as fast on these texts."
+        )
+        raise InputError("bad-setting", message, "Ask for less; int8 adds to it. Or distil a smaller teacher.")
+    shapes = [Shape(depth, width) for depth in layers for width in widths]
+    fast = [shape for shape in shapes if speedup_of(shape) >= _MARGIN * wanted] or [min(shapes)]
+    shape = max(fast, key=lambda shape: (shape.ffn_width >= _LEAST_FFN_SHARE * config.inner_width, shape))
+    return Choice(shape, wanted, speedup_of(shape))
+
+
+def _open_choices(config: ModelConfig, given: Request) -> tuple[Sequence[int], Sequence[int]]:
+    """Return the numbers of layers and the feed-forward widths that a student may have."""
+    least_width = config.inner_width if config.traits.is_stock else 1
+    limits = {"model.layers": (1, config.layers), "model.ffn_width": (least_width, config.inner_width)}
+    for key, (least, most) in limits.items():
+        if not least <= given.get(key, most) <= most:
+            message = f"{key} cannot be {given[key]}: this teacher's student has from {least:,} to {most:,}."
+            raise InputError("bad-setting", message, "Correct it, or drop it and give --speedup.")
+    step = 8 * math.ceil(_FFN_STEP * config.width / 8)
+    widths = [width for width in range(config.inner_width, step - 1, -step) if width >= least_width]
+    return (
+        [given["model.layers"]] if "model.layers" in given else range(1, config.layers + 1),
+        [given["model.ffn_width"]] if "model.ffn_width" in given else widths or [config.inner_width],
+    )
+
+
+def _speedups(
+    teacher: Pretrained, items: Sequence[Any], narrowest: int, context: RankContext
+) -> Callable[[Shape], float]:
+    """Time the extreme shapes. A text's time is linear in the layers and in the width, so the others follow."""
+    whole = Shape(teacher.config.layers, teacher.config.inner_width)
+    depths, widths = (1, whole.layers), (narrowest, whole.ffn_width)
+    predictors = {
+        shape: tradeoff.on_cpu(cut(teacher, shape)) for shape in {Shape(at, to) for at in depths for to in widths}
+    }
+    texts = tradeoff.timing_sample(predictors[whole], items, seconds=0.5)
+    seconds = tradeoff.seconds_for_each_text(predictors, [texts], context.advance)
+
+    def speedup(shape: Shape) -> float:
+        by_depth = [np.interp(shape.ffn_width, widths, [seconds[Shape(at, to)] for to in widths]) for at in depths]
+        return seconds[whole] / float(np.interp(shape.layers, depths, by_depth))
+
+    return speedup
+
+
+def with_weights_kept(teacher: Pretrained) -> Pretrained:
+    """Return a teacher whose weights are read only once."""
+    weights = cache(lambda: teacher.with_heads(task_head(teacher.task)).state_dict())
+    return replace(teacher, read_weights=lambda _: dict(weights()))
+
+
+def cut(teacher: Pretrained, shape: Shape) -> Pretrained:
+    """Return the teacher's first layers, with the first of their units."""
+    config = teacher.config
+    changes: dict[str, Any] = {"layers": shape.layers}
+    if config.stock_config:
+        stock = json.loads(config.stock_config)
+        for_each_layer = (
+            key for key, value in stock.items() if isinstance(value, list) and len(value) == config.layers
+        )
+        stock |= {key: stock[key][: shape.layers] for key in for_each_layer} | {_STOCK_LAYERS: shape.layers}
+        changes["stock_config"] = json.dumps(stock, sort_keys=True)
+    else:
+        changes["ffn_width"] = shape.ffn_width
+        changes["layer_groups"] = config.layer_groups and max(1, config.layer_groups * shape.layers // config.layers)
+
+    def read_weights(model: Model) -> dict[str, Tensor]:
+        whole = teacher.read_weights(model)
+        return {name: whole[name][tuple(map(slice, part.shape))] for name, part in model.state_dict().items()}
+
+    return replace(teacher, config=config.model_copy(update=changes), read_weights=read_weights)
+
+
+def vocabulary_for(student: Pretrained, counts: np.ndarray, texts: int) -> Vocabulary:
+    """Return the tokens to keep, given their counts in so many texts: all, unless far fewer will do."""
+    config, vocabulary = student.config, student.vocabulary
+    if config.traits.is_stock:  # only its class knows what else depends on the ids
+        return vocabulary
+    is_kept = trimming.tokens_to_keep(vocabulary, counts, texts)
+    saving = (config.vocab_size - is_kept.sum()) * config.table_width / config.parameters
+    return trimming.trimmed(vocabulary, is_kept) if saving >= _WORTH_TRIMMING else vocabulary
+
+
+def ids_in(student: Vocabulary, teacher: Vocabulary) -> np.ndarray:
+    """Return the student's id for each of the teacher's tokens, and -1 for those that it lacks."""
+    if student.size == teacher.size:
+        return np.arange(teacher.size)
+    ids = student.tokenizer.get_vocab()
+    return np.array([ids.get(piece, -1) for piece in teacher.pieces])
+
+
+def first_model(teacher: Pretrained, config: ModelConfig, ids: np.ndarray, batches: Sequence[Inputs]) -> Pretrained:
+    """Return the student as it starts: with the units that matter most on these batches, and its own tokens."""
+    model = cut(teacher, Shape(config.layers, teacher.config.inner_width)).with_heads(task_head(teacher.task))
+    is_narrower = config.inner_width < model.config.inner_width
+    weights = pruning.narrowed(model, config.inner_width, batches) if is_narrower else model.state_dict()
+    if config.vocab_size < teacher.config.vocab_size:
+        weights[_WORDS] = weights[_WORDS][np.flatnonzero(ids >= 0)]
+    return replace(teacher, config=config, read_weights=lambda _: weights)

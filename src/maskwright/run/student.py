@@ -1,0 +1,54 @@
+"""Ends a distilling run: makes the student's int8 export, and compares both with the teacher."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from maskwright import extras
+from maskwright.errors import MaskwrightError
+from maskwright.health.verdict import Outcome
+from maskwright.hf.export import export_model
+from maskwright.hf.load import Pretrained
+from maskwright.inference import tradeoff
+from maskwright.planning.plan import Rival
+from maskwright.run.directory import INT8, RunDirectory
+from maskwright.runtime.context import RankContext
+from maskwright.storage import export_folder
+from maskwright.telemetry.events import Finding
+
+# An ONNX graph cannot be had, and the run is none the worse for it.
+_WITHOUT_INT8 = ("missing-extra", "export-mismatch", "int8-refused")
+
+
+def compare(
+    student: Pretrained, teacher: Rival, directory: RunDirectory, outcome: Callable[[], Outcome], context: RankContext
+) -> None:
+    """Log the trade-off, and leave the export in int8 if it passes its check. `outcome` follows the log."""
+    history = directory.history
+    assert history.exported
+    held_out = teacher.held_out._replace(metric=next(iter(history.exported.metrics)))
+    entrants = {
+        "teacher": tradeoff.in_torch(teacher.source, teacher.predictions),
+        "student": tradeoff.in_torch(student),
+    }
+
+    def check_int8(draft: Path) -> Outcome:
+        measured = tradeoff.measure(entrants | {"int8": tradeoff.in_int8(draft)}, held_out, context)
+        context.log.emit(measured)
+        if measured.int8_refusal:
+            raise MaskwrightError(
+                "int8-refused", measured.int8_refusal, "Serve the student in fp32, as --onnx exports it."
+            )
+        return outcome()
+
+    folder = directory.path / INT8
+    try:
+        extras.require("onnx", "int8")
+        context.stage("exporting the student in int8")
+        export_model(student, folder, Outcome(), context.stop, with_onnx=True, check_int8=check_int8)
+    except MaskwrightError as error:
+        if error.code not in _WITHOUT_INT8:
+            raise
+        export_folder.remove(folder)  # of a shorter run
+        context.log.emit(Finding("no-int8", "info", error.message, error.fix, history.step))
+    if not history.tradeoff:
+        context.log.emit(tradeoff.measure(entrants, held_out, context))
