@@ -1,13 +1,18 @@
 """ONNX exports, run in onnxruntime from raw text."""
 
+import re
+import shutil
+from pathlib import Path
+
 import onnx
 import onnxruntime
 import published
 import pytest
+import safetensors.torch
 import torch
 import transformers
 from faults import without_extras
-from helpers import Command
+from helpers import Command, events
 
 import maskwright
 
@@ -62,3 +67,54 @@ def test_a_missing_extra_gives_its_install_command(trained, start, run):
     assert '"onnxruntime>=' in export.fails(2, "missing-extra").stderr
     assert 'pip install "wandb>=' in start("--tracker", "wandb", before=without_extras).fails(2, "missing-extra").stderr
     assert not run.exists()
+
+
+@pytest.fixture(scope="module")
+def classifier(trained, table, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("int8")
+    maskwright.finetune(trained, shutil.copy(table, folder), out=folder / "run", steps=60, lr=3e-3)
+    return folder / "run"
+
+
+def test_int8_is_checked_on_the_runs_held_out_rows_and_cannot_saturate(classifier, table, tmp_path):
+    shipped = maskwright.export(classifier, tmp_path / "shipped", onnx=True, int8=True)
+    fp32, int8 = shipped.tradeoff.models.values()
+    scored = next(each for each in events(classifier, "eval") if each["step"] == shipped.step)
+    assert fp32["score"] == pytest.approx(scored["metrics"][shipped.tradeoff.metric])
+    assert shipped.tradeoff.examples == events(classifier, "start")[0]["corpus"]["validation_examples"]
+    assert int8["agreement"] > 0.9 and int8["megabytes"] == Path(shipped.int8).stat().st_size / 1e6
+    assert "| int8 |" in (tmp_path / "shipped/README.md").read_text()
+    graph = onnx.load(shipped.int8).graph
+    stored = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
+    matrices = [stored[node.input[1]].astype(int) for node in graph.node if node.op_type == "MatMulInteger"]
+    # Without VNNI, two products of a weight and an activation of up to 255 are added in 16 bits.
+    assert len(matrices) >= 4 and all(2 * 255 * abs(each).max() < 2**15 for each in matrices)
+    texts = ["The old baker.", "The happy sailor mends nets."]
+    exact, rounded = (maskwright.load(shipped.out, backend=backend).predict(texts) for backend in ("torch", "onnx"))
+    assert exact != rounded and [each["label"] for each in exact] == [each["label"] for each in rounded]
+
+
+def test_int8_that_loses_too_much_is_refused_with_the_figures(classifier, tmp_path):
+    """One huge weight leaves no digits for the other embeddings."""
+    model = shutil.copytree(classifier / "model", tmp_path / "model")
+    tensors = safetensors.torch.load_file(model / "model.safetensors")
+    next(weight for name, weight in tensors.items() if "tok_embeddings" in name)[1, 0] = 1e4
+    safetensors.torch.save_file(tensors, model / "model.safetensors", {"format": "pt"})
+    command = ["export", model, "--out", tmp_path / "shipped", "--onnx", "--int8"]
+    assert "--valid FILE" in Command(*command).fails(2, "missing-input").stderr
+    refused = Command(*command, "--valid", classifier.with_name("table.tsv")).fails(1, "int8-refused")
+    assert re.search(r"matthews goes from [01]\.\d+ to -?0\.\d+.* agreement with fp32 is 0\.\d+", refused.stderr)
+    assert not (tmp_path / "shipped").exists()
+
+
+def test_int8_needs_a_task_and_examples(classifier, trained, tmp_path):
+    (tmp_path / "few.txt").write_text("One.\nTwo.\n")
+    cases = [
+        (trained, {"int8": True}, "has not been fine-tuned"),
+        (classifier, {"int8": True, "valid": tmp_path / "few.txt"}, "fewer than 10 examples"),
+        (classifier, {"int8": True, "valid": tmp_path / "absent.txt"}, "absent.txt"),
+        (classifier, {"valid": tmp_path / "few.txt"}, "--valid cannot apply"),
+    ]
+    for model, options, message in cases:
+        with pytest.raises(maskwright.InputError, match=message):
+            maskwright.export(model, tmp_path / "shipped", **options)

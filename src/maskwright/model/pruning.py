@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -16,9 +17,12 @@ _RIDGE = 0.01
 
 
 @torch.no_grad()
-def narrowed(model: Model, ffn_width: int, batches: Iterable[Inputs]) -> dict[str, Tensor]:
-    """Return the model's weights with so many units in each layer, which also stand in for the others."""
-    blocks = {name: part for name, part in model.named_modules() if isinstance(part, Block)}
+def narrowed(model: Model, layers: Iterable[int], ffn_width: int, batches: Iterable[Inputs]) -> dict[str, Tensor]:
+    """Return the model's weights with so many units in each of these layers, which also stand in for the others."""
+    encoder = model.encoder
+    inner = model.config.inner_layers
+    numbers = {encoder.block_order[layer * inner + at] for layer in layers for at in range(inner)}
+    blocks = {f"encoder.blocks.{number}": cast(Block, encoder.blocks[number]) for number in numbers}
     # The units' summed products. One more unit, which is always 1, gives their sums and their count.
     moments = {name: torch.zeros([model.config.inner_width + 1] * 2) for name in blocks}
 

@@ -78,6 +78,8 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     given = request.given
     source = _open_teacher(given["from"], context)
     student.require_shrinkable(source)
+    if given.get("task", source.task) != source.task:
+        raise InputError("bad-setting", f"task cannot be {given['task']}: the teacher's is {source.task}.", "Drop it.")
     catalogue.refuse_unused(request.settings, "distill", source.task)
     require_case(request.settings, source.vocabulary, source.name)
     inherited_settings(source, {key: value for key, value in given.items() if key not in _OF_THE_STUDENT})
@@ -86,6 +88,8 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
         given = given | {"valid": own}
     lesson = _gather(source, make_settings(_DEFAULTS, given), given, [], request, context)
     texts, census = lesson.texts, lesson.census
+    for finding in distill_texts.flattered_teacher(source, texts):
+        log.emit(finding)
 
     choice = student.choose(source, texts.items.valid, given, context) if context.world.is_main else None
     choice = context.world.broadcast_object(choice)

@@ -19,6 +19,7 @@ from maskwright.tasks import examples
 from maskwright.tasks.base import no_examples, normalised
 from maskwright.tasks.examples import Items
 from maskwright.tasks.registry import task_class
+from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log
 
 _COLUMNS = ("text_column", "pair_column", "label_column", "label_separator", "negative_columns")
@@ -41,6 +42,17 @@ def teachers_validation_file(teacher: Pretrained, train: str) -> str | None:
         return None
     theirs, ours, valid = (_path(name) for name in (run.settings.text[0], train, run.settings.valid))
     return run.settings.valid if valid.exists() and theirs.exists() and theirs.samefile(ours) else None
+
+
+def flattered_teacher(teacher: Pretrained, texts: Texts) -> Iterator[Finding]:
+    held_out = texts.items.held_out
+    if (
+        held_out
+        and texts.valid_has_labels
+        and (isinstance(teacher.origin, Path) or teacher.origin.held_out != held_out)
+    ):
+        message = "If the teacher was trained on the held-out examples, its score there overstates the student's loss."
+        yield Finding("flattered-teacher", "info", message, "If so, give examples that it has not seen, with --valid.")
 
 
 def read(teacher: Pretrained, settings: Settings, given: Request, held_out: list[int], context: RankContext) -> Texts:

@@ -122,9 +122,18 @@ def with_weights_kept(teacher: Pretrained) -> Pretrained:
     return replace(teacher, read_weights=lambda _: dict(weights()))
 
 
+def kept_layers(teacher: Pretrained, count: int) -> list[int]:
+    """Return the first layers; but the last too if it is what sums a text up, and works in another place."""
+    traits = teacher.config.traits
+    can_move = count > 1 and not (traits.is_stock or traits.shared_layers or traits.local_attention)
+    last = teacher.config.layers if can_move and task_head(teacher.task) != "token" else count
+    return [*range(count - 1), last - 1]
+
+
 def cut(teacher: Pretrained, shape: Shape) -> Pretrained:
-    """Return the teacher's first layers, with the first of their units."""
+    """Return some of the teacher's layers, with the first of their units."""
     config = teacher.config
+    ours, theirs = (f"encoder.blocks.{layer}." for layer in (shape.layers - 1, kept_layers(teacher, shape.layers)[-1]))
     changes: dict[str, Any] = {"layers": shape.layers}
     if config.stock_config:
         stock = json.loads(config.stock_config)
@@ -139,7 +148,8 @@ def cut(teacher: Pretrained, shape: Shape) -> Pretrained:
 
     def read_weights(model: Model) -> dict[str, Tensor]:
         whole = teacher.read_weights(model)
-        return {name: whole[name][tuple(map(slice, part.shape))] for name, part in model.state_dict().items()}
+        shapes = {name: tuple(map(slice, part.shape)) for name, part in model.state_dict().items()}
+        return {name: whole[name.replace(ours, theirs)][part] for name, part in shapes.items()}
 
     return replace(teacher, config=config.model_copy(update=changes), read_weights=read_weights)
 
@@ -164,9 +174,11 @@ def ids_in(student: Vocabulary, teacher: Vocabulary) -> np.ndarray:
 
 def first_model(teacher: Pretrained, config: ModelConfig, ids: np.ndarray, batches: Sequence[Inputs]) -> Pretrained:
     """Return the student as it starts: with the units that matter most on these batches, and its own tokens."""
-    model = cut(teacher, Shape(config.layers, teacher.config.inner_width)).with_heads(task_head(teacher.task))
-    is_narrower = config.inner_width < model.config.inner_width
-    weights = pruning.narrowed(model, config.inner_width, batches) if is_narrower else model.state_dict()
+    model = teacher.with_heads(task_head(teacher.task))
+    weights = model.state_dict()
+    if config.inner_width < teacher.config.inner_width:
+        weights = pruning.narrowed(model, kept_layers(teacher, config.layers), config.inner_width, batches)
     if config.vocab_size < teacher.config.vocab_size:
         weights[_WORDS] = weights[_WORDS][np.flatnonzero(ids >= 0)]
-    return replace(teacher, config=config, read_weights=lambda _: weights)
+    student = cut(replace(teacher, read_weights=lambda _: weights), Shape(config.layers, config.inner_width))
+    return replace(student, config=config)
