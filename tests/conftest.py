@@ -17,9 +17,9 @@ _collect_garbage_less_often()
 
 # Left to `make test-all`: they start many processes, wait for time-outs, or train many runs.
 SLOW_FILES = {
-    "buckets", "compare", "demo", "device", "distill", "embed", "examples", "extending", "families", "faults", "finetune_defaults",
-    "graphs", "hosts", "hub", "launchers", "onnx", "privacy", "published_exports", "ranks", "resume", "sharding",
-    "simulated_device", "trackers",
+    "buckets", "compare", "demo", "device", "distill", "embed", "examples", "extending", "families", "faults",
+    "finetune_defaults", "graphs", "hosts", "hub", "launchers", "onnx", "privacy", "published_exports", "ranks",
+    "resume", "sharding", "simulated_device", "trackers",
 }  # fmt: skip
 
 

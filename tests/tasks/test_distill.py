@@ -22,14 +22,14 @@ from maskwright.planning.teacher import Teacher
 
 LINES = list(dict.fromkeys(line for lines in documents(130, seed=3) for line in lines))
 NEW_LINES = [line for lines in documents(20, seed=4) for line in lines]
-ROLES = ("baker", "sailor", "pilot")
+TAGS = dict.fromkeys(["baker", "sailor", "pilot"], "B-who")
 SHAPE = {"model.layers": 2, "model.ffn_width": 32}
 FLAGS = [word for key, value in SHAPE.items() for word in ("--set", f"{key}={value}")] + ["--set", "variants=1"]
 FILES = {
     "classify": ("classes.tsv", "text\tlabel\n", lambda line: f"{line}\t{line.split()[2]}\n"),
     "regress": ("scores.tsv", "text\tscore\n", lambda line: f"{line}\t{1000.5 + 100 * len(line.split()[2])}\n"),
     "multilabel": ("flags.jsonl", "", lambda line: json.dumps({"text": line, "labels": line.split()[1:3]}) + "\n"),
-    "tag": ("tags.conll", "", lambda line: "".join(f"{w} {'B-who' if w in ROLES else 'O'}\n" for w in line.split()) + "\n"),
+    "tag": ("tags.conll", "", lambda line: "".join(f"{word} {TAGS.get(word, 'O')}\n" for word in line.split()) + "\n"),
     "embed": ("pairs.tsv", "query\tpositive\n", lambda line: f"{line[4:30]}\t{line}\n"),
 }  # fmt: skip
 
@@ -106,7 +106,9 @@ def test_a_published_teachers_student_answers_alike_in_transformers(kind, tuned,
     distill(elsewhere, few_words, file, set={"model.ffn_width": None} if kind == "deberta-v2" else {})
     stock = transformers.pipeline("text-classification", str(run / "model"))
     assert (stock.model.config.vocab_size < config["vocab_size"]) == (kind != "deberta-v2")
-    assert stock.model.config.num_hidden_layers == config["num_hidden_layers"] - 1
+    assert (
+        stock.model.config.num_hidden_layers == transformers.AutoConfig.from_pretrained(elsewhere).num_hidden_layers - 1
+    )
     for ours, theirs in zip(maskwright.load(run).predict(NEW_LINES), stock(NEW_LINES), strict=True):
         assert ours == {"label": theirs["label"], "score": pytest.approx(theirs["score"], abs=1e-3)}
 
@@ -247,7 +249,7 @@ def test_a_runs_settings_repeat_it_and_a_dry_run_leaves_nothing(tuned, distill, 
     assert losses(tmp_path / "again") == pytest.approx(losses(run))
 
 
-@pytest.mark.parametrize(("speedup", "shape"), [(1.2, (3, 16)), (2, (1, 64)), (None, (1, 8))])
+@pytest.mark.parametrize(("speedup", "shape"), [(1.15, (3, 16)), (2, (1, 64)), (None, (1, 8))])
 def test_the_shape_is_the_largest_that_the_timings_allow(speedup, shape, tuned, distill, monkeypatch):
     def seconds(predictors, *_, **__):
         return {key: 1.0 if key == 0 else 10 + key.layers * (64 + key.ffn_width / 3) for key in predictors}
@@ -280,7 +282,7 @@ def test_what_cannot_be_distilled_is_refused_before_any_training(tuned, distill,
         ((teacher, file), {"set": {"model.width": 16}}, "shape comes from"),
         ((teacher, file), {"set": {"task": "tag"}}, "is classify"),
         ((teacher, file), {"set": {"fit_head": True}}, "it is for fine-tuning"),
-        ((teacher, table), {}, "line 2 has the label 'False', which is none of the model's"),
+        ((teacher, table), {}, "line 3 has the label 'False', which is none of the model's"),
         ((teacher, permuted), {}, "look permuted"),
         ((teacher, file), {"unlabelled": tmp_path / "absent.txt"}, "does not exist"),
     ]

@@ -27,8 +27,8 @@ from maskwright.tasks.transfer_set import TOKEN, TransferSet
 from maskwright.telemetry.events import Eval
 from maskwright.training.objective import Batch, Cost, Objective, as_tensors
 
-# Of the features' squared error, as a share of their variance, beside 1 for the answers.
-_FEATURE_WEIGHT = 1.0
+# Of guessing's loss, where the teacher hardly varies.
+_LEAST_SPREAD = 1e-3
 _OF_TARGETS = ("features", "logits", "is_target")
 
 
@@ -63,10 +63,11 @@ def in_rows(
 
 
 class Distillation(Objective):
-    """It is validated as fine-tuning is, on labels."""
+    """Each loss is a share of what it is for a constant guess, so that they weigh alike. Validation is on labels."""
 
     obstacles: ClassVar[Mapping[FastPath, str]] = Supervised.obstacles
     has_noisy_loss = True
+    chance_loss = 1.0
 
     def __init__(
         self,
@@ -92,16 +93,11 @@ class Distillation(Objective):
         self.labels = self._on_labels.labels
         assert self._on_labels.sizes
         self.sizes = self._on_labels.sizes._replace(tokens_per_row=self._lengths.sum() / self.rows_per_epoch(0))
-        self._variance = max(1e-6, float(sample["features"].astype(np.float32).var(0).sum()))
-        if settings.embeds:
-            self.loss_weights = {"features": _FEATURE_WEIGHT}
-            self.chance_loss = _FEATURE_WEIGHT
-        else:
-            self.loss_weights = {"answers": 1.0, "features": _FEATURE_WEIGHT}
-            logits = torch.from_numpy(self._scaled(sample["logits"]))
-            self.chance_loss = (
-                float(self._divergence(logits.mean(0).expand_as(logits), logits).mean()) + _FEATURE_WEIGHT
-            )
+        features = torch.from_numpy(sample["features"].astype(np.float32))
+        logits = torch.from_numpy(self._scaled(sample["logits"]))
+        errors = self._errors(features.mean(0), logits.mean(0), {"features": features, "logits": logits})
+        self._of_guessing = [max(_LEAST_SPREAD, float(each.mean())) for each in errors.values()]
+        self.loss_weights = dict.fromkeys(errors, 1 / len(errors))
 
     @classmethod
     def cost(cls, settings: Settings, seq_len: int) -> Cost:
@@ -152,20 +148,18 @@ class Distillation(Objective):
         return packer.cheapest(sizes, settings.seq_len, settings.model.width)
 
     def losses(self, model: Model, rows: Tensors, candidates: Tensors) -> Tensor:
-        features, logits = features_and_logits(model, rows, self.settings)
-        losses = [(features - rows["features"]).square().sum(-1) / self._variance]
-        if not self.settings.embeds:
-            losses.insert(0, self._divergence(logits, rows["logits"]))
-        return torch.stack([torch.where(rows["is_target"], each, 0).sum() for each in losses])
+        errors = self._errors(*features_and_logits(model, rows, self.settings), rows).values()
+        shares = (each / guessing for each, guessing in zip(errors, self._of_guessing, strict=True))
+        return torch.stack([torch.where(rows["is_target"], each, 0).sum() for each in shares])
 
-    def _divergence(self, logits: Tensor, teacher: Tensor) -> Tensor:
+    def _errors(self, features: Tensor, logits: Tensor, teacher: Tensors) -> dict[str, Tensor]:
         kind = for_task(self.settings.task)
-        assert issubclass(kind, Supervised)
-        return kind.divergence(logits, teacher)
+        errors = {"answers": kind.divergence(logits, teacher["logits"])} if issubclass(kind, Supervised) else {}
+        return errors | {"features": (features - teacher["features"]).square().sum(-1)}
 
     def without_data(self) -> Self:
         outline = super().without_data()
-        outline._variance = self._variance
+        outline._of_guessing = self._of_guessing
         return outline
 
     def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:

@@ -112,7 +112,7 @@ def _plot_loss(axes: Axes, history: History, findings: Sequence[Finding]) -> Non
     steps = [event.step for event in history.steps]
     losses = np.array([formatting.first_objective_loss(event) for event in history.steps])
     axes.plot(steps, losses, color=_BLUE, alpha=0.45, linewidth=0.8, label="training")
-    if history.evals:
+    if history.evals and not history.distils:  # a student trains on another loss than that of the labels
         _plot_validation(axes, history, [event.loss for event in history.evals], "validation")
     if math.isfinite(baseline := formatting.baseline(history)):
         _mark_level(axes, baseline, f"baseline {baseline:.2f}", _GREY)

@@ -92,7 +92,9 @@ def share_done(event: Step, history: History) -> float:
 
 
 def baseline(history: History) -> float:
-    """Return the baseline to show beside a loss: always the validation set's, and NaN until it has been scored."""
+    """Return the baseline to show beside a training loss: the validation set's, and NaN until it has been scored."""
+    if history.start and history.distils:  # whose validation loss is another one, on labels
+        return float(history.start.corpus["baseline"])
     return history.evals[-1].baseline if history.evals else math.nan
 
 

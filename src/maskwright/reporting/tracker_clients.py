@@ -25,7 +25,7 @@ from maskwright.telemetry.events import End, Eval, Event, Start, Step, Usage, de
 _POLL_SECONDS = 1.0
 _BLOCK_BYTES = 1 << 20
 # Settings that may name files.
-_PATHS = ("text", "valid", "from", "tokenizer", "add_words", "objective.lexicon")
+_PATHS = ("text", "valid", "unlabelled", "from", "tokenizer", "add_words", "objective.lexicon")
 # Left alone, its client sends the git remote, the command, the host, the user, the packages and the console.
 _WANDB_SETTINGS = {
     "console": "off",
