@@ -20,6 +20,8 @@ from maskwright.storage.output_folder import OutputFolder
 from maskwright.tasks.registry import task_class
 
 _OUTPUTS = {"span": ["start_logits", "end_logits"], "embedding": ["sentence_embedding"]}
+# On a CPU this kernel takes several times as long as the two that it replaces, which is a third of a small int8 model.
+_SLOWER_FUSED = ["SkipLayerNormFusion"]
 _OUR_NAMES = {theirs: ours for ours, theirs in INPUT_NAMES.items()}
 
 
@@ -59,7 +61,9 @@ def open_onnx(name: str, threads: int | None = None) -> OnnxModel | None:
         fields = _description(path.parent)
         if not (task := fields["task_settings"].get("task")):
             return None
-        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(
+            path, options, providers=["CPUExecutionProvider"], disabled_optimizers=_SLOWER_FUSED
+        )
     except Exception as error:  # JSON, the tokenizer and onnxruntime each raise their own
         message = f"Cannot load {path} with the files beside it: {first_line(error)}."
         raise InputError("bad-model", message, "Copy the whole export again, or export it anew.") from None

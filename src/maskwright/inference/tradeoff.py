@@ -30,6 +30,8 @@ _ROUNDS = 3
 _ROUND_SECONDS = 1.0
 _FEWEST_TEXTS = 32
 _SINGLE_TEXTS = 12
+# After a call, onnxruntime's threads keep their cores busy for less than this.
+_SPINNING_SECONDS = 0.2
 
 
 class Entrant(NamedTuple):
@@ -121,10 +123,11 @@ def seconds_for_each_text(
         for _ in range(rounds):
             for key, predictor in predictors.items():
                 answer = partial(_answers, predictor)
-                answer(calls[0][:2])  # wakes its threads, and outlasts the other library's spinning
+                answer(calls[0][:2])
                 began = time.perf_counter()
                 count = sum(len(answer(items)) for items in calls)
                 timings[key].append((time.perf_counter() - began) / count)
+                time.sleep(_SPINNING_SECONDS if predictor.backend == "onnx" else 0)
                 beat()
     return {key: statistics.median(each) for key, each in timings.items()}
 

@@ -75,7 +75,9 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, mask: "Tensor | BlockMask
         return mixed
     would_be_mismasked = key.device.type == "mps" and query.shape[2] <= _MOST_QUERIES_MISMASKED_ON_MPS
     has_own_draws = rate and dropout.is_seeded()
-    if would_be_mismasked or has_own_draws or use_math_attention(key.device.type, key.dtype, key.shape[2]):
+    # In ONNX the fused kernel becomes these same products, and further passes over the scores.
+    is_plain = torch.compiler.is_exporting() or would_be_mismasked or has_own_draws
+    if is_plain or use_math_attention(key.device.type, key.dtype, key.shape[2]):
         return _math_attention(query, key, value, mask, rate)
     return F.scaled_dot_product_attention(query, key, value, mask, rate)
 

@@ -25,10 +25,12 @@ from maskwright.tasks.dataset import Example
 from maskwright.tasks.examples import Examples
 from maskwright.tasks.transfer_set import TOKEN, TransferSet
 from maskwright.telemetry.events import Eval
-from maskwright.training.objective import Batch, Cost, Objective, as_tensors
+from maskwright.training.objective import Batch, Cost, ExampleSizes, Objective, as_tensors
 
 # Of guessing's loss, where the teacher hardly varies.
 _LEAST_SPREAD = 1e-3
+_CLOSING_TOKENS = 50_000
+_NO_ENTITY = "O"
 _OF_TARGETS = ("features", "logits", "is_target")
 
 
@@ -68,6 +70,7 @@ class Distillation(Objective):
     obstacles: ClassVar[Mapping[FastPath, str]] = Supervised.obstacles
     has_noisy_loss = True
     chance_loss = 1.0
+    sizes: ExampleSizes
 
     def __init__(
         self,
@@ -164,3 +167,27 @@ class Distillation(Objective):
 
     def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
         return self._on_labels.evaluate(model, context, micro_batch, step)
+
+    def closing_weights(self, model: Model, context: RunContext, epochs: float) -> dict[str, Tensor]:
+        """Have a tagger leave as many words without a tag as its teacher does.
+
+        A student is less sure than its teacher, and in doubt the commonest tag wins. So it would find fewer entities.
+        """
+        if not (self._transfer.by_token and _NO_ENTITY in self.labels and len(self.labels) > 1):
+            return {}
+        outside = self.labels.index(_NO_ENTITY)
+        size = self.settings.batch_size
+
+        def leads(steps: list[int]) -> dict[int, Tensor]:
+            """Return by how much that tag leads each word's others, for the student and for the teacher."""
+            batch = self.batch(range(steps[0] * size, (steps[0] + 1) * size), slice(None), self.settings.seq_len)
+            _, logits = features_and_logits(model, context.device.to_device(batch.rows), self.settings)
+            both = torch.stack([logits.cpu(), batch.rows["logits"]])[:, batch.rows["is_target"]]
+            return {steps[0]: both[..., outside] - both.index_fill(-1, torch.tensor(outside), -torch.inf).amax(-1)}
+
+        steps = math.ceil(min(self._lengths.sum(), _CLOSING_TOKENS) / (size * self.sizes.tokens_per_row))
+        ours, theirs = torch.cat([*context.by_row(leads, [[step] for step in range(steps)]).values()], 1)
+        bias = model.state_dict()[name := f"{model.output_layer}.bias"].clone()
+        if 0 < (tagged := int((theirs < 0).sum())) < len(ours):
+            bias[outside] -= float(ours.sort().values[tagged - 1 : tagged + 1].mean())
+        return {name: bias}

@@ -39,8 +39,9 @@ from maskwright.tasks.variants import Variants
 from maskwright.telemetry.events import Reference
 from maskwright.telemetry.log import Log
 
-# A student that copies a teacher cannot overfit as one that learns labels can, so it has no dropout and larger steps.
-_DEFAULTS: Request = finetune.DEFAULTS | {"model.dropout": 0.0, "freeze_words": True}
+# A student that copies a teacher does not overfit as one that learns labels does. So it has no dropout and larger
+# steps, and its last checkpoint is better than one that a noisy score would choose.
+_DEFAULTS: Request = finetune.DEFAULTS | {"model.dropout": 0.0, "freeze_words": True, "keep_best": False}
 _LR_FACTOR = 6
 # These were chosen on splits of training files, as benchmarks/README.md describes. Variants bring the texts up to the
 # first number of tokens, and epochs bring the training up to the second.

@@ -134,6 +134,8 @@ def _plot_score(axes: Axes, history: History) -> None:
     _mark_level(axes, last.trivial_metrics[name], f"baseline {last.trivial_metrics[name]:.3f}", _GREY)
     if tfidf := history.references.get("tfidf"):
         _mark_level(axes, tfidf.metrics[name], f"TF-IDF {tfidf.metrics[name]:.3f}", _BLUE)
+    if teacher := history.references.get("teacher"):
+        _mark_level(axes, teacher.metrics[name], f"teacher {teacher.metrics[name]:.3f}", _SEVERITY_COLOURS["warning"])
     if history.exported and history.exported is not last:
         _mark_step(axes, history.exported.step, "exported", _GREY)
     _legend_above(axes)
