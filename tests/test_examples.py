@@ -43,7 +43,7 @@ def stand_ins(tmp_path_factory, text, corpus, trained):
         **dict.fromkeys(["train.conll", "dev.conll"], tagged),
         "pairs.tsv": "query\tpositive\n" + "".join(f"{line[4:30]}\t{line}\n" for line in lines),
         "proteins.fasta": "".join(f">{at}\n{re.sub('[^A-Z]', '', line.upper())}\n" for at, line in enumerate(lines)),
-        "passages.txt": "\n".join(lines),
+        **dict.fromkeys(["passages.txt", "messages.txt"], "\n".join(lines)),
         "my-test/corpus.jsonl": "".join(json.dumps({"_id": at, "text": line}) + "\n" for at, line in enumerate(lines)),
         "my-test/queries.jsonl": json.dumps({"_id": "q", "text": lines[0][4:30]}),
         "my-test/qrels/test.tsv": "query-id\tcorpus-id\tscore\nq\t0\t1\n",
@@ -60,7 +60,9 @@ def stand_ins(tmp_path_factory, text, corpus, trained):
     shutil.copytree(trained, folder / "run")
     for name in ("bert-base-cased", "bert-base-uncased"):
         shutil.copytree(trained / "model", folder / "google-bert" / name)
-    embedder = maskwright.finetune(trained, folder / "pairs.tsv", out=folder / "embedder", task="embed", steps=1)
+    two_layers = published.save(folder / "two-layers", "bert", corpus, max_position_embeddings=128)
+    maskwright.finetune(two_layers, folder / "train.tsv", out=folder / "classifier", steps=60, lr=3e-3)
+    embedder = maskwright.finetune(two_layers, folder / "pairs.tsv", out=folder / "embedder", task="embed", steps=1)
     shutil.copytree(embedder.model, folder / "sentence-transformers/all-MiniLM-L6-v2")
     published.save(folder / "distilbert/distilbert-base-uncased", "distilbert", corpus, max_position_embeddings=128)
     maskwright.finetune(trained, folder / "train.tsv", folder / "dev.tsv", folder / "sentiment", steps=1)
@@ -68,6 +70,8 @@ def stand_ins(tmp_path_factory, text, corpus, trained):
 
 
 def shortened(words):
+    if words[0] == "distill":  # a stand-in is too small for any speed-up to be sure
+        return [*words, "--steps", 10, "--set", "model.layers=2", "--set", "model.ffn_width=56"]
     if words[0] not in ("pretrain", "finetune", "compare"):
         return words
     budget = next((at for at, word in enumerate(words) if word in ("--time", "--steps", "--tokens", "--epochs")), None)

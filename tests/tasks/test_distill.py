@@ -17,8 +17,8 @@ from helpers import Command, all_end, codes, documents, events, horovod, losses,
 
 import maskwright
 from maskwright import InputError, extras
-from maskwright.planning import student
-from maskwright.planning.teacher import Teacher
+from maskwright.planning.distill import student
+from maskwright.planning.distill.teacher import Teacher
 
 LINES = list(dict.fromkeys(line for lines in documents(130, seed=3) for line in lines))
 NEW_LINES = [line for lines in documents(20, seed=4) for line in lines]
@@ -161,7 +161,7 @@ def test_a_stopped_run_resumes_exactly_and_only_damage_makes_the_teacher_run_aga
 
 
 def test_a_stopped_teacher_goes_on_where_it_was(tuned, distill, run, tmp_path, monkeypatch):
-    monkeypatch.setattr("maskwright.planning.teacher._CHUNK_TOKENS", 2000)
+    monkeypatch.setattr("maskwright.planning.distill.teacher._CHUNK_TOKENS", 2000)
     outputs, seen = Teacher._outputs, []
 
     def counted(*arguments, most=10**9):
@@ -280,7 +280,7 @@ def test_what_cannot_be_distilled_is_refused_before_any_training(tuned, distill,
         ((teacher, file), {"speedup": 1}, "greater than 1"),
         ((teacher, file), {"set": {"model.layers": 4}}, "from 1 to 3"),
         ((teacher, file), {"set": {"model.width": 16}}, "shape comes from"),
-        ((teacher, file), {"set": {"task": "tag"}}, "is classify"),
+        ((teacher, file), {"set": {"task": "tag"}}, "teacher's is classify"),
         ((teacher, file), {"set": {"fit_head": True}}, "it is for fine-tuning"),
         ((teacher, table), {}, "line 3 has the label 'False', which is none of the model's"),
         ((teacher, permuted), {}, "look permuted"),

@@ -3,7 +3,8 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -26,6 +27,8 @@ from maskwright.telemetry.events import Tradeoff
 
 _K = TypeVar("_K")
 _ROUNDS = 3
+# On many, a small model would wait for Python, and its shape would depend on the machine that trains it.
+_MOST_THREADS = 2
 # A round has as many texts as the first model gets through in this time, and at least so many.
 _ROUND_SECONDS = 1.0
 _FEWEST_TEXTS = 32
@@ -59,7 +62,7 @@ def in_torch(source: Pretrained, predictions: list[Any] | None = None) -> Entran
 
 
 def in_int8(export: Path) -> Entrant:
-    model = open_onnx(str(export), torch.get_num_threads())
+    model = open_onnx(str(export), _threads())
     assert model
     return Entrant(on_cpu(model), model.path.stat().st_size)
 
@@ -97,7 +100,7 @@ def measure(entrants: Mapping[str, Entrant], held_out: HeldOut, context: RankCon
         }
         for name, entrant in entrants.items()
     }
-    event = Tradeoff(metric=metric, examples=len(items), threads=torch.get_num_threads(), models=models)
+    event = Tradeoff(metric=metric, examples=len(items), threads=_threads(), models=models)
     *_, original, last = entrants
     if last != "int8":
         return event
@@ -119,7 +122,7 @@ def seconds_for_each_text(
 ) -> dict[_K, float]:
     """Time each model on these calls' items. They take turns, since a shared machine's speed drifts."""
     timings: dict[_K, list[float]] = {key: [] for key in predictors}
-    with matmul.default_products():
+    with _as_served():
         for _ in range(rounds):
             for key, predictor in predictors.items():
                 answer = partial(_answers, predictor)
@@ -130,6 +133,21 @@ def seconds_for_each_text(
                 time.sleep(_SPINNING_SECONDS if predictor.backend == "onnx" else 0)
                 beat()
     return {key: statistics.median(each) for key, each in timings.items()}
+
+
+def _threads() -> int:
+    return min(_MOST_THREADS, torch.get_num_threads())
+
+
+@contextmanager
+def _as_served() -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(_threads())
+    try:
+        with matmul.default_products():
+            yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _answers(predictor: Predictor, items: list[Any]) -> list[dict[str, Any]]:

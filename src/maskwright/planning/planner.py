@@ -3,7 +3,8 @@
 from maskwright.config import consistency
 from maskwright.config.request import resumed
 from maskwright.errors import InputError
-from maskwright.planning import distill, finetune, pretrain
+from maskwright.planning import finetune, pretrain
+from maskwright.planning.distill import plan as distill
 from maskwright.planning.plan import RunPlan
 from maskwright.planning.request import RunRequest
 from maskwright.runtime.context import RunContext

@@ -2,15 +2,14 @@
 
 import json
 import math
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from maskwright import units
 from maskwright.config.architecture import ModelConfig
 from maskwright.config.request import Request
 from maskwright.data.tokenizer import trimming
@@ -22,9 +21,12 @@ from maskwright.model import pruning
 from maskwright.model.encoder import Inputs
 from maskwright.model.model import Model
 from maskwright.runtime.context import RankContext
+from maskwright.tasks.registry import task_class
 
 # int8 then doubles it, or more.
 _USUAL_SPEEDUP = 4.0
+_LEAST_SPEEDUP = 1.1
+_ROUND_SECONDS = 0.5
 # Timings vary, and the student must still be fast enough.
 _MARGIN = 1.05
 # Feed-forward widths are multiples of this share of the model's, so that like timings give the same shape.
@@ -47,38 +49,61 @@ class Choice(NamedTuple):
     # What the student must reach, and what it is expected to.
     speedup: float
     expected: float
+    seconds_per_text: float
 
 
-def require_shrinkable(teacher: Pretrained) -> None:
-    config = teacher.config
-    fix = f"Ship it as it is, with `maskwright export {teacher.name} --out DIR --onnx --int8`."
-    if config.layers == 1:
-        raise InputError("bad-model", f"{teacher.name} has one layer, so there is none to drop.", fix)
-    if config.stock_config and _STOCK_LAYERS not in json.loads(config.stock_config):
-        message = f"{teacher.name} is a {config.model_type} model, whose layers Maskwright cannot drop."
+def teacher_from(source: Pretrained) -> Pretrained:
+    """Return the model with its weights read only once, refusing one that no student can be cut from."""
+    name, config = source.name, source.config
+    if not source.task:
+        message = f"{name} has not been fine-tuned, so it has no answers to teach."
+        raise InputError("bad-model", message, "Run `maskwright finetune` on it first, and distil that run.")
+    can_teach = source.task == "embed" or task_class(source.task).has_linear_head
+    counts_layers = not config.stock_config or _STOCK_LAYERS in json.loads(config.stock_config)
+    obstacles = {
+        f"The task of {name} is {source.task}, which cannot be distilled.": not can_teach,
+        f"{name} has one layer, so there is none to drop.": config.layers == 1,
+        f"{name} is a {config.model_type} model, whose layers Maskwright cannot drop.": not counts_layers,
+    }
+    for message in filter(obstacles.get, obstacles):
+        fix = f"Ship it as it is, with `maskwright export {shlex.quote(name)} --out DIR --onnx --int8`."
         raise InputError("bad-model", message, fix)
+    weights = source.with_heads(task_head(source.task)).state_dict()
+    return replace(source, read_weights=lambda _: dict(weights))
 
 
 def choose(teacher: Pretrained, items: Sequence[Any], given: Request, context: RankContext) -> Choice:
-    """Return the largest shape that is fast enough on these items, unless one is given."""
+    """Return the largest shape that is fast enough on these items, as far as its dimensions are not given."""
     config = teacher.config
     layers, widths = _open_choices(config, given)
     context.stage("timing the teacher, and parts of it")
-    speedup_of = _speedups(teacher, items, min(widths), context)
-    most = speedup_of(Shape(min(layers), min(widths)))
-    if len(layers) == len(widths) == 1 and "model.layers" in given:
-        return Choice(Shape(*layers, *widths), max(1.01, math.floor(10 * most / _MARGIN) / 10), most)
-    wanted = given.get("speedup") or max(1.01, min(_USUAL_SPEEDUP, math.floor(10 * most / _MARGIN) / 10))
-    if wanted > most and "speedup" in given:
+    seconds = _timings(teacher, items, min(widths), context)
+    whole = seconds(Shape(config.layers, config.inner_width))
+    shapes = [Shape(depth, width) for depth in layers for width in widths]
+    most = whole / seconds(min(shapes))
+    wanted = given.get("speedup") or max(_LEAST_SPEEDUP, min(_USUAL_SPEEDUP, math.floor(10 * most / _MARGIN) / 10))
+    if wanted > most and "speedup" in given and "model.layers" not in given:
         message = (
-            f"--speedup {wanted:g} cannot be had: the smallest student of {teacher.name}, with "
-            f"{units.plural(min(layers), 'layer')}, is about {most:.1f} times as fast on these texts."
+            f"--speedup {wanted:g} cannot be had: the smallest student of {teacher.name}, with one layer, is about "
+            f"{most:.1f} times as fast on these texts."
         )
         raise InputError("bad-setting", message, "Ask for less; int8 adds to it. Or distil a smaller teacher.")
-    shapes = [Shape(depth, width) for depth in layers for width in widths]
-    fast = [shape for shape in shapes if speedup_of(shape) >= _MARGIN * wanted] or [min(shapes)]
+    fast = [shape for shape in shapes if whole / seconds(shape) >= _MARGIN * wanted] or [min(shapes)]
     shape = max(fast, key=lambda shape: (shape.ffn_width >= _LEAST_FFN_SHARE * config.inner_width, shape))
-    return Choice(shape, wanted, speedup_of(shape))
+    return Choice(shape, wanted, whole / seconds(shape), seconds(shape))
+
+
+def describe(teacher: Pretrained, choice: Choice, vocabulary: Vocabulary) -> str:
+    config = teacher.config
+    kept = [f"{choice.shape.layers} of its {config.layers} layers"]
+    if choice.shape.ffn_width < config.inner_width:
+        kept.append(f"{choice.shape.ffn_width:,} of {config.inner_width:,} feed-forward units in each")
+    if vocabulary is not teacher.vocabulary:
+        kept.append(f"{vocabulary.size:,} of {teacher.vocabulary.size:,} tokens")
+    return (
+        f"The student starts from the teacher, with {', '.join(kept)}. "
+        f"By timings on this CPU, it should be {choice.expected:.1f} times as fast, before int8."
+    )
 
 
 def _open_choices(config: ModelConfig, given: Request) -> tuple[Sequence[int], Sequence[int]]:
@@ -97,29 +122,24 @@ def _open_choices(config: ModelConfig, given: Request) -> tuple[Sequence[int], S
     )
 
 
-def _speedups(
+def _timings(
     teacher: Pretrained, items: Sequence[Any], narrowest: int, context: RankContext
 ) -> Callable[[Shape], float]:
-    """Time the extreme shapes. A text's time is linear in the layers and in the width, so the others follow."""
+    """Time the extreme shapes. A text's seconds are linear in the layers and in the width, so the others follow."""
     whole = Shape(teacher.config.layers, teacher.config.inner_width)
     depths, widths = (1, whole.layers), (narrowest, whole.ffn_width)
-    predictors = {
-        shape: tradeoff.on_cpu(cut(teacher, shape)) for shape in {Shape(at, to) for at in depths for to in widths}
-    }
-    texts = tradeoff.timing_sample(predictors[whole], items, seconds=0.5)
-    seconds = tradeoff.seconds_for_each_text(predictors, [texts], context.advance)
+    extremes = sorted({Shape(depth, width) for depth in depths for width in widths})
+    predictors = {shape: tradeoff.on_cpu(cut(teacher, shape)) for shape in extremes}
+    texts = tradeoff.timing_sample(predictors[whole], items, _ROUND_SECONDS)
+    timed = tradeoff.seconds_for_each_text(predictors, [texts], context.advance)
 
-    def speedup(shape: Shape) -> float:
-        by_depth = [np.interp(shape.ffn_width, widths, [seconds[Shape(at, to)] for to in widths]) for at in depths]
-        return seconds[whole] / float(np.interp(shape.layers, depths, by_depth))
+    def seconds(shape: Shape) -> float:
+        by_depth = [
+            np.interp(shape.ffn_width, widths, [timed[Shape(depth, each)] for each in widths]) for depth in depths
+        ]
+        return float(np.interp(shape.layers, depths, by_depth))
 
-    return speedup
-
-
-def with_weights_kept(teacher: Pretrained) -> Pretrained:
-    """Return a teacher whose weights are read only once."""
-    weights = cache(lambda: teacher.with_heads(task_head(teacher.task)).state_dict())
-    return replace(teacher, read_weights=lambda _: dict(weights()))
+    return seconds
 
 
 def kept_layers(teacher: Pretrained, count: int) -> list[int]:
