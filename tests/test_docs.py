@@ -15,7 +15,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "benchmarks/README.md
 
 def test_troubleshooting_lists_every_code():
     source = "".join(path.read_text() for path in ROOT.glob("src/**/*.py"))
-    used = set(re.findall(r'\b(?:Finding|Divergence|InputError|MaskwrightError|Stopped)\(\s*"([a-z-]+)"', source))
+    used = set(re.findall(r'\b(?:Finding|Divergence|InputError|MaskwrightError|Stopped)\(\s*"([a-z\d-]+)"', source))
     used |= {
         "write-failed",
         "bad-model",

@@ -53,7 +53,7 @@ def test_an_export_has_the_listed_files_and_no_path(project, text, corpus):
     (model / "README.md").write_text(
         f"---\nbase_model: {SECRET}/last\nlicense: mit\nlicense_link: {model}/LICENSE\n---\n"
     )
-    maskwright.finetune(model, f"{SECRET}.tsv", out="tuned", steps=2)
+    maskwright.finetune(model, f"{SECRET}.tsv", out="tuned", steps=60, lr=3e-3)
     maskwright.export("tuned", "shipped", int8=True)
     maskwright.pretrain(text, "search", from_=f"{SECRET}-model", recipe="embed", steps=1, seq_len=32, batch_size=8)
     stock = published.save(project / "stock", "deberta-v2", corpus, cache_dir=str(project), args={"out": f"{SECRET}/a"})

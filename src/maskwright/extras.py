@@ -15,12 +15,16 @@ _MODULES = {
 }
 
 
+def missing(extra: str) -> str | None:
+    """Return a module of the extra that is not installed, if there is one."""
+    return next((module for module in _MODULES[extra] if not importlib.util.find_spec(module)), None)
+
+
 def require(extra: str, purpose: str) -> None:
     """Refuse, with the command that installs it, if an extra is missing."""
-    for module in _MODULES[extra]:
-        if not importlib.util.find_spec(module):
-            message = f"{purpose} needs {module}, which is not installed."
-            raise InputError("missing-extra", message, f"Run: {install_command(extra)}")
+    if module := missing(extra):
+        message = f"{purpose} needs {module}, which is not installed."
+        raise InputError("missing-extra", message, f"Run: {install_command(extra)}")
 
 
 def install_command(extra: str) -> str:

@@ -113,6 +113,22 @@ def test_a_published_teachers_student_answers_alike_in_transformers(kind, tuned,
         assert ours == {"label": theirs["label"], "score": pytest.approx(theirs["score"], abs=1e-3)}
 
 
+def test_a_tagger_tags_as_many_words_as_its_teacher_however_little_it_has_learned(tuned, distill, run):
+    teacher, file = tuned("tag")
+    distill(
+        teacher,
+        file,
+        steps=1,
+        lr=1e-9,
+        set={"model.layers": 1, "model.ffn_width": 8, "variants": 0, "ordered_tags": False},
+    )
+    ours, theirs = (
+        sum(tag != "O" for answer in maskwright.load(each).predict(LINES) for tag in answer["tags"])
+        for each in (run, teacher)
+    )
+    assert ours == pytest.approx(theirs, rel=0.1)
+
+
 @pytest.mark.parametrize("task", ["classify", "regress", "tag", "embed"])
 def test_a_student_with_all_its_teachers_parts_starts_with_no_loss(task, tuned, distill, run, monkeypatch):
     """So the stored outputs, the trimmed ids and the packed rows all belong together."""
@@ -124,9 +140,11 @@ def test_a_student_with_all_its_teachers_parts_starts_with_no_loss(task, tuned, 
 def test_the_result_the_report_and_the_cards_have_one_table(tuned, run, tmp_path):
     teacher, file = tuned()
     command = ["distill", teacher, "--train", file, "--out", run, "--steps", 60, "--lr", 5e-3, *FLAGS]
+    assert 'pip install "onnx' in Command(*command, before=faults.without_extras).ends(0).stderr
     printed = Command(*command).ends(0).stdout
+    shutil.rmtree(run / "transfer")
     result = Command(*command, "--json").ends(0).json
-    assert len(events(run, "tradeoff")) == 1
+    assert len(events(run, "tradeoff")) == 2 and not (run / "transfer" / "train.outputs").stat().st_size
     models = result["tradeoff"]["models"]
     assert list(models) == ["teacher", "student", "int8"]
     maskwright.export(run, tmp_path / "shipped", int8=True)
@@ -244,9 +262,10 @@ def test_a_runs_settings_repeat_it_and_a_dry_run_leaves_nothing(tuned, distill, 
     teacher, file = tuned()
     assert distill(tuned("embed")[0], folder / "lines.txt", dry_run=True).plan["total_steps"] == 3
     assert not run.exists()
-    distill(teacher, file)
+    distill(teacher, file, seq_len=48)
+    assert distill(teacher, file, seq_len=48, steps=4).step == 4
     maskwright.distill(teacher, file, out=tmp_path / "again", config=run / "config.yaml")
-    assert losses(tmp_path / "again") == pytest.approx(losses(run))
+    assert losses(tmp_path / "again")[:2] == pytest.approx(losses(run)[:2])
 
 
 @pytest.mark.parametrize(("speedup", "shape"), [(1.15, (3, 16)), (2, (1, 64)), (None, (1, 8))])

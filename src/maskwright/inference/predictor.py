@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 
 Backend = Literal["onnx", "torch"]
 # A CPU is fastest on a batch that its caches hold. For an accelerator it is a guess.
-_CPU_ROWS = 32
-_ACCELERATOR_ROWS = 256
+CPU_ROWS = 32
+ACCELERATOR_ROWS = 256
 
 
 class Predictor:
@@ -72,7 +72,7 @@ class Predictor:
     def run(self, codec: Task, data: Dataset, after_batch: Callable[[int], None] | None = None) -> list[Any]:
         """Return the predictions for encoded items, which are run in batches of like length."""
         outputs: dict[int, np.ndarray] = {}
-        most_rows = _CPU_ROWS if self._device_kind == "cpu" else _ACCELERATOR_ROWS
+        most_rows = CPU_ROWS if self._device_kind == "cpu" else ACCELERATOR_ROWS
         for batch in batches.by_length(range(len(data.rows)), data.lengths, most_rows):
             examples = [data.rows[index] for index in batch]
             rows = batches.collate(examples, codec, codec.settings.language, fixed_shape=self._device_kind == "xla")

@@ -19,7 +19,7 @@ from maskwright.hf import stock
 from maskwright.hf.description import Description
 from maskwright.hf.load import Pretrained, task_head
 from maskwright.inference.onnx_backend import open_onnx
-from maskwright.inference.predictor import Predictor
+from maskwright.inference.predictor import CPU_ROWS, Predictor
 from maskwright.runtime import matmul
 from maskwright.runtime.context import RankContext
 from maskwright.tasks.dataset import Dataset, chunks
@@ -29,9 +29,8 @@ _K = TypeVar("_K")
 _ROUNDS = 3
 # On many, a small model would wait for Python, and its shape would depend on the machine that trains it.
 _MOST_THREADS = 2
-# A round has as many texts as the first model gets through in this time, and at least so many.
+# A round has as many texts as the first model gets through in this time.
 _ROUND_SECONDS = 1.0
-_FEWEST_TEXTS = 32
 _SINGLE_TEXTS = 12
 # After a call, onnxruntime's threads keep their cores busy for less than this.
 _SPINNING_SECONDS = 0.2
@@ -87,7 +86,9 @@ def measure(entrants: Mapping[str, Entrant], held_out: HeldOut, context: RankCon
     predictors = {name: entrant.predictor for name, entrant in entrants.items()}
     texts = timing_sample(first, items, _ROUND_SECONDS)
     in_batches = seconds_for_each_text(predictors, [texts], context.advance)
-    alone = seconds_for_each_text(predictors, [[text] for text in texts[:_SINGLE_TEXTS]], context.advance)
+    alone = seconds_for_each_text(
+        predictors, [[text] for text in texts[:: math.ceil(len(texts) / _SINGLE_TEXTS)]], context.advance
+    )
     reference = next(iter(predictions.values()))
     metric = (metric or next(iter(task.score(data, data, reference)))) if has_labels else None
     models = {
@@ -109,12 +110,19 @@ def measure(entrants: Mapping[str, Entrant], held_out: HeldOut, context: RankCon
 
 
 def timing_sample(predictor: Predictor, items: Sequence[Any], seconds: float) -> list[Any]:
-    """Return as many of the items as the model gets through in so many seconds, from all over their file."""
+    """Return as many of the items as the model gets through in so many seconds, shortest first.
+
+    They are whole batches of a long call. A random few would be padded more, which flatters a smaller model.
+    """
     task = predictor.codec
-    shuffled = [items[index] for index in np.argsort(hashed("timing", np.arange(len(items))))]
+    shuffled = (items[index] for index in np.argsort(hashed("timing", np.arange(len(items)))))
     texts = next(chunks(task.item(task.texts(item)[0]) if task.head == "embedding" else item for item in shuffled))
-    each = seconds_for_each_text({0: predictor}, [texts[:_FEWEST_TEXTS]], lambda: None, rounds=1)[0]
-    return texts[: max(_FEWEST_TEXTS, round(seconds / each))]
+    data = task.encode(texts)
+    order = np.argsort([sum(lengths) for lengths in data.by_item(data.lengths)], kind="stable")
+    batches = [[texts[index] for index in order[at : at + CPU_ROWS]] for at in range(0, len(texts), CPU_ROWS)]
+    each = seconds_for_each_text({0: predictor}, [batches[len(batches) // 2]], lambda: None, rounds=1)[0]
+    count = min(len(batches), math.ceil(seconds / each / CPU_ROWS))
+    return [text for at in range(count) for text in batches[int((at + 0.5) * len(batches) / count)]]
 
 
 def seconds_for_each_text(

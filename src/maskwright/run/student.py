@@ -19,6 +19,13 @@ from maskwright.telemetry.events import Finding
 _WITHOUT_INT8 = ("missing-extra", "export-mismatch", "int8-refused")
 
 
+def lacks_int8(directory: RunDirectory) -> bool:
+    """Say whether a finished student could have an export in int8, and has none."""
+    measured = directory.history.tradeoff
+    is_possible = not (extras.missing("onnx") or (measured and measured.int8_refusal))
+    return is_possible and not (directory.path / INT8 / export_folder.ONNX_INT8).exists()
+
+
 def compare(
     student: Pretrained, teacher: Rival, directory: RunDirectory, outcome: Callable[[], Outcome], context: RankContext
 ) -> None:
@@ -42,7 +49,7 @@ def compare(
 
     folder = directory.path / INT8
     try:
-        extras.require("onnx", "int8")
+        extras.require("onnx", "The export in int8, which repeating the command then makes,")
         context.stage("exporting the student in int8")
         export_model(student, folder, Outcome(), context.stop, with_onnx=True, check_int8=check_int8)
     except MaskwrightError as error:
@@ -50,5 +57,8 @@ def compare(
             raise
         export_folder.remove(folder)  # of a shorter run
         context.log.emit(Finding("no-int8", "info", error.message, error.fix, history.step))
+    else:
+        for finding in history.withdrawal("no-int8", "The export in int8 has since been made."):
+            context.log.emit(finding)
     if not history.tradeoff:
         context.log.emit(tradeoff.measure(entrants, held_out, context))

@@ -187,7 +187,8 @@ def _log_start(request: RunRequest, plan: RunPlan, trainer: Trainer) -> None:
 
 def _complete(plan: RunPlan, directory: RunDirectory, last_step: int, context: RunContext) -> None:
     """Write whatever a finished run lacks of its export and its report."""
-    if not (export_folder.is_complete(directory.path / "model") and directory.was_finished):
+    is_exported = export_folder.is_complete(directory.path / "model") and directory.was_finished
+    if not is_exported or (plan.rival and student.lacks_int8(directory)):
         export_folder.require_replaceable(directory.path / "model", in_run=True)
         directory.log.emit(Resume(last_step))
         _export(plan, directory, last_step, context)

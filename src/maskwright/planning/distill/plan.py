@@ -40,10 +40,9 @@ from maskwright.telemetry.events import Reference
 # steps, and its last checkpoint is better than one that a noisy score would choose.
 _DEFAULTS: Request = finetune.DEFAULTS | {"model.dropout": 0.0, "freeze_words": True, "keep_best": False}
 _LR_FACTOR = 6
-# Variants bring the texts up to the first number of tokens, and epochs bring the training up to the second. Longer
-# runs still gain a little; these keep a small teacher's to a few minutes on a CPU.
-_TRANSFER_TOKENS = 700_000
-_TRAINING_TOKENS = 1_400_000
+# Epochs bring the training up to so many tokens, and variants the texts up to half as many. Longer runs still gain a
+# little; these keep a small teacher's to a few minutes on a CPU. A label for a whole text is the easier to copy.
+_TOKENS = {"sequence": 800_000, "token": 1_400_000, "embedding": 1_400_000}
 _MOST_VARIANTS = 10
 _EPOCHS = (2, 10)
 # The units to keep are chosen on so many.
@@ -127,10 +126,11 @@ def _settings(
     choices = finetune.default_rates(settings, cut, lesson.teacher.task)
     choices["lr"] = float(f"{_LR_FACTOR * choices['lr']:.1g}")
     tokens = int(lesson.token_counts.sum())
-    wanted = min(_TRANSFER_TOKENS, _tokens_in_budget(settings, tokens / lesson.rows, choice) / _EPOCHS[0])
+    usual = _TOKENS[lesson.teacher.task.head]
+    wanted = min(usual, _tokens_in_budget(settings, tokens / lesson.rows, choice)) / _EPOCHS[0]
     choices["variants"] = given.get("variants", int(np.clip(round(wanted / tokens) - 1, 0, _MOST_VARIANTS)))
     if not settings.has_budget:
-        choices["epochs"] = int(np.clip(round(_TRAINING_TOKENS / (tokens * (1 + choices["variants"]))), *_EPOCHS))
+        choices["epochs"] = int(np.clip(round(usual / (tokens * (1 + choices["variants"]))), *_EPOCHS))
     return resolved(settings, {key: value for key, value in choices.items() if key not in given})
 
 

@@ -13,6 +13,7 @@ import torch
 
 from maskwright.config.schema import Settings
 from maskwright.hf.load import Pretrained, task_head
+from maskwright.inference.predictor import ACCELERATOR_ROWS, CPU_ROWS
 from maskwright.model.model import Model
 from maskwright.objectives.distillation import as_example, features_and_logits, in_rows
 from maskwright.runtime.context import RunContext, Tensors
@@ -27,8 +28,6 @@ from maskwright.training.objective import as_tensors
 
 # Rows are sorted by length within a chunk, and stored when it is done.
 _CHUNK_TOKENS = 50_000
-_CPU_ROWS = 32
-_ACCELERATOR_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ class Teacher:
         model.choose_attention(context.device.kind, int(lengths.max()))
         model.to(context.device.torch_device)
 
-        most_rows = _CPU_ROWS if context.device.kind == "cpu" else _ACCELERATOR_ROWS
+        most_rows = CPU_ROWS if context.device.kind == "cpu" else ACCELERATOR_ROWS
         edges = np.flatnonzero(np.diff(lengths.cumsum() // _CHUNK_TOKENS)) + 1
         for start, end in pairwise([done, *edges[edges > done].tolist(), len(transfer)]):
             found = context.by_row(
