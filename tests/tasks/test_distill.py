@@ -258,14 +258,44 @@ def test_a_teacher_that_has_seen_the_whole_file_is_scored_on_its_own_validation_
     assert note and "--valid" in note[0].fix
 
 
+def test_a_teacher_is_not_scored_with_a_head_that_has_seen_the_labels(tuned, distill, folder, tmp_path):
+    (noise := tmp_path / "noise.tsv").write_text(
+        "text\tlabel\n" + "".join(f"{line}\t{at % 5}x\n" for at, line in enumerate(LINES[:100]))
+    )
+    tuned()
+    teacher = maskwright.finetune(folder / "bert", noise, out=tmp_path / "teacher", steps=1, set={"calibrate": False})
+    assert "refitted" in teacher.verdict
+    assert distill(teacher.out, noise).references["teacher"] == pytest.approx(teacher.metrics)
+
+
+def test_a_student_reads_what_its_published_teacher_does_and_keeps_its_activation(
+    tuned, distill, corpus, run, tmp_path
+):
+    activation = {"sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"}
+    kind = transformers.AutoModelForSequenceClassification
+    teacher = published.save(tmp_path / "teacher", "bert", corpus, kind, num_hidden_layers=3, **activation)
+    (file := tmp_path / "numbers.csv").write_text(
+        "a,b,y\n" + "".join(f"{line},{line[::-1]},{at % 2}\n" for at, line in enumerate(LINES))
+    )
+    distill(teacher, file, text_column="a")
+    assert distill(teacher, file, steps=4).step == 4
+    assert maskwright.evaluate(run / "model", file).examples == len(LINES)
+    assert activation.items() <= json.loads((run / "model" / "config.json").read_text()).items()
+
+
 def test_a_runs_settings_repeat_it_and_a_dry_run_leaves_nothing(tuned, distill, folder, run, tmp_path):
     teacher, file = tuned()
     assert distill(tuned("embed")[0], folder / "lines.txt", dry_run=True).plan["total_steps"] == 3
     assert not run.exists()
-    distill(teacher, file, seq_len=48)
-    assert distill(teacher, file, seq_len=48, steps=4).step == 4
-    maskwright.distill(teacher, file, out=tmp_path / "again", config=run / "config.yaml")
-    assert losses(tmp_path / "again")[:2] == pytest.approx(losses(run)[:2])
+    file = folder / "lines.txt"
+    distill(teacher, file)
+    for _ in range(2):
+        maskwright.distill(teacher, file, out=tmp_path / "again", config=run / "config.yaml")
+    assert losses(tmp_path / "again") == pytest.approx(losses(run))
+    assert (tmp_path / "again/model/config.json").read_text() == (run / "model/config.json").read_text()
+    distill(teacher, file, out=tmp_path / "cut", seq_len=8)
+    assert distill(teacher, file, out=tmp_path / "cut", steps=4).step == 4
+    assert maskwright.load(tmp_path / "cut").codec.settings.seq_len == 8
 
 
 @pytest.mark.parametrize(("speedup", "shape"), [(1.15, (3, 16)), (2, (1, 64)), (None, (1, 8))])

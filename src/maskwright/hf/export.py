@@ -17,10 +17,7 @@ from maskwright.hf.load import Pretrained, task_head
 from maskwright.model.model import Model, assembled, exported_heads
 from maskwright.runtime.signals import StopFlag
 from maskwright.storage import checkpoint_format, export_folder, files
-from maskwright.storage.export_folder import SENTENCE_CONFIG
 from maskwright.tasks.registry import task_class
-
-_ACTIVATION_KEYS = ("problem_type", "sbert_ce_default_activation_function", "sentence_transformers")
 
 
 def export_model(
@@ -36,14 +33,16 @@ def export_model(
     `check_int8` adds an int8 graph. It gets the draft folder, and returns the outcome for the card or raises an error.
     """
     if isinstance(origin := source.origin, Path):
-        settings, activation = _as_published(source, origin)
+        is_causal = sentence.read_json(origin / "config.json").get("causal")  # as XLM says it
+        settings = source.settings({"objective.names": ["clm"]} if is_causal else {})
         model = _with_own_head(source, settings)
         spent = None
     else:
         settings = origin.settings
-        activation = task_class(settings.task).hf_config if settings.task else {}
         model = _as_trained(source, exported_heads(origin.heads))
         spent = origin.state.spent
+    of_task = task_class(settings.task).hf_config if settings.task else {}
+    activation = of_task if source.activation is None else source.activation
     vocabulary = source.vocabulary
     in_stock_form = mean_layer.added(model)
     # So that a pipeline which truncates does so where `predict` does.
@@ -92,15 +91,6 @@ def _with_own_head(source: Pretrained, settings: Settings) -> Model:
     with suppress(InputError):
         return source.with_heads("replaced" if source.config.traits.detection_head else "words")
     return source.with_heads("embedding")  # the encoder alone
-
-
-def _as_published(source: Pretrained, folder: Path) -> tuple[Settings, Mapping[str, Any]]:
-    """Return its settings, and the keys that tell pipelines and sentence-transformers what to do with its logits."""
-    config = sentence.read_json(folder / "config.json")
-    if "activation_fn" in (saved := sentence.read_json(folder / SENTENCE_CONFIG)):
-        config["sentence_transformers"] = {"activation_fn": saved["activation_fn"]}
-    settings = source.settings({"objective.names": ["clm"]} if config.get("causal") else {})  # as XLM says it
-    return settings, {key: config[key] for key in _ACTIVATION_KEYS if key in config}
 
 
 def _save_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:

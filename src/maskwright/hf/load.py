@@ -47,6 +47,11 @@ class Pretrained(Description):
     read_weights: Callable[[Model], dict[str, Tensor]]
     provenance: Provenance = field(default_factory=Provenance)
     generator: "Pretrained | None" = None
+    # If its head was fitted again with its run's held-out examples: the model that those can still score.
+    before_refit: "Pretrained | None" = None
+    # The keys of `config.json` that tell pipelines and sentence-transformers what to do with its logits, if they are
+    # not simply its task's.
+    activation: dict[str, Any] | None = None
 
     @torch.no_grad()
     def load_into(self, model: Model, old_pieces: list[list[int]] | None = None) -> list[str]:
@@ -145,6 +150,7 @@ def open_model(name: str, log: Log, world: ProcessGroup | None = None) -> Pretra
             read_weights=partial(_read_hf_weights, folder, name, config),
             provenance=model_card.provenance(folder, name),
             is_masked_lm=is_masked_lm,
+            activation=sentence.activation(folder),
             **described(folder, values, config.max_positions),
         )
 
@@ -178,6 +184,7 @@ def from_checkpoint(checkpoint: Checkpoint, name: str) -> Pretrained:
     if task:
         registry.for_task(task)  # which may be what defines its head
     task_settings = metadata.settings.model_dump(include=_TASK_SETTINGS) | {"task": task}
+    task_settings |= metadata.settings.model_dump(include={"label_map"}, exclude_none=True)
     task_settings["seq_len"] = metadata.longest_input or metadata.settings.seq_len
     source = Pretrained(
         name=name,
@@ -189,10 +196,14 @@ def from_checkpoint(checkpoint: Checkpoint, name: str) -> Pretrained:
         read_weights=partial(_read_checkpoint_weights, checkpoint),
         provenance=metadata.provenance,
         is_masked_lm="words" in metadata.heads,
+        activation=metadata.activation,
         embedding=flatten(embedding.model_dump(include=sentence.KEPT_SETTINGS), "embedding.")
         if task == "embed"
         else {},
     )
+    if checkpoint.has_refitted_head():
+        as_scored = partial(_read_checkpoint_weights, checkpoint, refitted=False)
+        source = replace(source, before_refit=replace(source, read_weights=as_scored))
     if "generator" not in metadata.heads:
         return source
     generator = replace(
@@ -203,7 +214,7 @@ def from_checkpoint(checkpoint: Checkpoint, name: str) -> Pretrained:
     return replace(source, generator=generator)
 
 
-def _read_checkpoint_weights(checkpoint: Checkpoint, model: Model) -> dict[str, Tensor]:
+def _read_checkpoint_weights(checkpoint: Checkpoint, model: Model, refitted: bool = True) -> dict[str, Tensor]:
     weights = checkpoint.model_weights()
     if "generator" in checkpoint.metadata.heads and "generator" not in model.heads:
         # The masked-LM head was trained on the generator's states, and means nothing on the encoder's.
@@ -213,8 +224,9 @@ def _read_checkpoint_weights(checkpoint: Checkpoint, model: Model) -> dict[str, 
         settings = checkpoint.metadata.settings
         for kind, shift in (("weight", 0), ("bias", settings.target_mean)):
             name = f"{model.output_layer}.{kind}"
-            calibrated = weights.get(f"{REFITTED}.{kind}", checkpoint.state.logit_scale * weights[name])
-            weights[name] = calibrated * settings.target_std + shift
+            calibrated = checkpoint.state.logit_scale * weights[name]
+            layer = weights.get(f"{REFITTED}.{kind}", calibrated) if refitted else calibrated
+            weights[name] = layer * settings.target_std + shift
     return weights
 
 

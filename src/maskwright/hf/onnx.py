@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import torch
+from onnx.shape_inference import InferenceError
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from torch import Tensor, nn
@@ -81,8 +82,12 @@ def write(path: Path, model: Model, head: str, settings: Settings, vocabulary: V
 def quantise(path: Path, target: Path) -> None:
     """Write the graph with integer weights. Activations are quantised as it runs, so it needs no calibration."""
     # Without VNNI, x86 adds pairs of products in 16 bits. Weights within ±64 keep 2 × 255 × 64 from saturating those.
-    with _quiet():
-        quantize_dynamic(path, target, per_channel=True, reduce_range=True, weight_type=QuantType.QInt8)
+    try:
+        with _quiet():
+            quantize_dynamic(path, target, per_channel=True, reduce_range=True, weight_type=QuantType.QInt8)
+    except (ValueError, RuntimeError, AssertionError, InferenceError) as error:
+        message = f"onnxruntime cannot quantise this model: {first_line(error)}."
+        raise MaskwrightError("export-mismatch", message, "Export without --int8.") from None
 
 
 @contextmanager

@@ -98,3 +98,12 @@ def write(folder: Path, settings: Settings) -> None:
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes()) if path.is_file() else {}
+
+
+def activation(folder: Path) -> dict[str, Any]:
+    """Return the keys for a `config.json` that say what is done with this model's logits."""
+    config = read_json(folder / "config.json")
+    if "activation_fn" in (saved := read_json(folder / SENTENCE_CONFIG)):
+        config["sentence_transformers"] = {"activation_fn": saved["activation_fn"]}
+    keys = ("problem_type", "sbert_ce_default_activation_function", "sentence_transformers")
+    return {key: config[key] for key in keys if key in config}

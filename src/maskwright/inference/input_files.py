@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from maskwright.config.catalogue import as_typed
+from maskwright.config.fields import listed
 from maskwright.config.request import Request, make_settings
 from maskwright.config.schema import Settings
 from maskwright.data.readers import detect
@@ -24,13 +25,23 @@ class Read(NamedTuple):
     # The model's, with this file's columns.
     settings: Settings
     has_labels: bool
-    # Whether the file's numbers were only assumed to be the model's.
-    is_guess: bool = False
+    # The model's label for each of the file's numbers, where that was only assumed.
+    guessed: dict[str, str]
 
 
-def read(source: Description, path: Path, split: Split, given: Request, label_map: renaming.LabelMap, log: Log) -> Read:
-    """Read a file's items, with their labels if it has any."""
-    file = inspect_unlabelled(source, path, split, given)
+def read(
+    source: Description,
+    path: Path,
+    split: Split,
+    given: Request,
+    usual: Request,
+    label_map: renaming.LabelMap,
+    log: Log,
+) -> Read:
+    """Read a file's items, with their labels if it has any. The `usual` columns count as given if it has them."""
+    file = inspect_unlabelled(source, path, split, usual | given)
+    has = {key: file.format == "conll" or {*listed(names)} <= {*file.columns} for key, names in usual.items()}
+    given = {key: names for key, names in usual.items() if has[key]} | given
     settings = source.settings(given)
     is_as_trained = settings.label_column and _has_columns(file, settings)
     if is_as_trained or registry.task_class(source.task).has_labels(file, make_settings(given)):
@@ -38,7 +49,13 @@ def read(source: Description, path: Path, split: Split, given: Request, label_ma
     note_remarks(file, log)
     if not (items := list(unlabelled(source, file, given))):
         raise no_examples(file)
-    return Read(file, items, settings, has_labels=False)
+    return Read(file, items, settings, has_labels=False, guessed={})
+
+
+def columns_in(settings: Settings) -> Request:
+    """Return the settings that name a column."""
+    keys = ("text_column", "pair_column", "label_column", "negative_columns")
+    return {key: names for key in keys if (names := getattr(settings, key))}
 
 
 def inspect_unlabelled(source: Description, path: Path, split: Split, given: Request) -> InputFile:
@@ -59,7 +76,7 @@ def labelled(source: Description, file: InputFile, given: Request, label_map: re
     task_class = registry.task_class(settings.task)
     note_remarks(file, log)
     has_others = file.columns and not _has_columns(file, settings)
-    if has_others or not registry.named_columns(settings) or settings.embeds or source.is_published:
+    if has_others or not settings.label_column or settings.embeds or source.is_published:
         found = task_class.infer_settings(file, make_settings(given, {"task": settings.task}))
         as_trained, settings = given_columns(settings), settings.model_copy(update=found)
         if task_class.head == "sequence":
@@ -68,8 +85,9 @@ def labelled(source: Description, file: InputFile, given: Request, label_map: re
         used = (as_typed(key, name) for key, name in given_columns(settings)._asdict().items() if name)
         log.note(f"Reading {file.path.name} with {' '.join(used)}")
     items = read_items(task_class, file, settings, log, source.labels)
-    items, is_guess = renaming.for_model(source.labels, items, label_map, source.is_published, log)
-    return Read(file, items, settings, has_labels=True, is_guess=is_guess)
+    label_map = label_map or settings.label_map
+    items, guessed = renaming.for_model(source.labels, items, label_map, source.is_published, log)
+    return Read(file, items, settings, has_labels=True, guessed=guessed)
 
 
 def _has_columns(file: InputFile, settings: Settings) -> bool:

@@ -48,6 +48,7 @@ class HeldOut(NamedTuple):
     has_labels: bool
     # By default the task's main one on these items.
     metric: str | None = None
+    are_fitted: bool = False
 
 
 def on_cpu(source: Description) -> Predictor:
@@ -68,7 +69,7 @@ def in_int8(export: Path) -> Entrant:
 
 def measure(entrants: Mapping[str, Entrant], held_out: HeldOut, context: RankContext) -> Tradeoff:
     """Compare each model with the first. One named `int8` comes last, and is judged against the one before it."""
-    items, has_labels, metric = held_out
+    items, has_labels, metric, are_fitted = held_out
     first = next(iter(entrants.values())).predictor
     task = first.codec
     data = Dataset(items)
@@ -101,7 +102,7 @@ def measure(entrants: Mapping[str, Entrant], held_out: HeldOut, context: RankCon
         }
         for name, entrant in entrants.items()
     }
-    event = Tradeoff(metric=metric, examples=len(items), threads=_threads(), models=models)
+    event = Tradeoff(metric=metric, examples=len(items), are_fitted=are_fitted, threads=_threads(), models=models)
     *_, original, last = entrants
     if last != "int8":
         return event

@@ -137,9 +137,7 @@ def _plan(examples: Examples, settings: ResolvedSettings, context: RunContext) -
         "refits_head": objective.refits_head,
     }
     # Unless texts were cut or continued to fit, `seq_len` was only what these needed, and no bound for new ones.
-    all_fit = task.has_linear_head and all(
-        not data.truncated and len(data.rows) == len(data.row_counts) for data in (train, valid)
-    )
+    all_fit = task.has_linear_head and train.all_fit and valid.all_fit
     return RunPlan(
         settings,
         objective,

@@ -179,7 +179,7 @@ def tradeoff_conditions(event: Tradeoff) -> str:
     return (
         f"On {units.plural(event.examples, 'held-out example')} and {units.plural(event.threads, 'CPU thread')}, "
         "tokenizing included. int8 runs in onnxruntime, and the rest in torch."
-    )
+    ) + " The head was refitted with these examples, so only the difference in score counts." * event.are_fitted
 
 
 def finding(event: Finding) -> str:

@@ -66,7 +66,7 @@ def labelled(source: Description, given: Request, label_map: renaming.LabelMap, 
     registry.refuse_idle_settings(str(settings.task), make_settings(given))
     file = registry.inspect(Path(given["text"][0]).expanduser(), settings, "valid")
     detect.refuse_idle_options([file], settings)
-    _, items, settings, _, is_guess = input_files.labelled(source, file, given, label_map, log)
+    _, items, settings, _, guessed = input_files.labelled(source, file, given, label_map, log)
     predictor = predictor_for(source, settings, session)
     task = predictor.codec
     data = Dataset(items)
@@ -85,7 +85,7 @@ def labelled(source: Description, given: Request, label_map: renaming.LabelMap, 
     summary = analysis.summary(task, data, predictions, in_full=True)
     findings = list(session.history.findings.values())
     if "permutation" in summary:
-        if is_guess:
+        if guessed:
             raise renaming.misnumbered(source.labels)
         findings.append(permuted_labels(summary["permutation"]))
     else:

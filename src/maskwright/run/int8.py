@@ -43,7 +43,7 @@ def held_out(source: Pretrained, valid: str | None, log: Log) -> HeldOut:
         message = f"{source.name} has not been fine-tuned, so int8 has no answers to be checked by."
         raise InputError("bad-model", message, "Fine-tune it first, or drop --int8.")
     if valid:
-        read = input_files.read(source, Path(inputs.fetch(valid, log)).expanduser(), "valid", {}, None, log)
+        read = input_files.read(source, Path(inputs.fetch(valid, log)).expanduser(), "valid", {}, {}, None, log)
         found = HeldOut(read.items, read.has_labels)
     else:
         found = _of_its_run(source, log)
@@ -63,6 +63,8 @@ def _of_its_run(source: Pretrained, log: Log) -> HeldOut:
         message = f"int8 is checked on the run's held-out examples, and {name}, which has them, is not here."
         raise InputError("missing-input", message, _NAME_A_FILE)
     options = run.settings.model_dump(include={*FILE_OPTIONS}, exclude_none=True)
-    read = input_files.read(source, path, "train" if run.held_out else "valid", options, run.settings.label_map, log)
+    columns = input_files.columns_in(run.settings) if run.settings.embeds else {}  # any other model knows its own
+    read = input_files.read(source, path, "train" if run.held_out else "valid", options, columns, None, log)
     places = [place for place in run.held_out if place < len(read.items)]
-    return HeldOut([read.items[place] for place in places] if run.held_out else read.items, read.has_labels)
+    items = [read.items[place] for place in places] if run.held_out else read.items
+    return HeldOut(items, read.has_labels, are_fitted=bool(source.before_refit))

@@ -16,7 +16,7 @@ from maskwright.storage import export_folder
 from maskwright.telemetry.events import Finding
 
 # An ONNX graph cannot be had, and the run is none the worse for it.
-_WITHOUT_INT8 = ("missing-extra", "export-mismatch", "int8-refused")
+_WITHOUT_INT8 = ("missing-extra", "export-mismatch", "bad-model", "int8-refused")
 
 
 def lacks_int8(directory: RunDirectory) -> bool:

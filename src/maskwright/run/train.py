@@ -138,6 +138,7 @@ def _build_trainer(request: RunRequest, plan: RunPlan, checkpoint: Checkpoint | 
         held_out=plan.held_out,
         longest_input=plan.longest_input,
         provenance=checkpoint.metadata.provenance if checkpoint else plan.provenance,
+        activation=plan.rival.source.activation if plan.rival else None,
     )
     checkpointer = Checkpointer(request.out, metadata, plan.vocabulary, context)
     trainer = Trainer(model, plan.objective, checkpointer, context, sharded)

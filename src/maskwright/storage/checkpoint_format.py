@@ -71,6 +71,8 @@ class CheckpointMetadata(BaseModel):
     # The tokens of a new text that the model reads, if not the run's `seq_len`.
     longest_input: int | None = None
     provenance: Provenance = Provenance()
+    # Of a student: what its teacher's `config.json` says is done with the logits.
+    activation: dict[str, Any] | None = None
     checksums: dict[str, int] = {}
 
 
@@ -96,6 +98,12 @@ class Checkpoint:
         import safetensors.torch
 
         return safetensors.torch.load_file(self.folder / "model.safetensors")
+
+    def has_refitted_head(self) -> bool:
+        import safetensors
+
+        with safetensors.safe_open(self.folder / "model.safetensors", "np") as file:
+            return f"{REFITTED}.weight" in set(file.keys())
 
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(Tokenizer.from_str(self.tokenizer), self.metadata.special_ids)

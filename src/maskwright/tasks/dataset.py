@@ -109,6 +109,11 @@ class Dataset:
         return (list(islice(remaining, count)) for count in self.row_counts)
 
     @property
+    def all_fit(self) -> bool:
+        """Whether each item is one whole row."""
+        return not self.truncated and len(self.rows) == len(self.row_counts)
+
+    @property
     def targets(self) -> np.ndarray:
         return self.rows.columns["labels"].between(0, len(self.rows))
 

@@ -34,8 +34,8 @@ _SHOWN = 10
 
 class Renamed(NamedTuple):
     items: list[Any]
-    # Whether the file's numbers were only assumed to be the model's.
-    is_guess: bool
+    # The model's label for each of the file's numbers, where that was only assumed.
+    guessed: dict[str, str]
 
 
 def as_spelt_in(labels: list[str], items: list[Any], log: Log) -> list[Any]:
@@ -48,7 +48,7 @@ def for_model(labels: list[str], items: list[Any], label_map: LabelMap, is_publi
     if not _have_classes(items, labels):
         if label_map:
             raise InputError("bad-setting", "--label-map cannot apply: the model has no classes.", "Drop it.")
-        return Renamed(items, False)
+        return Renamed(items, {})
     found = _found(items)
     names = _by_spelling(found, labels) | _stated(label_map or {}, found, labels)
     marks = _NO_LABEL - names.keys()
@@ -65,7 +65,7 @@ def for_model(labels: list[str], items: list[Any], label_map: LabelMap, is_publi
         pairs = shlex.quote(",".join(f"{label}=NAME" for label in unknown[:_SHOWN]))
         fix = f"Correct it, or say which label of the model each stands for: --label-map={pairs}."
         raise InputError("unknown-label", message, fix)
-    return Renamed(_renamed(items, names, log), bool(by_number))
+    return Renamed(_renamed(items, names, log), by_number)
 
 
 def misnumbered(labels: list[str]) -> InputError:

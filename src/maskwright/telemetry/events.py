@@ -140,6 +140,8 @@ class Tradeoff(_Event, kind="tradeoff"):
     examples: int
     threads: int
     models: dict[str, dict[str, float]]
+    # Whether the head has been fitted on the examples after all, which flatters every score alike.
+    are_fitted: bool = False
     # Why the int8 model is not shipped, if it was made and is not.
     int8_refusal: str | None = None
 

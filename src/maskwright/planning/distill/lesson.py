@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,9 +11,9 @@ import numpy as np
 from maskwright import units
 from maskwright.config.schema import Settings
 from maskwright.planning.distill.teacher import Teacher
-from maskwright.planning.distill.texts import Texts, unlabelled
-from maskwright.tasks.dataset import encode_in_chunks
-from maskwright.tasks.transfer_set import TransferSet
+from maskwright.planning.distill.texts import Texts, is_held_out_alike, unlabelled
+from maskwright.tasks.dataset import Dataset
+from maskwright.tasks.transfer_set import TransferSet, as_tokens
 from maskwright.tasks.variants import Variants
 from maskwright.telemetry.log import Log
 
@@ -24,32 +25,41 @@ class Lesson(NamedTuple):
     token_counts: np.ndarray
     rows: int
     longest: int
+    # Whether no text was cut, or went on in another row.
+    all_fit: bool
     # Of the teacher and those rows; and of the validation rows too.
     train_fingerprint: str
     fingerprint: str
 
 
 def gather(teacher: Teacher, texts: Texts, settings: Settings) -> Lesson:
-    context = teacher.context
     counts = np.zeros(teacher.source.vocabulary.size, np.int64)
     rows = longest = 0
+    all_fit = True
     digest = hashlib.sha256(teacher.fingerprint.encode())
-    for chunk in _own_rows(teacher, texts, settings, context.log):
-        tokens = np.concatenate(chunk)
+    for data in _to_train_on(teacher, texts, settings, teacher.context.log):
+        tokens = np.concatenate(_as_tokens(data))
         digest.update(tokens.tobytes())
         counts += np.bincount(tokens["ids"], minlength=len(counts))
-        rows += len(chunk)
-        longest = max(longest, *map(len, chunk))
+        rows += len(data.rows)
+        longest = max(longest, int(data.lengths.max()))
+        all_fit &= data.all_fit
     of_train = digest.hexdigest()[:32]
-    for row in encode_in_chunks(teacher.task.encode, texts.items.valid, context.advance).rows:
-        digest.update(row["ids"].tobytes() + row["labels"].tobytes())
-    return Lesson(teacher, texts, counts, rows, longest, of_train, digest.hexdigest()[:32])
+    for data in teacher.encoded(texts.items.valid):
+        all_fit &= data.all_fit
+        for row in data.rows:
+            digest.update(row["ids"].tobytes() + row["labels"].tobytes())
+    return Lesson(teacher, texts, counts, rows, longest, all_fit, of_train, digest.hexdigest()[:32])
 
 
 def for_validation(lesson: Lesson) -> TransferSet:
     """Return the validation rows, with the teacher's outputs."""
     teacher = lesson.teacher
-    transfer = teacher.transfer_set("valid", lesson.fingerprint, partial(teacher.encoded, lesson.texts.items.valid))
+    if teacher.source.before_refit and is_held_out_alike(teacher.source, lesson.texts):
+        teacher = replace(teacher, source=teacher.source.before_refit)
+    transfer = teacher.transfer_set(
+        "valid", lesson.fingerprint, map(_as_tokens, teacher.encoded(lesson.texts.items.valid))
+    )
     teacher.label(transfer, "the validation examples")
     return transfer
 
@@ -57,7 +67,7 @@ def for_validation(lesson: Lesson) -> TransferSet:
 def for_training(lesson: Lesson, settings: Settings, is_kept: np.ndarray) -> TransferSet:
     """Return the rows to train on, whose variants have only the tokens that are kept. They may lack outputs yet."""
     key = f"{lesson.train_fingerprint}, {settings.variants} variants of {is_kept.sum()} tokens, seed {settings.seed}"
-    return lesson.teacher.transfer_set("train", key, partial(_with_variants, lesson, settings, is_kept))
+    return lesson.teacher.transfer_set("train", key, _with_variants(lesson, settings, is_kept))
 
 
 def describe(lesson: Lesson, transfer: TransferSet, variants: int | None) -> str:
@@ -68,15 +78,19 @@ def describe(lesson: Lesson, transfer: TransferSet, variants: int | None) -> str
     )
 
 
-def _own_rows(teacher: Teacher, texts: Texts, settings: Settings, log: Log) -> Iterator[list[np.ndarray]]:
+def _to_train_on(teacher: Teacher, texts: Texts, settings: Settings, log: Log) -> Iterator[Dataset]:
     for items in (texts.items.train, unlabelled(teacher.source, texts, settings, log)):
-        yield from filter(len, teacher.encoded(items))
+        yield from (data for data in teacher.encoded(items) if len(data.rows))
+
+
+def _as_tokens(data: Dataset) -> list[np.ndarray]:
+    return list(map(as_tokens, data.rows))
 
 
 def _with_variants(lesson: Lesson, settings: Settings, is_kept: np.ndarray) -> Iterator[list[np.ndarray]]:
-    own_rows = partial(_own_rows, lesson.teacher, lesson.texts, settings, Log())  # `gather` has said all there is
-    yield from own_rows()
+    chunks = partial(_to_train_on, lesson.teacher, lesson.texts, settings, Log())  # `gather` has said all there is
+    yield from map(_as_tokens, chunks())
     if count := settings.variants:
         variants = Variants(lesson.teacher.source.vocabulary, lesson.token_counts, is_kept, settings.seed)
-        for number, rows in enumerate(own_rows()):
+        for number, rows in enumerate(map(_as_tokens, chunks())):
             yield from (variants.of(rows, number * count + copy) for copy in range(count))

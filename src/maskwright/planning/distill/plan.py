@@ -121,6 +121,8 @@ def _settings(
     if vocabulary is not cut.vocabulary:
         of_student["model.vocab_size"] = vocabulary.size
     defaults = _DEFAULTS | {"calibrate": lesson.texts.valid_has_labels, "speedup": choice.speedup}
+    if (guessed := lesson.texts.guessed) and not any("," in label for label in guessed.values()):
+        defaults["label_map"] = ",".join(map("=".join, guessed.items()))  # so that the student reads such files too
     settings = make_settings(as_request(lesson.texts.settings), defaults, given, of_student)
 
     choices = finetune.default_rates(settings, cut, lesson.teacher.task)
@@ -165,7 +167,7 @@ def _plan(
         valid, predictions = task.as_labelled(valid, predictions)
     as_teacher_reads = encode_in_chunks(task.encode, valid, context.advance)
     if permutation := analysis.summary(task, as_teacher_reads, predictions).get("permutation"):
-        raise renaming.misnumbered(task.labels) if read.is_guess else _permuted(permutation)
+        raise renaming.misnumbered(task.labels) if read.guessed else _permuted(permutation)
 
     ids = student.ids_in(vocabulary, teacher.source.vocabulary)
     transfer = lessons.for_training(lesson, settings, ids >= 0)
@@ -199,7 +201,9 @@ def _plan(
         "fingerprint": lesson.fingerprint,
     }
     plan = RunPlan(settings, objective, vocabulary, audit, references=references, rival=rival)
-    return replace(plan, longest_input=reading.seq_len, held_out=items.held_out), transfer
+    # Unless texts were cut to it, a given `seq_len` is no bound for new ones.
+    longest_input = teacher.source.settings({}).seq_len if lesson.all_fit and not settings.embeds else 0
+    return replace(plan, longest_input=max(longest_input, reading.seq_len), held_out=items.held_out), transfer
 
 
 def _permuted(permutation: dict[str, Any]) -> InputError:

@@ -1,7 +1,7 @@
 """Runs a teacher over rows, once, and turns what is stored of that into its predictions."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
@@ -21,7 +21,7 @@ from maskwright.storage import files
 from maskwright.tasks import packer
 from maskwright.tasks.base import Task
 from maskwright.tasks.batches import by_length
-from maskwright.tasks.dataset import chunks
+from maskwright.tasks.dataset import Dataset, chunks
 from maskwright.tasks.registry import task_class
 from maskwright.tasks.transfer_set import TransferSet, as_tokens
 from maskwright.training.objective import as_tensors
@@ -51,13 +51,12 @@ class Teacher:
             digest.update(weight.contiguous().numpy().data)
         return digest.hexdigest()
 
-    def encoded(self, items: Iterable[Any]) -> Iterator[list[np.ndarray]]:
-        """Yield the items' rows of `TOKEN` records, a chunk at a time."""
+    def encoded(self, items: Iterable[Any]) -> Iterator[Dataset]:
         for chunk in chunks(items):
             self.context.advance()
-            yield list(map(as_tokens, self.task.encode(chunk).rows))
+            yield self.task.encode(chunk)
 
-    def transfer_set(self, name: str, fingerprint: str, rows: Callable[[], Iterable[list[np.ndarray]]]) -> TransferSet:
+    def transfer_set(self, name: str, fingerprint: str, rows: Iterable[list[np.ndarray]]) -> TransferSet:
         """Open the set with this fingerprint, or else write it with these rows. All ranks must call this."""
         world = self.context.world
         found = TransferSet(
@@ -67,7 +66,7 @@ class Teacher:
         progress = world.all_gather_object(found.rows_done if is_whole else None) if not world.shares_folder else []
         if self._writes and not (is_whole and len({*progress}) < 2):
             try:
-                found.write(fingerprint, rows())
+                found.write(fingerprint, rows)
             except OSError as error:
                 raise files.write_failure(error, "the texts for the teacher", self.folder.parent) from None
         world.barrier()
@@ -126,12 +125,10 @@ class Teacher:
         """Return its predictions for the items whose rows the set begins with."""
         found = []
         first = 0
-        for chunk in chunks(items):
-            data = self.task.encode(chunk)
+        for data in self.encoded(items):
             stored = transfer.outputs(range(first, first + len(data.rows)))
             found += self.task.decode(data, list(map(self._as_its_head_gives, data.rows, stored)))
             first += len(data.rows)
-            self.context.advance()
         return found
 
     def _as_its_head_gives(self, row: dict[str, np.ndarray], stored: np.ndarray) -> np.ndarray:

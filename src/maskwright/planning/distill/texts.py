@@ -1,5 +1,6 @@
 """Reads the texts of a distilling run, with or without labels, as its teacher reads them."""
 
+import filecmp
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from maskwright.config.schema import Settings
 from maskwright.data.readers.detect import FILE_OPTIONS, refuse_idle_options
 from maskwright.data.readers.input_file import Split
 from maskwright.data.readers.sources import find_sources
+from maskwright.errors import InputError
 from maskwright.hf.load import Pretrained
 from maskwright.inference import input_files
 from maskwright.inference.input_files import Read
@@ -22,8 +24,6 @@ from maskwright.tasks.registry import task_class
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log
 
-_COLUMNS = ("text_column", "pair_column", "label_column", "label_separator", "negative_columns")
-
 
 class Texts(NamedTuple):
     items: Items
@@ -31,8 +31,8 @@ class Texts(NamedTuple):
     settings: Settings
     train_has_labels: bool
     valid_has_labels: bool
-    # Whether the validation file's numbers were only assumed to be the teacher's.
-    is_guess: bool
+    # The teacher's label for each of the files' numbers, where that was only assumed.
+    guessed: dict[str, str]
 
 
 def teachers_validation_file(teacher: Pretrained, train: str) -> str | None:
@@ -41,16 +41,18 @@ def teachers_validation_file(teacher: Pretrained, train: str) -> str | None:
     if isinstance(run, Path) or run.held_out or not run.settings.valid:
         return None
     theirs, ours, valid = (_path(name) for name in (run.settings.text[0], train, run.settings.valid))
-    return run.settings.valid if valid.exists() and theirs.exists() and theirs.samefile(ours) else None
+    is_same = theirs.exists() and (theirs.samefile(ours) or filecmp.cmp(theirs, ours, shallow=False))
+    return run.settings.valid if is_same and valid.exists() else None
+
+
+def is_held_out_alike(teacher: Pretrained, texts: Texts) -> bool:
+    """Say whether the validation examples are those that the teacher's own run held out."""
+    held_out = texts.items.held_out
+    return bool(held_out) and not isinstance(teacher.origin, Path) and teacher.origin.held_out == held_out
 
 
 def flattered_teacher(teacher: Pretrained, texts: Texts) -> Iterator[Finding]:
-    held_out = texts.items.held_out
-    if (
-        held_out
-        and texts.valid_has_labels
-        and (isinstance(teacher.origin, Path) or teacher.origin.held_out != held_out)
-    ):
+    if texts.items.held_out and texts.valid_has_labels and not is_held_out_alike(teacher, texts):
         message = "If the teacher was trained on the held-out examples, its score there overstates the student's loss."
         yield Finding("flattered-teacher", "info", message, "If so, give examples that it has not seen, with --valid.")
 
@@ -58,11 +60,21 @@ def flattered_teacher(teacher: Pretrained, texts: Texts) -> Iterator[Finding]:
 def read(teacher: Pretrained, settings: Settings, given: Request, held_out: list[int], context: RankContext) -> Texts:
     """Read the training and the validation file. A resumed run gives the share that it has `held_out`."""
     log = context.log
-    options = settings.model_dump(include={*FILE_OPTIONS, "language"}, exclude_none=True)
-    options |= {key: given[key] for key in (*_COLUMNS, "seq_len") if key in given}
+    # A run's config.yaml names the teacher's columns even if its files lack them, so only other names must be there.
+    theirs = input_files.columns_in(teacher.settings({}))
+    stated = {key: name for key, name in input_files.columns_in(settings).items() if name != theirs.get(key)}
+    usual = theirs | stated if teacher.task == "embed" else stated
+    options = settings.model_dump(include={*FILE_OPTIONS, "language", "label_separator"}, exclude_none=True)
+    options |= {key: given[key] for key in (*stated, "seq_len") if key in given}
 
     def read_file(name: str, split: Split) -> Read:
-        found = input_files.read(teacher, _path(name), split, options, settings.label_map, log)
+        try:
+            found = input_files.read(teacher, _path(name), split, options, usual, settings.label_map, log)
+        except InputError as error:
+            if error.code != "unknown-label":
+                raise
+            fix = f"{error.fix} If those are no labels, remove their column: a student needs none."
+            raise InputError(error.code, error.message, fix) from None
         if not found.has_labels:
             log.note(f"{found.file.path.name} has no labels, so the teacher's answers stand in for them.")
         return found
@@ -74,7 +86,7 @@ def read(teacher: Pretrained, settings: Settings, given: Request, held_out: list
     own = None if valid is train or examples.is_one_split(train.file, valid.file) else valid.items
     rules = train.settings.model_copy(update={"sampling": settings.sampling})
     items = examples.divide(train.items, own, teacher.labels, held_out, valid.file.path, rules, context)
-    return Texts(items, train.settings, train.has_labels, valid.has_labels, valid.is_guess)
+    return Texts(items, train.settings, train.has_labels, valid.has_labels, train.guessed | valid.guessed)
 
 
 def unlabelled(teacher: Pretrained, texts: Texts, settings: Settings, log: Log) -> Iterator[Any]:
