@@ -88,7 +88,10 @@ def test_int8_is_checked_on_the_runs_held_out_rows_and_cannot_saturate(classifie
     stored = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
     matrices = [stored[node.input[1]].astype(int) for node in graph.node if node.op_type == "MatMulInteger"]
     # Without VNNI, two products of a weight and an activation of up to 255 are added in 16 bits.
-    assert len(matrices) >= 4 and all(2 * 255 * abs(each).max() < 2**15 for each in matrices)
+    assert matrices and all(2 * 255 * abs(each).max() < 2**15 for each in matrices)
+    assert not [
+        name for name, each in stored.items() if each.dtype == "float32" and each.ndim == 2 and min(each.shape) > 8
+    ]
     texts = ["The old baker.", "The happy sailor mends nets."]
     exact, rounded = (maskwright.load(shipped.out, backend=backend).predict(texts) for backend in ("torch", "onnx"))
     assert exact != rounded and [each["label"] for each in exact] == [each["label"] for each in rounded]

@@ -13,7 +13,9 @@ from pathlib import Path
 
 import faults
 import local_s3
+import published
 import pytest
+import transformers
 from helpers import FLAGS, Command, as_text, documents, losses, private_network, wait_until, weights
 
 import maskwright
@@ -320,3 +322,13 @@ def test_a_missing_extra_gives_its_install_command(text, monkeypatch):
     monkeypatch.setitem(sys.modules, "gcsfs", None)
     with pytest.raises(InputError, match='pip install "gcsfs>='):
         maskwright.prepare(text, "gs://bucket/corpus")
+
+
+def test_a_student_resumes_on_another_machine_without_running_its_teacher_again(machine, place, corpus, tmp_path):
+    teacher = published.save(tmp_path / "teacher", "bert", corpus, transformers.AutoModelForSequenceClassification)
+    (texts := tmp_path / "texts.txt").write_text(as_text(documents(20)))
+    command = ["distill", teacher, "--train", texts, "--out", place, "--steps", 6]
+    stopped = machine("first", *command, before=partial(faults.signal_at, 3, signal.SIGTERM)).ends(75)
+    resumed = machine("second", *command, before=faults.without_extras).ends(0)
+    assert "Running the teacher" in stopped.stderr and "Running the teacher" not in resumed.stderr
+    assert "Resuming from step 3" in resumed.stderr

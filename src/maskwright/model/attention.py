@@ -48,6 +48,8 @@ def gather_positions(values: Tensor, positions: Tensor | None) -> Tensor:
 
 def fused_linear(states: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
     """Apply layers of equal shape in one matrix product. Apart, they would round differently from Transformers."""
+    if torch.compiler.is_exporting():  # a quantiser passes over weights that the graph has yet to join
+        return tuple(layer(states) for layer in layers)
     weight = torch.cat([layer.weight for layer in layers])
     bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
     return F.linear(states, weight, bias).chunk(len(layers), -1)

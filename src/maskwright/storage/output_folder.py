@@ -165,7 +165,7 @@ def created(folder: Path) -> Iterator[None]:
     """Create the folder and its parents, and afterwards remove those of them that are new and still empty."""
     if folder.parts and re.fullmatch(r"[a-zA-Z][\w+.-]+:", folder.parts[0]):
         message = f"--out starts with {folder.parts[0]}//, but this command writes only local folders."
-        raise InputError("bad-output", message, "Name one. `prepare`, `pretrain` and `finetune` also take buckets.")
+        raise InputError("bad-output", message, "Name one. `prepare` and the commands that train also take buckets.")
     missing = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
