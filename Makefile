@@ -58,7 +58,7 @@ gpu-check: CHECKER = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 gpu-check:
 	$(if $(wildcard $(BIN)/python),,$(if $(wildcard wheels/*.whl),\
 		$(CHECKER) -m pip install --quiet --no-index --no-deps --no-compile --upgrade --target .venv-gpu wheels/*.whl))
-	PYTHONPATH=$(CURDIR)/src:$(CURDIR)/.venv-gpu$${PYTHONPATH:+:$$PYTHONPATH} $(CHECKER) benchmarks/gpu_check.py
+	PYTHONPATH=$(CURDIR)/src:$(CURDIR)/.venv-gpu$${PYTHONPATH:+:$$PYTHONPATH} $(CHECKER) benchmarks/gpu_check.py $(ARGS)
 
 # torch_xla needs the torch of its own version, and so an environment of its own.
 .venv-xla/installed: pyproject.toml

@@ -1,6 +1,7 @@
 """The device tests; then a small run, fine-tuning and `base`, each beside the compiled Trainer. Under nine minutes.
 
-It needs no network and no data. Without a GPU it rehearses the same steps on the CPU, with a tiny model.
+It needs no network and no data. Without a GPU it rehearses the same steps on the CPU, with a tiny model. Arguments name
+the stages to run, which then have the time of those before them; `fine-tuning` needs `small`.
 """
 
 import importlib.util
@@ -55,7 +56,7 @@ def tests(out: Path, deadline: float) -> list[Row]:
     """Read from the running log, so that a test that hangs does not take the others' results with it."""
     log = out / "tests.log"
     files = " ".join(f"'{ROOT}/tests/training/{name}.py'" for name in ("test_device", "test_graphs"))
-    command = f"'{sys.executable}' -m pytest -v -n {12 * ON_GPU} {files}"
+    command = f"'{sys.executable}' -m pytest -v --tb=short --show-capture=no -p no:benchmark -n {12 * ON_GPU} {files}"
 
     def run() -> list[Row]:
         measure("sh", "-c", f"{command} >'{log}' || {{ cat '{log}'; exit 1; }}", deadline=deadline)
@@ -125,22 +126,26 @@ def speeds(work: Work, out: Path, deadline: float) -> Iterator[Row]:
         yield [f"{work.name}: our best against its best", f"{max(our_rates) / max(peer_rates):.2f}×", ""]
 
 
-def check(out: Path) -> Iterator[Row]:
+def check(out: Path, stages: list[str]) -> Iterator[Row]:
     began = time.monotonic()
     # A rehearsal has no hurry.
     deadlines = {name: began + seconds * (1 if ON_GPU else 10) for name, seconds in DEADLINES.items()}
     device = torch.cuda.get_device_name() if ON_GPU else "No GPU: a rehearsal on the CPU"
     yield ["Device", device, f"torch {torch.__version__}, Python {sys.version.split()[0]}"]
-    yield from tests(out, deadlines["tests"])
+    if "tests" in stages:
+        yield from tests(out, deadlines["tests"])
     for work in works(out):
-        yield from speeds(work, out, deadlines[work.name])
+        if work.name in stages:
+            yield from speeds(work, out, deadlines[work.name])
 
 
 if __name__ == "__main__":
+    if unknown := {*sys.argv[1:]} - {*DEADLINES}:
+        sys.exit(f"There is no stage {min(unknown)}. Choose from: {', '.join(DEADLINES)}.")
     if missing := [name for name in PACKAGES if not importlib.util.find_spec(name)]:
         sys.exit(f"{sys.executable} lacks {', '.join(missing)}. Bring the folder that `make gpu-wheels` makes.")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["MASKWRIGHT_CACHE"] = scratch  # so that each graph is really checked
-        shown, results = tee(check(Path(scratch)))
+        shown, results = tee(check(Path(scratch), sys.argv[1:] or list(DEADLINES)))
         table(["Check", "Result", ""], shown)
     sys.exit(any(str(row[1]).startswith(("FAILED", "ERROR")) for row in results))

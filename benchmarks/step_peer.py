@@ -41,7 +41,8 @@ def classifying(run: Path, settings: dict[str, Any], tokenizer: Any) -> tuple[An
     """The same, for a file of texts and class numbers. Lengths are rounded up, so that few shapes are compiled."""
     _, *rows = (line.split("\t") for line in Path(settings["text"][0]).read_text().splitlines())
     return (
-        transformers.AutoModelForSequenceClassification.from_pretrained(run / "model"),
+        # On a GPU it would fetch kernels from the Hub, and this must run offline.
+        transformers.AutoModelForSequenceClassification.from_pretrained(run / "model", use_kernels=False),
         transformers.DataCollatorWithPadding(tokenizer, pad_to_multiple_of=64),
         [{"input_ids": tokenizer(text).input_ids, "labels": int(label)} for text, label in rows],
     )

@@ -48,6 +48,8 @@ def run_case(tmp_path, monkeypatch):
 @pytest.mark.parametrize("case", ["modern", "albert", "electra", "regress", "answer", "embed-pairs"])
 def test_it_trains_as_the_plain_step_does(case, run_case):
     settings = NO_DROPOUT | {"steps": 16} | ({"lr": 1e-4} if "task" in CASES[case] else {})
+    if case == "regress":  # in bf16, rounding alone moves the squared error of four examples by 7%, on a CPU too
+        settings["precision"] = "fp32"
     plain = run_case(case, "plain", settings | PLAIN)
     graphed = run_case(case, "graphed", settings | GRAPH)
     assert "slow-path" not in codes(graphed)

@@ -243,8 +243,9 @@ def _read_hf_weights(folder: Path, name: str, saved: ModelConfig, model: Model) 
 def _load_hf(folder: Path, class_name: str) -> tuple[Any, set[str]]:
     """Load a Transformers model. Also returns the names of the weights that the folder lacks, which are random."""
     with quiet_transformers() as transformers:
+        # By default it may fetch kernels from the Hub, and fails where it cannot.
         hf_model, info = getattr(transformers, class_name).from_pretrained(
-            folder, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True
+            folder, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True, use_kernels=False
         )
     return hf_model, {*info["missing_keys"], *(key for key, *_ in info["mismatched_keys"])}
 

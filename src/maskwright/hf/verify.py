@@ -25,7 +25,7 @@ _TOLERANCE = 1e-3
 def difference(transformers: Any, folder: Path, model: Model, vocabulary: Vocabulary) -> str | None:
     """Say how the folder, loaded in Transformers, differs from the model; None if it does not."""
     hf_class = getattr(transformers, model.config.traits.class_name(model.heads))
-    hf_model, info = hf_class.from_pretrained(folder, output_loading_info=True)
+    hf_model, info = hf_class.from_pretrained(folder, output_loading_info=True, use_kernels=False)
     missing = info["missing_keys"]
     if HEADS[model.heads[0]].file:  # Transformers has no such head, so only the encoder counts
         missing = [key for key in missing if key.startswith(hf_model.base_model_prefix)]

@@ -33,6 +33,8 @@ _SCALING = 0.9
 _PLAIN_SECONDS_PER_LAYER = 0.004
 _PLAIN_SECONDS = 0.006
 _GRAPH_SECONDS = 0.003
+# Whole graphed runs of `mini` went no faster than this on an H200, compiled or not.
+_GRAPH_TOKENS_PER_SECOND = 2.7e6
 _GPUS_PER_NODE = 8
 _DAY = 24 * 3600
 # Guesses at what nobody means to wait for.
@@ -169,7 +171,7 @@ def _seconds_per_step(
         return work / (_CPU_UTILISATION * flops)
     busy = work / (_GPU_UTILISATION * min(1, settings.model.width / _WIDTH_THAT_FILLS_A_GPU) * flops)
     if settings.fast.cuda_graph is not False and not fast_paths.obstacle_to_graph(kind, settings, device, processes):
-        return max(busy, _GRAPH_SECONDS)
+        return max(busy, _GRAPH_SECONDS, own_rows * row_tokens / _GRAPH_TOKENS_PER_SECOND)
     launching = _PLAIN_SECONDS + _PLAIN_SECONDS_PER_LAYER * settings.model.depth
     return max(busy, launching * math.ceil(own_rows / micro_batch))
 
