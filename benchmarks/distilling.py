@@ -38,13 +38,13 @@ def trained(command: list[object], run: Path, task: str, test: Path) -> dict[str
     return {"seconds": taken, "score": score(run, task, test)}
 
 
-def served(teacher: Path, student: Path, task: str, test: Path) -> dict[str, Any]:
+def served(teacher: Path, student: Path, test: Path) -> dict[str, Any]:
     """Time the three as a program would load them, on texts that none has seen."""
     texts = texts_of(test)
     texts = texts[:: max(1, len(texts) // _TIMED_TEXTS)]
     models = {"teacher": teacher, "student": student, "int8": student / "int8"}
     taken = seconds({name: partial(maskwright.load(path).predict, texts) for name, path in models.items()})
-    return {"rates": [len(texts) / each for each in taken.values()], "int8": score(student / "int8", task, test)}
+    return {"rates": [len(texts) / each for each in taken.values()]}
 
 
 def from_labels(student: Path, command: list[object], seed: int, task: str, files: tuple[Path, Path]) -> float:
@@ -73,14 +73,15 @@ def rows(options: argparse.Namespace, out: Path) -> Iterator[list[object]]:
                 more, orient="records", lines=True
             )
             command += ["--unlabelled", more]
-        students, alone = [], []
+        students, in_int8, alone = [], [], []
         for seed in range(options.seeds):
             run = folder / f"student-{seed}"
             students.append(
                 once(run.with_suffix(".json"), partial(trained, [*command, "--seed", seed], run, task, test))
             )
+            in_int8.append(once(folder / f"int8-{seed}.json", partial(score, run / "int8", task, test)))
         first = folder / "student-0"
-        speed = once(folder / "served.json", partial(served, teacher, first, task, test))
+        speed = once(folder / "served.json", partial(served, teacher, first, test))
         for seed in range(options.seeds * options.labels):
             alone.append(once(folder / f"labels-{seed}.json", partial(from_labels, first, command, seed, task, files)))
         slowest, *faster = speed["rates"]
@@ -88,7 +89,7 @@ def rows(options: argparse.Namespace, out: Path) -> Iterator[list[object]]:
             task,
             f"{of_teacher['score']:.3f}",
             spread([each["score"] for each in students]),
-            f"{speed['int8']:.3f}",
+            spread(in_int8),
             spread(alone) if alone else "",
             f"{slowest:,.0f}",
             *(f"{rate / slowest:.1f}×" for rate in faster),

@@ -258,14 +258,23 @@ def test_a_teacher_that_has_seen_the_whole_file_is_scored_on_its_own_validation_
     assert note and "--valid" in note[0].fix
 
 
-def test_a_teacher_is_not_scored_with_a_head_that_has_seen_the_labels(tuned, distill, folder, tmp_path):
+def test_a_head_that_has_seen_the_held_out_labels_flatters_neither_model(tuned, distill, folder, tmp_path):
     (noise := tmp_path / "noise.tsv").write_text(
         "text\tlabel\n" + "".join(f"{line}\t{at % 5}x\n" for at, line in enumerate(LINES[:100]))
     )
     tuned()
     teacher = maskwright.finetune(folder / "bert", noise, out=tmp_path / "teacher", steps=1, set={"calibrate": False})
     assert "refitted" in teacher.verdict
-    assert distill(teacher.out, noise).references["teacher"] == pytest.approx(teacher.metrics)
+    whole = {"model.layers": 3, "model.ffn_width": 64, "calibrate": False}
+    result = distill(teacher.out, noise, steps=1, lr=1e-9, set=whole)
+    as_scored = events(tmp_path / "teacher", "eval")[teacher.exported_step]
+    assert result.loss == pytest.approx(as_scored["loss"], rel=1e-4)
+    assert result.metrics == result.references["teacher"] == pytest.approx(teacher.metrics)
+    assert result.tradeoff.models["student"]["agreement"] == 1
+    ours, theirs = (
+        [each["score"] for each in maskwright.load(run).predict(LINES)] for run in (result.out, teacher.out)
+    )
+    assert "refitted" in result.verdict and ours == pytest.approx(theirs, abs=0.01)
 
 
 def test_a_student_reads_what_its_published_teacher_does_and_keeps_its_activation(
@@ -321,6 +330,7 @@ def test_what_cannot_be_distilled_is_refused_before_any_training(tuned, distill,
     (permuted := tmp_path / "permuted.tsv").write_text(
         "text\tlabel\n" + "".join(f"{line}\t{shifted[line.split()[2]]}\n" for line in LINES)
     )
+    (empty := tmp_path / "empty.csv").write_text("id,text\n" + "".join(f"{at},\n" for at in range(40)))
     cases = [
         ((trained, file), {}, "has not been fine-tuned"),
         ((one_layer, table), {}, "has one layer"),
@@ -332,6 +342,7 @@ def test_what_cannot_be_distilled_is_refused_before_any_training(tuned, distill,
         ((teacher, file), {"set": {"task": "tag"}}, "teacher's is classify"),
         ((teacher, file), {"set": {"fit_head": True}}, "it is for fine-tuning"),
         ((teacher, table), {}, "line 3 has the label 'False', which is none of the model's"),
+        ((teacher, empty), {}, "holds no examples"),
         ((teacher, permuted), {}, "look permuted"),
         ((teacher, file), {"unlabelled": tmp_path / "absent.txt"}, "does not exist"),
     ]

@@ -44,10 +44,12 @@ def read(
     given = {key: names for key, names in usual.items() if has[key]} | given
     settings = source.settings(given)
     is_as_trained = settings.label_column and _has_columns(file, settings)
-    if is_as_trained or registry.task_class(source.task).has_labels(file, make_settings(given)):
+    task_class = registry.task_class(source.task)
+    if is_as_trained or task_class.has_labels(file, make_settings(given)):
         return labelled(source, registry.inspect(path, settings, split), given, label_map, log)
     note_remarks(file, log)
-    if not (items := list(unlabelled(source, file, given))):
+    items = list(unlabelled(source, file, given))
+    if not any(text for item in items for text in task_class.texts(item)):
         raise no_examples(file)
     return Read(file, items, settings, has_labels=False, guessed={})
 

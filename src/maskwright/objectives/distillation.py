@@ -168,6 +168,9 @@ class Distillation(Objective):
     def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
         return self._on_labels.evaluate(model, context, micro_batch, step)
 
+    def refitted_head(self, model: Model, context: RunContext) -> dict[str, Tensor]:
+        return self._on_labels.refitted_head(model, context)
+
     def closing_weights(self, model: Model, context: RunContext, epochs: float) -> dict[str, Tensor]:
         """Have a tagger leave as many words without a tag as its teacher does.
 

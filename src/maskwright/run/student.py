@@ -1,6 +1,7 @@
 """Ends a distilling run: makes the student's int8 export, and compares both with the teacher."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from maskwright import extras
@@ -12,7 +13,7 @@ from maskwright.inference import tradeoff
 from maskwright.planning.plan import Rival
 from maskwright.run.directory import INT8, RunDirectory
 from maskwright.runtime.context import RankContext
-from maskwright.storage import export_folder
+from maskwright.storage import export_folder, files
 from maskwright.telemetry.events import Finding
 
 # An ONNX graph cannot be had, and the run is none the worse for it.
@@ -33,9 +34,11 @@ def compare(
     history = directory.history
     assert history.exported
     held_out = teacher.held_out._replace(metric=next(iter(history.exported.metrics)))
+    # Only the head from before any refit can be scored on the held-out examples.
+    scored = student.before_refit or student
     entrants = {
         "teacher": tradeoff.in_torch(teacher.source, teacher.predictions),
-        "student": tradeoff.in_torch(student),
+        "student": tradeoff.in_torch(scored),
     }
 
     def check_int8(draft: Path) -> Outcome:
@@ -51,7 +54,11 @@ def compare(
     try:
         extras.require("onnx", "The export in int8, which repeating the command then makes,")
         context.stage("exporting the student in int8")
-        export_model(student, folder, Outcome(), context.stop, with_onnx=True, check_int8=check_int8)
+        export = partial(export_model, outcome=Outcome(), stop=context.stop, with_onnx=True)
+        if scored is not student:
+            with files.temporary_folder() as scratch:
+                export(scored, scratch / INT8, check_int8=check_int8)
+        export(student, folder, check_int8=check_int8 if scored is student else lambda _: outcome())
     except MaskwrightError as error:
         if error.code not in _WITHOUT_INT8:
             raise

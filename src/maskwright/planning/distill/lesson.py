@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ import numpy as np
 from maskwright import units
 from maskwright.config.schema import Settings
 from maskwright.planning.distill.teacher import Teacher
-from maskwright.planning.distill.texts import Texts, is_held_out_alike, unlabelled
+from maskwright.planning.distill.texts import Texts, unlabelled
 from maskwright.tasks.dataset import Dataset
 from maskwright.tasks.transfer_set import TransferSet, as_tokens
 from maskwright.tasks.variants import Variants
@@ -55,8 +54,6 @@ def gather(teacher: Teacher, texts: Texts, settings: Settings) -> Lesson:
 def for_validation(lesson: Lesson) -> TransferSet:
     """Return the validation rows, with the teacher's outputs."""
     teacher = lesson.teacher
-    if teacher.source.before_refit and is_held_out_alike(teacher.source, lesson.texts):
-        teacher = replace(teacher, source=teacher.source.before_refit)
     transfer = teacher.transfer_set(
         "valid", lesson.fingerprint, map(_as_tokens, teacher.encoded(lesson.texts.items.valid))
     )

@@ -61,6 +61,7 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
         log.note(f"The teacher was trained on all of that file, so both models are scored on {own}, as it was.")
         given = given | {"valid": own}
     lesson = _lesson(source, make_settings(_DEFAULTS, given), replace(request, given=given), [], context)
+    source = lesson.teacher.source
     for finding in texts.flattered_teacher(source, lesson.texts):
         log.emit(finding)
 
@@ -111,7 +112,11 @@ def _lesson(
     source: Pretrained, settings: Settings, request: RunRequest, held_out: list[int], context: RunContext
 ) -> Lesson:
     read = texts.read(source, settings, request.given, held_out, context)
-    return lessons.gather(Teacher(source, read.settings, request.out / "transfer", context), read, settings)
+    teacher = Teacher(source, read.settings, request.out / "transfer", context)
+    # A head that has seen the held-out labels would pass them on, and flatter both models' scores.
+    if source.before_refit and read.valid_has_labels and texts.is_held_out_alike(source, read):
+        teacher = replace(teacher, source=student.teacher_from(source.before_refit), awaits_refit=True)
+    return lessons.gather(teacher, read, settings)
 
 
 def _settings(
@@ -188,6 +193,7 @@ def _plan(
     encoded = encoded.under(settings)
     sample = np.concatenate(for_valid.outputs(range(len(for_valid))))
     objective = Distillation(encoded, transfer, ids, sample, settings, context)
+    objective.refits_head = teacher.awaits_refit
 
     def references() -> Iterable[Reference]:
         yield Reference("teacher", task.score(encoded.train, as_teacher_reads, predictions), examples=0)
@@ -197,6 +203,7 @@ def _plan(
         "examples": lesson.rows,
         "validation_examples": len(valid),
         "has_labels": read.valid_has_labels,
+        "refits_head": objective.refits_head,
         "baseline": objective.chance_loss,
         "fingerprint": lesson.fingerprint,
     }

@@ -38,6 +38,8 @@ class Teacher:
     # Where the run keeps its transfer sets.
     folder: Path
     context: RunContext
+    # Whether its head is that from before the refit with the held-out examples, which the student's is to get too.
+    awaits_refit: bool = False
 
     @cached_property
     def task(self) -> Task:
