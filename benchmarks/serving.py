@@ -42,7 +42,8 @@ def seconds(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
 
 def one_text(folder: Path, texts: list[str]) -> list[str]:
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    # Faster than its defaults, and what the predictor uses.
+    session = onnxruntime.InferenceSession(folder / "model.onnx", disabled_optimizers=["SkipLayerNormFusion"])
     predictor = maskwright.load(folder)
 
     def inputs(text: str) -> dict[str, np.ndarray]:
