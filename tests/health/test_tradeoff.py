@@ -38,6 +38,19 @@ def test_a_trade_is_poor_if_it_loses_too_much_or_gains_too_little(event, fix):
 
 
 @pytest.mark.parametrize(
+    ("score", "cost"),
+    [
+        (0.888, "loses 1.2 points of accuracy"),
+        (0.904, "gains 0.4 points of accuracy"),
+        (0.8997, "has the same accuracy"),
+        (math.nan, "has an agreement of 0.950 with it"),
+    ],
+)
+def test_a_trade_is_put_into_words(score, cost):
+    assert tradeoff.describe(measured(score, 0.95)) == f"the student is 4.0 times as fast as its teacher, and {cost}"
+
+
+@pytest.mark.parametrize(
     ("event", "is_refused"),
     [
         (measured(0.895, 0.98), False),

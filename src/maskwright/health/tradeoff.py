@@ -41,9 +41,12 @@ def describe(event: Tradeoff) -> str:
     """Return what a student gains and loses, in words."""
     teacher, student = event.models["teacher"], event.models["student"]
     in_int8 = f" ({_speedup(event, 'int8'):.1f} in int8)" if "int8" in event.models and not event.int8_refusal else ""
-    change = 100 * (student["score"] - teacher["score"])
-    cost = f"{'gains' if change > 0 else 'loses'} {abs(change):.1f} points of {event.metric}"
-    cost = cost if event.metric else f"has an agreement of {student['agreement']:.3f} with it"
+    if not event.metric:
+        cost = f"has an agreement of {student['agreement']:.3f} with it"
+    elif change := round(100 * (student["score"] - teacher["score"]), 1):
+        cost = f"{'gains' if change > 0 else 'loses'} {abs(change):.1f} points of {event.metric}"
+    else:
+        cost = f"has the same {event.metric}"
     return f"the student is {_speedup(event, 'student'):.1f} times as fast as its teacher{in_int8}, and {cost}"
 
 
