@@ -319,6 +319,22 @@ def test_the_shape_is_the_largest_that_the_timings_allow(speedup, shape, tuned, 
     assert (chosen[0].layers, chosen[0].ffn_width) == shape
 
 
+@pytest.mark.parametrize(
+    ("processor", "task", "speedup"), [("AVX2", "classify", 5.5), ("AVX2", "tag", 4), ("SVE256", "classify", 4)]
+)
+def test_a_classifier_makes_up_for_a_processor_with_weak_int8(processor, task, speedup, tuned, distill, monkeypatch):
+    def seconds(predictors, *_, **__):
+        return {key: 1.0 if key == 0 else key.layers * key.ffn_width for key in predictors}
+
+    teacher_and_file = tuned(task)
+    monkeypatch.setattr("maskwright.inference.tradeoff.seconds_for_each_text", seconds)
+    monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: processor)
+    choices = []
+    monkeypatch.setattr(student, "describe", lambda _, choice, __: choices.append(choice) or "")
+    distill(*teacher_and_file, dry_run=True, set=dict.fromkeys(SHAPE))
+    assert choices[0].speedup == speedup <= choices[0].expected
+
+
 def test_what_cannot_be_distilled_is_refused_before_any_training(tuned, distill, trained, table, folder, run, tmp_path):
     teacher, file = tuned()
     one_layer = maskwright.finetune(trained, table, out=tmp_path / "one", steps=1).out

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from maskwright.config.architecture import ModelConfig
@@ -23,8 +24,9 @@ from maskwright.model.model import Model
 from maskwright.runtime.context import RankContext
 from maskwright.tasks.registry import task_class
 
-# int8 then doubles it, or more.
+# Each makes about 8 in int8, which gains a factor of 2 or more with VNNI, and of 1.5 with AVX2 alone.
 _USUAL_SPEEDUP = 4.0
+_SPEEDUP_ON_AVX2 = 5.5
 _LEAST_SPEEDUP = 1.1
 _ROUND_SECONDS = 0.5
 # Timings vary, and the student must still be fast enough.
@@ -81,7 +83,7 @@ def choose(teacher: Pretrained, items: Sequence[Any], given: Request, context: R
     whole = seconds(Shape(config.layers, config.inner_width))
     shapes = [Shape(depth, width) for depth in layers for width in widths]
     most = whole / seconds(min(shapes))
-    wanted = given.get("speedup") or max(_LEAST_SPEEDUP, min(_USUAL_SPEEDUP, math.floor(10 * most / _MARGIN) / 10))
+    wanted = given.get("speedup") or _default_speedup(teacher, most)
     if wanted > most and "speedup" in given and "model.layers" not in given:
         message = (
             f"--speedup {wanted:g} cannot be had: the smallest student of {teacher.name}, with one layer, is about "
@@ -104,6 +106,13 @@ def describe(teacher: Pretrained, choice: Choice, vocabulary: Vocabulary) -> str
         f"The student starts from the teacher, with {', '.join(kept)}. "
         f"By timings on this CPU, it should be {choice.expected:.1f} times as fast, before int8."
     )
+
+
+def _default_speedup(teacher: Pretrained, most: float) -> float:
+    # A label for a whole text is the easiest to copy. Only such a student can spare what a weak int8 does not gain.
+    must_do_more = torch.backends.cpu.get_cpu_capability() == "AVX2" and task_head(teacher.task) == "sequence"
+    usual = _SPEEDUP_ON_AVX2 if must_do_more else _USUAL_SPEEDUP
+    return max(_LEAST_SPEEDUP, min(usual, math.floor(10 * most / _MARGIN) / 10))
 
 
 def _open_choices(config: ModelConfig, given: Request) -> tuple[Sequence[int], Sequence[int]]:
