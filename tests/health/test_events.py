@@ -20,6 +20,7 @@ KINDS = {
     "step": events.Step,
     "eval": events.Eval,
     "reference": events.Reference,
+    "tradeoff": events.Tradeoff,
     "usage": events.Usage,
     "checkpoint": events.CheckpointSaved,
     "resume": events.Resume,
