@@ -288,7 +288,7 @@ class DistillSettings(SettingsGroup):
     """Distilling: how small the student is, and what it learns from."""
 
     speedup: Annotated[float | None, Field(gt=1), Use(DISTILLING, flag="N")] = None
-    """How many times as fast as its teacher the student must be, before int8; by default 4 or 5.5, if it can."""
+    """How many times as fast as its teacher the student must be, before int8; by default 4 or 5.5, by the CPU."""
     unlabelled: Annotated[list[str], Use(DISTILLING, flag="TEXT")] = []
     """More texts for the teacher to label: files, folders or globs, with one text a line or a row."""
     label_map: Annotated[str | None, Use(DISTILLING, flag="0=NAME,1=NAME")] = None
