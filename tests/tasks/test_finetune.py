@@ -22,10 +22,9 @@ from torchmetrics.functional.text import squad
 
 import maskwright
 from maskwright import InputError, Settings
-from maskwright.data.readers.conll import Tagged
+from maskwright.data.readers import tag_schemes
 from maskwright.tasks import dataset, metrics, registry
-from maskwright.tasks.base import Guess
-from maskwright.tasks.tag import Tag
+from maskwright.tasks.tag import Tag, Tagging
 
 LINES = [line for lines in documents(60, seed=3) for line in lines]
 QUICK = {"steps": 60, "batch_size": 16, "lr": 5e-3}
@@ -305,8 +304,10 @@ def test_answer_metrics_agree_with_torchmetrics():
 
 
 def tagging(truth, predicted):
-    data = dataset.Dataset([Tagged(tags, tags, "", None) for tags in truth])
-    return Tag([], None, Settings()).score(data, data, [[Guess(tag, 1.0) for tag in tags] for tags in predicted])
+    items, answers = ([from_words(["word"] * len(tags), tags) for tags in each] for each in (truth, predicted))
+    data = dataset.Dataset(items)
+    found = [Tagging(None, None, dict.fromkeys(answer.spans, 1.0)) for answer in answers]
+    return Tag([], None, Settings()).score(data, data, found)
 
 
 @pytest.mark.parametrize("positions", ["BI", "BIES"])
@@ -322,7 +323,7 @@ def test_entity_metrics_agree_with_seqeval(positions):
 
 def test_entities_are_read_as_conlls_scorer_reads_them():
     tags = ["I-a", "I-a", "B-a", "I-b", "O", "B-c", "E-c", "S-c", "I-c"]
-    assert metrics.entities(tags) == [(0, 2, "a"), (2, 3, "a"), (3, 4, "b"), (5, 7, "c"), (7, 8, "c"), (8, 9, "c")]
+    assert tag_schemes.entities(tags) == [(0, 2, "a"), (2, 3, "a"), (3, 4, "b"), (5, 7, "c"), (7, 8, "c"), (8, 9, "c")]
     assert tagging([["B-a", "I-a", "B-b"]], [["B-a", "O", "B-b"]]) == {
         "f1": 0.5,
         "precision": 0.5,

@@ -55,7 +55,8 @@ def demo(out: StrPath = "maskwright-demo") -> Demo:
     fills = fill_each(run, _SENTENCES, top=3)
     given = gather({"from": run, "text": [labelled], "processes": 1})
     finetuned = launch(RunRequest("finetune", given, tagger, needs_gpu=False))
-    return Demo(**vars(trained), fills=fills, finetuned=finetuned, answers=load(tagger).predict(_DOCSTRINGS))
+    answers = [{"text": text} | each for text, each in zip(_DOCSTRINGS, load(tagger).predict(_DOCSTRINGS), strict=True)]
+    return Demo(**vars(trained), fills=fills, finetuned=finetuned, answers=answers)
 
 
 def _documents(session: Session) -> Iterator[_Document]:
@@ -86,9 +87,9 @@ def _tagged(documents: Iterable[_Document]) -> Iterable[str]:
     for prose, arguments in documents:
         names = arguments - {"self", "a"}  # the second is nearly always the article
         for paragraph in prose.splitlines():
-            words = paragraph.split()
-            tags = ["B-argument" if re.sub(r"^\W+|\W+$", "", word) in names else "O" for word in words]
-            if "B-argument" in tags and len(words) <= _MOST_WORDS:
+            words = re.findall(r"\w+|\S", paragraph)
+            tags = ["B-argument" if word in names else "O" for word in words]
+            if "B-argument" in tags and len(paragraph.split()) <= _MOST_WORDS:
                 examples[paragraph] = "".join(f"{word}\t{tag}\n" for word, tag in zip(words, tags, strict=True))
     return examples.values()
 

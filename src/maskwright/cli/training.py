@@ -148,7 +148,7 @@ def _demo_lines(result: maskwright.Demo) -> Iterator[str]:
     yield from ("", "2. Fine-tuned, it finds the words of a docstring that name the function's arguments.")
     yield from (*_trained_lines(result.finetuned), "")
     for answer in result.answers:
-        yield " ".join(answer["tokens"])
+        yield answer["text"]
         yield "  " + ("   ".join(entity["text"] for entity in answer["entities"]) or "(none)")
     run, tagger = shlex.quote(result.out), shlex.quote(result.finetuned.out)
     yield from ("", "3. Next, label a whole file, ship the model, or train on a table of your own texts and labels:")

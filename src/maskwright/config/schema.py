@@ -68,7 +68,15 @@ _FROM_SCRATCH = Use(when=lambda run: "from" not in run)
 _WITH_COUNTS = Use(when=lambda run: _has_new_embeddings(run) and run["fast.cooccurrence_init"], added_later=True)
 _FOR_MUON = Use(when=chosen("optimizer.name", "muon"))
 _FOR_REGRESSION = Use(FINETUNING, when=chosen("task", "regress"), added_later=True)
+_FOR_TAGS = Use(FINETUNING, when=chosen("task", "tag"), added_later=True)
 _SCORING = (*FINETUNING, "evaluate")
+_FOR_CLASSIFIERS = Use(
+    (*_SCORING, "predict"),
+    flag=True,
+    flag_in=("finetune", "evaluate", "predict"),
+    tasks=("classify", "regress", "multilabel"),
+    added_later=True,
+)
 _FROM_LABELS = ("finetune",)
 _PAIR_TASKS = ("classify", "regress", "multilabel", "embed")
 _COLUMN_TASKS = (*_PAIR_TASKS, "tag")
@@ -278,8 +286,15 @@ class FinetuneSettings(SettingsGroup):
     """`regress`: what is taken from each label in training. A new run takes their mean."""
     target_std: Annotated[Positive, _FOR_REGRESSION] = 1.0
     """`regress`: what each label is then divided by. A new run takes their standard deviation."""
-    ordered_tags: Annotated[bool, Use(FINETUNING, when=chosen("task", "tag"), added_later=True)] = False
-    """`tag`: predict only sequences that BIO or BIOES allows. A new run does, if its training file keeps to them."""
+    windows: Annotated[bool, _FOR_CLASSIFIERS] = False
+    """Read a classifier's long texts whole, in windows whose logits are averaged, rather than cut them. A new run does,
+    and a model goes on as it was trained."""
+    ordered_tags: Annotated[bool, _FOR_TAGS] = False
+    """`tag`: predict only sequences in which every entity is whole. A new run on entities does."""
+    tag_every_token: Annotated[bool, _FOR_TAGS] = False
+    """`tag`: give each token a tag, and not each word. A new run does, if many of its spans cut through words."""
+    tagging: Annotated[Literal[1, 2], _FOR_TAGS] = 1
+    """`tag`: version of the rules that turn split words and their tags into sequences. A new run has the latest."""
     sampling: Annotated[Literal[1, 2], Use(when=_has_examples, added_later=True)] = 1
     """Version of the rules that hold examples out and order them. A new run has the latest."""
 

@@ -91,9 +91,9 @@ def _task_from_class(hf_config: dict[str, Any], labels: list[str], folder: Path)
     if hf_config.get("problem_type") == "multi_label_classification":
         of_sequences = "multilabel"
     takes_pairs = sentence.is_cross_encoder(folder, hf_config) or any("entail" in label.lower() for label in labels)
-    pair = {"text_column": "text1", "pair_column": "text2"} if takes_pairs else {}
+    pair: dict[str, Any] = {"text_column": "text1", "pair_column": "text2"} if takes_pairs else {}
     tasks = {"ForSequence": of_sequences, "ForToken": "tag", "ForQuestion": "answer"}
     for marker, task in tasks.items():
         if any(marker in name for name in hf_config.get("architectures") or []):
-            return {"task": task} | (pair if task == of_sequences else {})
+            return {"task": task} | {of_sequences: pair, "tag": {"tagging": 2}}.get(task, {})
     return {}

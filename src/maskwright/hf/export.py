@@ -45,7 +45,7 @@ def export_model(
     activation = of_task if source.activation is None else source.activation
     vocabulary = source.vocabulary
     in_stock_form = mean_layer.added(model)
-    # So that a pipeline which truncates does so where `predict` does.
+    # So that a pipeline which truncates reads as much at once as `predict` does.
     longest_input = (
         source.task_settings.get("seq_len", settings.seq_len)
         if "sequence" in model.heads
@@ -72,7 +72,7 @@ def export_model(
                 if check_int8:
                     onnx.quantise(draft / export_folder.ONNX, draft / export_folder.ONNX_INT8)
                     outcome = check_int8(draft)
-            card = model_card.text(settings, model.heads, source.provenance, vocabulary, outcome, spent)
+            card = model_card.text(settings, model.heads, source.provenance, vocabulary, outcome, longest_input, spent)
             (draft / export_folder.CARD).write_text(card, encoding="utf-8")
     except (OSError, safetensors.SafetensorError) as error:
         needed = checkpoint_format.size_of({"model": model.state_dict()})

@@ -28,7 +28,7 @@ from maskwright.version import __version__
 _LANGUAGE = re.compile("[a-z]{2,3}|multilingual|code")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 _LINK = re.compile(r"https?://\S+|LICENSE(\.\w+)?")
-# With these a pipeline answers as `predict` does: for a long text too, and in whole words.
+# With these a pipeline takes a long text without an error, and answers in whole words.
 _PIPELINE_OPTIONS = {
     "text-classification": ", truncation=True",
     "token-classification": ', aggregation_strategy="first"',
@@ -69,6 +69,7 @@ def text(
     inherited: Provenance,
     vocabulary: Vocabulary,
     outcome: Outcome,
+    longest_input: int,
     spent: Progress | None = None,
 ) -> str:
     """Return the card. It is made to be published, so it names no file or folder."""
@@ -103,15 +104,39 @@ def text(
             f"Its config.json has {config.layers + 1} layers. The last only takes the mean of the tokens' states, "
             "and should not be trained."
         )
-    if settings.ordered_tags:
-        parts.append(
-            "Its scores are for the likeliest sequence of tags in which every entity is whole, as `maskwright.load` "
-            "gives it. The pipeline takes each word's likeliest tag alone, which is usually less accurate."
-        )
+    parts += _unlike_the_pipeline(settings, pipeline, vocabulary, longest_input)
     for head in heads:
         if HEADS[head].file:
             parts.append(f"`{HEADS[head].file}` holds the {head} head, which Transformers does not read.")
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _unlike_the_pipeline(settings: Settings, pipeline: str | None, vocabulary: Vocabulary, longest: int) -> list[str]:
+    """Say where the stock pipeline answers otherwise than the predictor, whose scores the card has."""
+    differences = []
+    if settings.windows:
+        differences.append(
+            f"The pipeline cuts a text at {longest:,} tokens. Maskwright reads a longer one whole, in windows that "
+            "overlap, and takes the mean of their logits."
+        )
+    if pipeline == "token-classification":
+        differences.append(
+            f"The pipeline cuts a text at {longest:,} tokens, unless it is given a `stride`. Maskwright reads a longer "
+            "one whole, in windows that overlap."
+        )
+        if settings.tag_every_token:
+            differences.append("Maskwright tags every token, so its entities may begin or end inside a word.")
+        elif vocabulary.inner_prefix:
+            differences.append("In kana, Thai and the like, the pipeline cannot end an entity inside a run of letters.")
+        else:
+            differences.append("The pipeline ends words only at spaces, so its entities take in the punctuation.")
+    if settings.ordered_tags:
+        differences.append(
+            "The pipeline takes each word's likeliest tag alone, which is usually less accurate. Maskwright takes the "
+            "likeliest sequence of tags in which every entity is whole."
+        )
+    heading = "Its scores are for the answers of `maskwright.load(FOLDER).predict(texts)`, which can differ:"
+    return [heading, "\n".join(f"- {each}" for each in differences)] if differences else []
 
 
 def published_part(inherited: Provenance) -> Provenance:

@@ -16,7 +16,7 @@ from maskwright.inference.onnx_backend import OnnxModel, open_onnx
 from maskwright.storage.files import StrPath
 from maskwright.tasks import batches
 from maskwright.tasks.base import Options, Task
-from maskwright.tasks.dataset import Dataset, chunks
+from maskwright.tasks.dataset import Dataset
 from maskwright.tasks.registry import task_class
 from maskwright.telemetry.log import Log
 
@@ -87,7 +87,7 @@ class Predictor:
         if is_misleading or not isinstance(texts, Iterable):
             message = f"The texts must be a list, and not a {type(texts).__name__}."
             raise InputError("bad-input", message, "Pass [text] for one, or a table's column.")
-        for items in chunks(map(codec.item, texts)):
+        for items in codec.chunks(map(codec.item, texts)):
             yield from zip(items, self.run(codec, codec.encode(items)), strict=True)
 
 

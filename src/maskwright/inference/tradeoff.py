@@ -75,7 +75,7 @@ def measure(entrants: Mapping[str, Entrant], held_out: HeldOut, context: RankCon
     data = Dataset(items)
     predictions = {name: list(entrant.predictions or []) for name, entrant in entrants.items()}
     context.stage("comparing the models on the held-out examples", len(items))
-    for chunk in chunks(items):
+    for chunk in task.chunks(items):
         data.extend(task.encode(chunk))
         for name, (predictor, _, known) in entrants.items():
             if not known:

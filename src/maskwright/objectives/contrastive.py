@@ -86,6 +86,9 @@ class Contrastive(CoupledObjective):
         rows["languages"] = np.full_like(rows["ids"], settings.model.language_id(settings.language))
         return rows
 
+    def layout(self, shared: Tensors) -> torch.Size:
+        return shared["identities"].shape
+
     def vectors(self, model: Model, rows: Tensors) -> Tensor:
         return pool(model(rows), rows["owners"], rows["texts"].shape[1], self.settings.embedding.pooling)
 

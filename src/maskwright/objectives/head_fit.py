@@ -81,7 +81,7 @@ def is_small(lengths: np.ndarray, classes: int) -> bool:
 def sample(objective: "Supervised") -> list[int]:
     """Return the rows to fit on before training."""
     order = _random_order(objective)
-    rows: list[int] = order[: _affordable(objective.train.lengths[order], len(objective.labels))].tolist()
+    rows: list[int] = order[: _affordable(objective.train.example_lengths[order], len(objective.labels))].tolist()
     return rows
 
 
@@ -94,7 +94,7 @@ def closing(objective: "Supervised", model: Model, context: RunContext, epochs: 
         return None
     data = objective.train
     order = _random_order(objective)
-    lengths = data.lengths[order]
+    lengths = data.example_lengths[order]
     count = min(_CLOSING_ROWS_PER_CLASS * len(objective.labels), _rows_within(lengths, _CLOSING_TOKENS))
     if not _has_classes(objective, data.targets) or count < 2 * _affordable(lengths, len(objective.labels)):
         return None
@@ -116,21 +116,23 @@ def features(
     data: Dataset,
     context: RunContext,
     mean_poolings: Sequence[bool],
-    rows: Sequence[int] | None = None,
+    chosen: Sequence[int] | None = None,
     deadline: float = math.inf,
 ) -> list[Features]:
-    """Return the features of these rows, or of all, under each pooling. The ranks share the work.
+    """Return the features of these examples, or of all, under each pooling. The ranks share the work.
 
-    Once the monotonic clock has passed `deadline`, the later rows are left out.
+    Once the monotonic clock has passed `deadline`, the later ones are left out.
     """
     device = context.device
+    edges = data.example_edges
+    is_first = np.isin(np.arange(len(data.rows)), edges)
 
     def compute(batch: list[int]) -> dict[int, tuple[list[np.ndarray], np.ndarray]]:
         examples = [data.rows[row] for row in batch]
         arrays = collate(examples, objective.task, objective.settings.language, device.kind == "xla")
         computed = model.label_features(device.to_device(as_tensors(arrays)), mean_poolings)
         values = [each.float().cpu().numpy() for each in computed]
-        context.advance(len(batch) * context.replicas.size if context.log.activity.total else 0)
+        context.advance(int(is_first[batch].sum()) * context.replicas.size if context.log.activity.total else 0)
         labels = arrays["labels"][:, : values[0].shape[1]]
         is_target = (labels != IGNORE).reshape(*labels.shape[:2], -1).all(2)
         return {
@@ -138,13 +140,18 @@ def features(
             for at, row in enumerate(batch)
         }
 
-    rows = range(len(data.rows)) if rows is None else rows
+    def of_example(rows: list[tuple[list[np.ndarray], np.ndarray]]) -> tuple[list[np.ndarray], np.ndarray]:
+        """The output layer is linear, so the mean of the windows' features gives the mean of their logits."""
+        by_pooling = zip(*(values for values, _ in rows), strict=True)
+        return rows[0] if len(rows) == 1 else ([np.mean(each, 0) for each in by_pooling], rows[0][1])
+
+    chosen = range(len(edges) - 1) if chosen is None else chosen
     lengths = data.lengths
     found = []
-    for start in range(0, len(rows), _CHUNK_ROWS):
-        chunk = rows[start : start + _CHUNK_ROWS]
-        by_row = context.by_row(compute, by_length(chunk, lengths, _BATCH_ROWS))
-        found += [by_row[row] for row in chunk]
+    for start in range(0, len(chosen), _CHUNK_ROWS):
+        chunk = [range(edges[index], edges[index + 1]) for index in chosen[start : start + _CHUNK_ROWS]]
+        by_row = context.by_row(compute, by_length([row for rows in chunk for row in rows], lengths, _BATCH_ROWS))
+        found += [of_example([by_row[row] for row in rows]) for rows in chunk]
         is_enough = sum(len(labels) for _, labels in found) >= _MOST_TARGETS
         if context.world.broadcast_object(is_enough or time.monotonic() > deadline):
             break
@@ -314,7 +321,7 @@ def _rank_in_class(labels: np.ndarray) -> np.ndarray:
 
 def _random_order(objective: "Supervised") -> np.ndarray:
     """Return the training rows in a random order that begins with a few of each class."""
-    order = np.argsort(hashed("head", np.arange(len(objective.train.rows))))
+    order = np.argsort(hashed("head", np.arange(len(objective.train.example_lengths))))
     if _has_classes(objective, targets := objective.train.targets):
         order = order[np.argsort(_rank_in_class(targets[order]) >= _FIRST_OF_EACH_CLASS, kind="stable")]
     return order

@@ -42,12 +42,12 @@ class Supervised(Objective):
         self.fixed_shapes = context.device.kind == "xla"
         # XLA divides one shape's rows over its chips, and a stock class cannot keep a row's examples apart.
         can_pack = task.head in _PACKED_COLUMNS and not (self.fixed_shapes or settings.model.traits.is_stock)
-        self._packs = settings.fast.packed_examples and can_pack
+        self.packs = settings.fast.packed_examples and can_pack
         self.heads = [task.head]
         self.labels = task.labels
         self.loss_weights = {str(settings.task): 1.0}
         self.chance_loss = self.loss_of_guessing()
-        self._lengths = self.train.lengths
+        self._lengths = self.train.example_lengths
         self._shortest = int(self._lengths.argmin())
         self._batches = lru_cache(2)(self._cut_batches)
         # A user with few examples cannot spare those that were held out, so the exported head is fitted on them too.
@@ -55,12 +55,13 @@ class Supervised(Objective):
             settings.fit_head
             and task.has_linear_head
             and bool(examples.held_out)
-            and head_fit.is_small(np.concatenate([self._lengths, self.valid.lengths]), len(self.labels))
+            and head_fit.is_small(np.concatenate([self._lengths, self.valid.example_lengths]), len(self.labels))
         )
-        refitted_rows = len(self._lengths) + len(self.valid.rows) if self.refits_head else 0
+        validation_rows = len(self.valid.example_lengths)
+        refitted_rows = len(self._lengths) + validation_rows if self.refits_head else 0
         self.sizes = ExampleSizes(
             tokens_per_row=self._lengths.sum() / self.rows_per_epoch(settings.seq_len),
-            validation_rows=len(self.valid.rows) + refitted_rows,
+            validation_rows=validation_rows + refitted_rows,
             validation_examples=len(self.valid.row_counts),
         )
 
@@ -92,7 +93,7 @@ class Supervised(Objective):
 
     def batch(self, rows: range, mine: slice, seq_len: int) -> Batch:
         indices = self.indices(rows)[mine]
-        own = self._packed(indices, len(rows[mine])) if self._packs and len(indices) else self.rows(rows, mine)[0]
+        own = self._packed(indices, len(rows[mine])) if self.packs and len(indices) else self.rows(rows, mine)[0]
         return Batch(as_tensors(own), [count_targets(own["labels"])], int(self._lengths[indices].sum()))
 
     def _packed(self, indices: np.ndarray, most_examples: int) -> Rows:
@@ -122,7 +123,7 @@ class Supervised(Objective):
         return own, len(indices)
 
     def indices(self, numbers: range) -> np.ndarray:
-        """Return which training rows the update with these row numbers has."""
+        """Return which training examples the update with these row numbers has."""
         size = len(numbers)
         count = len(self._lengths)
         at_once = math.ceil(count / size) if self.settings.sampling > 1 else batches.per_pool(count, size)
@@ -147,9 +148,10 @@ class Supervised(Objective):
         batch_size = min(64, 2 * micro_batch * math.ceil(self.settings.seq_len / 128))
         outputs, loss = self._validation_outputs(model, context, batch_size)
         scale = 1.0
-        if self.settings.calibrate and self.task.gives_probabilities and math.isfinite(loss):
+        calibrates = self.settings.calibrate and self.task.gives_probabilities and math.isfinite(loss)
+        if calibrates or self.valid.averaged:
             logits, labels = self.valid.scored(outputs)
-            scale = self.task.logit_scale(logits, labels)
+            scale = self.task.logit_scale(logits, labels) if calibrates else 1.0
             outputs = [scale * each for each in outputs]
             loss = head_fit.mean_loss(self, torch.from_numpy(scale * logits), torch.from_numpy(labels))
         return self.examples.validation(outputs, step=step, loss=loss, baseline=self.chance_loss, logit_scale=scale)

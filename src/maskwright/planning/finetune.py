@@ -20,6 +20,7 @@ from maskwright.hf.load import Pretrained, open_model, task_head
 from maskwright.model.model import Model
 from maskwright.objectives.registry import for_task
 from maskwright.objectives.supervised import Supervised
+from maskwright.objectives.windows import Windows
 from maskwright.planning import starting_head
 from maskwright.planning.corpora import require_case
 from maskwright.planning.plan import RunPlan, inherited_settings, note_new_heads
@@ -129,7 +130,9 @@ def resumed_plan(settings: ResolvedSettings, checkpoint: Checkpoint, context: Ru
 
 def _plan(examples: Examples, settings: ResolvedSettings, context: RunContext) -> RunPlan:
     task, train, valid, *_ = examples
-    objective = for_task(settings.task)(examples, settings, context)
+    objective: Objective = for_task(settings.task)(examples, settings, context)
+    if train.averaged and isinstance(objective, Supervised):
+        objective = Windows(objective)
     audit = {
         "examples": len(train.row_counts),
         "validation_examples": len(valid.row_counts),
@@ -172,6 +175,7 @@ def _settings_for_reading(request: RunRequest, train_file: InputFile, source: Pr
         "fit_head": builds_on_features,
         "freeze_words": builds_on_features and config.width >= _USUAL_WIDTH,
     }
+    defaults |= task_class.new_run_settings
     if inferred["task"] == "embed":
         defaults |= source.embedding_settings()
     settings = make_settings(inherited_settings(source, given), defaults, inferred, given)
@@ -219,7 +223,7 @@ def _size(settings: Settings) -> float:
 
 def _default_epochs(settings: ResolvedSettings, examples: Examples, start: starting_head.Start | None) -> int:
     """Return more epochs for fewer rows, and the more the fitted head leaves for the encoder to learn."""
-    rows = len(examples.train.row_counts if settings.embeds else examples.train.rows)
+    rows = len(examples.train.row_counts if settings.embeds else examples.train.example_lengths)
     if not start:
         return min(_MOST_EPOCHS, max(_LEAST_EPOCHS, math.ceil(_LEAST_STEPS * settings.batch_size / rows)))
     # Where most targets are easy, as with tags, the loss is low, and its share of guessing's says more.

@@ -1,8 +1,9 @@
 """Writes `report.html`: one file that needs no network and runs no script."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
@@ -56,6 +57,16 @@ def _score_columns(history: History) -> dict[str, dict[str, str]]:
     return {name: {metric: units.score(metric, of[metric]) for metric in of} for name, of in columns.items() if of}
 
 
+def _marked(text: str, marks: list[list[Any]]) -> Iterator[tuple[str, str | None, bool]]:
+    """Yield a text in parts: each with its label if it is a span, and whether the other side has that span too."""
+    done = 0
+    for start, end, label, is_right in sorted(marks, key=lambda mark: (mark[0], -mark[1])):
+        if start >= done:  # a span within another cannot be drawn
+            yield from ((text[done:start], None, False), (text[start:end], label, is_right))
+            done = end
+    yield text[done:], None, False
+
+
 def _save(path: Path, page: str) -> Path:
     with output_folder.writing(path, "report") as draft:
         draft.write_bytes(page.encode(errors="backslashreplace"))
@@ -72,6 +83,8 @@ def _render(name: str, history: History, status: Status) -> str:
     return _template("run.html").render(
         name=name,
         status=status,
+        is_tagger=bool(history.start and history.start.settings.get("task") == "tag"),
+        marked=_marked,
         adaptation=_adaptation(history),
         facts=_facts(history),
         evaluation=_exported_scores(history),

@@ -24,7 +24,7 @@ from maskwright.run.prediction import predictor_for
 from maskwright.run.session import Session
 from maskwright.tasks import analysis, examples, metrics, registry, renaming
 from maskwright.tasks.base import Options
-from maskwright.tasks.dataset import Dataset, chunks
+from maskwright.tasks.dataset import Dataset
 from maskwright.telemetry.events import Finding
 
 _MOST_TOKENS = 500_000
@@ -73,13 +73,18 @@ def labelled(source: Description, given: Request, label_map: renaming.LabelMap, 
     predictions = []
     context = session.alone
     context.stage("evaluating", len(items))
-    for chunk in chunks(items):
+    for chunk in task.chunks(items):
         encoded = task.encode(chunk)
         predictions += predictor.run(task, encoded, lambda _: context.advance(0))
         context.advance(len(chunk))
         data.extend(encoded)
-    for finding in (*examples.unknown_tokens(task, data), *examples.truncated(task, data)):
+    for finding in (
+        *examples.unknown_tokens(task, data),
+        *examples.truncated(task, data),
+        *task.findings(data, "test"),
+    ):
         log.emit(finding)
+    examples.note_windows(task, log, data)
     scores = task.score(data, data, predictions)
     baselines = task.trivial(data, data)
     summary = analysis.summary(task, data, predictions, in_full=True)

@@ -17,7 +17,6 @@ from maskwright.inference.predictor import Predictor, open_source
 from maskwright.run.session import Session, open_session
 from maskwright.tasks import registry
 from maskwright.tasks.base import Options, Task, no_examples
-from maskwright.tasks.dataset import chunks
 from maskwright.tasks.examples import note_remarks
 
 
@@ -44,7 +43,7 @@ def answers(model: str, path: Path, given: Request, options: Options, keep: Sequ
         log.stage("predicting", unit="rows")
         count = 0
         truncated = 0
-        for items in chunks(input_files.unlabelled(source, file, given)):
+        for items in task.chunks(input_files.unlabelled(source, file, given)):
             data = task.encode(items)
             count += len(items)
             truncated += data.truncated
@@ -54,7 +53,8 @@ def answers(model: str, path: Path, given: Request, options: Options, keep: Sequ
         if not count:
             raise no_examples(file)
         if truncated:
-            log.note(f"{truncated:,} of {count:,} examples were truncated to {settings.seq_len} tokens.")
+            remedy = " --windows reads them whole." if task.head == "sequence" and not settings.windows else ""
+            log.note(f"{truncated:,} of {count:,} examples were truncated to {settings.seq_len} tokens.{remedy}")
         for finding in file.findings.values():
             log.emit(finding)
 

@@ -8,12 +8,10 @@ import numpy as np
 
 from maskwright.data.sampling.rng import hashed
 from maskwright.tasks import metrics
-from maskwright.tasks.base import Marks, Task
+from maskwright.tasks.base import LONGEST_SHOWN, Marks, Task
 from maskwright.tasks.dataset import Dataset
 
 _SHOWN = 10
-# Of a text in the event log.
-_LONGEST_TEXT = 300
 # Guesses. Labels look permuted if renaming the answers would put this many more right, and this share in all.
 _PERMUTED_GAIN = 0.25
 _PERMUTED_ACCURACY = 0.6
@@ -30,7 +28,7 @@ def summary(task: Task, data: Dataset, predictions: list[Any], *, in_full: bool 
     wrong = ((error, shown | {"line": item.line}) for (error, shown), item in judged if error > 0)
     mistakes = [shown for _, shown in heapq.nlargest(_SHOWN, wrong, key=lambda mistake: mistake[0])]
     found = {
-        "classes": dict(_worst_first(marks)[: None if in_full else _SHOWN]),
+        "classes": dict(_worst_first(marks)[: None if in_full else task.classes_shown]),
         "confusions": [{"expected": pair[0], "predicted": pair[1], "count": count} for pair, count in confused],
         "permutation": permutation(pairs),
         "reliability": bins,
@@ -87,4 +85,4 @@ def _best_renaming(pairs: list[tuple[str, str]]) -> dict[str, str]:
 
 
 def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
+    return text if len(text) <= LONGEST_SHOWN else f"{text[:LONGEST_SHOWN]}…"

@@ -3,7 +3,7 @@
 import copy
 import reprlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -17,10 +17,13 @@ from maskwright.data.sampling.packing import IGNORE
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError
 from maskwright.tasks import metrics
-from maskwright.tasks.dataset import Dataset
+from maskwright.tasks.dataset import Dataset, chunks
+from maskwright.telemetry.events import Finding
 
 # The tokenizer would work through all of a huge text before it truncates it.
 MOST_CHARACTERS_PER_TOKEN = 200
+# Of a text in the event log.
+LONGEST_SHOWN = 300
 Metrics = dict[str, float]
 # Classes, each with where in an item it is.
 Marks = set[tuple[str, Hashable]]
@@ -58,12 +61,16 @@ class Task(ABC):
     # Settings that it takes although the schema does not name it there, and the `Options` that it acts on.
     own_settings: ClassVar[tuple[str, ...]] = ()
     own_options: ClassVar[tuple[str, ...]] = ()
+    # What a new run has, where the schema's default is what stored runs did.
+    new_run_settings: ClassVar[Mapping[str, Any]] = {}
     # Column names that, for this task alone, show a table's first row to be its header.
     header_names: ClassVar[tuple[str, ...]] = ()
     # Whether training needs its items, and not only their rows.
     keeps_training_items: ClassVar[bool] = False
     # How much of the training text the TF-IDF reference is fitted on.
     tfidf_characters: ClassVar[int] = 3_000_000
+    # How many of its worst classes each validation logs, for the report.
+    classes_shown: ClassVar[int] = 10
     # The Transformers pipeline that runs the exported model, and further keys for its `config.json`.
     pipeline: ClassVar[str | None] = None
     hf_config: ClassVar[Mapping[str, Any]] = {}
@@ -124,6 +131,10 @@ class Task(ABC):
         """Return the settings that the labels of the training items decide."""
         return {}
 
+    def settings_for_student(self, items: list[Any], predictions: list[Any]) -> dict[str, Any]:
+        """Return the same for a model that learns from this one, given also some of this one's predictions."""
+        return self.settings_from(items)
+
     @classmethod
     @abstractmethod
     def texts(cls, item: Any) -> list[str]:
@@ -174,8 +185,24 @@ class Task(ABC):
         task.options = options
         return task
 
+    def chunks(self, items: Iterable[Any]) -> Iterator[list[Any]]:
+        """Yield as many items at a time as can be encoded in bounded memory."""
+        return chunks(items, lambda item: sum(map(len, self.texts(item))))
+
     @abstractmethod
     def encode(self, items: list[Any]) -> Dataset: ...
+
+    def encode_all(self, items: list[Any], beat: Callable[[], None]) -> Dataset:
+        """Return what `encode` would, in bounded working memory."""
+        data = Dataset(items)
+        for chunk in self.chunks(items):
+            data.extend(self.encode(chunk))
+            beat()
+        return data
+
+    def findings(self, data: Dataset, name: str) -> Iterable[Finding]:
+        """Return what encoding has shown to be amiss with the labels of the items that have this name."""
+        return []
 
     def label_id(self, label: str | None, place: str) -> int:
         if label is None:

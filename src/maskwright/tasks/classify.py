@@ -1,7 +1,7 @@
 """Sequence classification: one label for each text, or pair of texts."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,8 +61,8 @@ class Classify(TableTask):
     def target(self, item: Labelled) -> np.ndarray:
         return np.array([self.label_id(item.label, item.place)])
 
-    def decode(self, data: Dataset, outputs: Sequence[np.ndarray]) -> list[Choice]:
-        probabilities = softmax(np.concatenate(outputs))
+    def predictions(self, logits: np.ndarray) -> list[Choice]:
+        probabilities = softmax(logits)
         guesses = zip(self.guesses(probabilities), probabilities, strict=True)
         return [Choice(*guess, self.top(row)) for guess, row in guesses]
 

@@ -13,8 +13,9 @@ from maskwright.data.sampling.packing import IGNORE
 
 # One row: `ids`, `labels`, and any other arrays, whose first axis is padded to the batch's longest.
 Example = dict[str, np.ndarray]
-# Items are encoded this many at a time, which bounds the tokenizer's memory.
+# Items are encoded this many at a time, or fewer if they are long, which bounds the tokenizer's memory.
 CHUNK_ITEMS = 1024
+_CHUNK_CHARACTERS = 500_000
 _T = TypeVar("_T")
 
 
@@ -87,21 +88,25 @@ class Dataset:
     items: list[Any]
     rows: PackedRows = field(default_factory=PackedRows)
     truncated: int = 0
+    # How many items have several rows with one label, whose outputs are averaged.
+    averaged: int = 0
     # How many rows each item has.
     row_counts: "array[int]" = field(default_factory=lambda: array("i"))
 
-    def add(self, rows: Iterable[Example], is_truncated: bool = False) -> None:
+    def add(self, rows: Iterable[Example], is_truncated: bool = False, is_averaged: bool = False) -> None:
         """Append the next item's rows."""
         before = len(self.rows)
         self.rows.extend(rows)
         self.row_counts.append(len(self.rows) - before)
         self.truncated += is_truncated
+        self.averaged += is_averaged
 
     def extend(self, other: "Dataset") -> None:
         """Append the rows of the next items."""
         self.rows.extend(other.rows)
         self.row_counts.extend(other.row_counts)
         self.truncated += other.truncated
+        self.averaged += other.averaged
 
     def by_item(self, values: Iterable[_T]) -> Iterator[list[_T]]:
         """Group values, of which each row has one, by their item."""
@@ -115,7 +120,26 @@ class Dataset:
 
     @property
     def targets(self) -> np.ndarray:
-        return self.rows.columns["labels"].between(0, len(self.rows))
+        labels = self.rows.columns["labels"].between(0, len(self.rows))
+        return labels[self.example_edges[:-1]] if self.averaged else labels
+
+    @property
+    def example_edges(self) -> np.ndarray:
+        """The first row of each example that has a loss of its own, and then the end. Averaged rows make one."""
+        return np.cumsum([0, *self.row_counts]) if self.averaged else np.arange(len(self.rows) + 1)
+
+    @property
+    def example_lengths(self) -> np.ndarray:
+        return np.add.reduceat(self.lengths, self.example_edges[:-1]) if self.averaged else self.lengths
+
+    def means(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
+        """Return the rows' outputs [targets, labels] as one array, with the mean of those that are averaged."""
+        joined = np.concatenate(outputs)
+        if not self.averaged:
+            return joined
+        return np.asarray(
+            np.add.reduceat(joined, self.example_edges[:-1]) / np.array(self.row_counts, np.float32)[:, None]
+        )
 
     @property
     def lengths(self) -> np.ndarray:
@@ -133,21 +157,19 @@ class Dataset:
     def scored(self, logits: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Return, of each row's logits, those of the targets that have a label; and those labels."""
         labels = self.targets
-        joined = np.concatenate([each[: len(row["labels"])] for row, each in zip(self.rows, logits, strict=True)])
+        joined = self.means([each[: len(row["labels"])] for row, each in zip(self.rows, logits, strict=True)])
         has_label = (labels != IGNORE).reshape(len(labels), -1).all(1)
         return joined[has_label], labels[has_label]
 
 
-def chunks(items: Iterable[Any]) -> Iterator[list[Any]]:
-    remaining = iter(items)
-    while chunk := list(islice(remaining, CHUNK_ITEMS)):
+def chunks(items: Iterable[_T], characters: Callable[[_T], int] = lambda _: 0) -> Iterator[list[_T]]:
+    chunk: list[_T] = []
+    size = 0
+    for item in items:
+        chunk.append(item)
+        size += characters(item)
+        if len(chunk) == CHUNK_ITEMS or size >= _CHUNK_CHARACTERS:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
         yield chunk
-
-
-def encode_in_chunks(encode: Callable[[list[Any]], Dataset], items: list[Any], beat: Callable[[], None]) -> Dataset:
-    """Return what `encode(items)` would, in bounded working memory."""
-    data = Dataset(items)
-    for chunk in chunks(items):
-        data.extend(encode(chunk))
-        beat()
-    return data

@@ -21,7 +21,7 @@ from maskwright.runtime.context import RankContext
 from maskwright.storage.buckets import inputs
 from maskwright.tasks import analysis, holdout, registry, renaming, tfidf
 from maskwright.tasks.base import Task, no_examples
-from maskwright.tasks.dataset import Dataset, encode_in_chunks
+from maskwright.tasks.dataset import Dataset
 from maskwright.tasks.holdout import Overlap
 from maskwright.telemetry.events import Eval, Finding, Reference, Severity
 from maskwright.telemetry.log import Log
@@ -180,14 +180,17 @@ def encode(items: Items, settings: Settings, vocabulary: Vocabulary, context: Ra
         log.note(description)
     if items.held_out:
         log.note(f"Holding out {len(items.valid):,} examples for validation.")
-    train, valid = (encode_in_chunks(task.encode, each, context.advance) for each in (items.train, items.valid))
+    train, valid = (task.encode_all(each, context.advance) for each in (items.train, items.valid))
     for finding in (
         *items.findings,
         *rare_labels(counts),
         *unknown_tokens(task, train),
         *truncated(task, train, valid),
+        *task.findings(train, "training"),
+        *task.findings(valid, "validation"),
     ):
         log.emit(finding)
+    note_windows(task, log, train, valid)
     sample = _bounded_sample(items.train, task)
     if not task.keeps_training_items:
         items.train.clear()
@@ -217,6 +220,14 @@ def unknown_tokens(task: Task, data: Dataset) -> Iterator[Finding]:
         yield Finding("unknown-tokens", "warning" if rate > _NOTABLE_SHARE else "info", message, fix)
 
 
+def note_windows(task: Task, log: Log, *datasets: Dataset) -> None:
+    counts = [count for data in datasets for count in data.row_counts]
+    if task.has_linear_head and (long := sum(count > 1 for count in counts)):
+        how = "whose answers are averaged (--no-windows cuts them)" if task.head == "sequence" else "that overlap"
+        longer = f"{long:,} of {len(counts):,} texts are longer than {task.settings.seq_len:,} tokens"
+        log.note(f"{longer}, and are read whole, in windows {how}.")
+
+
 def truncated(task: Task, *datasets: Dataset) -> Iterator[Finding]:
     cut = sum(data.truncated for data in datasets)
     total = sum(len(data.row_counts) for data in datasets)
@@ -228,7 +239,11 @@ def truncated(task: Task, *datasets: Dataset) -> Iterator[Finding]:
     fix = f"If the ends matter, raise --seq-len: the model takes {most:,}."
     if seq_len >= most:
         fix = "If the ends matter, split the texts, or start from a model with a longer context, such as ModernBERT."
-    if task.head == "span":  # its passages go on in further rows
+    if task.head == "sequence" and not task.settings.windows:
+        fix = "If the ends matter, pass --windows, which reads them too."
+    elif task.head == "sequence":
+        message = f"{cut:,} of {total:,} pairs have two long texts, of which the shorter is cut to half of a window."
+    elif task.head == "span":  # its passages go on in further rows
         message = f"{cut:,} of {total:,} questions are cut short."
         fix = "Check that the questions and the passages are not swapped."
     yield Finding("truncated", "warning" if cut > _NOTABLE_SHARE * total else "info", message, fix)

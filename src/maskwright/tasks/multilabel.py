@@ -1,7 +1,7 @@
 """Multi-label classification: any number of labels for each text, or pair of texts. A prediction is their logits."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -78,8 +78,8 @@ class Multilabel(TableTask):
         flags[0, [self.label_id(label, item.place) for label in item.labels]] = 1
         return flags
 
-    def decode(self, data: Dataset, outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return [logits[0] for logits in outputs]
+    def predictions(self, logits: np.ndarray) -> list[np.ndarray]:
+        return list(logits)
 
     def answer(self, item: Labelled, prediction: np.ndarray) -> dict[str, Any]:
         probabilities = _sigmoid(prediction)
@@ -105,7 +105,7 @@ class Multilabel(TableTask):
         """Give so many of the commonest labels as have the highest F1."""
         counts = train.targets.sum(0)
         descending = np.sort(counts)[::-1]
-        f1 = descending.cumsum() / (counts.sum() + len(train.rows) * np.arange(1, len(counts) + 1))
+        f1 = descending.cumsum() / (counts.sum() + len(train.row_counts) * np.arange(1, len(counts) + 1))
         return self.score(train, valid, [counts >= descending[f1.argmax()]] * len(valid.items))
 
     def mistakes(self, data: Dataset, predictions: list[np.ndarray]) -> Iterator[Mistake]:

@@ -1,10 +1,12 @@
 """Phrase sentiment: a label for every phrase in a parse tree. A prediction is their probabilities."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
 import numpy as np
+from tokenizers import Tokenizer
 
 from maskwright.config.schema import Settings
 from maskwright.data.readers import trees
@@ -12,9 +14,9 @@ from maskwright.data.readers.input_file import InputFile
 from maskwright.data.readers.trees import UNLABELLED, Tree
 from maskwright.data.sampling.packing import IGNORE
 from maskwright.errors import InputError
-from maskwright.tasks.base import Metrics, Mistake, as_texts, softmax
+from maskwright.tasks.base import Metrics, Mistake, Task, as_texts, softmax
 from maskwright.tasks.dataset import Dataset, Example
-from maskwright.tasks.tag import WordTask
+from maskwright.tasks.words import one_by_one
 
 LABELS = {
     5: ["very negative", "negative", "neutral", "positive", "very positive"],
@@ -27,7 +29,7 @@ _CLASSES = {5: [0, 1, 2, 3, 4], 3: [0, 0, 1, 2, 2], 2: [0, 0, IGNORE, 1, 1]}
 _SCORED_PHRASES = {"phrase": slice(None), "root": slice(1)}
 
 
-class Phrases(WordTask):
+class Phrases(Task):
     head = "phrases"
     labelled_use = "trees"
     unlabelled_use = "trees"
@@ -44,6 +46,17 @@ class Phrases(WordTask):
     @classmethod
     def read_unlabelled(cls, file: InputFile, settings: Settings, columns_named: bool) -> Iterator[Tree]:
         return cls.read(file, settings)
+
+    @classmethod
+    def texts(cls, item: Tree) -> list[str]:
+        return [" ".join(item.words)]
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return self.vocabulary.for_text()
+
+    def word_ids(self, items: list[Tree]) -> list[list[list[int]]]:
+        return one_by_one(self.tokenizer, self.vocabulary.ids["unk"], [item.words for item in items])
 
     def item(self, value: Any) -> Tree:
         return trees.parse(as_texts(value, [1])[0], f"The tree {value[:60]!r}")

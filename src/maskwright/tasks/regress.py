@@ -3,7 +3,7 @@
 A model trains on labels less `target_mean`, over `target_std`. It is exported in the labels' own units.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -59,8 +59,8 @@ class Regress(TableTask):
     def _in_units(self, scaled: np.ndarray) -> np.ndarray:
         return np.asarray(scaled.astype(float) * self.settings.target_std + self.settings.target_mean)
 
-    def decode(self, data: Dataset, outputs: Sequence[np.ndarray]) -> list[float]:
-        return list(map(float, self._in_units(np.concatenate(outputs)[:, 0])))
+    def predictions(self, logits: np.ndarray) -> list[float]:
+        return list(map(float, self._in_units(logits[:, 0])))
 
     def answer(self, item: Labelled, prediction: float) -> dict[str, Any]:
         return {"score": prediction}

@@ -1,14 +1,14 @@
 """Matches the labels of a validation or test file with a model's, which may spell or number them otherwise."""
 
 import shlex
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from maskwright.data.readers.conll import Tagged
+from maskwright.data.readers.annotated import Annotated
 from maskwright.data.readers.input_file import ClassName
 from maskwright.data.readers.labels import folded, in_order
 from maskwright.data.readers.tables import Labelled
+from maskwright.data.readers.tag_schemes import has_kind, kind_of
 from maskwright.errors import InputError, nearest
 from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log
@@ -40,7 +40,9 @@ class Renamed(NamedTuple):
 
 def as_spelt_in(labels: list[str], items: list[Any], log: Log) -> list[Any]:
     """Return the items with their labels spelt as these are."""
-    return _renamed(items, _by_spelling(_found(items), labels), log) if _have_classes(items, labels) else items
+    if not _have_classes(items, labels):
+        return items
+    return _renamed(items, _by_spelling(_found(items), _classes(items, labels)), log)
 
 
 def for_model(labels: list[str], items: list[Any], label_map: LabelMap, is_published: bool, log: Log) -> Renamed:
@@ -50,18 +52,22 @@ def for_model(labels: list[str], items: list[Any], label_map: LabelMap, is_publi
             raise InputError("bad-setting", "--label-map cannot apply: the model has no classes.", "Drop it.")
         return Renamed(items, {})
     found = _found(items)
-    names = _by_spelling(found, labels) | _stated(label_map or {}, found, labels)
+    classes = _classes(items, labels)
+    # A file's numbers may stand for whole tags, unless they are those of spans.
+    is_of_spans = isinstance(items[0], Annotated) and not items[0].tags
+    targets = classes if is_of_spans else [*classes, *labels]
+    names = _by_spelling(found, classes) | _stated(label_map or {}, found, list(dict.fromkeys(targets)))
     marks = _NO_LABEL - names.keys()
-    kept = [item for item in items if isinstance(item, Tagged) or item.label not in marks]
+    kept = [item for item in items if isinstance(item, Annotated) or item.label not in marks]
     if 0 < len(items) - len(kept) <= _MOST_UNLABELLED * len(items):
         message = f"{len(items) - len(kept):,} of {len(items):,} rows have - or -1 for no label, and are left out."
         log.emit(Finding("odd-examples", "warning", message, "If that is a class, name it with --label-map."))
         items, found = kept, _found(kept)
-    by_number = {} if names else _by_number(found, labels, is_published)
+    by_number = {} if names or is_of_spans else _by_number(found, labels, is_published)
     names |= by_number
     if unknown := [label for label in found if label not in names]:
-        place = next(item.place for item in items if unknown[0] in _labels_of(item))
-        message = f"{place} has the label {unknown[0]!r}, which is none of the model's: {', '.join(labels[:20])}."
+        place = next(item.place for item in items if unknown[0] in item.all_labels)
+        message = f"{place} has the label {unknown[0]!r}, which is none of the model's: {', '.join(classes[:20])}."
         pairs = shlex.quote(",".join(f"{label}=NAME" for label in unknown[:_SHOWN]))
         fix = f"Correct it, or say which label of the model each stands for: --label-map={pairs}."
         raise InputError("unknown-label", message, fix)
@@ -75,15 +81,16 @@ def misnumbered(labels: list[str]) -> InputError:
 
 
 def _have_classes(items: list[Any], labels: list[str]) -> bool:
-    return isinstance(items[0], Labelled | Tagged) and len(labels) > 1
+    return isinstance(items[0], Labelled | Annotated) and len(labels) > 1
 
 
-def _labels_of(item: Labelled | Tagged) -> Sequence[str]:
-    return item.tags if isinstance(item, Tagged) else item.all_labels
+def _classes(items: list[Any], labels: list[str]) -> list[str]:
+    """Return what a file's labels are matched with: for a tagger its kinds of entity, in any scheme."""
+    return list(dict.fromkeys(map(kind_of, labels))) if isinstance(items[0], Annotated) else labels
 
 
 def _found(items: list[Any]) -> list[str]:
-    found = {label: label for item in items for label in _labels_of(item)}
+    found = {label: label for item in items for label in item.all_labels}
     return [found[label] for label in in_order({*found})]
 
 
@@ -95,12 +102,18 @@ def _by_spelling(found: list[str], labels: list[str]) -> dict[str, str]:
 def _stated(label_map: str | Mapping[Any, str], found: list[str], labels: list[str]) -> dict[str, str]:
     pairs = [pair.partition("=")[::2] for pair in label_map.split(",")] if isinstance(label_map, str) else label_map
     stated = {str(theirs).strip(): str(ours).strip() for theirs, ours in dict(pairs).items()}
+    stated |= {kind_of(theirs): kind_of(ours) for theirs, ours in stated.items() if _are_tags(theirs, ours, labels)}
     spelt = _by_spelling(list(stated.values()), labels)
     for theirs, ours in stated.items():
         if ours not in spelt:
             message = f"--label-map gives {ours!r} for {theirs!r}, but the model has {', '.join(labels[:20])}."
             raise InputError("bad-setting", message, nearest(ours, labels) if ours else "Write FILE=MODEL,FILE=MODEL.")
     return {label: spelt[stated[theirs]] for label, theirs in _by_spelling(found, list(stated)).items()}
+
+
+def _are_tags(theirs: str, ours: str, labels: list[str]) -> bool:
+    """Say whether an entry such as B-person=B-PER renames a kind of entity."""
+    return has_kind(theirs) and has_kind(ours) and kind_of(ours) in labels
 
 
 def _by_number(found: list[str], labels: list[str], is_published: bool) -> dict[str, str]:
@@ -130,6 +143,4 @@ def _renamed(items: list[Any], names: dict[str, str], log: Log) -> list[Any]:
     listed = ", ".join(f"{label!r} as {name!r}" for label, name in list(changed.items())[:_SHOWN])
     more = ", and so on" if len(changed) > _SHOWN else ""
     log.note(f"The file's labels are read as the model's: {listed}{more}.")
-    if isinstance(items[0], Tagged):
-        return [replace(item, tags=[changed.get(tag, tag) for tag in item.tags]) for item in items]
     return [item.renamed(changed) for item in items]

@@ -3,9 +3,9 @@
 import re
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from maskwright.data.readers.input_file import TABLES, InputFile
 from maskwright.data.readers.plain import numbered_lines
 from maskwright.data.readers.tables import Labelled
 from maskwright.errors import InputError
-from maskwright.tasks import tfidf
+from maskwright.tasks import tfidf, windows
 from maskwright.tasks.base import MOST_CHARACTERS_PER_TOKEN, Task, as_texts, no_examples
 from maskwright.tasks.dataset import Dataset
 
@@ -31,6 +31,7 @@ class TableTask(Task):
     head = "sequence"
     has_linear_head = True
     pipeline = "text-classification"
+    new_run_settings: ClassVar[Mapping[str, Any]] = {"windows": True}
 
     @classmethod
     def infer_settings(cls, file: InputFile, settings: Settings) -> dict[str, Any]:
@@ -93,9 +94,19 @@ class TableTask(Task):
         texts = [item.text[:most] if item.pair is None else (item.text[:most], item.pair[:most]) for item in items]
         data = Dataset(items)
         for item, encoding in zip(items, self.tokenizer.encode_batch_fast(texts), strict=True):
-            row = {"ids": np.array(encoding.ids), "segments": np.array(encoding.type_ids), "labels": self.target(item)}
-            data.add([row], is_truncated=bool(encoding.overflowing))
+            is_cut = bool(encoding.overflowing) or max(map(len, self.texts(item))) > most
+            rows = [{"ids": np.array(encoding.ids), "segments": np.array(encoding.type_ids)}]
+            if is_cut and self.settings.windows:
+                rows, is_cut = windows.of_sequence(self.vocabulary, self.texts(item), self.settings.seq_len)
+            data.add([row | {"labels": self.target(item)} for row in rows], is_cut, is_averaged=len(rows) > 1)
         return data
+
+    def decode(self, data: Dataset, outputs: Sequence[np.ndarray]) -> list[Any]:
+        return self.predictions(data.means(outputs))
+
+    @abstractmethod
+    def predictions(self, logits: np.ndarray) -> list[Any]:
+        """Return each item's, given [items, labels]."""
 
     @abstractmethod
     def target(self, item: Labelled) -> np.ndarray:
@@ -114,7 +125,7 @@ class TableTask(Task):
     def tfidf(self, items: list[Labelled], valid: Dataset) -> list[Any]:
         train, held_out = ([self.texts(item) for item in each] for each in (items, valid.items))
         targets = np.concatenate([self.target(item) for item in items])
-        return self.decode(valid, list(tfidf.predict(train, targets, len(self.labels), held_out)[:, None]))
+        return self.predictions(tfidf.predict(train, targets, len(self.labels), held_out))
 
 
 def columns_and_task(file: InputFile, settings: Settings) -> dict[str, Any]:

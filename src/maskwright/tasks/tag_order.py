@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from maskwright.tasks.metrics import tag_parts
+from maskwright.data.readers.tag_schemes import tag_parts
 
 # Of the entities in a training file. The rest are taken for slips. A guess.
 _LEAST_WELL_FORMED = 0.95

@@ -14,7 +14,7 @@ from maskwright.tasks.dataset import chunks
 
 # These, and `Task.tfidf_characters`, bound the time to about half a minute, and the memory to about half a gigabyte.
 MOST_EXAMPLES = 50_000
-_LONGEST_TEXT = 20_000
+_LONGEST_TEXT = 200_000
 _MOST_WEIGHTS = 10_000_000
 # Non-zero features of all examples, times the classes. Beyond it, each class is the mean of its examples.
 _MOST_WORK = 400_000_000
@@ -38,7 +38,7 @@ def predict(train: Sequence[list[str]], targets: np.ndarray, outputs: int, new: 
         return sparse.hstack([abs(first - second[0]), both, sparse.csr_matrix(both.sum(1))], "csr")
 
     scores = _fit(features(train), targets, outputs)
-    return np.concatenate([scores(features(chunk)) for chunk in chunks(new)])
+    return np.concatenate([scores(features(chunk)) for chunk in chunks(new, _characters)])
 
 
 def predict_words(train: list[list[str]], targets: np.ndarray, outputs: int, new: list[list[str]]) -> np.ndarray:
@@ -55,7 +55,7 @@ def predict_words(train: list[list[str]], targets: np.ndarray, outputs: int, new
 
     vectorizer = TfidfVectorizer(analyzer=list, max_features=_MOST_WEIGHTS // outputs, dtype=np.float32)
     scores = _fit(vectorizer.fit_transform(described(train)), targets, outputs)
-    return np.concatenate([scores(vectorizer.transform(described(chunk))) for chunk in chunks(new)])
+    return np.concatenate([scores(vectorizer.transform(described(chunk))) for chunk in chunks(new, _characters)])
 
 
 def embed(train: Sequence[str], new: Sequence[str]) -> np.ndarray:
@@ -67,6 +67,10 @@ def embed(train: Sequence[str], new: Sequence[str]) -> np.ndarray:
     with warnings.catch_warnings(action="ignore"):  # that a few words have fewer features than that
         projection.fit(vectors(train[:1]))
     return np.concatenate([projection.transform(vectors(chunk)) for chunk in chunks(new)])
+
+
+def _characters(texts: list[str]) -> int:
+    return sum(map(len, texts))
 
 
 def _vectorizer(texts: Sequence[str], most_features: int) -> Callable[[Sequence[str]], Matrix]:

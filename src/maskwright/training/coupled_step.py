@@ -68,7 +68,7 @@ class CoupledStep(TrainStep):
         """Return for each micro-batch the vectors of each worker's rows."""
         vectors = []
         for micro_batch in self.micro_batches(inputs):
-            self.context.log.beat("embedding a step's batch")
+            self.context.log.beat("encoding a step's batch")
             self.context.check_stop()
             vectors.append(self.execute(partial(self._vectors, with_activations), micro_batch))
         return vectors
@@ -81,7 +81,7 @@ class CoupledStep(TrainStep):
     def _loss_and_gradients(self, slots: Tensor, inputs: StepInputs) -> tuple[Tensor, Tensor]:
         """Return the summed loss of this rank's examples, and the whole loss's gradient for each of its slots."""
         shared = self.context.device.to_device({**inputs.shared, "texts": inputs.rows["texts"]}, by_row=False)
-        examples, columns = shared["identities"].shape
+        examples, columns = self.objective.layout(shared)
         # Empty slots go to a spare vector at the end, so that no shape depends on the values.
         numbers = shared["texts"].flatten() % (examples * columns + 1)
         everyone = [(numbers, slots)]

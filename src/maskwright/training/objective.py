@@ -157,7 +157,7 @@ class Objective(ABC):
 
 
 class CoupledObjective(Objective):
-    """An objective whose loss compares all the examples of an update, and so is no sum over rows.
+    """An objective whose loss needs several rows at once, as to compare all the examples of an update.
 
     Its rows have `texts` [rows, slots]: the number of each slot's text in the update, or -1.
     """
@@ -166,6 +166,10 @@ class CoupledObjective(Objective):
         "shard": "a loss over the whole batch runs outside the sharded module",
         "compile": "its batches differ in shape",
     }
+
+    @abstractmethod
+    def layout(self, shared: Tensors) -> torch.Size:
+        """Return how many examples the update has, and the most texts that each has."""
 
     @abstractmethod
     def vectors(self, model: Model, rows: Tensors) -> Tensor:

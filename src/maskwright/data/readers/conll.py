@@ -3,10 +3,10 @@
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from maskwright.data.readers import columns, records
+from maskwright.data.readers.annotated import Annotated, from_words
 from maskwright.data.readers.input_file import ConllLayout, InputFile
 from maskwright.data.readers.open import record_lines
 from maskwright.errors import InputError
@@ -14,21 +14,11 @@ from maskwright.errors import InputError
 MAX_WORDS = 1_000_000
 # Such as "# sent_id = 1".
 _METADATA = re.compile(r"# \S+ ?[=:] ")
-ENTITY_TAG = re.compile(r"O|[BIESLU]-\S+")
+ENTITY_TAG = re.compile(r"O|[BIESLUM]-\S+")
 # In CoNLL-U, 3-4 is a contraction whose words follow, and 3.1 is a word that was left unsaid.
 WORD_NUMBER = re.compile(r"\d+([-.]\d+)?")
-_WORD_NAMES = ("tokens", "words")
+WORD_NAMES = ("tokens", "words")
 _TAG_NAMES = ("ner_tags", "tags", "labels", "ner", "upos", "pos_tags")
-
-
-@dataclass(frozen=True, slots=True)
-class Tagged:
-    """A sentence with a tag for each word, and where it starts."""
-
-    words: list[str]
-    tags: list[str]
-    place: str
-    line: int | None
 
 
 def fields_of(line: str) -> list[str]:
@@ -47,7 +37,7 @@ def find_columns(file: InputFile, words: str | None, tags: str | None, labelled:
     else:
         names = list(file.columns)
         lists = list_columns(file)
-        words = words or _choose(lists, _WORD_NAMES, "text", file)
+        words = words or _choose(lists, WORD_NAMES, "text", file)
         if labelled:
             tags = tags or _choose([name for name in lists if name != words], _TAG_NAMES, "label", file)
     found = {"text": words, "label": tags if labelled else None}
@@ -62,7 +52,7 @@ def list_columns(file: InputFile) -> list[str]:
     """Return the columns that hold lists of words or tags, which in every record are as long as the first of them."""
     sample = records.first_records(file)
     lists = [name for name in file.columns if all(_is_flat_list(fields.get(name)) for fields in sample)]
-    lists.sort(key=lambda name: name.casefold() not in _WORD_NAMES)
+    lists.sort(key=lambda name: name.casefold() not in WORD_NAMES)
     return [
         name
         for name in lists
@@ -86,7 +76,7 @@ def _choose(candidates: list[str], usual: tuple[str, ...], what: str, file: Inpu
     raise InputError(f"{what}-column", message, 'Write records like {"tokens": ["Hi", "Ann"], "tags": ["O", "B-PER"]}.')
 
 
-def read(file: InputFile, word_column: str | None, tag_column: str | None, labelled: bool) -> Iterator[Tagged]:
+def read(file: InputFile, word_column: str | None, tag_column: str | None, labelled: bool) -> Iterator[Annotated]:
     """Yield the file's sentences. In CoNLL, the word is by default in the first column and the tag in the last."""
     if file.format != "conll":
         found = find_columns(file, word_column, tag_column, labelled)
@@ -98,32 +88,34 @@ def read(file: InputFile, word_column: str | None, tag_column: str | None, label
     return _from_lines(file, int(word_column or 1) - 1, tag_index if labelled else None)
 
 
-def _from_lines(file: InputFile, word_index: int, tag_index: int | None) -> Iterator[Tagged]:
+def _from_lines(file: InputFile, word_index: int, tag_index: int | None) -> Iterator[Annotated]:
     least_fields = word_index + 1 if tag_index is None else max(word_index + 1, tag_index + 1, 2)
-    sentence = None
+    words: list[str] = []
+    tags: list[str] = []
+    first_line = 0
     for number, line in enumerate(record_lines(file.path, file.encoding), 1):
         if not line.strip() or line.startswith("-DOCSTART-"):
-            if sentence:
-                yield sentence
-            sentence = None
+            if words:
+                yield from_words(words, tags, f"{file.path}, line {first_line}", first_line)
+            words, tags = [], []
             continue
         fields = fields_of(line)
-        if line.startswith("#") and _is_comment(line, fields, file.conll, sentence is not None):
+        if line.startswith("#") and _is_comment(line, fields, file.conll, bool(words)):
             continue
         if file.conll.is_numbered and word_index and not fields[0].isdigit() and WORD_NUMBER.fullmatch(fields[0]):
             continue
         if len(fields) < least_fields:
             message = f"{file.path}, line {number} has a word or a tag, but not both."
             raise InputError("bad-record", message, "Write the word, a tab and its tag.")
-        sentence = sentence or Tagged([], [], f"{file.path}, line {number}", number)
-        sentence.words.append(sys.intern(fields[word_index]))
+        first_line = first_line if words else number
+        words.append(sys.intern(fields[word_index]))
         if tag_index is not None:
-            sentence.tags.append(sys.intern(fields[tag_index]))
-        if len(sentence.words) > MAX_WORDS:
-            message = f"{sentence.place} starts a sentence of more than {MAX_WORDS:,} words."
+            tags.append(sys.intern(fields[tag_index]))
+        if len(words) > MAX_WORDS:
+            message = f"{file.path}, line {first_line} starts a sentence of more than {MAX_WORDS:,} words."
             raise InputError("record-too-large", message, "Put a blank line between sentences.")
-    if sentence:
-        yield sentence
+    if words:
+        yield from_words(words, tags, f"{file.path}, line {first_line}", first_line)
 
 
 def _is_comment(line: str, fields: list[str], layout: ConllLayout, in_sentence: bool) -> bool:
@@ -137,7 +129,7 @@ def _is_comment(line: str, fields: list[str], layout: ConllLayout, in_sentence: 
     return bool(_METADATA.match(line)) or lacks_tag or has_other_shape
 
 
-def _from_records(file: InputFile, word_column: str, tag_column: str | None) -> Iterator[Tagged]:
+def _from_records(file: InputFile, word_column: str, tag_column: str | None) -> Iterator[Annotated]:
     for place, line, fields in records.records(file):
         words = _strings(fields, word_column, place)
         tags = _strings(fields, tag_column, place) if tag_column else []
@@ -145,7 +137,7 @@ def _from_records(file: InputFile, word_column: str, tag_column: str | None) -> 
             message = f"{place} has {len(words)} words in {word_column!r}, but {len(tags)} tags in {tag_column!r}."
             raise InputError("bad-record", message, "Give each word one tag.")
         if words:
-            yield Tagged(words, tags, place, line)
+            yield from_words(words, tags, place, line)
 
 
 def _strings(fields: dict[str, Any], column: str, place: str) -> list[str]:

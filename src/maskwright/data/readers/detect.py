@@ -197,7 +197,7 @@ def _text_format(first: str, lines: list[str], by_extension: str | None, options
     if use == "conll inputs":
         # A file of words may have a few spaces, in its comments or its names.
         most_spaced = len(lines) / 3 if by_extension else 0
-        has_sentences = sum(" " in line.strip() for line in lines) > most_spaced
+        has_sentences = sum(" " in line.strip() for line in lines) > most_spaced or layouts.are_unspaced_texts(lines)
         return (by_extension or "text") if has_sentences and not layouts.is_conll(lines, by_shape=True) else "conll"
     may_be_conll = use in ("text", "examples") and by_extension != "csv"
     if may_be_conll and (by_extension == "conll" or layouts.is_conll(lines, by_shape=use == "examples")):

@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from maskwright.data.characters import has_unspaced_script
 from maskwright.data.readers.columns import TEXT_NAMES
 from maskwright.data.readers.conll import ENTITY_TAG, WORD_NUMBER, fields_of
 from maskwright.data.readers.input_file import (
@@ -87,6 +88,13 @@ def is_conll(lines: list[str], by_shape: bool) -> bool:
     has_sentence_breaks = sum(not line.strip() for line in lines) > 0.01 * len(rows)
     has_shape = by_shape and has_sentence_breaks and (layout.has_tabs or layout.width <= 6)
     return of_words and layout.width > 1 and (layout.has_entity_tags or is_conllu or has_shape)
+
+
+def are_unspaced_texts(lines: list[str]) -> bool:
+    """Say whether lines are in a script without spaces, and too long to be its words, which blank lines would group."""
+    filled = [line.strip() for line in lines if line.strip()]
+    longest_word = 3 if len(filled) == len(lines) else 8
+    return sum(len(line) > longest_word and has_unspaced_script(line) for line in filled) > len(filled) / 2
 
 
 def of_conll(lines: list[str]) -> ConllLayout:

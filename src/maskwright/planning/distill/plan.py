@@ -32,7 +32,6 @@ from maskwright.runtime.context import RunContext
 from maskwright.storage.checkpoint_format import Checkpoint
 from maskwright.tasks import analysis, examples, renaming
 from maskwright.tasks.batches import by_length
-from maskwright.tasks.dataset import encode_in_chunks
 from maskwright.tasks.transfer_set import TransferSet
 from maskwright.telemetry.events import Reference
 
@@ -49,7 +48,15 @@ _EPOCHS = (2, 10)
 _PRUNING_TOKENS = 16_000
 # What differs from the teacher's, and so may be stated, as an earlier run's config.yaml does.
 _OF_THE_STUDENT = ("model.layers", "model.ffn_width", "model.layer_groups", "model.vocab_size", "model.stock_config")
-_OF_THE_TEACHER = ("task", "model.mean_pooling", "model.max_positions", "embedding.")
+_OF_THE_TEACHER = (
+    "task",
+    "windows",
+    "tagging",
+    "tag_every_token",
+    "model.mean_pooling",
+    "model.max_positions",
+    "embedding.",
+)
 
 
 def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
@@ -170,7 +177,7 @@ def _plan(
     rival = Rival(teacher.source, HeldOut(valid, read.valid_has_labels), predictions)
     if not read.valid_has_labels:
         valid, predictions = task.as_labelled(valid, predictions)
-    as_teacher_reads = encode_in_chunks(task.encode, valid, context.advance)
+    as_teacher_reads = task.encode_all(valid, context.advance)
     if permutation := analysis.summary(task, as_teacher_reads, predictions).get("permutation"):
         raise renaming.misnumbered(task.labels) if read.guessed else _permuted(permutation)
 
@@ -185,7 +192,7 @@ def _plan(
     if trains and not read.train_has_labels:
         train, _ = task.as_labelled(items.train, teacher.predictions(items.train, transfer))
 
-    of_labels = {key: value for key, value in task.settings_from(train).items() if key not in given}
+    of_labels = {key: value for key, value in task.settings_for_student(train, predictions).items() if key not in given}
     reading = resolved(settings, of_labels | {"seq_len": teacher.settings.seq_len})
     encoded = examples.encode(items._replace(train=train, valid=valid), reading, vocabulary, context)
     fitting = max(finetune.fitting_length(encoded), min(reading.seq_len, 8 * math.ceil(lesson.longest / 8)))

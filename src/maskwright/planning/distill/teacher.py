@@ -21,7 +21,7 @@ from maskwright.storage import files
 from maskwright.tasks import packer
 from maskwright.tasks.base import Task
 from maskwright.tasks.batches import by_length
-from maskwright.tasks.dataset import Dataset, chunks
+from maskwright.tasks.dataset import Dataset
 from maskwright.tasks.registry import task_class
 from maskwright.tasks.transfer_set import TransferSet, as_tokens
 from maskwright.training.objective import as_tensors
@@ -54,7 +54,7 @@ class Teacher:
         return digest.hexdigest()
 
     def encoded(self, items: Iterable[Any]) -> Iterator[Dataset]:
-        for chunk in chunks(items):
+        for chunk in self.task.chunks(items):
             self.context.advance()
             yield self.task.encode(chunk)
 
