@@ -1,16 +1,23 @@
 """Other trainers' command lines, as people really write them."""
 
+import ast
 import contextlib
+import json
 import random
 import shlex
 from pathlib import Path
 
 import pytest
+import typer
 from helpers import MICRO, SHAPE, Command, events
 
 import maskwright
 from maskwright import InputError
+from maskwright.cli import app
+from maskwright.config.request import make_settings
 from maskwright.foreign.commands import shell, tools
+from maskwright.tasks import examples, registry
+from maskwright.telemetry.log import Log
 
 
 def case(name):
@@ -19,10 +26,11 @@ def case(name):
 
 def assert_translated(old, parts, named=""):
     result = maskwright.migrate(old)
-    (command,) = result.commands
-    assert not [part for part in parts.split("|") if f" {part} " not in f" {' '.join(command)} "], command
+    new = " ; ".join(map(" ".join, result.commands))
+    assert len(result.commands) == 1 + parts.count(" ; "), new
+    assert not [part for part in parts.split("|") if f" {part} " not in f" {new} "], new
     assert not [name for name in named.split("|") if name not in " ".join(result.notes)], result.notes
-    for words in shell.commands([old]):
+    for words in shell.read([old]).commands:
         invocation = tools.split(words)
         arguments = tools.parse(invocation.arguments, tools.identify(invocation))
         assert not arguments.unknown + arguments.stray
@@ -54,7 +62,21 @@ CASES = {
         "pretrain gs://example/rows/*.tfrecord|--out gs://example/result|--config example/shape.json",
         "gcsfs|gs://example/shape.json",
     ),
-    "command-substitution": ("pretrain notes.txt|--steps 3000", "$(pwd)"),
+    "command-substitution": ("pretrain notes.txt|--steps 3000", "Write out $(pwd)"),
+    "run-glue": (
+        "finetune distilbert-base-uncased --train tickets/train.csv --valid tickets/dev.csv|--out out/tickets|"
+        "--seq-len 96|--batch-size 16|--lr 4e-5|--epochs 4|--warmup 0|--label-column label|optimizer.weight_decay=0",
+        "cut texts at 96",
+    ),
+    "run-ner": (
+        "finetune bert-base-cased --train parts/train.json --valid parts/dev.json|--task tag|--out parts-ner|"
+        "--batch-size 24|--lr 3e-5|--epochs 6",
+    ),
+    "run-qa": (
+        "finetune bert-base-uncased --train manuals.json|--task answer|--out qa|--seq-len 320|--batch-size 10|"
+        "--lr 2e-5|--epochs 3|stride=208",
+        "--doc_stride 96|held out",
+    ),
     "xlm-with-comments": ("--out dumped/first|model.width=2048|model.layers=12",),
 }
 
@@ -125,10 +147,224 @@ def test_addresses_are_kept_where_they_work(old, parts, named):
     assert_translated(old, parts, named)
 
 
-@pytest.mark.parametrize("output", ["$(date +%s)", "`date +%F`", '$(dirname "$(ls 2>/dev/null; true)")'])
-def test_another_commands_output_is_one_word_and_is_named(output):
+@pytest.mark.parametrize(
+    "output",
+    [
+        "$(date +%s)",
+        "`date +%F`",
+        '$(dirname "$(ls 2>/dev/null; true)")',
+        "$(basename $(dirname $(realpath $(pwd))))",
+        "$(tr '\\n' ')' < a # b)",
+        "$((SLURM_PROCID + 1))",
+        "$((1 / 0))",
+        "${FILE%.*}",
+        "${NAME:?is not set}",
+        "$UNSET",
+        "$1",
+    ],
+)
+def test_what_only_a_shell_knows_is_one_word_and_is_named(output):
     for old in (f"{MLM} --output_dir run-{output} --seed 3", f"X={output}\n{MLM} --output_dir run-$X --seed 3"):
-        assert_translated(old, f"--out run-{output}|--seed 3", output)
+        assert_translated(old, f"--out run-{output}|--seed 3", f"Write out {output} ")
+
+
+@pytest.mark.parametrize(
+    ("script", "value", "named"),
+    [
+        ("", "${SEED:-7}", "${SEED:-7} is taken as its default, 7"),
+        ("SEED=7", "${SEED:-1}", ""),
+        ("SEED=", "${SEED:-7}", ""),
+        ("B=7", '"${A:-${B}}"', "default, 7"),
+        ("A=${B:=7}", "$B", "default, 7"),
+        ("N=4; M=$((30 / N))", "$(( ($M + 1) * 2 - 9 ))", ""),
+        ('MORE="7 "; FLAGS="--seed $MORE --do_eval"', "1 $FLAGS", ""),
+    ],
+)
+def test_what_the_script_tells_is_filled_in(script, value, named):
+    assert_translated(f"{script}\n{MLM} --seed {value}", "--seed 7", named)
+
+
+@pytest.mark.parametrize(
+    ("old", "parts", "named"),
+    [
+        (f"{MLM} --max_steps `cat n` --warmup_steps $W", "--steps `cat n`|--warmup $W", "Write out `cat n`, $W"),
+        (f"{MLM} --max_seq_length $L --warmup_ratio $R", "--seq-len $L|schedule.warmup_share=$R", "$L, $R"),
+        (f"{MLM} --per_device_train_batch_size $B --gradient_accumulation_steps 2", "--batch-size $(($B * 2))", "$B"),
+        (f"{MLM} --do_train=$TRAIN --do_eval", "maskwright pretrain", "$TRAIN"),
+        (MLM.replace("python", "torchrun --nproc_per_node `nproc --all`"), "--batch-size 8", "`nproc --all`, which"),
+        ("fairseq-train a --task masked_lm --max-update $N --batch-size $B", "--steps $N|--batch-size $B", "$N, $B"),
+        ("train.py --exp_name a --lgs en --epoch_size $N", "eval_every=3125", "$N, which counts as 100000"),
+        ("run_pretraining.py --input_file=$(paste -sd, list),b", "pretrain $(paste -sd, list) b", "$(paste"),
+    ],
+)
+def test_a_number_that_is_not_known_stays_in_sight(old, parts, named):
+    assert_translated(old, parts, named)
+
+
+def test_unknown_words_around_the_flags():
+    result = maskwright.migrate(f'for n in 1 2; do {MLM.replace("python", "$PYTHON")} --fp16 "$@" --token $KEY; done')
+    assert result.commands == maskwright.migrate(MLM).commands
+    assert "$@ may hold more arguments, and was not translated." in result.notes
+    assert "$KEY" not in "".join(result.notes)
+
+
+TUNE = "--model_name_or_path m --output_dir out"
+TF = "--init_checkpoint=gs://b/cased_L-12_H-768_A-12/bert_model.ckpt --vocab_file=vocab.txt --output_dir=out"
+
+
+@pytest.mark.parametrize(
+    ("old", "parts", "named"),
+    [
+        (
+            f"torchrun --nproc_per_node 2 run_glue.py {TUNE} --task_name MNLI --do_train --do_eval --do_predict "
+            "--gradient_accumulation_steps 3 --warmup_ratio 0.06 --max_steps 50 --model_revision v2",
+            "finetune m@v2 --train glue-mnli-data --valid glue-mnli-data|--task classify|--seq-len 128|--batch-size 48|"
+            "--lr 5e-5|--steps 50|schedule.warmup_share=0.06 ; maskwright predict out glue-mnli-data/test_matched",
+            'load_dataset("nyu-mll/glue", "mnli").save_to_disk("glue-mnli-data")',
+        ),
+        (
+            f"run_glue_no_trainer.py {TUNE} --task_name stsb --max_length 64 --num_warmup_steps 9",
+            "--valid glue-stsb-data|--task regress|--seq-len 64|--epochs 3|--warmup 9",
+            "",
+        ),
+        (
+            f"run_glue.py {TUNE} --model_type bert --task_name mnli-mm --data_dir d --per_gpu_train_batch_size 4 "
+            "--do_train --do_eval --do_lower_case --tokenizer_name other",
+            "--train d/train.tsv --valid d/dev_mismatched.tsv|--batch-size 4|--label-column gold_label",
+            "--tokenizer_name is not translated",
+        ),
+        (
+            f"run_glue.py {TUNE} --train_file a.csv --validation_file b.csv --test_file c.csv --do_eval --do_predict",
+            "maskwright evaluate m b.csv --seq-len 128 --label-column label ; maskwright predict m c.csv",
+            "--train_file",
+        ),
+        (
+            f"run_ner.py {TUNE} --test_file c.json --text_column_name w --label_column_name t --do_predict",
+            "maskwright predict m c.json --text-column w",
+            "",
+        ),
+        (
+            f"run_ner_no_trainer.py {TUNE} --dataset_name acme/news --task_name pos --label_all_tokens",
+            "--train news-data --valid news-data|--label-column pos_tags|--seq-len 128",
+            "--label_all_tokens: not translated",
+        ),
+        (
+            f"run_ner.py {TUNE} --data_dir d --labels l.txt --do_train --do_eval --do_predict",
+            "--train d/train.txt --valid d/dev.txt|--seq-len 128|schedule.shape=polynomial ; maskwright predict out "
+            "d/test.txt",
+            "--labels",
+        ),
+        (
+            f"run_qa_no_trainer.py {TUNE} --train_file a --test_file c --do_predict --version_2_with_negative",
+            "finetune m --train a|--seq-len 384|stride=240 ; maskwright predict out c",
+            "--version_2_with_negative: not needed",
+        ),
+        (
+            f"run_squad.py {TUNE} --model_type bert --data_dir d --version_2_with_negative --do_train --do_eval",
+            "--train d/train-v2.0.json --valid d/dev-v2.0.json|--batch-size 8|--warmup 0|stride=128",
+            "",
+        ),
+        (f"run_squad.py {TUNE} --predict_file b.json --do_eval", "evaluate m b.json --seq-len 384", ""),
+        (
+            f"run_squad.py {TF} --train_file=a --predict_file=b --do_train=True --do_predict=True --doc_stride=96",
+            "finetune google-bert/bert-base-cased --train a --valid b|--seq-len 384|--batch-size 32|--lr 5e-5|"
+            "--epochs 3|optimizer.eps=1e-6|schedule.warmup_share=0.1|stride=96 ; maskwright predict out b",
+            "published",
+        ),
+        (
+            f"run_squad.py {TF} --predict_file=b --do_train=False --do_predict=True",
+            "maskwright predict MODEL b",
+            "Convert",
+        ),
+        (
+            "run_classifier.py --task_name=cola --data_dir=d --do_predict=true --init_checkpoint=o/model.ckpt-9",
+            "maskwright predict MODEL d/test.tsv|--text-column 2|--no-header|--skip-rows 1",
+            "TensorFlow|Replace MODEL",
+        ),
+        (
+            "run_classifier.py --task_name=mine --data_dir=d --do_train --do_eval "
+            "--init_checkpoint=uncased_L-4_H-256_A-4/bert_model.ckpt",
+            "finetune google/bert_uncased_L-4_H-256_A-4 --train d/train.tsv --valid d/dev.tsv|--seq-len 128",
+            "guessed",
+        ),
+        (
+            "run_classifier.py --task_name xnli --data_dir d --do_train --bert_model bert-base-chinese "
+            "--train_batch_size 24 --gradient_accumulation_steps 2",
+            "finetune bert-base-chinese --train d/multinli/multinli.train.zh.tsv|--batch-size 24",
+            "xnli.dev.tsv",
+        ),
+    ],
+)
+def test_fine_tuning_scripts(old, parts, named):
+    assert_translated(old, parts, named)
+
+
+def test_a_data_sets_name_stays_text_in_the_note():
+    name = """it's "odd"); exit("""
+    (note,) = (note for note in maskwright.migrate(["run_qa.py", "--dataset_name", name]).notes if "python" in note)
+    (code,) = shlex.split(note.partition("python -c")[2])
+    texts = [node.value for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Constant)]
+    assert sorted(texts) == [name, f"{name}-data"]
+
+
+@pytest.fixture(scope="module")
+def parser():
+    return typer.main.get_command(app)
+
+
+QUESTION = {"question": "Who?", "context": "Ann ran.", "answers": {"text": ["Ann"], "answer_start": [0]}}
+SQUAD = json.dumps({"data": [QUESTION] * 2})
+TAGGED = json.dumps({"w": ["Ann", "ran"], "pos_tags": ["N", "V"], "ner_tags": ["B-PER", "O"]}) + "\n"
+FIRST, SECOND = '"Ann ran far', "So she is tired"
+SINGLE, PAIR = {"text": FIRST, "pair": None, "label": "1"}, {"text": FIRST, "pair": SECOND, "label": "1"}
+IN_FOLDER = f"run_classifier.py {TF} --data_dir=. --task_name="
+
+
+def rows(layout, header=True):
+    """Return a table with the texts at A and B, the label at L, and a header that says nothing."""
+    cells = [{"A": FIRST, "B": SECOND, "L": label} for label in "10"]
+    lines = [[f"c{n}" for n in range(len(layout))]] * header + [[row.get(c, "7") for c in layout] for row in cells]
+    return "".join("\t".join(line) + "\n" for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("old", "content", "first"),
+    [
+        (case("run-glue"), "text,label\nAnn ran,1\nBob sat,0\n", {"text": "Ann ran", "label": "1"}),
+        (case("run-ner") + " --text_column_name w", TAGGED * 2, {"words": ["Ann", "ran"], "tags": ["B-PER", "O"]}),
+        (f"run_ner.py {TUNE} --train_file a --text_column_name w --task_name pos", TAGGED * 2, {"tags": ["N", "V"]}),
+        (f"run_ner.py {TUNE} --data_dir .", "Ann B-PER\nran O\n\n" * 2, {"tags": ["B-PER", "O"]}),
+        (case("run-qa") + " --gradient_checkpointing --save_total_limit 1", SQUAD, {"answers": ["Ann"]}),
+        (f"run_squad.py {TUNE} --train_file a.json --save_steps 9", SQUAD, {"answers": ["Ann"]}),
+        (f"run_squad.py {TF} --train_file=a.json --save_checkpoints_steps=9", SQUAD, {"answers": ["Ann"]}),
+        (IN_FOLDER + "CoLA", rows(".L.A", header=False), SINGLE),
+        (IN_FOLDER + "SST-2", rows("AL"), SINGLE),
+        (IN_FOLDER + "MRPC", rows("L..AB"), PAIR),
+        (IN_FOLDER + "QQP", rows("...ABL"), PAIR),
+        (IN_FOLDER + "STS-B", rows(".......ABL"), PAIR),
+        (IN_FOLDER + "RTE", rows(".ABL"), PAIR),
+        (IN_FOLDER + "XNLI", rows("ABL"), PAIR),
+        (IN_FOLDER + "MNLI", rows("AB.L").replace("c0\tc1\tc2\tc3", "sentence1\tsentence2\tlabel1\tgold_label"), PAIR),
+    ],
+    ids=lambda value: value.split()[-1] if "run_" in value else "",
+)
+def test_finetune_accepts_the_settings_and_reads_the_same_examples(old, content, first, parser, tmp_path, monkeypatch):
+    def read_and_stop(request):
+        file = examples.inspect_file(request.settings, "train", Log())
+        settings = make_settings(registry.infer_settings(file, request.settings), request.given)
+        items = list(registry.task_class(settings.task).read(file, settings))
+        assert len(items) == 2
+        assert {name: getattr(items[0], name) for name in first} == first
+        raise StopIteration
+
+    monkeypatch.setattr("maskwright.api.finetune.launch", read_and_stop)
+    monkeypatch.chdir(tmp_path)
+    (command,) = maskwright.migrate(old).commands
+    train = Path(command[command.index("--train") + 1])
+    train.parent.mkdir(exist_ok=True)
+    train.write_text(content)
+    with pytest.raises(StopIteration):
+        parser.main(command[1:], standalone_mode=False)
 
 
 @pytest.mark.parametrize(
@@ -152,8 +388,8 @@ def test_wrappers_give_the_number_of_devices(launcher):
     "old",
     [
         "python run_clm.py --model_name_or_path gpt2 --train_file a.txt --do_train --output_dir out",
-        # These share nearly all their flags with run_mlm.py, and must not become `pretrain`.
-        *(case(name) for name in ("run-glue", "run-ner", "run-qa")),
+        # This shares nearly all its flags with run_mlm.py and run_glue.py.
+        case("run-glue").replace("run_glue", "run_swag"),
         "python run_language_modeling.py --model_type gpt2 --train_data_file a.txt --do_train",
         "python run_pretraining.py --data-dir data --model-name electra_small",
         "python train.py --batch_size 32 --dropout 0.1",
@@ -183,6 +419,12 @@ BASES = {
     "XLM": "train.py --exp_name a --lgs en",
     "Transformers": "run_mlm.py --do_train",
     "fairseq": "fairseq-train data --task masked_lm --max-update 99",
+    "Transformers GLUE": "run_glue.py --do_train",
+    "Transformers NER": "run_ner.py --do_train",
+    "Transformers QA": "run_qa.py --do_train",
+    "Transformers SQuAD": "run_squad.py --model_type bert --do_train",
+    "BERT classifier": "run_classifier.py --do_train",
+    "BERT SQuAD": "run_squad.py --vocab_file v --do_train",
 }
 
 
@@ -191,7 +433,8 @@ def test_every_flag_changes_the_command_or_is_named_in_a_note(name):
     (tool,) = (tool for tool in tools.all_tools() if tool.name == name)
     before = maskwright.migrate(BASES[name])
     # These switch nothing unless they are true, or are only a limit that another flag sets lower.
-    inert = {"do_train", "do_eval", "mlm", "eval_only", "line_by_line", "gelu_activation", "max_epoch", "max_tokens"}
+    inert = {"do_train", "do_eval", "do_predict", "mlm", "eval_only", "line_by_line", "gelu_activation"}
+    inert |= {"max_epoch", "max_tokens"}
     for flag in sorted({*tool.known} - {*tool.positional, *inert}):
         with contextlib.suppress(InputError):
             after = maskwright.migrate(f"{BASES[name]} --{flag}=17")

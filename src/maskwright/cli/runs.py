@@ -100,10 +100,13 @@ def export(
 def migrate(
     command: Annotated[list[str], o.argument("-- OLD COMMAND LINE", "As it was typed for the old tool.")],
 ) -> Output:
-    """Translate a Transformers, fairseq, BERT, ALBERT or XLM command.
+    """Translate another trainer's pretraining or fine-tuning command.
+
+    It knows Transformers, fairseq, BERT, ALBERT and XLM.
 
     \b
     maskwright migrate -- python run_pretraining.py --input_file=data.tfrecord --output_dir=out --do_train
+    maskwright migrate -- python run_glue.py --model_name_or_path bert-base-cased --train_file train.csv --do_train
     """
     result = maskwright.migrate(command)
     return Output(result, [*map(shlex.join, result.commands), *(f"# {note}" for note in result.notes)])

@@ -1,5 +1,6 @@
 # One table for each old tool, with any rule in translate.RULES. Flags are written with `_`, which also stands for `-`.
-#   script       matches the program's file name
+#   extends      an earlier table, to whose lists and mappings this one adds
+#   script       matches the program's file name; a table without one is only there to be extended
 #   text         the flag that names the input
 #   notes        what the user is always told
 #   marks        flags by which the tool is known under another name
@@ -206,33 +207,21 @@ NVIDIA's data:
   unneeded:
     not needed; TEXT names the text.: [DATASETS]
 
-Transformers:
-  script: run_mlm(_wwm|_no_trainer|_flax)?\.py|run_language_modeling\.py|run_lm_finetuning\.py
-  example: run_mlm.py, run_language_modeling.py
-  marks: [mlm, mlm_probability]
+Trainer:
   abbreviates: true
-  always: {objective.names: mlm, optimizer.name: adamw}
   defaults: {per_device_train_batch_size: 8, gradient_accumulation_steps: 1, num_train_epochs: 3, learning_rate: "5e-5",
-             lr_scheduler_type: linear, mlm_probability: 0.15, weight_decay: 0, adam_beta2: 0.999, adam_epsilon: "1e-8",
-             seed: 42}
+             lr_scheduler_type: linear, weight_decay: 0, adam_beta2: 0.999, adam_epsilon: "1e-8", seed: 42}
   aliases:
-    train_data_file: train_file
-    train_data_files: train_file
-    eval_data_file: validation_file
-    block_size: max_seq_length
     per_gpu_train_batch_size: per_device_train_batch_size
     num_warmup_steps: warmup_steps
     max_train_steps: max_steps
-    wwm: whole_word_mask
+    evaluation_strategy: eval_strategy
+  switches: [do_train, do_eval, do_predict, fp16, bf16, overwrite_output_dir, overwrite_cache, pad_to_max_length, no_cuda,
+             push_to_hub, with_tracking, evaluate_during_training]
   flags:
     output_dir: --out
-    model_name_or_path: --from
-    tokenizer_name: --tokenizer
-    validation_file: --valid
     learning_rate: --lr
     seed: --seed
-    mlm_probability: objective.mask_rate
-    whole_word_mask: objective.whole_words
     weight_decay: optimizer.weight_decay
     adam_beta1: optimizer.beta1
     adam_beta2: optimizer.beta2
@@ -245,14 +234,13 @@ Transformers:
   values:
     lr_scheduler_type: {linear: polynomial, polynomial: polynomial, constant: constant, constant_with_warmup: constant,
                         inverse_sqrt: inverse-sqrt, warmup_stable_decay: wsd}
-  computed: [train_file, dataset_name, dataset_config_name, model_type, config_name, config_overrides, max_seq_length,
-             line_by_line, mlm, per_device_train_batch_size, gradient_accumulation_steps, num_train_epochs, max_steps,
+  computed: [train_file, config_name, per_device_train_batch_size, gradient_accumulation_steps, num_train_epochs, max_steps,
              warmup_steps, warmup_ratio, optim, save_steps, eval_steps, do_train, do_eval]
   unneeded:
     not needed; training validates as it goes, and checkpoints go by the clock (--save-every).:
-      [evaluation_strategy, eval_strategy, evaluate_during_training, per_device_eval_batch_size, per_gpu_eval_batch_size,
+      [eval_strategy, evaluate_during_training, per_device_eval_batch_size, per_gpu_eval_batch_size,
        eval_accumulation_steps, max_eval_samples, prediction_loss_only, save_strategy, checkpointing_steps,
-       metric_for_best_model, greater_is_better, save_safetensors]
+       metric_for_best_model, greater_is_better, save_safetensors, save_only_model, eval_all_checkpoints]
     not needed; every step is logged, and goes to TensorBoard too.:
       [logging_steps, logging_dir, logging_strategy, logging_first_step, log_level, disable_tqdm, report_to, run_name,
        with_tracking]
@@ -262,14 +250,40 @@ Transformers:
       [local_rank, no_cuda, use_cpu, tpu_num_cores, ddp_find_unused_parameters, ddp_timeout, ddp_backend]
     not needed; text is tokenized once, on every core, and packed without padding.:
       [pad_to_max_length, preprocessing_num_workers, dataloader_num_workers, overwrite_cache, cache_dir, streaming,
-       use_fast_tokenizer, group_by_length, dataloader_drop_last, low_cpu_mem_usage, remove_unused_columns]
+       use_fast_tokenizer, use_slow_tokenizer, group_by_length, dataloader_drop_last, low_cpu_mem_usage,
+       remove_unused_columns]
     not needed; repeating the command resumes it, and a new run takes a new --out.: [overwrite_output_dir]
+    not needed; the Hub's own login is used, or HF_TOKEN.: [token, use_auth_token]
+    "not translated: no code from the Hub is run.": [trust_remote_code]
+    "not translated: each device holds the whole model.": [deepspeed, fsdp, fsdp_config, sharded_ddp]
+    "not translated: the model is left in RUN/model.": [push_to_hub, hub_model_id, hub_token, hub_strategy]
+
+Transformers:
+  extends: Trainer
+  script: run_mlm(_wwm|_no_trainer|_flax)?\.py|run_language_modeling\.py|run_lm_finetuning\.py
+  example: run_mlm.py, run_language_modeling.py
+  marks: [mlm, mlm_probability]
+  always: {objective.names: mlm, optimizer.name: adamw}
+  defaults: {mlm_probability: 0.15}
+  aliases:
+    train_data_file: train_file
+    train_data_files: train_file
+    eval_data_file: validation_file
+    block_size: max_seq_length
+    wwm: whole_word_mask
+  switches: [mlm, line_by_line]
+  flags:
+    model_name_or_path: --from
+    tokenizer_name: --tokenizer
+    validation_file: --valid
+    mlm_probability: objective.mask_rate
+    whole_word_mask: objective.whole_words
+  computed: [dataset_name, dataset_config_name, model_type, config_overrides, max_seq_length, line_by_line, mlm]
+  unneeded:
     "not translated, so this command starts anew. To go on from a checkpoint's weights, give its folder as --from.":
       [resume_from_checkpoint, should_continue]
     "not translated: all of the text is used, less a share for validation unless you give --valid.":
       [max_train_samples, validation_split_percentage]
-    "not translated: each device holds the whole model.": [deepspeed, fsdp, fsdp_config, sharded_ddp]
-    "not translated: the model is left in RUN/model.": [push_to_hub, hub_model_id, hub_token, hub_strategy]
 
 fairseq:
   script: fairseq-train|train\.py
@@ -348,3 +362,113 @@ fairseq's data:
   unneeded:
     not needed; a corpus has one side, and holds its tokenizer.: [only_source, srcdict, dataset_impl]
     not needed; `maskwright evaluate` reads test text as it is.: [testpref]
+
+Trainer's fine-tuning:
+  extends: Trainer
+  command: finetune
+  notes: &tuning-notes ["The checkpoint with the best validation score is exported, rather than the last."]
+  switches: [do_lower_case, ignore_mismatched_sizes]
+  flags: {max_seq_length: --seq-len}
+  computed: [model_name_or_path, model_revision, tokenizer_name, do_predict]
+  unneeded:
+    not needed; the model brings its architecture and its tokenizer.: [model_type, do_lower_case]
+    not needed; a head that does not fit the labels is replaced.: [ignore_mismatched_sizes]
+    "not translated, so this command starts anew. To go on from a checkpoint's weights, give its folder as the model.":
+      [resume_from_checkpoint]
+    "not translated: every example is used.": [max_train_samples, max_predict_samples]
+    "not translated: labels are not smoothed, but probabilities are calibrated.": [label_smoothing_factor]
+
+Transformers GLUE:
+  extends: Trainer's fine-tuning
+  script: run_glue(_no_trainer)?\.py
+  example: run_glue.py
+  defaults: {max_seq_length: 128}
+  aliases: {max_length: max_seq_length}
+  computed: [task_name, data_dir, dataset_name, dataset_config_name, validation_file, test_file]
+
+Transformers NER:
+  extends: Trainer's fine-tuning
+  script: run_ner(_no_trainer)?\.py
+  example: run_ner.py
+  marks: [label_all_tokens, return_entity_level_metrics]
+  always: {--task: tag}
+  aliases: {max_length: max_seq_length}
+  switches: [label_all_tokens, return_entity_level_metrics]
+  flags: {text_column_name: --text-column, label_column_name: --label-column}
+  computed: [task_name, data_dir, dataset_name, dataset_config_name, validation_file, test_file]
+  unneeded:
+    not needed; the tags are those of the training file.: [labels]
+    not needed; the report scores each type of entity.: [return_entity_level_metrics]
+    "not translated: a word's tag is learned and read at its first token only.": [label_all_tokens]
+    "not translated: if the tags are not in the last column, give its number as --label-column.": [task_type]
+
+Trainer's answering:
+  extends: Trainer's fine-tuning
+  marks: [version_2_with_negative]
+  always: {--task: answer}
+  defaults: {max_seq_length: 384, doc_stride: 128}
+  switches: [version_2_with_negative]
+  unneeded: &answering-unneeded
+    not needed; questions without an answer are recognised in the training file.: [version_2_with_negative]
+    "not translated: questions have up to 64 tokens and answers 30. The best answer is given, unless none scores higher.":
+      [max_query_length, max_answer_length, n_best_size, null_score_diff_threshold]
+    not needed; problems with the examples are always reported.: [verbose_logging]
+
+Transformers QA:
+  extends: Trainer's answering
+  script: run_qa(_no_trainer)?\.py
+  example: run_qa.py
+  computed: [doc_stride, dataset_name, dataset_config_name, validation_file, test_file]
+
+# Unlike run_qa.py, it takes --doc_stride as the step between windows, as BERT does.
+Transformers SQuAD:
+  extends: Trainer's answering
+  script: run_squad(_trainer)?\.py
+  example: run_squad.py
+  flags: {doc_stride: stride}
+  computed: [data_dir, predict_file]
+  unneeded:
+    not needed; text is tokenized once, on every core, and packed without padding.: [threads]
+    "not translated: give the language's code as --language.": [lang_id]
+
+# This also has the flags, such as --bert_model, of BERT's first port to PyTorch, which kept the scripts' names.
+BERT's fine-tuning:
+  command: finetune
+  notes: *tuning-notes
+  always: {optimizer.eps: "1e-6"}
+  defaults: {train_batch_size: 32, learning_rate: "5e-5", num_train_epochs: 3, warmup_proportion: 0.1}
+  switches: [do_train, do_eval, do_predict, do_lower_case, fp16]
+  flags:
+    output_dir: --out
+    max_seq_length: --seq-len
+    train_batch_size: --batch-size
+    learning_rate: --lr
+    num_train_epochs: --epochs
+    warmup_proportion: schedule.warmup_share
+    save_checkpoints_steps: --save-every
+    seed: --seed
+  computed: [init_checkpoint, do_train, do_predict, bert_model]
+  unneeded:
+    not needed; the model brings its architecture and its tokenizer.: [bert_config_file, vocab_file, do_lower_case]
+    not needed; the batch is split to fit.: [eval_batch_size, predict_batch_size, gradient_accumulation_steps]
+    not needed; every step is logged, and a stop saves first.: [iterations_per_loop]
+    not needed; on a TPU machine, pass --device xla.: [use_tpu, tpu_name, tpu_zone, gcp_project, master, num_tpu_cores]
+    not needed; devices are found, and precision is chosen for them.: [local_rank, no_cuda, fp16, loss_scale]
+
+BERT classifier:
+  extends: BERT's fine-tuning
+  script: run_classifier\.py
+  example: run_classifier.py
+  defaults: {max_seq_length: 128}
+  computed: [task_name, data_dir, do_eval]
+
+BERT SQuAD:
+  extends: BERT's fine-tuning
+  script: run_squad\.py
+  example: run_squad.py
+  marks: [version_2_with_negative]
+  always: {--task: answer}
+  defaults: {max_seq_length: 384, doc_stride: 128}
+  flags: {doc_stride: stride}
+  computed: [train_file, predict_file]
+  unneeded: *answering-unneeded

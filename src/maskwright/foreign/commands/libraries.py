@@ -16,9 +16,8 @@ def transformers(old: Translation) -> None:
     if not old.is_on("mlm") and old.program == "run_language_modeling.py":
         message = "Without --mlm, run_language_modeling.py trains a causal language model, such as GPT-2."
         raise InputError("unknown-tool", message, "Maskwright trains encoders. Add --mlm if that is what was meant.")
-    seq_len = int(old.number("max_seq_length"))
-    old.options["--seq-len"] = str(seq_len if seq_len > 0 else 512)
-    if seq_len <= 0:
+    old.options["--seq-len"] = old.count("max_seq_length") or "512"
+    if not old.count("max_seq_length"):
         old.notes.append("No length is given, so the old script took the tokenizer's limit. That is 512 for most.")
     trains, evaluates = old.is_on("do_train"), old.is_on("do_eval")
     dataset = _dataset(old)
@@ -30,6 +29,11 @@ def transformers(old: Translation) -> None:
     if old.is_on("line_by_line"):
         old.options["--documents"] = "line"
     _model(old)
+    training(old)
+
+
+def training(old: Translation) -> None:
+    """Translate the batch, the budget and the optimizer, which all of Transformers' scripts give alike."""
     _batch_and_budget(old)
     _warmup(old)
     if not old.value("optim", "adamw").startswith("adamw"):
@@ -80,26 +84,32 @@ def _model(old: Translation) -> None:
 
 
 def _batch_and_budget(old: Translation) -> None:
-    per_device = old.number("per_device_train_batch_size") * old.number("gradient_accumulation_steps")
+    per_device = [old.count("per_device_train_batch_size"), old.count("gradient_accumulation_steps")]
     # Without a launcher, the Trainer gives each visible GPU a batch.
     old.set_batch_size(per_device, old.launcher.processes or old.launcher.visible_gpus)
-    if old.number("max_steps") > 0:
-        old.options["--steps"] = str(int(old.number("max_steps")))
+    if steps := old.count("max_steps"):
+        old.options["--steps"] = steps
     else:
         old.options["--epochs"] = old.value("num_train_epochs")
     # The Trainer takes a value below 1 as a share of the run.
     for flag, key in (("save_steps", "--save-every"), ("eval_steps", "eval_every")):
-        if flag in old.old and old.number(flag) >= 1:
-            old.options[key] = str(int(old.number(flag)))
+        if steps := old.count(flag):
+            old.options[key] = steps
         elif flag in old.old:
             old.notes.append(f"--{flag} {old.value(flag)} is no number of steps, and was not translated.")
 
 
 def _warmup(old: Translation) -> None:
-    warmup = old.number("warmup_steps") or old.number("warmup_ratio")
-    if old.value("lr_scheduler_type") == "constant" and warmup:
+    if steps := old.count("warmup_steps"):
+        old.options["--warmup"] = steps
+    elif not old.is_known("warmup_ratio"):
+        old.options["schedule.warmup_share"] = old.value("warmup_ratio")
+    elif (share := old.number("warmup_steps") or old.number("warmup_ratio")) > 0:
+        old.options["schedule.warmup_share"] = str(share)
+    else:
+        old.options["--warmup"] = "0"
+    if old.value("lr_scheduler_type") == "constant" and old.options.get("--warmup") != "0":
         old.notes.append("--lr_scheduler_type constant ignored the warm-up, which is kept here.")
-    old.options |= {"schedule.warmup_share": str(warmup)} if 0 < warmup < 1 else {"--warmup": str(int(warmup))}
 
 
 def fairseq(old: Translation) -> None:
@@ -113,30 +123,32 @@ def fairseq(old: Translation) -> None:
     if (kept, replaced) != (0.1, 0.1):
         old.options["objective.mask_keep_random"] = f"{1 - kept - replaced:.6g},{kept},{replaced}"
     for flag, key in (("patience", "patience"), ("save_interval_updates", "--save-every")):
-        if old.number(flag) > 0:
-            old.options[key] = old.value(flag)
+        if count := old.count(flag):
+            old.options[key] = count
     betas = re.findall(r"[\d.]+", old.value("adam_betas"))
     if len(betas) != 2:
         raise InputError("bad-setting", f"--adam-betas is {old.value('adam_betas')!r}.", "Write it as '(0.9, 0.98)'.")
     old.options |= {"optimizer.beta1": betas[0], "optimizer.beta2": betas[1]}
     # A batch is limited in sequences, in tokens, or in both. fairseq starts a process for each visible GPU itself.
-    limits = [old.number("batch_size"), old.number("max_tokens") // max(1, old.number("tokens_per_sample"))]
-    sequences = min((limit for limit in limits if limit > 0), default=1)
+    sequences = old.count("batch_size")
+    if old.count("max_tokens"):
+        limits = [old.number("batch_size"), old.number("max_tokens") // max(1, old.number("tokens_per_sample"))]
+        sequences = str(int(min((limit for limit in limits if limit > 0), default=1)))
     devices = int(old.number("distributed_world_size")) or old.launcher.processes or old.launcher.visible_gpus
-    old.set_batch_size(sequences * old.number("update_freq"), devices)
+    old.set_batch_size([sequences, old.count("update_freq")], devices)
     _fairseq_budget(old)
 
 
 def _fairseq_budget(old: Translation) -> None:
-    steps, decay_steps = int(old.number("max_update")), int(old.number("total_num_update"))
-    if not steps and old.number("max_epoch"):
+    steps, decay_steps = old.count("max_update"), old.count("total_num_update")
+    if not steps and old.count("max_epoch"):
         old.options["--epochs"] = old.value("max_epoch")
     elif steps or decay_steps:
-        old.options["--steps"] = str(steps or decay_steps)
+        old.options["--steps"] = steps or decay_steps
     else:
         old.notes.append("The old command ran without end: add --steps, --epochs or --time.")
-    if decay_steps and old.options.get("--steps") != str(decay_steps):
+    if decay_steps and old.options.get("--steps") != decay_steps:
         old.notes.append(
-            f"--total-num-update: the old learning rate reached 0 at step {decay_steps:,}. Here it does so at the end "
+            f"--total-num-update: the old learning rate reached 0 at step {decay_steps}. Here it does so at the end "
             f"of the budget; for the same schedule, give --steps {decay_steps}."
         )

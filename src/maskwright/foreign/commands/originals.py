@@ -29,6 +29,8 @@ def bert(old: Translation) -> None:
     elif "max_predictions_per_seq" in old.old:
         old.notes.append("--max_predictions_per_seq would cap masking far below 15%, so it is left out.")
     # These limits are guesses.
+    if not all(map(old.is_known, ("keep_checkpoint_max", "train_batch_size", "learning_rate"))):
+        return
     if (kept := old.number("keep_checkpoint_max")) > 20:
         old.notes.append(f"--keep_checkpoint_max {kept:g} takes much disk; the default, 2, is enough.")
     if old.number("train_batch_size") < 256 and (rate := old.number("learning_rate")) > 1e-3:
@@ -69,7 +71,8 @@ def xlm(old: Translation) -> None:
         old.evaluate_only()
         return
     processes = old.launcher.processes or 1
-    batch = old.set_batch_size(old.number("batch_size") * old.number("accumulate_gradients"), processes)
+    old.set_batch_size([old.count("batch_size"), old.count("accumulate_gradients")], processes)
+    batch = int(old.number("batch_size") * old.number("accumulate_gradients")) * processes
     epoch = max(1, int(old.number("epoch_size")) * processes // max(1, batch))
     if old.number("epoch_size") < 0:
         old.notes.append("--epoch_size -1 meant the whole parallel corpus: replace --steps with --epochs.")

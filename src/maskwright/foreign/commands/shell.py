@@ -3,34 +3,36 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from string import Template
+from typing import NamedTuple
 
 from maskwright.errors import InputError
+from maskwright.foreign.commands.substitutions import Variables, hidden, shown
 
 # In characters, before and after variables are filled in. Real commands have a few thousand.
 _LONGEST = 100_000
 # What word processors and web pages make of quotes, dashes and spaces.
 _TYPOGRAPHY = str.maketrans({"‘": "'", "’": "'", "“": '"', "”": '"', "\xa0": " ", "\ufeff": "", "\u200b": ""})
 _LONG_DASH = re.compile(r"(?<!\S)[–—]-?(?=[A-Za-z])")
-# What only a shell can fill in: another command's output, or a variable.
-_OUTPUT = r"\$\((?:[^()]|\([^()]*\))*\)|(?<=.)`[^`#]+`"
-UNRESOLVED = re.compile(rf"{_OUTPUT}|\$\{{?\w+\}}?")
-# A command's output stays one word, since these stand in for its special characters while the line is split.
-_SPECIAL, _STAND_INS = " ;&|'\"", "\ue000\ue001\ue002\ue003\ue004\ue005"
 # Quoted text is matched only so that it is passed over.
 _NOISE = re.compile(
-    rf"""(?P<quoted>'[^']*'|"[^"]*"|{_OUTPUT})"""
+    r"""(?P<quoted>'[^']*'|"[^"]*")"""
     r"|(?<!\S)#.*"  # a comment
-    r"|`#[^`]*`"
     r"|(?<!\S)[12&]?>>?&? *[^\s;&|]+"  # a redirection
     r"|(?<!\S)\\(?=[ \t]|--)|\\(?=[ \t]+--)"  # a line break that was lost
 )
+_INLINE_COMMENT = re.compile(r"`#[^`]*`")
 _PROMPT = re.compile(r"^(?:```.*|(?:\(\S+\) )?(?:\S+@\S+)?[$%] |!)")
 _CONTINUED = re.compile(r"(?:\\|(?<!\S)[\^`])$")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 
 
-def commands(pasted: Sequence[str]) -> list[list[str]]:
+class Script(NamedTuple):
+    commands: list[list[str]]
+    # The substitutions whose default was taken, and that default.
+    assumed: dict[str, str]
+
+
+def read(pasted: Sequence[str]) -> Script:
     """Return the commands in one string; several strings are one command that a shell has split already.
 
     Variables that the text sets are filled in. Those that it exports come before each later command, as `NAME=value`.
@@ -38,8 +40,8 @@ def commands(pasted: Sequence[str]) -> list[list[str]]:
     _require_short(sum(map(len, pasted)))
     if len(pasted) != 1:
         # A shell leaves a space in front of the word after a stray backslash; '' is a value.
-        return [[word.lstrip() for word in pasted if not re.fullmatch(r"[ \\\n]+", word)]]
-    variables: dict[str, str] = {}
+        return Script([[word.lstrip() for word in pasted if not re.fullmatch(r"[ \\\n]+", word)]], {})
+    variables = Variables()
     exported: list[str] = []
     found = []
     length = 0
@@ -47,17 +49,23 @@ def commands(pasted: Sequence[str]) -> list[list[str]]:
         words = []
         for word in raw:
             # An upper bound, so that variables that are made of each other cannot fill the memory.
-            _require_short(length + sum(len(variables.get(name, "")) for name in re.findall(r"\$\{?(\w+)", word)))
-            words.append(Template(word).safe_substitute(variables))
-            length += len(words[-1])
-        is_export = words[0] == "export"
+            names = re.findall(r"\$\{?(\w+)", word)
+            _require_short(length + sum(len(variables.values.get(name, "")) for name in names))
+            filled = variables.fill_in(word)
+            length += len(filled)
+            # One variable may hold several flags, or the launcher.
+            is_several = word.startswith("$") and (filled.startswith("-") or not words)
+            words += map(shown, hidden(filled).split()) if is_several else [filled]
+        if words and words[0] in ("do", "then", "else"):
+            del words[0]
+        is_export = words[:1] == ["export"]
         assignments = [match for word in words if (match := _ASSIGNMENT.fullmatch(word))]
         if is_export or len(assignments) == len(words):
-            variables |= {match[1]: match[2] for match in assignments}
+            variables.values |= {match[1]: match[2] for match in assignments}
             exported += [match[0] for match in assignments if is_export and match[1] == "CUDA_VISIBLE_DEVICES"]
         else:
             found.append([*exported[-1:], *words])
-    return found
+    return Script(found, variables.assumed)
 
 
 def batch_options(pasted: Sequence[str]) -> list[str]:
@@ -74,16 +82,15 @@ def _require_short(length: int) -> None:
 def _statements(text: str) -> Iterator[list[str]]:
     """Yield the words between one `;`, `&&` or line break and the next. What follows a pipe is left out."""
     for line in _logical_lines(text):
-        hidden = re.sub(_OUTPUT, lambda match: match[0].translate(str.maketrans(_SPECIAL, _STAND_INS)), line)
         # A backslash before a letter is from a Windows path.
-        lexer = shlex.shlex(re.sub(r"\\(?=\w)", r"\\\\", hidden), posix=True, punctuation_chars=";&|")
+        lexer = shlex.shlex(re.sub(r"\\(?=\w)", r"\\\\", hidden(line)), posix=True, punctuation_chars=";&|")
         lexer.whitespace_split = True
         lexer.commenters = ""
         words: list[str] = []
         is_piped = False
         for word in [*lexer, ";"]:
             if word not in (";", "&", "&&", "||", "|", "|&"):
-                words.append(word.translate(str.maketrans(_STAND_INS, _SPECIAL)))
+                words.append(shown(word))
                 continue
             if words and not is_piped:
                 yield words
@@ -96,7 +103,8 @@ def _logical_lines(text: str) -> list[str]:
     lines: list[list[str]] = []
     is_continued = False
     for raw in _LONG_DASH.sub("--", text.translate(_TYPOGRAPHY)).splitlines():
-        line = _NOISE.sub(lambda match: match["quoted"] or " ", _PROMPT.sub("", raw.strip())).strip()
+        line = hidden(_INLINE_COMMENT.sub(" ", _PROMPT.sub("", raw.strip())))
+        line = _NOISE.sub(lambda match: match["quoted"] or " ", line).strip()
         if not line:
             continue
         if not (lines and (is_continued or line.startswith("-"))):

@@ -75,7 +75,16 @@ class Arguments:
 
 @cache
 def all_tools() -> list[Tool]:
-    return [Tool(name, **table) for name, table in read_mapping(Path(__file__).with_name("flags.yaml")).items()]
+    tables: dict[str, dict[str, Any]] = {}
+    for name, table in read_mapping(Path(__file__).with_name("flags.yaml")).items():
+        tables[name] = _merged(tables[table.pop("extends")], table) if "extends" in table else table
+    return [Tool(name, **table) for name, table in tables.items() if "script" in table]
+
+
+def _merged(base: Any, more: Any) -> Any:
+    if isinstance(base, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in more.items()}
+    return base + more if isinstance(base, list) else more
 
 
 def is_true(value: str) -> bool:

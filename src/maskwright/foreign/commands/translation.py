@@ -1,5 +1,6 @@
 """An old command's launcher and settings, and the new command as a tool's rule builds it from them."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from maskwright.errors import InputError
+from maskwright.foreign.commands import substitutions
 from maskwright.foreign.commands.tools import is_true
 
 # From one of these on, the words are dropped: Maskwright starts one process for each GPU itself.
@@ -27,13 +29,14 @@ class Launcher(NamedTuple):
 
 def read_launcher(words: Sequence[str], batch_options: Sequence[str]) -> Launcher:
     """Return the launcher in these words. `srun` takes the counts that it is not given from the `#SBATCH` options."""
-    line = " ".join([*words, *batch_options] if "srun" in words else words)
+    line = substitutions.hidden(" ".join([*words, *batch_options] if "srun" in words else words))
     notes = []
 
     def count(flags: str) -> int:
-        found = re.search(rf"(?:^| )({flags})(?:[= ]?(\d+)|[= ](\$\S+))", line)
+        found = re.search(rf"(?:^| )({flags})(?:[= ]?(\d+)|[= ]([$`]\S+))", line)
         if found and found[3]:
-            notes.append(f"{found[1]} is {found[3]}, which counts as 1 here. Write it out to get the right batch size.")
+            value = substitutions.shown(found[3])
+            notes.append(f"{found[1]} is {value}, which counts as 1 here. Write it out to get the right batch size.")
         return int(found[2] or 0) if found else 0
 
     tasks = 0
@@ -47,6 +50,8 @@ def read_launcher(words: Sequence[str], batch_options: Sequence[str]) -> Launche
     elif processes > max(1, tasks):
         notes.append("The torch launcher is not needed on one machine: every GPU is used.")
     kept = list(takewhile(lambda word: not _REPLACED.fullmatch(word), words))
+    if kept == list(words[:1]) and kept == substitutions.found_in(" ".join(words)):  # such as $PYTHON
+        kept = []
     gpus = re.search(r"CUDA_VISIBLE_DEVICES=(\d[\d,]*)", line)
     return Launcher(
         prefix=["env", *kept] if kept and "=" in kept[0] else kept,
@@ -58,14 +63,17 @@ def read_launcher(words: Sequence[str], batch_options: Sequence[str]) -> Launche
 
 @dataclass
 class Translation:
-    """`old` includes the old tool's defaults; `options` are keyed `--flag` or `setting.name`."""
+    """`old` includes the old tool's `defaults`; `options` are keyed `--flag` or `setting.name`."""
 
     old: dict[str, str]
+    defaults: dict[str, str]
     program: str
     launcher: Launcher
     command: list[str]
     text: list[str] = field(default_factory=list)
     options: dict[str, str] = field(default_factory=dict)
+    # The words and the options of commands that follow this one.
+    further: list[tuple[list[str], dict[str, str]]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     # The flags that the rule has looked at. Any other that it should have is reported as left out.
     read: set[str] = field(default_factory=set)
@@ -75,33 +83,54 @@ class Translation:
         self.read.add(flag)
         return self.old.get(flag) or default
 
+    def is_known(self, flag: str) -> bool:
+        """Return whether an old flag's value is free of substitutions that only a shell can fill in."""
+        return not substitutions.found_in(self.value(flag))
+
     def number(self, flag: str) -> float:
-        """Return an old flag's value as a number, or 0 if it has none."""
+        """Return an old flag's value as a number, or 0 if it has none. One that is not known counts as its default."""
+        value = self.value(flag, "0")
+        if not self.is_known(flag):
+            value = self.defaults.get(flag, "0")
+            self.notes.append(f"{flag} is {self.old[flag]}, which counts as {value} where other settings follow it.")
         try:
-            return float(self.value(flag, "0"))
+            return float(value)
         except ValueError:
-            message = f"{flag} is {self.old[flag]!r}, which is not a number."
-            raise InputError("bad-setting", message, "Write out any shell variable.") from None
+            raise InputError("bad-setting", f"{flag} is {value!r}, which is not a number.", "Correct it.") from None
+
+    def count(self, flag: str) -> str:
+        """Return a whole number for the new command, or nothing if it is below 1. One that is not known stays."""
+        if not self.is_known(flag):
+            return self.value(flag)
+        return str(int(self.number(flag))) if self.number(flag) >= 1 else ""
 
     def is_on(self, flag: str) -> bool:
-        """Return whether an old boolean flag is true."""
-        return is_true(self.value(flag))
+        """Return whether an old boolean flag is true, or may be."""
+        return is_true(self.value(flag)) or not self.is_known(flag)
 
-    def set_batch_size(self, per_device: float, devices: int | None) -> int:
-        """Set the global batch size, say how it was found, and return it."""
-        batch_size = int(per_device) * (devices or 1)
-        self.options["--batch-size"] = str(batch_size)
+    def set_batch_size(self, per_device: Sequence[str], devices: int | None) -> None:
+        """Set the global batch size from the counts that multiply to a device's, and say how it was found."""
+        self.options["--batch-size"] = _product([*per_device, str(devices or 1)])
+        size = f"{int(size):,}" if (size := _product(per_device)).isdecimal() else size
         unknown = ". The command does not say how many devices it had: multiply by their number."
         self.notes.append(
-            f"The old batch was {int(per_device):,} sequences a device, accumulation included; --batch-size is global"
+            f"The old batch was {size} sequences a device, accumulation included; --batch-size is global"
             + (f", here for {devices}." if devices else unknown)
         )
-        return batch_size
 
     def evaluate_only(self, model: str = "") -> None:
         """Make the new command `evaluate`, since the old one did not train."""
         self.command = ["evaluate", model or "MODEL"]
         self.options = {key: value for key, value in self.options.items() if key == "--seq-len"}
-        self.notes.append("The old command only evaluates, and so does this.")
+        self.notes.append("The old command evaluates without training, and so does this.")
         if not model:
             self.notes.append("Replace MODEL with a run, a Transformers folder or a Hub name, not an old checkpoint.")
+
+
+def _product(counts: Sequence[str]) -> str:
+    """Return a number; or, if some counts are substitutions, the product as a shell would write it."""
+    number = math.prod(int(count) for count in counts if count.isdecimal())
+    factors = [count for count in counts if count and not count.isdecimal()]
+    if number != 1 or not factors:
+        factors.append(str(number))
+    return factors[0] if len(factors) == 1 else f"$(({' * '.join(factors)}))"
