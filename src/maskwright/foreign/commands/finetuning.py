@@ -146,7 +146,9 @@ def _commands(old: Translation, model: str, files: Files) -> None:
         else:
             old.notes.append("Without --valid, a tenth of the training examples is held out for validation.")
         model = old.options.setdefault("--out", "run")
-    elif evaluates:
+    else:  # so that a note names them
+        old.read -= {"train_file"} if evaluates else {"train_file", "validation_file"}
+    if evaluates and not _trains(old):
         old.evaluate_only(model)
         old.text = [_named(old, files.valid, "validation")]
         old.options |= layout

@@ -46,7 +46,7 @@ def read(pasted: Sequence[str]) -> Script:
     found = []
     length = 0
     for raw in _statements(pasted[0]):
-        words = []
+        words: list[str] = []
         for word in raw:
             # An upper bound, so that variables that are made of each other cannot fill the memory.
             names = re.findall(r"\$\{?(\w+)", word)
