@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import maskwright
+from maskwright.foreign.commands.tools import all_tools
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -43,7 +44,7 @@ def test_the_reference_has_every_setting_and_result_field():
 
 def test_the_source_paths_that_the_manual_names_exist():
     named = {path for page in PAGES for path in re.findall(r"[`\s]([\w/.-]+\.py)[`\s]", page.read_text())}
-    named -= {"run_pretraining.py"}  # BERT's own
+    named -= {tool.example for tool in all_tools()}  # other trainers' scripts
     named |= set(re.findall(r"`([\w/.]+/[\w.]*)`", (ROOT / "docs/contributing.md").read_text()))
     places = (ROOT, ROOT / "src/maskwright", ROOT / "benchmarks")
     assert "training/step.py" in named

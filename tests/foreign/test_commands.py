@@ -134,6 +134,12 @@ def test_how_it_is_typed_does_not_matter(typed):
             "--config b/m/config.json|--tokenizer b/t",
             "s3://b/t",
         ),
+        ("run_qa.py --test_file gs://b/t.json --do_predict", "predict MODEL b/t.json", "cannot be at gs://b/t.json"),
+        (
+            "run_ner.py --data_dir gs://b --output_dir gs://o --do_train --do_predict",
+            "--train gs://b/train.txt|schedule.shape=polynomial ; maskwright predict gs://o b/test.txt",
+            "cannot be at gs://b/test.txt",
+        ),
         (f"{MLM} --output_dir hdfs://host/o", "--out host/o", "hdfs://host/o"),
         (
             "train.py --exp_name a --lgs en --dump_path gs://b --data_path gs://d",

@@ -157,7 +157,7 @@ def _commands(old: Translation, model: str, files: Files) -> None:
     test = _named(old, files.test, "test")
     old.notes.append("--do_predict: `predict` prints JSON Lines, or writes them to --out. `evaluate` gives scores.")
     if old.text:
-        old.further.append((["predict", model, test], test_layout))
+        old.prediction = (model, test, test_layout)
     else:
         old.command, old.text, old.options = ["predict", model], [test], test_layout
 

@@ -32,7 +32,8 @@ _NO_WARMUP = (
     "Change --warmup 0 to --warmup 4000 or more."
 )
 # These are read from the local disk only.
-_LOCAL_OPTIONS = ("--config", "--tokenizer")
+_TO_PREDICT = "The file to predict for"
+_LOCAL_OPTIONS = ("--config", "--tokenizer", _TO_PREDICT)
 _SWITCHES = ("--lowercase", "--header", "--quotes")
 
 
@@ -56,7 +57,9 @@ def translate(pasted: Sequence[str]) -> tuple[list[list[str]], list[str]]:
         result = _translate(invocation, tool, shell.batch_options(pasted))
         first = [*result.launcher.prefix, "maskwright", *result.command, *result.text]
         commands.append([*first, *_as_words(result.options)])
-        commands += [["maskwright", *command, *_as_words(options)] for command, options in result.further]
+        if result.prediction:
+            model, file, options = result.prediction
+            commands.append(["maskwright", "predict", model, file, *_as_words(options)])
         notes += result.notes
     if not commands:
         raise refusals[0] if refusals else tools.unknown_tool("This is not a command that Maskwright can translate.")
@@ -123,9 +126,12 @@ def _settle_addresses(result: Translation) -> None:
         result.notes.append(f"{key or 'The text'} cannot be at {value}, so it is the local {path}: copy it as needed.")
         return path
 
-    result.command, result.text = list(map(usable, result.command)), list(map(usable, result.text))
+    result.command = list(map(usable, result.command))
+    result.text = [usable(name, _TO_PREDICT if result.command[0] == "predict" else "") for name in result.text]
     result.options = {key: usable(value, key) for key, value in result.options.items()}
-    result.further = [(list(map(usable, command)), options) for command, options in result.further]
+    if result.prediction:
+        model, file, options = result.prediction
+        result.prediction = (usable(model), usable(file, _TO_PREDICT), options)
 
 
 def _account_for(arguments: Arguments, tool: Tool, result: Translation) -> Iterator[str]:

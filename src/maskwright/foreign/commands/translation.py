@@ -72,8 +72,8 @@ class Translation:
     command: list[str]
     text: list[str] = field(default_factory=list)
     options: dict[str, str] = field(default_factory=dict)
-    # The words and the options of commands that follow this one.
-    further: list[tuple[list[str], dict[str, str]]] = field(default_factory=list)
+    # The model, the file and the options of a `predict` that follows this command.
+    prediction: tuple[str, str, dict[str, str]] | None = None
     notes: list[str] = field(default_factory=list)
     # The flags that the rule has looked at. Any other that it should have is reported as left out.
     read: set[str] = field(default_factory=set)
