@@ -234,6 +234,8 @@ class ReadingSettings(SettingsGroup):
     """For files that are not UTF-8 and have no byte-order mark, such as `cp1252`. It overrides a web page's own."""
     file_format: Annotated[Keyword | None, Use(READING, flag="NAME")] = None
     """`text`, `jsonl`, `csv`, `parquet`, `html`, `fasta` and so on; by default from a file's name and first bytes."""
+    sheet: Annotated[str | None, Use(READING, flag="NAME")] = None
+    """The sheet of a workbook that has several with data."""
     delimiter: Annotated[Character | None, Use(READING, flag="CHAR")] = None
     """What separates a table's cells: one character, or `tab`, `comma`, `semicolon` or `pipe`. `space` separates
     only each line's first word."""

@@ -38,6 +38,8 @@ def answers(model: str, path: Path, given: Request, options: Options, keep: Sequ
         file = input_files.inspect_unlabelled(source, path, "valid", given)
         detect.refuse_idle_options([file], settings)
         note_remarks(file, log)
+        if not keep and file.format in ("folder", "brat"):  # whose answers have no line to be known by
+            keep = ["file"]
         kept = _KeptColumns(file, keep, task)
         context = session.alone
         log.stage("predicting", unit="rows")

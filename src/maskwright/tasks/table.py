@@ -22,7 +22,6 @@ from maskwright.tasks import tfidf, windows
 from maskwright.tasks.base import MOST_CHARACTERS_PER_TOKEN, Task, as_texts, no_examples
 from maskwright.tasks.dataset import Dataset
 
-_TAG = re.compile(r"O|[BIESLUM]-\S+")
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _INNER_CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
@@ -132,10 +131,8 @@ def columns_and_task(file: InputFile, settings: Settings) -> dict[str, Any]:
     """Find the columns. Unless a task was named, the labels can make it `regress` or `multilabel`."""
     require_table(file)
     sample = tables.spread_sample(file)
-    if not settings.task:
-        _refuse_tags(sample, file)
-        if settings.label_column and flag_columns(sample, given_columns(settings)):
-            return {"task": "multilabel"}
+    if not settings.task and settings.label_column and flag_columns(sample, given_columns(settings)):
+        return {"task": "multilabel"}
     columns = find_columns(sample, given_columns(settings), file.path)
     cells = (row.get(str(columns.label_column)) for row in sample)
     several = label_kinds.several(Counter(label_kinds.as_label(cell) or "" for cell in cells if cell is not None))
@@ -164,15 +161,6 @@ def require_table(file: InputFile) -> None:
         raise InputError("label-column", f"{file.path} has no columns: it is read as {file.format}.", fix)
     if not file.columns:
         raise no_examples(file)
-
-
-def _refuse_tags(sample: list[dict[str, Any]], file: InputFile) -> None:
-    for name in file.columns:
-        cells = {str(row[name]).strip() for row in sample if row.get(name)}
-        if "O" in cells and len(cells) > 1 and all(map(_TAG.fullmatch, cells)):
-            message = f"{file.path} seems to have one word a row, with its tag in the column {name!r}."
-            fix = "Save it as CoNLL: a word and its tag on each line, and an empty line after each sentence."
-            raise InputError("label-column", message, f"{fix} To classify each row, pass --task classify.")
 
 
 def _refuse_several_labels(several: label_kinds.Several, column: str, file: InputFile, settings: Settings) -> None:

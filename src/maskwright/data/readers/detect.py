@@ -9,29 +9,39 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 from maskwright.config.catalogue import refuse_idle
 from maskwright.config.schema import ReadingSettings
-from maskwright.data.readers import binarised, columns, fasta, layouts, records, table_layout
+from maskwright.data.readers import (
+    binarised,
+    columns,
+    fasta,
+    folders,
+    layouts,
+    records,
+    subtitles,
+    table_layout,
+    word_rows,
+    workbook,
+)
+from maskwright.data.readers.exports import conversion, spacy
 from maskwright.data.readers.input_file import (
+    LABELLED,
     TABLES,
     InputFile,
     Split,
     choose_splits,
     saved_splits,
 )
+from maskwright.data.readers.input_file import Use as Use
 from maskwright.data.readers.open import COMPRESSED, encoding_of, head_bytes, head_text
 from maskwright.errors import InputError, nearest
 
-# What the file is wanted for, which decides how much evidence it takes to see more in it than plain text:
-# pretraining text, labelled examples of any kind or of one, or inputs to predict for.
-Use = Literal["text", "examples", "table", "conll", "trees", "table inputs", "conll inputs"]
 TABLE_OPTIONS = ("delimiter", "header", "skip_rows", "quotes")
 # All that says how one file is laid out.
-FILE_OPTIONS = ("encoding", "file_format", *TABLE_OPTIONS)
+FILE_OPTIONS = ("encoding", "file_format", "sheet", *TABLE_OPTIONS)
 _BINARY = ("parquet", "arrow", "tfrecord", "xlm")
-_FORMATS = ("text", "wikiextractor", "trees", "conll", "jsonl", "csv", "tsv", "fasta", *_BINARY)
+_FORMATS = ("text", "wikiextractor", "trees", "conll", "jsonl", "csv", "tsv", "fasta", "xlsx", "brat", *_BINARY)
 # These are read only as pretraining text.
 _DOCUMENTS = ("html", "pdf", "docx")
 _EXTENSIONS = {
@@ -44,6 +54,9 @@ _EXTENSIONS = {
     "parquet": (".parquet", ".pq"),
     "arrow": (".arrow", ".feather"),
     "xlm": (".pth",),
+    "xlsx": (".xlsx", ".xlsm"),
+    "brat": (".ann",),
+    "subtitles": (".srt", ".vtt"),
     "html": (".html", ".htm", ".xhtml"),
     "pdf": (".pdf",),
     "docx": (".docx",),
@@ -53,9 +66,10 @@ _FIRST_BYTES = {
     "arrow": rb"ARROW1\0|\xff{4}",
     "pdf": rb"%PDF-",
     "zip": rb"PK\x03\x04",
+    "office": rb"\xd0\xcf\x11\xe0",
     "html": rb"(?i)\W*<(!doctype html|html)\b",
 }
-_NOT_TEXT = {"pdf": "a PDF", "zip": "a zip archive or an office document"}
+_NOT_TEXT = {"pdf": "a PDF", "zip": "a zip archive or an office document", "office": "an old or locked Office file"}
 
 
 def inspect(
@@ -70,16 +84,22 @@ def inspect(
 
     `among_many` says that it is one of several files of text, in which case a short one is probably one document.
     """
-    formats = _FORMATS + _DOCUMENTS * (use == "text")
+    formats = _FORMATS + (*_DOCUMENTS, "subtitles") * (use == "text")
     if options.file_format and options.file_format not in formats:
         message = f"There is no file format {options.file_format!r}."
         raise InputError("bad-setting", message, nearest(options.file_format, formats))
     if path.is_dir():
-        return _with_columns(_saved_dataset(path, split), use, names)
+        file = _saved_dataset(path, split) or folders.inspect(path, split, options.encoding, use in LABELLED)
+        return _with_columns(file, use, names)
     if path.exists() and not path.is_file():
         message = f"{path} is a pipe or a device, and is read more than once."
         raise InputError("bad-input", message, "Save it to a file.")
     stated = options.file_format or _evident_format(path, formats)
+    if stated == "brat" or (not stated and use in ("examples", "conll") and _is_annotated(path)):
+        file = folders.of_brat(InputFile(path, "brat"), [path.with_suffix(".ann")], options.encoding, use in LABELLED)
+        return _with_columns(file, use, names)
+    if stated == "xlsx":
+        return _with_columns(_sheet(path, options, split, names), use, names)
     if stated in _DOCUMENTS:
         remark = (
             "the main text of a web page (--file-format)" if stated == "html" else f"the text of a {stated.upper()}"
@@ -95,6 +115,8 @@ def inspect(
     file = _with_layout(file, head, stated, options, use, split, names)
     if file.format == "fasta" and use == "text":
         return file.with_remark("FASTA, where each sequence is a document (--file-format)")
+    if file.format == "subtitles":
+        return file.with_remark("subtitles, without their numbers, times and markup (--file-format)")
     if file.format != "text" or use != "text":
         return _with_columns(file, use, names)
     if options.documents != "auto":
@@ -108,17 +130,33 @@ def refuse_idle_options(files: Sequence[InputFile], options: ReadingSettings) ->
     which = f"{files[0].path} is not" if len(files) == 1 else "none of the files is"
     if not any(file.table for file in files):
         refuse_idle(options, TABLE_OPTIONS, f"{which} a delimited table")
-    if all(file.format in (*_BINARY, "pdf", "docx") for file in files):
+    if not any(file.table and not file.sheet for file in files):
+        refuse_idle(options, ["delimiter", "quotes"], f"{which} a delimited table")
+    if not any(file.sheet for file in files):
+        refuse_idle(options, ["sheet"], f"{which} a workbook")
+    if all(file.format in (*_BINARY, "pdf", "docx", "xlsx") for file in files):
         refuse_idle(options, ["encoding"], f"{which} stored as text")
 
 
-def _saved_dataset(folder: Path, split: Split) -> InputFile:
+def _is_annotated(path: Path) -> bool:
+    return path.suffix == ".txt" and path.with_suffix(".ann").is_file()
+
+
+def _sheet(path: Path, options: ReadingSettings, split: Split, names: Collection[str]) -> InputFile:
+    sheet = workbook.choose_sheet(path, options.sheet, split, names)
+    as_csv = options.model_copy(update={"delimiter": ",", "quotes": True})
+    table = table_layout.infer(path, workbook.head(path, sheet), ",", as_csv, names)
+    remarks = (f"the sheet {sheet!r} (--sheet)", table_layout.describe(table, is_delimited=False))
+    return InputFile(path, "xlsx", table=table, sheet=sheet, remarks=remarks)
+
+
+def _saved_dataset(folder: Path, split: Split) -> InputFile | None:
     """Return the Arrow files of a folder that `datasets` saved: all of a `Dataset`, or one split of a `DatasetDict`."""
     saved = saved_splits(folder)
     chosen = folder / choose_splits(saved, split, folder)[0] if saved else folder
     parts = tuple(path for path in sorted(chosen.glob("*.arrow")) if not path.name.startswith("cache-"))
     if not parts:
-        raise InputError("bad-input", f"{folder} is a folder, and not one that `datasets` saved.", "Name a file.")
+        return None
     return InputFile(folder, "arrow", parts=parts, remarks=(f"the split {chosen.name}",) if saved else ())
 
 
@@ -128,6 +166,8 @@ def _evident_format(path: Path, formats: Collection[str]) -> str | None:
     extension = Path(name.stem).suffix if name.suffix in COMPRESSED else name.suffix
     if kind := next((kind for kind in formats if extension in _EXTENSIONS.get(kind, ())), None):
         return kind
+    if extension == ".spacy":
+        raise InputError("bad-input", f"{path} is in spaCy's binary format, which only spaCy reads.", spacy.BINARY_FIX)
     start = head_bytes(path, 1024)
     kind = next((kind for kind, sign in _FIRST_BYTES.items() if re.match(sign, start)), None)
     if kind in _NOT_TEXT and kind not in formats:
@@ -143,6 +183,9 @@ def _with_columns(file: InputFile, use: Use, names: Collection[str]) -> InputFil
     """Return the file with its columns, if it has any; and as pretraining text, with the one to read."""
     sample = records.first_records(file) if file.format in TABLES else []
     file = replace(file, columns=tuple(columns.columns_of(sample)))
+    for convert in (conversion.converted, word_rows.converted):
+        if sample and not file.converted and (found := convert(file, sample, use, names)):
+            return _with_columns(found, use, names)
     if use != "text" or not sample:
         return file
     if named := next(iter(names), None):
@@ -176,6 +219,8 @@ def _with_layout(
     if file.format in ("csv", "tsv"):
         if not stated and not options.delimiter and _starts_with_labels(lines, use):
             options = options.model_copy(update={"delimiter": " ", "header": bool(options.header)})
+        if options.quotes is None and word_rows.has_bare_quotes(lines):
+            options = options.model_copy(update={"quotes": False})
         table = table_layout.infer(file.path, head, "," if file.format == "csv" else "\t", options, names)
         if stated or table.width > 1 or options.header:
             return replace(file, table=table).with_remark(table_layout.describe(table))
@@ -190,10 +235,14 @@ def _text_format(first: str, lines: list[str], by_extension: str | None, options
         return "jsonl"
     if by_extension == "fasta" or (not by_extension and fasta.is_fasta(lines)):
         return "fasta"
+    if use == "text" and (by_extension == "subtitles" or (not by_extension and subtitles.are_subtitles(lines))):
+        return "subtitles"
     if options.delimiter:
         return "csv" if by_extension == "csv" else "tsv"
     if use == "trees" or (not by_extension and re.fullmatch(r"\([\w-]* ?\(.*\)\s*\)", first)):
         return "trees"
+    if use not in ("table", "table inputs") and word_rows.is_table(lines, by_extension == "csv"):
+        return "csv" if by_extension == "csv" else "tsv"
     if use == "conll inputs":
         # A file of words may have a few spaces, in its comments or its names.
         most_spaced = len(lines) / 3 if by_extension else 0

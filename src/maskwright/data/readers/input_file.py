@@ -1,7 +1,7 @@
 """What is known about an input file once it has been inspected, and which of a data set's splits to read."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from pathlib import Path
@@ -11,8 +11,13 @@ from maskwright.errors import InputError
 from maskwright.telemetry.events import Finding
 
 Split = Literal["train", "valid"]
+# What the file is wanted for, which decides how much evidence it takes to see more in it than plain text:
+# pretraining text, labelled examples of any kind or of one, or inputs to predict for.
+Use = Literal["text", "examples", "table", "conll", "trees", "table inputs", "conll inputs"]
+LABELLED = ("examples", "table", "conll")
 # The formats whose records have named fields.
-TABLES = ("jsonl", "csv", "tsv", "parquet", "arrow", "fasta")
+TABLES = ("jsonl", "csv", "tsv", "parquet", "arrow", "fasta", "xlsx", "brat", "folder")
+_TRAIN = re.compile(r"(^|[\W_])train(ing)?([\W_\d]|$)", re.IGNORECASE)
 _VALID = re.compile(r"(^|[\W_])(val|valid|validation|dev|eval)([\W_\d]|$)", re.IGNORECASE)
 _TEST = re.compile(r"(^|[\W_])(test|holdout)([\W_\d]|$)", re.IGNORECASE)
 
@@ -70,8 +75,11 @@ class InputFile:
     table: TableLayout | None = None
     json: JsonLayout = JsonLayout()
     conll: ConllLayout = ConllLayout()
-    # The Arrow files to read, if `path` is a folder that `datasets` saved.
+    sheet: str = ""
+    # The files to read, if `path` is a folder.
     parts: tuple[Path, ...] = ()
+    # Yields the records, where they are not the rows that are stored. A label that is None was never given.
+    converted: Callable[[], Iterator["Record"]] | None = None
     columns: tuple[str, ...] = ()
     # As pretraining text: the column to read, or what ends a document in plain text.
     text_column: str = ""
@@ -113,6 +121,16 @@ class ClassName(str):
 
 def are_splits(names: Sequence[str]) -> bool:
     return "train" in map(str.lower, names)
+
+
+def named_split(names: Sequence[str], split: Split) -> str | None:
+    """Return the folder or the sheet of a split, if they are splits. Among classes, one may well be named `train`."""
+    held_out = [name for name in names if _VALID.search(name) or name.lower() in ("devel", "development")]
+    held_out += [name for name in names if _TEST.search(name) or name.lower() == "testing"]
+    train = [name for name in names if _TRAIN.search(name) and name not in held_out]
+    if len(train) != 1 or not (held_out or len(names) == 1):
+        return None
+    return (train if split == "train" else held_out or train)[0]
 
 
 def choose_splits(names: Sequence[str], split: Split, path: Path | str) -> list[str]:

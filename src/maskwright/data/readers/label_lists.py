@@ -58,8 +58,14 @@ def examples(file: InputFile, columns: Columns, mark: str | None) -> Iterator[La
         unlabelled.report(file, "have -1 for every label, and are left out", "Label or remove them.")
         return
     column = str(as_spelt_in_file(columns, file.columns, file.path).label_column)
+    skipped, unchosen = tables.Tally(), tables.Tally()
     for item, row in zip(texts, rows, strict=True):
-        yield replace(item, labels=_split(row.fields.get(column), mark, row.place))
+        cell = row.fields.get(column)
+        if not (file.converted and skipped.add(cell is None, row.place)):
+            unchosen.add(bool(file.converted) and cell == "", row.place)
+            yield replace(item, labels=_split(cell, mark, row.place))
+    skipped.report(file, tables.NOT_ANNOTATED, "Label or remove them.")
+    unchosen.report(file, "have no label chosen, and are read as having none", "Remove any that nobody has looked at.")
 
 
 def with_places_as_labels(items: list[Labelled], known: Collection[str]) -> list[Labelled]:

@@ -61,6 +61,8 @@ def _key_of_records(whole: dict[str, Any], path: Path, split: Split, is_one_line
     arrays = [key for key, value in whole.items() if isinstance(value, list) and value]
     if are_splits(arrays):
         return choose_splits(arrays, split, path)[0]
+    if {*arrays} == {"classes", "annotations"}:  # as NER Annotator writes for spaCy
+        return "annotations"
     if len(arrays) != 1 or not isinstance(whole[arrays[0]][0], dict | list):
         return None
     is_wrapper = arrays[0] in ("data", next(iter(whole))) and not any(name in whole for name in TEXT_NAMES)

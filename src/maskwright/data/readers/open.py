@@ -98,6 +98,20 @@ def record_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
         raise undecodable(path, number + 1, error) from None
 
 
+def whole_text(path: Path, encoding: str | None) -> str:
+    """Return a file that is one record, with its line ends as they are. `encoding` is the requested one."""
+    try:
+        with open_bytes(path) as stream:
+            text = io.TextIOWrapper(stream, encoding_of(path, encoding), newline="").read(MAX_RECORD + 1)
+    except UnicodeError as error:
+        raise undecodable(path, 1, error) from None
+    if len(text) > MAX_RECORD:
+        raise too_large(str(path))
+    if "\0" in text:
+        raise holds_nul(path, text.count("\n", 0, text.index("\0")) + 1)
+    return text.removeprefix("\ufeff")
+
+
 def too_large(place: str) -> InputError:
     message = f"{place}: one record is longer than {units.count(MAX_RECORD)} characters."
     return InputError("record-too-large", message, "Split it, or store it as plain text, which has no limit.")

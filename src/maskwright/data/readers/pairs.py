@@ -1,20 +1,28 @@
 """Reads what an embedding model trains on: pairs that match, those with negatives, and pairs with a score."""
 
+import ast
+import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from maskwright.config.schema import Settings
 from maskwright.data.readers import columns, labels, records, tables
 from maskwright.data.readers.columns import Columns
-from maskwright.data.readers.input_file import InputFile
+from maskwright.data.readers.input_file import InputFile, Record
 from maskwright.errors import InputError
 
 FIRST_NAMES = ("anchor", "query", "question", "premise", "sentence1", "text1", "title")
-SECOND_NAMES = ("positive", "pos", "document", "passage", "answer", "hypothesis", "sentence2", "text2", "text")
+_POSITIVE_NAMES = ("positive", "pos", "positives", "positive_passages", "positive_ctxs")
+SECOND_NAMES = (*_POSITIVE_NAMES, "document", "passage", "answer", "hypothesis", "sentence2", "text2", "text")
 _SCORE_NAMES = ("score", "label", "similarity", "is_duplicate")
-_NEGATIVE = re.compile(r"(hard[_ ])?neg(ative)?s?[_ ]?\d*", re.IGNORECASE)
+_NEGATIVE = re.compile(r"(hard[_ ])?neg(ative)?s?([_ ]?\d*|_passages|_ctxs)", re.IGNORECASE)
+_WRITTEN_LIST = re.compile(r"""\[\s*(['"{].*)?]""", re.DOTALL)
+_STRING = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(\s*[,:])?""")
+# Of a row's lists. Each is embedded at every step, and mined lists have hundreds. A guess.
+MOST_NEGATIVES = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +36,7 @@ class Pair:
 
 def has_evident_columns(file: InputFile) -> bool:
     names = {name.casefold() for name in file.columns}
-    return bool(names & {"positive", "pos"}) and bool(names & {*FIRST_NAMES})
+    return bool(names & {*_POSITIVE_NAMES}) and bool(names & {*FIRST_NAMES})
 
 
 def find_columns(file: InputFile, settings: Settings) -> dict[str, Any]:
@@ -78,14 +86,50 @@ def _scored(file: InputFile, settings: Settings) -> Iterator[Pair]:
 
 
 def _matching(file: InputFile, wanted: list[str]) -> Iterator[Pair]:
+    """Yield an example for each of a row's matches. All have equally many negatives, as a batch needs."""
     names = [columns.named_column(name, file.columns, file.path, "--text-column") for name in wanted]
-    for place, line, fields in records.records(file):
-        if lists := [name for name in names if isinstance(fields.get(name), list) and len(fields[name]) > 1]:
-            fix = "Give each match a row of its own, and each negative a column: negative_1, negative_2."
-            raise InputError("bad-record", f"{place} has several texts in {lists[0]!r}.", fix)
-        texts = tuple(records.text_of(fields, name, place).strip() for name in names)
-        if all(texts):
-            yield Pair(texts, None, line)
-        elif "empty" not in file.findings:
-            message = f"Rows with an empty text are left out; the first is {place}."
-            tables.note_oddity(file, "empty", message, "Fill or remove them.")
+    rows = [(row, [_texts(row, name) for name in names]) for row in records.records(file)]
+    if any(len(texts) > 1 for _, cells in rows for texts in cells) or not any(all(cells) for _, cells in rows):
+        count = min(MOST_NEGATIVES, max((sum(map(len, cells[2:])) for _, cells in rows), default=0))
+        required = 2
+    else:
+        count, required = len(names) - 2, len(names)
+    empty, cut = tables.Tally(), tables.Tally()
+    for (place, line, _), cells in rows:
+        firsts, matches, *lists = cells
+        if len(firsts) > 1:
+            message = f"{place} has several texts in {names[0]!r}."
+            raise InputError("bad-record", message, "Give each a row of its own, or pass --text-column.")
+        if empty.add(not all(cells[:required]), place):
+            continue
+        negatives = [text for texts in lists for text in texts]
+        cut.add(len(negatives) > count * len(matches), place)
+        for number, match in enumerate(matches):
+            own = [negatives[(number * count + at) % len(negatives)] for at in range(min(count, len(negatives)))]
+            # A copy of the match fills a place, and is never counted as a negative.
+            yield Pair((firsts[0], match, *own, *[match] * (count - len(own))), None, line)
+    empty.report(file, "have an empty text, and are left out", "Fill or remove them.")
+    cut.report(file, f"have more than {count} negatives for a match, and lose the last", "Put the hardest first.")
+
+
+def _texts(row: Record, name: str) -> list[str]:
+    """Return the texts in a cell: one, or a list of strings or of passages, which in CSV is written out."""
+    cell = row.fields.get(name)
+    if isinstance(cell, str) and _WRITTEN_LIST.fullmatch(cell.strip()):
+        cell = _parsed(cell.strip())
+    if not isinstance(cell, list):
+        return [*filter(None, [records.text_of(row.fields, name, row.place).strip()])]
+    members = (each if isinstance(each, dict) else {"text": each} for each in cell)
+    return [text for member in members if (text := records.text_of(member, "text", row.place).strip())]
+
+
+def _parsed(cell: str) -> Any:
+    # NumPy writes no commas, and Python would then join the texts into one.
+    for parse in (json.loads, lambda text: ast.literal_eval(_STRING.sub(_with_comma, text))):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(cell)
+    return cell
+
+
+def _with_comma(string: re.Match[str]) -> str:
+    return string[1] + (string[2] or ",")

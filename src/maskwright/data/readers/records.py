@@ -1,4 +1,4 @@
-"""Reads any format with named fields (JSON Lines, CSV, Parquet, Arrow, FASTA) as records, and a field as text."""
+"""Reads any format with named fields (JSON Lines, CSV, Parquet and so on) as records, and a field as text."""
 
 import csv
 import io
@@ -10,7 +10,7 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from maskwright.data.readers import fasta
+from maskwright.data.readers import fasta, workbook
 from maskwright.data.readers.input_file import ClassName, InputFile, Record, TableLayout
 from maskwright.data.readers.open import COMPRESSED, MAX_RECORD, open_bytes, record_lines, too_large
 from maskwright.errors import InputError, first_line
@@ -29,8 +29,10 @@ _TIMES = re.compile(r"(timestamp|duration|time32|time64|date32|date64)\[")
 
 def records(file: InputFile, with_times: bool = False) -> Iterator[Record]:
     """Yield each record that holds anything. Arrow's dates and times are left out, or else given as text."""
+    if file.converted:
+        return file.converted()
     if file.table:
-        return _delimited_records(file, file.table)
+        return (workbook.records if file.format == "xlsx" else _delimited_records)(file, file.table)
     if file.format == "jsonl":
         return _json_records(file)
     if file.format == "fasta":
@@ -154,7 +156,7 @@ def _json_records(file: InputFile) -> Iterator[Record]:
         place = f"{file.path}, {'record' if layout.is_one_value else 'line'} {number}"
         if layout.has_rows and isinstance(value, list):
             value = {str(column): cell for column, cell in enumerate(value, 1)}
-        fields = _flattened(value, place) if isinstance(value, dict) else {"text": value}
+        fields = flattened(value, place) if isinstance(value, dict) else {"text": value}
         yield Record(place, None if layout.is_one_value else number, fields)
 
 
@@ -184,14 +186,14 @@ def _parse_json(text: str, path: Path, line: int) -> Any:
         raise InputError("bad-record", f"{place} is not valid JSON: {getattr(error, 'msg', error)}.", fix) from None
 
 
-def _flattened(value: dict[str, Any], place: str, prefix: str = "", depth: int = 1) -> dict[str, Any]:
+def flattened(value: dict[str, Any], place: str, prefix: str = "", depth: int = 1) -> dict[str, Any]:
     """Flatten nested objects into one, joining names with dots."""
     if depth > MAX_NESTING:
         raise _too_deep(place)
     flat: dict[str, Any] = {}
     for name, item in value.items():
         if isinstance(item, dict):
-            flat |= _flattened(item, place, f"{prefix}{name}.", depth + 1)
+            flat |= flattened(item, place, f"{prefix}{name}.", depth + 1)
         else:
             flat[prefix + name] = item
     return flat

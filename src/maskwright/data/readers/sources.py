@@ -13,7 +13,7 @@ from typing import Any
 
 from maskwright import units
 from maskwright.config.yaml_files import read_yaml
-from maskwright.data.readers import hub
+from maskwright.data.readers import brat, hub
 from maskwright.data.readers.input_file import Split, choose_splits, saved_splits
 from maskwright.data.readers.open import COMPRESSED, head_bytes
 from maskwright.errors import InputError, closest, nearest
@@ -24,7 +24,7 @@ from maskwright.telemetry.events import Finding
 from maskwright.telemetry.log import Log
 
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "_success", "_metadata", "_common_metadata"}
-_NOT_TEXT = {
+NOT_TEXT = {
     *(".bin", ".bmp", ".db", ".doc", ".epub", ".exe", ".gif", ".jpeg", ".jpg", ".mp3", ".mp4", ".npy", ".odt"),
     *(".pkl", ".png", ".pptx", ".pyc", ".safetensors", ".sqlite", ".tar", ".wav", ".xls", ".xlsx", ".zip"),
 }
@@ -122,15 +122,23 @@ def _expand(argument: str, base: Path, log: Log, split: Split | None, world: Pro
         fix = f"Did you mean {guess}?" if guess else "Name a text file, a folder, a glob or a manifest."
         raise InputError("missing-input", f"{path} does not exist, and matches no file.", fix)
     files = [file for name in names for file in _walk(base / name, set(), split, log)]
-    others = {file for file in files if file.suffix.lower() in _NOT_TEXT}
+    if any(file.suffix == ".ann" for file in files):
+        files = [file for file in files if file.suffix not in brat.SUFFIXES] or files
+    others = {file for file in files if file.suffix.lower() in NOT_TEXT}
+    if len(others) == len(files):  # beside text, a workbook is more likely to be about it
+        others = {file for file in others if file.suffix.lower() != ".xlsx"}
     if any(file.suffix.lower() in (".html", ".htm") for file in files):
         others |= {file for file in files if file.suffix.lower() in _PAGE_ASSETS}
     if others:
         message = f"Left out what is not text in {path}: {units.plural(len(others), 'file')}, such as {min(others)}."
-        log.emit(Finding("skipped-input", "warning", message, "Convert them to text if they should be read."))
+        log.emit(Finding("skipped-input", "warning", message, "Convert them to text; a workbook can be named itself."))
     if len(others) == len(files):
         raise InputError("empty-input", f"{path} holds no text files.", "Name a folder or a glob that does.")
     return [file for file in files if file not in others]
+
+
+def files_under(folder: Path) -> list[Path]:
+    return list(_walk(folder, set(), None, Log()))
 
 
 def _walk(path: Path, visited: set[Path], split: Split | None, log: Log) -> Iterator[Path]:

@@ -161,11 +161,11 @@ def infer(path: Path, head: str, usual_delimiter: str, options: ReadingSettings,
     return TableLayout(best.dialect, skipped, best.width, best.rows[start] if has_header else None, markers)
 
 
-def describe(layout: TableLayout) -> str:
+def describe(layout: TableLayout, is_delimited: bool = True) -> str:
     """Return the layout as the options that would state it."""
     delimiter = layout.dialect["delimiter"]
     name = next((name for name, mark in DELIMITERS.items() if mark == delimiter), delimiter)
-    flags = f"--delimiter {name} {'--header' if layout.header else '--no-header'}"
+    flags = f"--delimiter {name} " * is_delimited + ("--header" if layout.header else "--no-header")
     if "quoting" in layout.dialect:
         flags += " --no-quotes"
     if layout.skipped_lines:

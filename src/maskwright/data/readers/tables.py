@@ -17,6 +17,8 @@ from maskwright.telemetry.events import Finding, Severity
 # Columns are chosen from at most twice this many rows.
 _SAMPLE_ROWS = 1000
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum|summe|gesamt|average|mean|合计|合計|总计|итого", re.IGNORECASE)
+_MISSING = "have a missing label, such as NaN, and are left out"
+NOT_ANNOTATED = "are skipped, rejected or not annotated, and are left out"
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +76,7 @@ def examples(file: InputFile, columns: Columns, needs_text: bool = False) -> Ite
     empty = Tally()
     unlabelled = Tally()
     for record in rows:
-        item = _example(record, columns, has_nulls=not file.table)
+        item = _example(record, columns, file)
         is_unlabelled = unlabelled.add(bool(columns.label_column) and item.label is None, item.place)
         empty.add(not is_unlabelled and (not item.text or item.pair == ""), item.place)
         if not is_unlabelled:
@@ -83,7 +85,7 @@ def examples(file: InputFile, columns: Columns, needs_text: bool = False) -> Ite
         message = f"Every text in {file.path} is empty."
         raise InputError("empty-input", message, "Name the right one with --text-column.")
     empty.report(file, "have an empty text", "Check --text-column, or remove them.")
-    unlabelled.report(file, "have a missing label, such as NaN, and are left out", "Label or remove them.")
+    unlabelled.report(file, NOT_ANNOTATED if file.converted else _MISSING, "Label or remove them.")
 
 
 def with_one_spelling(items: list[Labelled], known: Collection[str], file: InputFile) -> list[Labelled]:
@@ -135,9 +137,9 @@ class Tally:
         self.first_place = self.first_place or place * is_odd
         return is_odd
 
-    def report(self, file: InputFile, problem: str, fix: str) -> None:
+    def report(self, file: InputFile, problem: str, fix: str, unit: str = "rows") -> None:
         if self.count:
-            message = f"{self.count:,} of {self.total:,} rows {problem}; the first is {self.first_place}."
+            message = f"{self.count:,} of {self.total:,} {unit} {problem}; the first is {self.first_place}."
             note_oddity(file, problem, message, fix, "warning" if self.count > self.total / 100 else "info")
 
 
@@ -145,12 +147,13 @@ def note_oddity(file: InputFile, subject: str, message: str, fix: str, severity:
     file.findings[subject] = Finding("odd-examples", severity, message, fix, subject=f"{file.path}: {subject}")
 
 
-def _example(record: Record, columns: Columns, has_nulls: bool) -> Labelled:
+def _example(record: Record, columns: Columns, file: InputFile) -> Labelled:
     """A null label is marked as missing. An empty cell may instead be a title, or a row that has slipped."""
     place, line, fields = record
     text, pair, label = columns
     name = None
-    if label and not (has_nulls and fields.get(label, "") is None):
+    is_null = not file.table and fields.get(label or "", "") is None
+    if label and not (is_null or (file.converted and fields.get(label) in (None, ""))):
         if fields.get(label) is None or not str(fields[label]).strip():
             fix = "Mend or remove that row; if it is a title, pass --skip-rows."
             raise InputError("bad-record", f"{place} has nothing in the column {label!r}.", fix)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from maskwright.config.catalogue import refuse_idle
 from maskwright.config.schema import ReadingSettings
-from maskwright.data.readers import binarised, conll, detect, documents, fasta, plain, records, trees
+from maskwright.data.readers import binarised, conll, detect, documents, fasta, plain, records, subtitles, trees
 from maskwright.data.readers.input_file import TABLES, InputFile, Split
 from maskwright.data.readers.open import encoding_of, record_lines
 from maskwright.data.readers.plain import END, MAX_LINE, Item, by_document, cut
@@ -41,7 +41,7 @@ def refuse_idle_options(files: Sequence[InputFile], options: ReadingSettings) ->
     detect.refuse_idle_options(files, options)
     formats = {file.format for file in files}
     read_as = f"the text is read as {', '.join(sorted(formats))} (--file-format)"
-    if formats.isdisjoint({*TABLES, "conll"} - {"fasta"}):
+    if formats.isdisjoint({*TABLES, "conll"} - {"fasta", "brat"}):
         refuse_idle(options, ["text_column"], f"{read_as}, which has no columns")
     is_true_anyway = options.documents == "file" and formats <= documents.EXTRACTORS.keys()
     if "text" not in formats and not is_true_anyway:
@@ -133,6 +133,7 @@ READERS: dict[str, Callable[[InputFile, ReaderContext], Iterator[Item]]] = {
     "wikiextractor": _wikiextractor,
     "trees": lambda file, _: _as_documents(" ".join(tree.words) for tree in trees.read_trees(file)),
     "conll": _conll,
+    "subtitles": lambda file, _: subtitles.read(file),
     "tfrecord": lambda file, context: binarised.read_tfrecord(file.path, context.vocabulary),
     "xlm": _xlm,
     **dict.fromkeys(TABLES, _records),
