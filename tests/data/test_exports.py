@@ -298,7 +298,7 @@ def test_brat(tmp_path):
         "train/b.ann": "T1\tPER 0 3;17 21\tAnn Rome\r\n",
         "train/more/c.txt": ANN,
         "train/more/d.txt": ANN,
-        "train/more/d.ann": "",
+        "train/more/d.ANN": "",
         "test/e.txt": "\ufeff" + ANN,
         "test/e.ann": "T1\tPER 0 3\tAnn",
     }
@@ -393,7 +393,7 @@ def test_a_workbook_as_people_lay_it_out(tmp_path):
     day = datetime.datetime(2025, 1, 9)
     rows = [(None, day, text.replace(" came", "\ncame"), at % 2 + 0.0) for at, text in enumerate(TEXTS)]
     table = [("Complaints, March",), (), (None, "Date", "Text", "Label"), *rows[:3], (), *rows[3:]]
-    read = Read(save(tmp_path / "a.xlsx", {"Empty": [], "Data": table}))
+    read = Read(save(tmp_path / "a.xlsx", {"Empty": [], "Read me": [("By",), ("us",)], "Data": table}))
     assert [(item.text, item.label) for item in read.items] == [(row[2], str(int(row[3]))) for row in rows]
     assert [item.line for item in read.items] == [4, 5, 6, 8, 9, 10]
     assert "B3 of the sheet 'Sheet1' is a formula" in refusal(

@@ -28,15 +28,25 @@ class _Span(NamedTuple):
         return not self.quote.strip() or "".join(found.split()) == "".join(self.quote.split())
 
 
+def beside(path: Path, suffix: str) -> Path | None:
+    """Return the file with the same name and this extension, in either case."""
+    return next(filter(Path.is_file, map(path.with_suffix, (suffix, suffix.upper()))), None)
+
+
+def is_among(files: list[Path]) -> bool:
+    return any(file.suffix.lower() == ".ann" for file in files)
+
+
 def texts_among(files: list[Path]) -> list[Path]:
     """Return the documents' texts. Each annotation file must have one."""
-    texts = {file for file in files if file.suffix == ".txt"}
+    texts = {file.with_suffix(""): file for file in files if file.suffix.lower() == ".txt"}
     for file in files:
-        if file.suffix == ".ann":
-            texts.add(text := file.with_suffix(".txt"))
-            if not text.is_file():
-                raise InputError("missing-input", f"{file} annotates {text.name}, which is missing.", "Put it there.")
-    return sorted(texts)
+        if file.suffix.lower() == ".ann":
+            if not (text := beside(file, ".txt")):
+                message = f"{file} annotates {file.stem}.txt, which is missing."
+                raise InputError("missing-input", message, "Put it beside that file.")
+            texts.setdefault(file.with_suffix(""), text)
+    return sorted(texts.values())
 
 
 def records(file: InputFile, encoding: str | None, is_labelled: bool) -> Iterator[Record]:
@@ -47,7 +57,7 @@ def records(file: InputFile, encoding: str | None, is_labelled: bool) -> Iterato
     for path in file.parts:
         text = whole_text(path, encoding)
         entities = None
-        if (annotations := path.with_suffix(".ann")).is_file():
+        if annotations := beside(path, ".ann"):
             spans = list(_spans(annotations, encoding))
             text = _as_annotated(text, spans, path) if is_labelled else text
             entities = [entity for span in spans for entity in _entities(span, text)]

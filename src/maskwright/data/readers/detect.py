@@ -14,6 +14,7 @@ from maskwright.config.catalogue import refuse_idle
 from maskwright.config.schema import ReadingSettings
 from maskwright.data.readers import (
     binarised,
+    brat,
     columns,
     fasta,
     folders,
@@ -139,7 +140,7 @@ def refuse_idle_options(files: Sequence[InputFile], options: ReadingSettings) ->
 
 
 def _is_annotated(path: Path) -> bool:
-    return path.suffix == ".txt" and path.with_suffix(".ann").is_file()
+    return path.suffix.lower() == ".txt" and bool(brat.beside(path, ".ann"))
 
 
 def _sheet(path: Path, options: ReadingSettings, split: Split, names: Collection[str]) -> InputFile:

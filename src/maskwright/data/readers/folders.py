@@ -29,7 +29,7 @@ def inspect(folder: Path, split: Split, encoding: str | None, is_labelled: bool)
     if chosen := named_split(subfolders, split):
         files = [path for path in files if path.relative_to(folder).parts[0] == chosen]
         file, depth = file.with_remark(f"the split {chosen}"), 1
-    if any(path.suffix == ".ann" for path in files):
+    if brat.is_among(files):
         return of_brat(file, files, encoding, is_labelled)
     classes = {path: "".join(path.relative_to(folder).parts[depth:-1][:1]) for path in files}
     tables = [

@@ -122,8 +122,8 @@ def _expand(argument: str, base: Path, log: Log, split: Split | None, world: Pro
         fix = f"Did you mean {guess}?" if guess else "Name a text file, a folder, a glob or a manifest."
         raise InputError("missing-input", f"{path} does not exist, and matches no file.", fix)
     files = [file for name in names for file in _walk(base / name, set(), split, log)]
-    if any(file.suffix == ".ann" for file in files):
-        files = [file for file in files if file.suffix not in brat.SUFFIXES] or files
+    if brat.is_among(files):
+        files = [file for file in files if file.suffix.lower() not in brat.SUFFIXES] or files
     others = {file for file in files if file.suffix.lower() in NOT_TEXT}
     if len(others) == len(files):  # beside text, a workbook is more likely to be about it
         others = {file for file in others if file.suffix.lower() != ".xlsx"}

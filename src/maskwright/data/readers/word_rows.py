@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import groupby, islice, pairwise
 from typing import Any, NamedTuple
 
-from maskwright.data.readers import columns, records
+from maskwright.data.readers import columns, labels, records
 from maskwright.data.readers.conll import ENTITY_TAG, MAX_WORDS
 from maskwright.data.readers.input_file import InputFile, Record, Use
 from maskwright.data.readers.tables import Tally
@@ -20,6 +20,8 @@ _SENTENCE_NAME = re.compile(r"(sent|sentence|doc|document)[ _.-]?(#|id|idx|index
 _LAST_WORDS = (".", "!", "?", "。", "！", "？")
 _SAMPLE_ROWS = 2000
 _Cells = dict[str, list[str]]
+# So that 1 and 1.0 are one sentence, and NaN none. Each comes in many rows running.
+_as_id = lru_cache(8)(labels.as_label)
 
 
 class _Layout(NamedTuple):
@@ -105,7 +107,9 @@ def _layout(file: InputFile, rows: list[Record], use: Use, named: list[str]) -> 
     tags = tags or (others[-1:] if use == "conll" else [])
     if not of_entities:
         # Words with classes are also what a lexicon holds, or a list of words with a sentence that has each.
-        is_named = word.casefold() in _WORD_NAMES and not any(map(_is_prose, filled.values()))
+        if any(map(_is_prose, filled.values())):
+            return None
+        is_named = word.casefold() in _WORD_NAMES
         has_outside = any(filled[name].count("O") > len(rows) / 3 for name in tags)
         is_asked = use == "conll" and bool(ids or has_gaps)
         if not (is_asked or (is_named and (has_outside or (ids and (tags or use != "examples"))))):
@@ -132,7 +136,9 @@ def _word_column(filled: _Cells, named: list[str]) -> str | None:
 
 
 def _is_prose(cells: list[str]) -> bool:
-    return sum(cell.count(" ") > 2 for cell in cells) > len(cells) / 2
+    return (
+        sum(cell.count(" ") > 2 or len(cell) > 40 or cell[:2] in ("[]", "[[", "[{") for cell in cells) > len(cells) / 2
+    )
 
 
 def _are_entity_tags(cells: list[str]) -> bool:
@@ -207,7 +213,7 @@ def _numbered(file: InputFile, layout: _Layout) -> Iterator[tuple[int, Record]]:
     above = None
     for row in records.records(file):
         if layout.ids:
-            given = {name: cell for name in layout.ids if (cell := _cell(row, name))}
+            given = {name: cell for name in layout.ids if (cell := _as_id(_cell(row, name)))}
             number += not given.items() <= ids.items()
             ids |= given
         elif above:

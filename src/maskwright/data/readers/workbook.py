@@ -3,6 +3,7 @@
 import csv
 import datetime
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Collection, Iterator
@@ -20,6 +21,7 @@ from maskwright.errors import InputError, MaskwrightError, first_line, nearest
 MAX_XML = 200_000_000
 MAX_CELLS = 20_000_000
 _SAVE_AS_CSV = "Save the sheet as CSV."
+_ABOUT_THE_DATA = re.compile(r"read ?me|notes?|instructions?|info|about|legend|guidelines?", re.IGNORECASE)
 # The rows that hold anything, by their numbers from 1.
 _Rows = dict[int, list[str]]
 
@@ -32,6 +34,7 @@ def choose_sheet(path: Path, given: str | None, split: Split, names: Collection[
             return named[0]
         raise InputError("bad-input", f"{path} has no sheet {given!r} (--sheet).", nearest(given, list(sheets)))
     filled = [name for name, rows in sheets.items() if len(rows) > 1 and name not in hidden]
+    filled = [name for name in filled if not _ABOUT_THE_DATA.fullmatch(name.strip())] or filled
     if chosen := named_split(filled, split):
         return chosen
     wanted = {name.casefold() for name in names}

@@ -71,10 +71,11 @@ def _with_rows(file: InputFile, rows: list[Record], remark: str) -> InputFile:
 
 def _other_labels(found: list[Annotation]) -> set[str]:
     """Return the columns beside the answers that could hold labels."""
-    sample = [each.record.fields for each in found[:: len(found) // 1000 + 1]]
+    rows = list({each.task or each.record.place: each.record.fields for each in found}.values())
+    sample = rows[:: len(rows) // 1000 + 1]
     described = {name.casefold(): column for name, column in columns.described(sample).items()}
-    possible = {name for name, column in described.items() if column.kind in ("classes", "numbers")}
-    return possible.union(name for name in described if described[name].is_label_like) - {*columns.TEXT_NAMES, "id"}
+    possible = {name for name, each in described.items() if each.kind in ("classes", "numbers") or each.is_label_like}
+    return possible - {*columns.TEXT_NAMES, "id"}
 
 
 def _question(

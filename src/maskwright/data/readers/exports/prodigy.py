@@ -56,7 +56,8 @@ def annotations(file: InputFile) -> Iterator[Annotation]:
 
 def _asked_label(fields: dict[str, Any]) -> str | None:
     """Return the label that a row says yes or no to, if it does."""
-    is_other = fields.get("_view_id") in (*_OF_SPANS, *_OF_ONE_SPAN) or fields.get("options") is not None
+    view = fields.get("_view_id") or ("ner_manual" if fields.get("tokens") else None)  # old versions name none
+    is_other = view in (*_OF_SPANS, *_OF_ONE_SPAN) or fields.get("options") is not None
     is_answered = fields.get("answer") in ("accept", "reject") and fields.get("label") not in (None, "")
     return str(fields["label"]) if is_answered and not is_other else None
 
