@@ -4,6 +4,8 @@ import csv
 import datetime
 import io
 import json
+import re
+import zipfile
 from collections import Counter
 from pathlib import Path
 
@@ -70,6 +72,8 @@ class Read:
 
     @property
     def labels(self):
+        if self.task == "tag":
+            return [[(item.text[start:end], label) for start, end, label in item.spans] for item in self.items]
         return [item.labels if self.task == "multilabel" else item.label for item in self.items]
 
 
@@ -106,6 +110,23 @@ def test_the_reported_classes(name, count):
     assert (read.task, len(read.items), {*read.labels}) == ("classify", count, {"billing", "delivery", "repair"})
     assert {item.label for item in read.items if "charged twice" in item.text} == {"billing"}
     assert sorted(documents(CASES / name)) == sorted(item.text for item in read.items)
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("doccano-spans.jsonl", 40),
+        ("prodigy-spans.jsonl", 40),
+        ("spacy-annotator.json", 40),
+        ("word-per-row.csv", 40),
+        ("brat", 10),
+    ],
+)
+def test_the_reported_entities(name, count):
+    read = Read(CASES / name)
+    assert (read.task, len(read.items)) == ("tag", count)
+    assert Counter(label for found in read.labels for _, label in found) == {"PER": 40, "LOC": 40}
+    assert read.labels[0][:2] == [("Nuala Pike", "PER"), ("Tarnwick", "LOC")]
 
 
 def test_the_reported_strings_lists_and_texts():
@@ -168,6 +189,14 @@ def test_label_studio_with_several_controls_needs_a_flag(tmp_path):
     assert column(path, "entities", "conll") == column(path, "ner", names=["ner"]) == [[PER], [], None]
 
 
+def test_label_studios_offsets_after_an_emoji(tmp_path):
+    marked = region(LOC | {"start": 20, "end": 24})
+    marked["value"]["text"] = "Rome"
+    read = Read(save(tmp_path / "a.json", tasks([by(marked)], [by()], [], texts=[f"🙂 {ANN}", *TEXTS])), task="tag")
+    assert read.labels == [[("Rome", "LOC")], []]
+    assert "1 of 3 rows are not annotated" in read.said
+
+
 @pytest.mark.parametrize("suffix", [".json", ".csv"])
 @pytest.mark.parametrize(
     ("cells", "expected"),
@@ -175,7 +204,7 @@ def test_label_studio_with_several_controls_needs_a_flag(tmp_path):
         (["a", "b", "b", "a", None], ["b", "a"]),
         (["a", *[{"choices": ["a", "b"]}] * 2, "a", None], [("a", "b"), ("a",)]),
         ([[{"rating": stars}] for stars in (1, 5, 5, 2)] + [None], ["5", "2"]),
-        ([None, *[[region(LOC)["value"]]] * 2, None, None], [[LOC], [], None]),
+        ([None, *[[region(LOC)["value"]]] * 2, None, None], [[("Rome", "LOC")], []]),
     ],
 )
 def test_label_studios_flat_exports(tmp_path, suffix, cells, expected):
@@ -190,7 +219,7 @@ def test_label_studios_flat_exports(tmp_path, suffix, cells, expected):
         path = save(tmp_path / "a.csv", [rows[0], *written])
     else:
         path = save(tmp_path / "a.json", [{k: v for k, v in row.items() if v or k != "topic"} for row in rows])
-    assert (column(path, "entities") if None in expected else Read(path).labels) == expected
+    assert Read(path).labels == expected
 
 
 def answered(*rows):
@@ -348,6 +377,7 @@ def test_a_word_in_each_row(tmp_path, layout, suffix):
     for use in ("examples", "conll", "conll inputs"):
         assert [*zip(column(path, "tokens", use), column(path, "tags", use), strict=True)] == SENTENCES
     assert documents(path) == [" ".join(words) for words, _ in SENTENCES]
+    assert Read(path).labels == [[("Ann Lee", "PER")], [("Rome", "LOC")]] * 3
 
 
 def test_words_without_a_header_tags_or_prefixes(tmp_path):
@@ -399,6 +429,14 @@ def test_a_workbook_as_people_lay_it_out(tmp_path):
     assert "B3 of the sheet 'Sheet1' is a formula" in refusal(
         save(tmp_path / "b.xlsx", [("text", "label"), ("a", 1), ("b", "=B2")])
     )
+
+
+def test_a_formula_gives_its_stored_result(tmp_path):
+    unsaved = save(tmp_path / "a.xlsx", [("text", "label"), (TEXTS[0], 1), (TEXTS[1], "=B2+1")])
+    with zipfile.ZipFile(unsaved) as source, zipfile.ZipFile(tmp_path / "b.xlsx", "w") as saved:
+        for name in source.namelist():
+            saved.writestr(name, re.sub(rb"</f><v ?(/>|></v>)", b"</f><v>2</v>", source.read(name)))
+    assert Read(tmp_path / "b.xlsx").labels == ["1", "2"]
 
 
 def test_which_sheet_is_read(tmp_path, monkeypatch):

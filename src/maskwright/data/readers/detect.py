@@ -129,11 +129,10 @@ def inspect(
 def refuse_idle_options(files: Sequence[InputFile], options: ReadingSettings) -> None:
     """Refuse options about files' layout that apply to none of these."""
     which = f"{files[0].path} is not" if len(files) == 1 else "none of the files is"
-    if not any(file.table for file in files):
-        refuse_idle(options, TABLE_OPTIONS, f"{which} a delimited table")
-    if not any(file.table and not file.sheet for file in files):
-        refuse_idle(options, ["delimiter", "quotes"], f"{which} a delimited table")
-    if not any(file.sheet for file in files):
+    has_sheets = any(file.sheet for file in files)
+    if not any(file.format in ("csv", "tsv") for file in files):
+        refuse_idle(options, ["delimiter", "quotes"] if has_sheets else TABLE_OPTIONS, f"{which} a delimited table")
+    if not has_sheets:
         refuse_idle(options, ["sheet"], f"{which} a workbook")
     if all(file.format in (*_BINARY, "pdf", "docx", "xlsx") for file in files):
         refuse_idle(options, ["encoding"], f"{which} stored as text")

@@ -88,7 +88,9 @@ def converted(file: InputFile, sample: list[dict[str, Any]], use: Use, names: Co
     ends = f"where {layout.counter} starts again" if layout.counter else ends
     tags = f", its tag in {layout.tag!r} (--label-column)" if layout.tag and use != "text" else ""
     remark = f"a word a row in {layout.word!r} (--text-column){tags}, and sentences that end {ends}"
-    return replace(file, converted=partial(_sentences, file, layout, word, str(tag), use)).with_remark(remark)
+    return replace(file, table=None, converted=partial(_sentences, file, layout, word, str(tag), use)).with_remark(
+        remark
+    )
 
 
 def _layout(file: InputFile, rows: list[Record], use: Use, named: list[str]) -> _Layout | None:

@@ -24,14 +24,16 @@ _COLUMN = {True: "entities", False: "label"}
 def converted(file: InputFile, sample: list[dict[str, Any]], use: Use, names: Collection[str]) -> InputFile | None:
     """Return the file as ordinary records; or None if it is no export, or is to be read as it is stored."""
     is_labelled = use in LABELLED
-    is_nested = label_studio.has_tasks(file, sample) or spacy.has_pairs(file, sample)
-    tool = next((tool for tool in _TOOLS if tool.recognises(file, sample)), None)
-    if not tool or not (is_labelled or is_nested):
+    # In the other layouts, the texts can be read where they stand.
+    if not (is_labelled or label_studio.has_tasks(file, sample) or spacy.has_pairs(file, sample)):
+        return None
+    if not (tool := next((tool for tool in _TOOLS if tool.recognises(file, sample)), None)):
         return None
     export = replace(file, findings={})
     found = _annotations(tool, export)
     # For each question that has an answer, whether those are spans.
     questions = {name: are_spans(answer) for each in found for name, answer in each.answers.items() if answer}
+    # A column that is named, and would be lost, asks for the plain table.
     others = {name.casefold() for each in found for name in each.record.fields}
     named = {name.casefold() for each in names for name in (each, *columns.listed_columns(each))}
     if (named & {*map(str.casefold, file.columns)}) - others - {*map(str.casefold, questions), *_COLUMN.values()}:
@@ -66,7 +68,7 @@ def _annotations(tool: ModuleType, file: InputFile) -> list[Annotation]:
 
 
 def _with_rows(file: InputFile, rows: list[Record], remark: str) -> InputFile:
-    return replace(file, converted=partial(iter, rows)).with_remark(remark)
+    return replace(file, table=None, converted=partial(iter, rows)).with_remark(remark)
 
 
 def _other_labels(found: list[Annotation]) -> set[str]:

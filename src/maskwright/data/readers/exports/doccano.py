@@ -60,7 +60,7 @@ def _answers(file: InputFile, record: Record) -> dict[str, Any]:
 
 
 def _by_user(record: Record) -> Iterator[Annotation]:
-    """Read the layout of 1.2 and before, in which one list holds everyone's marks, and labels are numbers."""
+    """Read the oldest layout, in which one list holds everyone's marks, and labels are numbers."""
     marks = defaultdict(list)
     for mark in record.fields.get("annotations") or []:
         label = str(mark["label"])
