@@ -175,6 +175,7 @@ def test_label_studio_takes_one_answer_for_each_task(tmp_path):
     assert "3 of 6 rows are skipped, rejected or not annotated" in read.said
     assert documents(path) == column(path, "review", "table inputs") == TEXTS
     assert Read(path, task="multilabel").labels == [("b",), ("a",), ("a",), ()]
+    assert "the addresses of their texts" in refusal(save(path, [content[0] | {"data": {"text": "s3://b/1.txt"}}]))
     assert "no text in it is annotated" in refusal(save(path, tasks([], [])))
 
 
@@ -416,6 +417,7 @@ def test_a_folder_for_each_class(tmp_path):
         assert [(item.text, item.label) for item in Read(folder, split).items] == [(found, "x"), (found, "y")]
     assert "a subfolder of texts for each class" in refusal(folder / "train/x")
     assert column(folder / "train/x", "file", "table inputs") == ["1.txt"]
+    assert Read(tree(tmp_path / "d", {f"data/{name}/1.txt": name for name in "xy"})).labels == ["x", "y"]
     assert "Name one file" in refusal(tree(tmp_path / "c", {"x/1.csv": "text,label", "y/1.csv": "text,label"}))
 
 

@@ -270,6 +270,14 @@ def test_out_replaces_only_its_own_file_and_only_when_complete(tuned, tmp_path):
         maskwright.predict(tuned("classify"), table, out=tmp_path / "answers.xlsx")
 
 
+def test_the_answers_to_a_folder_name_their_files(tuned, tmp_path):
+    for name, text in zip("ab", TEXTS, strict=False):
+        (tmp_path / f"{name}.txt").write_text(text)
+    answers = maskwright.predict(tuned("classify"), tmp_path).predictions
+    assert [answer.pop("file") for answer in answers] == ["a.txt", "b.txt"]
+    assert answers == maskwright.predict(tuned("classify"), TEXTS[:2]).predictions
+
+
 def test_kept_columns_stay_with_their_rows_where_one_is_skipped(tuned):
     rows = [{"number": number, "tokens": words} for number, words in enumerate([["The", "baker"], [], ["A", "judge"]])]
     answers = maskwright.predict(tuned("tag"), rows, keep="number").predictions

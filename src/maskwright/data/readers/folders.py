@@ -25,7 +25,10 @@ def inspect(folder: Path, split: Split, encoding: str | None, is_labelled: bool)
     files = [path for path in files_under(folder) if not _ABOUT_THE_FOLDER.fullmatch(path.name)]
     file = InputFile(folder, "folder")
     depth = 0
-    subfolders = sorted({names[0] for path in files if len(names := path.relative_to(folder).parts) > 1})
+    subfolders = _subfolders(folder, files)
+    is_wrapper = len(subfolders) == 1 and all(path.parent != folder for path in files)  # as an unpacked archive is
+    if is_wrapper and len(_subfolders(folder / subfolders[0], files)) > 1:
+        return inspect(folder / subfolders[0], split, encoding, is_labelled)
     if chosen := named_split(subfolders, split):
         files = [path for path in files if path.relative_to(folder).parts[0] == chosen]
         file, depth = file.with_remark(f"the split {chosen}"), 1
@@ -48,6 +51,11 @@ def inspect(folder: Path, split: Split, encoding: str | None, is_labelled: bool)
     file = replace(file, parts=tuple(classes))
     file = replace(file, converted=partial(_records, file, classes, encoding, {}))
     return file.with_remark("each file is a text" + ", and its subfolder is its class" * is_labelled)
+
+
+def _subfolders(folder: Path, files: list[Path]) -> list[str]:
+    below = (path.relative_to(folder).parts for path in files if path.is_relative_to(folder))
+    return sorted({names[0] for names in below if len(names) > 1})
 
 
 def of_brat(file: InputFile, files: list[Path], encoding: str | None, is_labelled: bool) -> InputFile:

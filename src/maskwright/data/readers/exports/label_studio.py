@@ -1,6 +1,7 @@
 """Label Studio's exports: JSON, with a record for each task; and JSON-MIN and CSV, with one for each annotation."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,11 +10,13 @@ from typing import Any
 from maskwright.data.readers import records
 from maskwright.data.readers.exports.annotation import NO_CHOICE, Annotation, without
 from maskwright.data.readers.input_file import InputFile, Record
+from maskwright.errors import InputError
 
 NAME = "Label Studio"
 _BOOKKEEPING = ("annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement", "history")
 # What a result holds, by the kind of its control.
 _VALUES = ("labels", "choices", "rating", "number", "taxonomy")
+_ADDRESS = re.compile(r"(\w+://|/data/)\S+\.txt(\?\S*)?")
 
 
 def recognises(file: InputFile, sample: list[dict[str, Any]]) -> bool:
@@ -38,6 +41,9 @@ def has_tasks(file: InputFile, sample: list[dict[str, Any]]) -> bool:
 
 def annotations(file: InputFile) -> Iterator[Annotation]:
     found = list(_of_rows(file) if has_rows(file) else _of_tasks(file))
+    if found and all(_ADDRESS.fullmatch(str(each.record.fields.get("text"))) for each, _ in found):
+        message = f"The tasks in {file.path} have the addresses of their texts, and not the texts."
+        raise InputError("text-column", message, "Put each text in place of its address.")
     # A control that was left untouched is absent from a submitted annotation.
     untouched = dict.fromkeys((name for each, _ in found for name in each.answers), NO_CHOICE)
     for each, is_submitted in found:
