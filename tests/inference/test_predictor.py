@@ -5,6 +5,7 @@ import importlib.metadata
 import json
 import os
 import pickle
+import re
 import shutil
 import signal
 import subprocess
@@ -318,4 +319,4 @@ def test_a_tagger_reads_a_table_of_texts(name, separator, tuned, tmp_path):
     pandas.DataFrame({"id": ["a", "b", "c"], "text": texts}).to_csv(tmp_path / name, sep=separator, index=False)
     answers = maskwright.predict(tuned("tag"), tmp_path / name, keep="id").predictions
     assert [answer["id"] for answer in answers] == ["a", "b", "c"]
-    assert [answer["tokens"] for answer in answers] == [text.split() for text in texts]
+    assert [answer["tokens"] for answer in answers] == [re.findall(r"\w+|\S", text) for text in texts]

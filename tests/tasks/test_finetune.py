@@ -23,6 +23,7 @@ from torchmetrics.functional.text import squad
 import maskwright
 from maskwright import InputError, Settings
 from maskwright.data.readers import tag_schemes
+from maskwright.data.readers.annotated import from_words
 from maskwright.tasks import dataset, metrics, registry
 from maskwright.tasks.tag import Tag, Tagging
 

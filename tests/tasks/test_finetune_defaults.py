@@ -248,25 +248,31 @@ def test_the_length_comes_from_the_data_and_a_cut_is_a_cause(trained, tmp_path):
     assert "truncated" not in codes(tmp_path / "whole")
     assert whole.metrics["accuracy"] > 0.4
 
-    cut = maskwright.finetune(trained, train, valid, tmp_path / "cut", seq_len=64, epochs=3)
+    cut = maskwright.finetune(trained, train, valid, tmp_path / "cut", seq_len=64, windows=False, epochs=3)
     findings = {finding.code: finding for finding in cut.findings}
     assert "210 of 210" in findings["truncated"].message
     assert cut.health == "unhealthy"
     assert "truncated" in cut.verdict
-    assert "--seq-len" in findings["constant-predictions"].fix
+    assert "--windows" in findings["constant-predictions"].fix
     for view in (card_of(tmp_path / "cut"), (tmp_path / "cut" / "report.html").read_text()):
         assert findings["truncated"].message[:40] in view
 
 
 @pytest.mark.parametrize("seq_len", [None, 10])
-def test_the_cards_example_answers_long_texts_as_predict_does(seq_len, trained, files, tmp_path, run):
+def test_the_cards_example_differs_from_predict_only_where_it_says(seq_len, trained, files, tmp_path, run):
     result = maskwright.finetune(trained, *files, run, steps=1, seq_len=seq_len)
     texts = [" ".join(NEW[at : at + count]) for at, count in enumerate((1, 5, 20, 100))]
     (tmp_path / "long.txt").write_text("\n".join(texts))
     example = re.search(r"^pipeline\(.*", card_of(run), re.MULTILINE)[0].replace("'Some text.'", "texts")
     stock = eval(example, {"pipeline": transformers.pipeline, "FOLDER": result.model, "texts": texts})
-    ours = maskwright.predict(result.model, tmp_path / "long.txt").predictions
-    assert [each["score"] for each in ours] == pytest.approx([each["score"] for each in stock], abs=1e-3)
+    cut = maskwright.predict(result.model, tmp_path / "long.txt", windows=False).predictions
+    assert [each["score"] for each in cut] == pytest.approx([each["score"] for each in stock], abs=1e-3)
+    limit = int(re.search(r"pipeline cuts a text at (\d+) tokens", card_of(run))[1])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(result.model)
+    whole = maskwright.predict(result.model, tmp_path / "long.txt").predictions
+    for text, ours, theirs in zip(texts, whole, stock, strict=True):
+        fits = len(tokenizer(text, verbose=False)["input_ids"]) <= limit
+        assert fits == (ours["score"] == pytest.approx(theirs["score"], abs=1e-5))
 
 
 @pytest.mark.parametrize("unit", [1e6, 1e-6])

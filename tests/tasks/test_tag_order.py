@@ -1,4 +1,4 @@
-"""Taggers give whole entities, in the scheme of their training file."""
+"""Taggers give whole entities, in BIO."""
 
 import itertools
 import json
@@ -48,16 +48,16 @@ def test_only_files_that_begin_entities_with_b_are_ordered(sentences, is_kept):
 
 
 @pytest.mark.parametrize("first", ["B", "I"])
-def test_an_export_keeps_to_the_scheme_of_its_training_file(first, trained, tmp_path, run):
+def test_an_export_gives_whole_entities_whatever_the_scheme_of_its_training_file(first, trained, tmp_path, run):
     tags = {1: f"{first}-person", 2: "I-person", 5: f"{first}-place", 6: "I-place"}
     blocks = ["".join(f"{word}\t{tags.get(at, 'O')}\n" for at, word in enumerate(line.split())) for line in LINES]
     (tmp_path / "train.conll").write_text("\n".join(blocks))
     maskwright.finetune(trained, tmp_path / "train.conll", out=run, steps=1)
-    assert json.loads((run / "model" / "config.json").read_text())["maskwright"]["ordered_tags"] == (first == "B")
+    assert json.loads((run / "model" / "config.json").read_text())["maskwright"]["ordered_tags"]
     backwards = [line.split()[::-1] for line in LINES] + [[]]
     answers = maskwright.load(run / "model").predict(backwards)
-    assert all(is_whole(answer["tags"], IOB2) for answer in answers) == (first == "B")
-    assert ("every entity is whole" in (run / "model" / "README.md").read_text()) == (first == "B")
+    assert all(is_whole(answer["tags"], IOB2) for answer in answers)
+    assert "every entity is whole" in (run / "model" / "README.md").read_text()
 
 
 def test_the_reference_tags_new_names_by_their_capitals_and_learns_from_the_end_of_a_long_file():

@@ -245,6 +245,8 @@ class ReadingSettings(SettingsGroup):
     """Lines above a table, such as a title."""
     quotes: Annotated[bool | None, Use(READING, flag=True)] = None
     """Whether quote marks enclose a table's cells, or are part of the text."""
+    convert_annotations: Annotated[bool, Use(("finetune",))] = True
+    """Recognise annotation tools' exports, and tables with a word in each row. Otherwise each row is an example."""
     language: Annotated[str | None, Use((*READING, "fill"), flag="CODE")] = None
     """The language of text whose source names none, such as `de`."""
     dedup: Annotated[bool, Use(TOKENIZING, flag=True)] = False

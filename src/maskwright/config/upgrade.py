@@ -15,4 +15,8 @@ def upgraded(stored: Mapping[str, Any]) -> dict[str, Any]:
     if "format" not in values:  # written by hand, so what it leaves out is open
         return values
     # A run may predate a setting that recipes and plans now choose. The default is what it did.
-    return {key: setting.default for key, setting in SETTINGS.items() if setting.use.added_later} | values
+    as_it_ran = {key: setting.default for key, setting in SETTINGS.items() if setting.use.added_later}
+    # Here the default is today's, since commands that store no settings read files too.
+    if values.get("task") and not values.get("speedup"):
+        as_it_ran["convert_annotations"] = False
+    return as_it_ran | values

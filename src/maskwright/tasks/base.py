@@ -11,8 +11,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from maskwright.config.schema import Settings
-from maskwright.data.readers.detect import Use
-from maskwright.data.readers.input_file import InputFile
+from maskwright.data.readers.input_file import InputFile, Use
 from maskwright.data.sampling.packing import IGNORE
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.errors import InputError

@@ -112,7 +112,9 @@ class Tag(Task):
 
     @classmethod
     def stratum(cls, item: Annotated) -> tuple[str, ...]:
-        return tuple(sorted({span.label for span in item.spans or ()}))
+        # Stored runs were divided with M-PER as a kind of its own.
+        middles = {tag for tag in item.tags if tag.startswith("M-")}
+        return tuple(sorted({span.label for span in item.spans or ()} | middles))
 
     def expected(self, item: Annotated) -> Marks:
         return {(label, (start, end)) for start, end, label in item.spans or ()}

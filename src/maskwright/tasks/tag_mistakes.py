@@ -38,10 +38,11 @@ def in_worst_sentence(text: str, expected: Set[Span], given: Set[Span]) -> Mista
 def _excerpt(text: str, wrong: list[Span]) -> tuple[int, int]:
     if len(text) <= LONGEST_SHOWN:
         return 0, len(text)
-    edges = [0, *(found.end() for found in _SENTENCE_END.finditer(text)), len(text)]
-    sentence, _ = Counter(bisect_right(edges, span.start) for span in wrong).most_common(1)[0]
-    own = [span for span in wrong if edges[sentence - 1] <= span.start < edges[sentence]]
     # A span may go on past a full stop, as after an initial.
-    start, end = edges[sentence - 1], next(edge for edge in edges if edge >= max(span.end for span in own))
-    start = max(start, min(own[0].start - LONGEST_SHOWN // 4, end - LONGEST_SHOWN))
+    inside = {found.end() for span in wrong for found in _SENTENCE_END.finditer(text, span.start, span.end)}
+    edges = [0, *(found.end() for found in _SENTENCE_END.finditer(text) if found.end() not in inside), len(text)]
+    sentence, _ = Counter(bisect_right(edges, span.start, hi=len(edges) - 1) for span in wrong).most_common(1)[0]
+    start, end = edges[sentence - 1 : sentence + 1]
+    first = next(span.start for span in wrong if span.start >= start)
+    start = max(start, min(first - LONGEST_SHOWN // 4, end - LONGEST_SHOWN))
     return start, start + len(text[start : min(end, start + LONGEST_SHOWN)].rstrip())

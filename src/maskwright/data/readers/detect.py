@@ -31,10 +31,10 @@ from maskwright.data.readers.input_file import (
     TABLES,
     InputFile,
     Split,
+    Use,
     choose_splits,
     saved_splits,
 )
-from maskwright.data.readers.input_file import Use as Use
 from maskwright.data.readers.open import COMPRESSED, encoding_of, head_bytes, head_text
 from maskwright.errors import InputError, nearest
 
@@ -91,23 +91,23 @@ def inspect(
         raise InputError("bad-setting", message, nearest(options.file_format, formats))
     if path.is_dir():
         file = _saved_dataset(path, split) or folders.inspect(path, split, options.encoding, use in LABELLED)
-        return _with_columns(file, use, names)
+        return _with_columns(file, options, use, names)
     if path.exists() and not path.is_file():
         message = f"{path} is a pipe or a device, and is read more than once."
         raise InputError("bad-input", message, "Save it to a file.")
     stated = options.file_format or _evident_format(path, formats)
     if stated == "brat" or (not stated and use in ("examples", "conll") and _is_annotated(path)):
         file = folders.of_brat(InputFile(path, "brat"), [path.with_suffix(".ann")], options.encoding, use in LABELLED)
-        return _with_columns(file, use, names)
+        return _with_columns(file, options, use, names)
     if stated == "xlsx":
-        return _with_columns(_sheet(path, options, split, names), use, names)
+        return _with_columns(_sheet(path, options, split, names), options, use, names)
     if stated in _DOCUMENTS:
         remark = (
             "the main text of a web page (--file-format)" if stated == "html" else f"the text of a {stated.upper()}"
         )
         return InputFile(path, stated, remarks=(remark,))
     if stated in _BINARY:
-        return _with_columns(InputFile(path, stated), use, names)
+        return _with_columns(InputFile(path, stated), options, use, names)
 
     file = InputFile(path, stated or "text", encoding_of(path, options.encoding))
     if file.encoding == options.encoding:
@@ -119,7 +119,7 @@ def inspect(
     if file.format == "subtitles":
         return file.with_remark("subtitles, without their numbers, times and markup (--file-format)")
     if file.format != "text" or use != "text":
-        return _with_columns(file, use, names)
+        return _with_columns(file, options, use, names)
     if options.documents != "auto":
         return replace(file, documents=options.documents)
     layout = layouts.of_text(head, among_many)
@@ -179,13 +179,18 @@ def _evident_format(path: Path, formats: Collection[str]) -> str | None:
     return "tfrecord" if binarised.is_tfrecord(start) else None
 
 
-def _with_columns(file: InputFile, use: Use, names: Collection[str]) -> InputFile:
+def _with_columns(file: InputFile, options: ReadingSettings, use: Use, names: Collection[str]) -> InputFile:
     """Return the file with its columns, if it has any; and as pretraining text, with the one to read."""
     sample = records.first_records(file) if file.format in TABLES else []
     file = replace(file, columns=tuple(columns.columns_of(sample)))
     for convert in (conversion.converted, word_rows.converted):
-        if sample and not file.converted and (found := convert(file, sample, use, names)):
-            return _with_columns(found, use, names)
+        if (
+            options.convert_annotations
+            and sample
+            and not file.converted
+            and (found := convert(file, sample, use, names))
+        ):
+            return _with_columns(found, options, use, names)
     if use != "text" or not sample:
         return file
     if named := next(iter(names), None):
@@ -219,7 +224,7 @@ def _with_layout(
     if file.format in ("csv", "tsv"):
         if not stated and not options.delimiter and _starts_with_labels(lines, use):
             options = options.model_copy(update={"delimiter": " ", "header": bool(options.header)})
-        if options.quotes is None and word_rows.has_bare_quotes(lines):
+        if options.quotes is None and options.convert_annotations and word_rows.has_bare_quotes(lines):
             options = options.model_copy(update={"quotes": False})
         table = table_layout.infer(file.path, head, "," if file.format == "csv" else "\t", options, names)
         if stated or table.width > 1 or options.header:
@@ -241,7 +246,8 @@ def _text_format(first: str, lines: list[str], by_extension: str | None, options
         return "csv" if by_extension == "csv" else "tsv"
     if use == "trees" or (not by_extension and re.fullmatch(r"\([\w-]* ?\(.*\)\s*\)", first)):
         return "trees"
-    if use not in ("table", "table inputs") and word_rows.is_table(lines, by_extension == "csv"):
+    may_be_word_rows = options.convert_annotations and use not in ("table", "table inputs")
+    if may_be_word_rows and word_rows.is_table(lines, by_extension == "csv"):
         return "csv" if by_extension == "csv" else "tsv"
     if use == "conll inputs":
         # A file of words may have a few spaces, in its comments or its names.
