@@ -81,10 +81,10 @@ def test_the_answer_is_the_mean_of_the_stock_models_logits_on_each_window(is_pai
     rows = [[*before, *ids[read], tokenizer.sep_token_id] for read, _ in windows.windows(len(ids), 23 - len(before))]
     predictor = maskwright.load(tuned[0].model)
     if is_pair:
-        ours, is_cut = windows.of_sequence(predictor.codec.vocabulary, ["old judge", text], 24)
+        ours, _, is_cut = windows.of_sequence(predictor.codec.vocabulary, ["old judge", text], 24)
         assert ([row["ids"].tolist() for row in ours], is_cut) == (rows, False)
         assert ours[0]["segments"].tolist() == [0] * len(before) + [1] * (len(rows[0]) - len(before))
-        assert windows.of_sequence(predictor.codec.vocabulary, [text, text], 24)[1]
+        assert windows.of_sequence(predictor.codec.vocabulary, [text, text], 24).is_cut
     else:
         expected = model(torch.tensor(rows)).logits.mean(0).softmax(0).max().item()
         assert predictor.predict(["A short one.", text])[1]["score"] == pytest.approx(expected, abs=1e-4)

@@ -293,6 +293,11 @@ class FinetuneSettings(SettingsGroup):
     windows: Annotated[bool, _FOR_CLASSIFIERS] = False
     """Read a classifier's long texts whole, in windows whose logits are averaged, rather than cut them. A new run does,
     and a model goes on as it was trained."""
+    key_sentence: Annotated[
+        Literal["first", "last", "neither"], Use(FINETUNING, when=lambda run: run.get("windows", False))
+    ] = "neither"
+    """With `windows`: the sentence of a long text that is read again alone, and counts for half. A new run takes one
+    that tells the labels apart better than the whole text does."""
     ordered_tags: Annotated[bool, _FOR_TAGS] = False
     """`tag`: predict only sequences in which every entity is whole. A new run on entities does."""
     tag_every_token: Annotated[bool, _FOR_TAGS] = False

@@ -1,4 +1,4 @@
-"""Where words may begin and end, judged by the characters alone."""
+"""Where words and sentences may begin and end, judged by the characters alone."""
 
 import re
 import unicodedata
@@ -13,6 +13,7 @@ import numpy as np
 _UNSPACED = re.compile(
     "[\u0e00-\u109f\u1780-\u17ff\u3001-\u312f\u31f0-\u31ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff9f\U00020000-\U0003ffff]"
 )
+SENTENCE_END = re.compile(r"[.!?।؟][\"'”’)]?\s+|[。！？\n]\s*")
 _ZERO_WIDTH_JOINER = "\u200d"
 # The soft hyphen, the two zero-width joiners, and the skin tones of emoji.
 _JOINERS = re.compile("[\u00ad\u200c\u200d\U0001f3fb-\U0001f3ff]")

@@ -31,7 +31,7 @@ from maskwright.telemetry.log import Log, StageKind
 
 _TASK_SETTINGS = {
     "task", "text_column", "pair_column", "label_column", "label_separator", "seq_len", "stride", "classes", "language",
-    "windows", "ordered_tags", "tag_every_token", "tagging",
+    "windows", "key_sentence", "ordered_tags", "tag_every_token", "tagging",
 }  # fmt: skip
 _MASKED_LM_CLASSES = ("ForMaskedLM", "ForPreTraining", "WithLMHeadModel")
 

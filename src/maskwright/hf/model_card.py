@@ -115,9 +115,12 @@ def _unlike_the_pipeline(settings: Settings, pipeline: str | None, vocabulary: V
     """Say where the stock pipeline answers otherwise than the predictor, whose scores the card has."""
     differences = []
     if settings.windows:
+        key = (
+            "" if settings.key_sentence == "neither" else f", in which the {settings.key_sentence} sentence counts half"
+        )
         differences.append(
             f"The pipeline cuts a text at {longest:,} tokens. Maskwright reads a longer one whole, in windows that "
-            "overlap, and takes the mean of their logits."
+            f"overlap, and takes the mean of their logits{key}."
         )
     if pipeline == "token-classification":
         differences.append(

@@ -50,6 +50,8 @@ _ITERATIONS = 40
 # Classes this unequal are weighted to count alike, unless that costs more than this much accuracy.
 _UNEQUAL = 3
 _ACCURACY_FOR_BALANCE = 0.015
+# A row's features under each pooling, and its labels.
+_OfRow = tuple[list[np.ndarray], np.ndarray]
 
 
 class Features(NamedTuple):
@@ -127,7 +129,7 @@ def features(
     edges = data.example_edges
     is_first = np.isin(np.arange(len(data.rows)), edges)
 
-    def compute(batch: list[int]) -> dict[int, tuple[list[np.ndarray], np.ndarray]]:
+    def compute(batch: list[int]) -> dict[int, _OfRow]:
         examples = [data.rows[row] for row in batch]
         arrays = collate(examples, objective.task, objective.settings.language, device.kind == "xla")
         computed = model.label_features(device.to_device(as_tensors(arrays)), mean_poolings)
@@ -140,10 +142,13 @@ def features(
             for at, row in enumerate(batch)
         }
 
-    def of_example(rows: list[tuple[list[np.ndarray], np.ndarray]]) -> tuple[list[np.ndarray], np.ndarray]:
+    def of_example(rows: range, by_row: dict[int, _OfRow]) -> _OfRow:
         """The output layer is linear, so the mean of the windows' features gives the mean of their logits."""
-        by_pooling = zip(*(values for values, _ in rows), strict=True)
-        return rows[0] if len(rows) == 1 else ([np.mean(each, 0) for each in by_pooling], rows[0][1])
+        if len(rows) == 1:
+            return by_row[rows[0]]
+        weights = np.array(data.weights[rows.start : rows.stop])
+        by_pooling = zip(*(by_row[row][0] for row in rows), strict=True)
+        return [np.average(each, 0, weights) for each in by_pooling], by_row[rows[0]][1]
 
     chosen = range(len(edges) - 1) if chosen is None else chosen
     lengths = data.lengths
@@ -151,7 +156,7 @@ def features(
     for start in range(0, len(chosen), _CHUNK_ROWS):
         chunk = [range(edges[index], edges[index + 1]) for index in chosen[start : start + _CHUNK_ROWS]]
         by_row = context.by_row(compute, by_length([row for rows in chunk for row in rows], lengths, _BATCH_ROWS))
-        found += [of_example([by_row[row] for row in rows]) for rows in chunk]
+        found += [of_example(rows, by_row) for rows in chunk]
         is_enough = sum(len(labels) for _, labels in found) >= _MOST_TARGETS
         if context.world.broadcast_object(is_enough or time.monotonic() > deadline):
             break

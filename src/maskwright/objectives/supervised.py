@@ -149,7 +149,7 @@ class Supervised(Objective):
         outputs, loss = self._validation_outputs(model, context, batch_size)
         scale = 1.0
         calibrates = self.settings.calibrate and self.task.gives_probabilities and math.isfinite(loss)
-        if calibrates or self.valid.averaged:
+        if calibrates or self.valid.is_averaged:
             logits, labels = self.valid.scored(outputs)
             scale = self.task.logit_scale(logits, labels) if calibrates else 1.0
             outputs = [scale * each for each in outputs]

@@ -62,7 +62,10 @@ class Windows(CoupledObjective):
         own = np.array([self._edges[indices[at]] + window for at, window in places] or [0])
         windows = self._whole.train.rows.select(own, ("ids", "segments"))
         packed = self._packed([each | {"texts": np.array(at)} for each, at in zip(windows, numbers, strict=True)])
-        shared = as_tensors({"is_text": np.arange(columns) < counts[:, None], "labels": labels})
+        weights = np.zeros((len(rows), columns), np.float32)
+        for at, first in enumerate(self._edges[indices]):
+            weights[at, : counts[at]] = self._whole.train.weights[first : first + counts[at]]
+        shared = as_tensors({"weights": weights, "labels": labels})
         tokens = sum(len(window["ids"]) for window in windows) if places else 0
         return Batch(packed, [count_targets(labels[mine])], tokens, shared=shared)
 
@@ -82,13 +85,13 @@ class Windows(CoupledObjective):
         return as_tensors(packed)
 
     def layout(self, shared: Tensors) -> torch.Size:
-        return shared["is_text"].shape
+        return shared["weights"].shape
 
     def vectors(self, model: Model, rows: Tensors) -> Tensor:
         return model.outputs(rows).float()
 
     def example_losses(self, vectors: Tensor, shared: Tensors) -> Tensor:
-        means = vectors.sum(1, keepdim=True) / shared["is_text"].sum(1).clamp(min=1)[:, None, None]
+        means = (vectors * shared["weights"][..., None]).sum(1, keepdim=True)
         pairs = zip(means[:, None], shared["labels"][:, None, None], strict=True)
         return torch.stack([self._whole.loss(logits, {"labels": labels}) for logits, labels in pairs])
 

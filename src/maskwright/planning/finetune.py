@@ -21,7 +21,7 @@ from maskwright.model.model import Model
 from maskwright.objectives.registry import for_task
 from maskwright.objectives.supervised import Supervised
 from maskwright.objectives.windows import Windows
-from maskwright.planning import starting_head
+from maskwright.planning import key_sentence, starting_head
 from maskwright.planning.corpora import require_case
 from maskwright.planning.plan import RunPlan, inherited_settings, note_new_heads
 from maskwright.planning.request import RunRequest
@@ -95,7 +95,19 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     start = None
     if settings.fit_head and task.has_linear_head and issubclass(kind, Supervised):
         memory.require_fit(kind, settings, context.device, shards=context.world.size)
-        start = starting_head.choose(source, kind(examples.under(settings), settings, context), given, context)
+
+        def fitted(these: Examples, on: str = "the frozen encoder") -> starting_head.Start:
+            return starting_head.choose(source, kind(these, settings, context), given, context, on)
+
+        start = fitted(examples := examples.under(settings))
+        if examples.train.is_averaged and "key_sentence" not in given:
+            whole_loss = start.loss / max(1, start.share_of_guessing)
+            if key := key_sentence.choose(examples, whole_loss, lambda these, on: fitted(these, on).loss):
+                log.note(
+                    f"A long text's {key} sentence says most, so it counts as much as all the rest (key_sentence)."
+                )
+                choices["key_sentence"] = key
+                start = fitted(examples := examples.encoded_under(resolved(reading, choices), context.advance))
         choices["model.mean_pooling"] = start.mean_pooling
         if not (start.bears_dropout or "model.dropout" in given):
             choices["model.dropout"] = 0.0
@@ -131,8 +143,9 @@ def resumed_plan(settings: ResolvedSettings, checkpoint: Checkpoint, context: Ru
 def _plan(examples: Examples, settings: ResolvedSettings, context: RunContext) -> RunPlan:
     task, train, valid, *_ = examples
     objective: Objective = for_task(settings.task)(examples, settings, context)
-    if train.averaged and isinstance(objective, Supervised):
+    if train.is_averaged and isinstance(objective, Supervised):
         objective = Windows(objective)
+        train.items.clear()  # they were kept for `key_sentence`
     audit = {
         "examples": len(train.row_counts),
         "validation_examples": len(valid.row_counts),
@@ -223,7 +236,7 @@ def _size(settings: Settings) -> float:
 
 def _default_epochs(settings: ResolvedSettings, examples: Examples, start: starting_head.Start | None) -> int:
     """Return more epochs for fewer rows, and the more the fitted head leaves for the encoder to learn."""
-    rows = len(examples.train.row_counts if settings.embeds else examples.train.example_lengths)
+    rows = len(examples.train.row_counts if settings.embeds else examples.train.rows)
     if not start:
         return min(_MOST_EPOCHS, max(_LEAST_EPOCHS, math.ceil(_LEAST_STEPS * settings.batch_size / rows)))
     # Where most targets are easy, as with tags, the loss is low, and its share of guessing's says more.

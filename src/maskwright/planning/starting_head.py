@@ -58,15 +58,15 @@ def first_model(source: Pretrained, settings: ResolvedSettings, model: Model) ->
     return new
 
 
-def choose(source: Pretrained, objective: Supervised, given: Request, context: RunContext) -> Start:
-    """Run a sample of the training rows through the encoder, and fit a head on what comes out."""
+def choose(source: Pretrained, objective: Supervised, given: Request, context: RunContext, on: str) -> Start:
+    """Run a sample of the training rows through the encoder, and fit a head on what comes out, which `on` names."""
     task = objective.task
     settings = objective.settings
     config = settings.model
     is_free = task.head == "sequence" and config.traits.can_pool_by_mean and "model.mean_pooling" not in given
     poolings = [True, False] if is_free else [config.mean_pooling]
     rows = head_fit.sample(objective)
-    context.stage("fitting the head on the frozen encoder", len(rows))
+    context.stage(f"fitting the head on {on}", len(rows))
     deadline = time.monotonic() + _TIME_SHARE * settings.budget.amount if settings.time else math.inf
     torch.manual_seed(settings.seed)
     with_pooler = resolved(settings, {"model.mean_pooling": False}).model

@@ -88,25 +88,25 @@ class Dataset:
     items: list[Any]
     rows: PackedRows = field(default_factory=PackedRows)
     truncated: int = 0
-    # How many items have several rows with one label, whose outputs are averaged.
-    averaged: int = 0
     # How many rows each item has.
     row_counts: "array[int]" = field(default_factory=lambda: array("i"))
+    # Where an item's rows have one label and their outputs are averaged: each row's share. Otherwise empty.
+    weights: "array[float]" = field(default_factory=lambda: array("f"))
 
-    def add(self, rows: Iterable[Example], is_truncated: bool = False, is_averaged: bool = False) -> None:
+    def add(self, rows: Iterable[Example], is_truncated: bool = False, weights: Iterable[float] = ()) -> None:
         """Append the next item's rows."""
         before = len(self.rows)
         self.rows.extend(rows)
         self.row_counts.append(len(self.rows) - before)
         self.truncated += is_truncated
-        self.averaged += is_averaged
+        self.weights.extend(weights)
 
     def extend(self, other: "Dataset") -> None:
         """Append the rows of the next items."""
         self.rows.extend(other.rows)
         self.row_counts.extend(other.row_counts)
         self.truncated += other.truncated
-        self.averaged += other.averaged
+        self.weights.extend(other.weights)
 
     def by_item(self, values: Iterable[_T]) -> Iterator[list[_T]]:
         """Group values, of which each row has one, by their item."""
@@ -119,27 +119,30 @@ class Dataset:
         return not self.truncated and len(self.rows) == len(self.row_counts)
 
     @property
+    def is_averaged(self) -> bool:
+        """Whether any item has several rows with one label."""
+        return len(self.weights) > len(self.row_counts)
+
+    @property
     def targets(self) -> np.ndarray:
         labels = self.rows.columns["labels"].between(0, len(self.rows))
-        return labels[self.example_edges[:-1]] if self.averaged else labels
+        return labels[self.example_edges[:-1]] if self.is_averaged else labels
 
     @property
     def example_edges(self) -> np.ndarray:
         """The first row of each example that has a loss of its own, and then the end. Averaged rows make one."""
-        return np.cumsum([0, *self.row_counts]) if self.averaged else np.arange(len(self.rows) + 1)
+        return np.cumsum([0, *self.row_counts]) if self.is_averaged else np.arange(len(self.rows) + 1)
 
     @property
     def example_lengths(self) -> np.ndarray:
-        return np.add.reduceat(self.lengths, self.example_edges[:-1]) if self.averaged else self.lengths
+        return np.add.reduceat(self.lengths, self.example_edges[:-1]) if self.is_averaged else self.lengths
 
     def means(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
         """Return the rows' outputs [targets, labels] as one array, with the mean of those that are averaged."""
         joined = np.concatenate(outputs)
-        if not self.averaged:
+        if not self.is_averaged:
             return joined
-        return np.asarray(
-            np.add.reduceat(joined, self.example_edges[:-1]) / np.array(self.row_counts, np.float32)[:, None]
-        )
+        return np.add.reduceat(joined * np.array(self.weights)[:, None], self.example_edges[:-1])
 
     @property
     def lengths(self) -> np.ndarray:

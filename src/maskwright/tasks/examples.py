@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,6 +60,11 @@ class Examples(NamedTuple):
     def under(self, settings: Settings) -> "Examples":
         """Return the same examples, under settings that would encode them alike."""
         return self._replace(task=type(self.task)(self.task.labels, self.task.vocabulary, settings))
+
+    def encoded_under(self, settings: Settings, beat: Callable[[], None]) -> "Examples":
+        task = self.under(settings).task
+        train, valid = (task.encode_all(data.items, beat) for data in (self.train, self.valid))
+        return self._replace(task=task, train=train, valid=valid)
 
     def fingerprints(self) -> dict[str, str]:
         """Return hashes of the training rows, and of all rows. Checkpoints store them."""
@@ -171,7 +176,7 @@ def read_items(
 
 
 def encode(items: Items, settings: Settings, vocabulary: Vocabulary, context: RankContext) -> Examples:
-    """Encode and audit the items. The list of training items is emptied, unless the task needs it."""
+    """Encode and audit the items. The list of training items is emptied, unless it is needed again."""
     log = context.log
     task = registry.task_class(settings.task)(items.labels, vocabulary, settings)
     in_file = [*items.train, *items.valid] if items.held_out else items.train
@@ -192,7 +197,7 @@ def encode(items: Items, settings: Settings, vocabulary: Vocabulary, context: Ra
         log.emit(finding)
     note_windows(task, log, train, valid)
     sample = _bounded_sample(items.train, task)
-    if not task.keeps_training_items:
+    if not (task.keeps_training_items or train.is_averaged):
         items.train.clear()
     return Examples(task, train, valid, items.held_out, sample)
 

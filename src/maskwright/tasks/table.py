@@ -89,15 +89,19 @@ class TableTask(Task):
         return items if len({item.text for item in items} - {""}) == len(items) else []
 
     def encode(self, items: list[Labelled]) -> Dataset:
-        most = MOST_CHARACTERS_PER_TOKEN * (self.settings.model.max_positions or self.settings.seq_len)
+        settings = self.settings
+        most = MOST_CHARACTERS_PER_TOKEN * (settings.model.max_positions or settings.seq_len)
         texts = [item.text[:most] if item.pair is None else (item.text[:most], item.pair[:most]) for item in items]
         data = Dataset(items)
         for item, encoding in zip(items, self.tokenizer.encode_batch_fast(texts), strict=True):
             is_cut = bool(encoding.overflowing) or max(map(len, self.texts(item))) > most
             rows = [{"ids": np.array(encoding.ids), "segments": np.array(encoding.type_ids)}]
-            if is_cut and self.settings.windows:
-                rows, is_cut = windows.of_sequence(self.vocabulary, self.texts(item), self.settings.seq_len)
-            data.add([row | {"labels": self.target(item)} for row in rows], is_cut, is_averaged=len(rows) > 1)
+            weights = [1.0]
+            if is_cut and settings.windows:
+                rows, weights, is_cut = windows.of_sequence(
+                    self.vocabulary, self.texts(item), settings.seq_len, settings.key_sentence
+                )
+            data.add([row | {"labels": self.target(item)} for row in rows], is_cut, weights)
         return data
 
     def decode(self, data: Dataset, outputs: Sequence[np.ndarray]) -> list[Any]:

@@ -1,14 +1,12 @@
 """Shows a tagger's mistakes in the sentence where it makes most."""
 
-import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Set
 
+from maskwright.data.characters import SENTENCE_END
 from maskwright.data.readers.annotated import Span
 from maskwright.tasks.base import LONGEST_SHOWN, Mistake
-
-_SENTENCE_END = re.compile(r"[.!?।؟]\s+|[。！？\n]\s*")
 
 
 def in_worst_sentence(text: str, expected: Set[Span], given: Set[Span]) -> Mistake:
@@ -39,8 +37,8 @@ def _excerpt(text: str, wrong: list[Span]) -> tuple[int, int]:
     if len(text) <= LONGEST_SHOWN:
         return 0, len(text)
     # A span may go on past a full stop, as after an initial.
-    inside = {found.end() for span in wrong for found in _SENTENCE_END.finditer(text, span.start, span.end)}
-    edges = [0, *(found.end() for found in _SENTENCE_END.finditer(text) if found.end() not in inside), len(text)]
+    inside = {found.end() for span in wrong for found in SENTENCE_END.finditer(text, span.start, span.end)}
+    edges = [0, *(found.end() for found in SENTENCE_END.finditer(text) if found.end() not in inside), len(text)]
     sentence, _ = Counter(bisect_right(edges, span.start, hi=len(edges) - 1) for span in wrong).most_common(1)[0]
     start, end = edges[sentence - 1 : sentence + 1]
     first = next(span.start for span in wrong if span.start >= start)

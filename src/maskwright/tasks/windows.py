@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from tokenizers import Tokenizer
 
+from maskwright.data.characters import SENTENCE_END
 from maskwright.data.tokenizer.vocabulary import Vocabulary
 from maskwright.tasks.dataset import Example, chunks
 
@@ -16,6 +17,8 @@ _PIECE_CHARACTERS = 50_000
 # Neighbouring windows share this much of their length, but no more tokens than a few sentences have.
 _OVERLAP_SHARE = 0.25
 _MOST_OVERLAP = 128
+_SENTENCE_CHARACTERS = (12, 300)
+_KEY_SENTENCE_WEIGHT = 0.5
 
 
 class Tokens(NamedTuple):
@@ -29,6 +32,13 @@ class Window(NamedTuple):
 
     read: slice
     own: slice
+
+
+class Covered(NamedTuple):
+    rows: list[Example]
+    # Each row's share in the mean of their logits.
+    weights: list[float]
+    is_cut: bool
 
 
 def tokenized(tokenizer: Tokenizer, texts: Sequence[str]) -> list[Tokens]:
@@ -68,24 +78,44 @@ def windows(tokens: int, room: int) -> list[Window]:
     return [Window(slice(at, at + length), slice(*own)) for at, own in zip(starts, pairwise(edges), strict=True)]
 
 
-def of_sequence(vocabulary: Vocabulary, texts: Sequence[str], seq_len: int) -> tuple[list[Example], bool]:
-    """Return a classifier's rows for a text or a pair, and whether anything is cut off.
+def key_sentence(text: str, which: str) -> slice:
+    """Return the place of a text's `first` or `last` sentence. A very short one takes in its neighbour."""
+    least, most = _SENTENCE_CHARACTERS
+    if which == "first":
+        found = SENTENCE_END.search(text, least, most)
+        return slice(0, found.end() if found else most)
+    earliest = max(0, len(text) - most)
+    starts = [found.end() for found in SENTENCE_END.finditer(text, earliest, len(text) - least)]
+    return slice(starts[-1] if starts else earliest, len(text))
+
+
+def of_sequence(vocabulary: Vocabulary, texts: Sequence[str], seq_len: int, key: str = "neither") -> Covered:
+    """Cover a classifier's text, or pair, with windows; and then add one for any `key` sentence.
 
     The windows slide over the longer text of a pair. Each has the other, up to half of its room.
     """
-    sides = [tokens.ids for tokens in tokenized(vocabulary.tokenizer, texts)]
+    sides = tokenized(vocabulary.tokenizer, texts)
     # One token in place of each text shows where the special ones go.
     template = vocabulary.tokenizer.encode(*[vocabulary.token("mask")] * len(texts))
     layout = list(zip(template.ids, template.type_ids, template.sequence_ids, strict=True))
     layout = [each for at, each in enumerate(layout) if each[2] is None or template.sequence_ids.index(each[2]) == at]
     room = seq_len - template.sequence_ids.count(None)
-    longer = int(np.argmax([len(ids) for ids in sides]))
-    kept = [ids[: room // 2] for ids in sides]
-    others = sum(len(ids) for side, ids in enumerate(kept) if side != longer)
-    rows = []
-    for read, _ in windows(len(sides[longer]), room - others):
-        kept[longer] = sides[longer][read]
-        parts = [np.array([special]) if side is None else kept[side] for special, _, side in layout]
+    longer = int(np.argmax([len(side.ids) for side in sides]))
+    ids, offsets = sides[longer]
+    kept = [side.ids[: room // 2] for side in sides]
+    others = sum(len(each) for side, each in enumerate(kept) if side != longer)
+    room -= others
+
+    def row(own: np.ndarray) -> Example:
+        parts = [np.array([at]) if side is None else own if side == longer else kept[side] for at, _, side in layout]
         segments = np.repeat([segment for _, segment, _ in layout], [len(part) for part in parts])
-        rows.append({"ids": np.concatenate(parts), "segments": segments})
-    return rows, others + len(sides[longer]) < sum(map(len, sides))
+        return {"ids": np.concatenate(parts), "segments": segments}
+
+    rows = [row(ids[read]) for read, _ in windows(len(ids), room)]
+    weights = [1 / len(rows)] * len(rows)
+    if key != "neither" and len(rows) > 1:
+        place = key_sentence(texts[longer], key)
+        sentence = ids[(offsets[:, 1] > place.start) & (offsets[:, 0] < place.stop)]
+        rows.append(row(sentence[:room] if key == "first" else sentence[-room:]))
+        weights = [*((1 - _KEY_SENTENCE_WEIGHT) * weight for weight in weights), _KEY_SENTENCE_WEIGHT]
+    return Covered(rows, weights, others + len(ids) < sum(len(side.ids) for side in sides))

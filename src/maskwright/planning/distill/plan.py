@@ -51,6 +51,7 @@ _OF_THE_STUDENT = ("model.layers", "model.ffn_width", "model.layer_groups", "mod
 _OF_THE_TEACHER = (
     "task",
     "windows",
+    "key_sentence",
     "tagging",
     "tag_every_token",
     "model.mean_pooling",
