@@ -52,6 +52,7 @@ DEFAULTS: Request = {
 _BERT_BASE_LR = 3e-5
 _LR_WIDTH_POWER = 1.25
 _MOST_EPOCHS = 20
+_LEAST_BATCH = 8
 # Fewer may lack capitals by chance. A guess.
 _LEAST_LOWERED_TEXTS = 200
 # Without a fitted head: BERT's three epochs, or for a small set enough for this many steps. A guess.
@@ -89,6 +90,9 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
     choices = {key: rate for key, rate in default_rates(reading, source, task).items() if not given.get(key)}
     if "seq_len" not in given and not (reading.embeds and source.task == "embed"):
         choices["seq_len"] = fitting_length(examples)
+    if "batch_size" not in given and task.tokens_per_batch:
+        rows = 2 ** round(math.log2(task.tokens_per_batch / examples.train.lengths.mean()))
+        choices["batch_size"] = min(DEFAULTS["batch_size"], max(_LEAST_BATCH, rows))
     settings = resolved(reading, choices)
 
     began = time.monotonic()

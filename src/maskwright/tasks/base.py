@@ -50,6 +50,8 @@ class Task(ABC):
     head: ClassVar[str]
     # Bounds on a default `seq_len`, which otherwise fits the longest example.
     seq_len_range: ClassVar[tuple[int, int | None]] = (8, None)
+    # What a default batch of long rows should have, if not 32 rows whatever their length.
+    tokens_per_batch: ClassVar[int | None] = None
     # Whether its head can be fitted on the frozen encoder's features.
     has_linear_head: ClassVar[bool] = False
     # Whether its outputs [targets, labels] are the logits of probabilities.
@@ -148,6 +150,11 @@ class Task(ABC):
     @abstractmethod
     def stratum(cls, item: Any) -> Any:
         """Return what a held-out share should be balanced by, as a value that can be sorted."""
+
+    @classmethod
+    def cases(cls, item: Any) -> int:
+        """Return how many answers an item is scored on. The more, the fewer items need to be held out."""
+        return 1
 
     def expected(self, item: Any) -> Marks:
         """Return an item's classes, if the task has classes."""

@@ -53,7 +53,7 @@ class Overlap(NamedTuple):
 
 def split(items: list[Any], task: type[Task], beat: Beat = lambda: None) -> Split:
     """Hold out a share that is balanced by stratum, the same for any seed, and has no text that training has."""
-    share = min(float(np.clip(_WANTED_ITEMS / len(items), *_SHARES)), _MOST_ITEMS / len(items))
+    share = min(float(np.clip(_WANTED_ITEMS / sum(map(task.cases, items)), *_SHARES)), _MOST_ITEMS / len(items))
     wanted = share * len(items)
     sides = _sides(items, task)
 

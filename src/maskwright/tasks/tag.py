@@ -37,6 +37,9 @@ class Tagging(NamedTuple):
 
 class Tag(Task):
     head = "token"
+    # Every word is a target, so longer rows and larger batches only leave fewer steps. Found by trial.
+    seq_len_range = (8, 128)
+    tokens_per_batch = 1024
     has_linear_head = True
     pipeline = "token-classification"
     labelled_use = "conll"
@@ -115,6 +118,10 @@ class Tag(Task):
         # Stored runs were divided with M-PER as a kind of its own.
         middles = {tag for tag in item.tags if tag.startswith("M-")}
         return tuple(sorted({span.label for span in item.spans or ()} | middles))
+
+    @classmethod
+    def cases(cls, item: Annotated) -> int:
+        return max(1, len(item.spans or ()))
 
     def expected(self, item: Annotated) -> Marks:
         return {(label, (start, end)) for start, end, label in item.spans or ()}
