@@ -10,6 +10,8 @@ from pathlib import Path
 from common import MASKWRIGHT, data, events, made_up_corpus, measure, table
 
 ROWS = 20_000
+DOCUMENTS = 40
+DOCUMENT_LINES = 500
 STEPS = 150_000
 LOG_LINES = 10_000
 TIMED_STATUS = (
@@ -21,6 +23,13 @@ TIMED_STATUS = (
 def labelled(path: Path, rows: int) -> Path:
     header, *lines = data("glue/SST-2/train.tsv").read_text(encoding="utf-8").splitlines(keepends=True)
     path.write_text("".join([header, *islice(cycle(lines), rows)]), encoding="utf-8")
+    return path
+
+
+def long_texts(path: Path, count: int) -> Path:
+    lines = cycle(data("glue/SST-2/train.tsv").read_text(encoding="utf-8").split("\t")[1:])
+    texts = ("".join(islice(lines, DOCUMENT_LINES)).replace("\n", " ") for _ in range(count))
+    path.write_text("\n".join(texts), encoding="utf-8")
     return path
 
 
@@ -45,6 +54,8 @@ def other_log(path: Path, lines: int) -> Path:
 def rows(out: Path) -> Iterator[list[object]]:
     model = out / "model"
     measure(*MASKWRIGHT, "pretrain", made_up_corpus(out, 1000, 100_000), "--steps", 1, "--out", model)
+    tagger = out / "tagger"
+    measure(*MASKWRIGHT, "finetune", model, "--train", data("ner/wnut17/dev.conll"), "--steps", 1, "--out", tagger)
 
     def megabytes(*command: object) -> float:
         return measure(*MASKWRIGHT, *command).peak_bytes / 1e6
@@ -54,11 +65,14 @@ def rows(out: Path) -> Iterator[list[object]]:
 
     def costs(scale: int) -> dict[str, float]:
         file = labelled(out / f"{scale}.tsv", scale * ROWS)
+        documents = long_texts(out / f"{scale}.txt", scale * DOCUMENTS)
         tuned = out / f"tuned-{scale}"
         options = ["--train", file, "--valid", data("glue/SST-2/dev.tsv"), "--steps", 2, "--out", tuned]
         return {
             f"`finetune`, {ROWS:,} rows: MB": megabytes("finetune", model, *options),
             f"`predict`, {ROWS:,} rows: MB": megabytes("predict", tuned, file),
+            f"`predict`, {DOCUMENTS} texts of {DOCUMENT_LINES:,} sentences: MB": megabytes("predict", tuned, documents),
+            "The same with a tagger: MB": megabytes("predict", tagger, documents, "--out", out / f"{scale}.jsonl"),
             f"`status`, {STEPS:,} steps: seconds": status_seconds(long_run(out / str(scale), model, scale * STEPS)),
             f"`status`, another trainer's {LOG_LINES:,} lines: seconds": status_seconds(
                 other_log(out / f"{scale}.log", scale * LOG_LINES)

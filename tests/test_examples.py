@@ -41,6 +41,8 @@ def stand_ins(tmp_path_factory, text, corpus, trained):
         **dict.fromkeys(["corpus.txt", "test.txt", "books/one.txt", "my-documents/one.md"], text.read_text()),
         **dict.fromkeys(["train.tsv", "dev.tsv", "test.tsv"], table),
         **dict.fromkeys(["train.conll", "dev.conll"], tagged),
+        "spans.jsonl": "".join(json.dumps({"text": line, "entities": [[0, 3, "X"]]}) + "\n" for line in lines),
+        "label-studio.json": (ROOT / "tests/cases/label-studio.json").read_bytes(),
         "pairs.tsv": "query\tpositive\n" + "".join(f"{line[4:30]}\t{line}\n" for line in lines),
         "proteins.fasta": "".join(f">{at}\n{re.sub('[^A-Z]', '', line.upper())}\n" for at, line in enumerate(lines)),
         **dict.fromkeys(["passages.txt", "messages.txt"], "\n".join(lines)),

@@ -206,6 +206,20 @@ def test_a_run_on_spans_predicts_places_and_reports_them_as_text(trained, run, t
     assert "unless it is given a `stride`" in (run / "model" / "README.md").read_text()
 
 
+def test_a_tagger_that_finds_too_little_ends_with_a_lower_bias_for_no_entity(trained, tmp_path):
+    """A third of the jobs are labelled, at random. So none is likely to be, but to give them all scores 0.5."""
+    for name, seed in (("train", 1), ("valid", 2)):
+        lines = [line.split() for lines in documents(70, seed) for line in lines]
+        tags = (["O", "O", "B-job" if draw < 0.33 else "O", "O"] for draw in np.random.default_rng(seed).random(999))
+        records = ({"tokens": words[:4], "tags": own} for words, own in zip(lines, tags, strict=False))
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, records)))
+    result = maskwright.finetune(
+        trained, tmp_path / "train.jsonl", tmp_path / "valid.jsonl", tmp_path / "run", steps=1, lr=1e-6
+    )
+    assert events(tmp_path / "run", "eval")[0]["metrics"]["f1"] < 0.2
+    assert result.metrics["f1"] > 0.4
+
+
 def test_bmes_gives_two_kinds_of_entity(trained, run):
     maskwright.finetune(trained, CASES / "bmes.char", out=run, steps=1)
     assert maskwright.load(run).labels == ["O", "B-ORG", "I-ORG", "B-PER", "I-PER"]

@@ -33,3 +33,13 @@ def test_the_score_decides_unless_its_lead_is_noise(examples, scores_and_losses,
         result = Eval(step=step, loss=loss, baseline=0.69, accuracy=score, metrics={"accuracy": score})
         best.track(state, result, objective)
     assert state.best_step == chosen
+
+
+@pytest.mark.parametrize(("noise", "last_score", "chosen"), [(0.02, 0.79, 2), (0.02, 0.77, 1), (0, 0.79, 1)])
+def test_a_taggers_last_validation_needs_only_to_be_level(noise, last_score, chosen):
+    objective = SimpleNamespace(sizes=ExampleSizes(10, 900, 900, noise), settings=Settings(keep_best=True))
+    state = TrainState()
+    for step, (score, loss) in enumerate([(0.3, 0.2), (0.8, 0.05), (last_score, 0.06)]):
+        state.spent.steps, state.finished = step, step == 2
+        best.track(state, Eval(step=step, loss=loss, baseline=0.3, accuracy=score, metrics={"f1": score}), objective)
+    assert state.best_step == chosen

@@ -146,7 +146,7 @@ class Supervised(Objective):
 
     def evaluate(self, model: Model, context: RunContext, micro_batch: int, step: int) -> Eval:
         batch_size = min(64, 2 * micro_batch * math.ceil(self.settings.seq_len / 128))
-        outputs, loss = self._validation_outputs(model, context, batch_size)
+        outputs, loss = self.validation_outputs(model, context, batch_size)
         scale = 1.0
         calibrates = self.settings.calibrate and self.task.gives_probabilities and math.isfinite(loss)
         if calibrates or self.valid.is_averaged:
@@ -157,7 +157,7 @@ class Supervised(Objective):
         return self.examples.validation(outputs, step=step, loss=loss, baseline=self.chance_loss, logit_scale=scale)
 
     @torch.no_grad()
-    def _validation_outputs(self, model: Model, context: RunContext, batch_size: int) -> tuple[list[np.ndarray], float]:
+    def validation_outputs(self, model: Model, context: RunContext, batch_size: int) -> tuple[list[np.ndarray], float]:
         """Return each row's outputs, and the mean loss. The ranks share the work, and all get the whole result."""
         data = self.valid
         language = self.settings.valid_language or self.settings.language

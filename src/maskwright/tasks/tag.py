@@ -246,7 +246,7 @@ class Tag(Task):
         tags = [self.labels[tag] for tag in prediction.tags.tolist()]
         # Split words have no text for the offsets to count, until it is given to them.
         text = {"text": item.text} if item.words else {}
-        return {**text, "entities": found, "tokens": _spelt(item, prediction.offsets), "tags": tags}
+        return {"entities": found, "tokens": _spelt(item, prediction.offsets), "tags": tags, **text}
 
     def as_labelled(self, items: list[Annotated], predictions: list[Tagging]) -> tuple[list[Annotated], list[Any]]:
         labelled = [

@@ -2,7 +2,7 @@
 
 from maskwright.storage.train_state import TrainState
 from maskwright.telemetry.events import Eval
-from maskwright.training.objective import Objective
+from maskwright.training.objective import ExampleSizes, Objective
 
 # Scores that differ by at most this many examples' worth are level, and the less noisy loss decides. A guess.
 _LEVEL_EXAMPLES = 2.5
@@ -14,7 +14,7 @@ def track(state: TrainState, result: Eval, objective: Objective) -> None:
     is_best = state.best_loss is None or loss < state.best_loss
     # A stored run that has begun to choose by the loss alone goes on so.
     if objective.sizes and (state.top_score is not None or state.best_loss is None):
-        is_best = _is_best_by_score(state, result, objective.sizes.validation_examples, has_lower_loss=is_best)
+        is_best = _is_best_by_score(state, result, objective.sizes, has_lower_loss=is_best)
     state.last_eval = state.step
     state.logit_scale = result.logit_scale
     state.evals_since_best = 0 if is_best else state.evals_since_best + 1
@@ -25,15 +25,18 @@ def track(state: TrainState, result: Eval, objective: Objective) -> None:
         state.best_step = None
 
 
-def _is_best_by_score(state: TrainState, result: Eval, examples: int, has_lower_loss: bool) -> bool:
+def _is_best_by_score(state: TrainState, result: Eval, sizes: ExampleSizes, has_lower_loss: bool) -> bool:
     score = next(iter(result.metrics.values()))
     if not result.step:
         state.start_score = score
-    noise = _LEVEL_EXAMPLES / examples
+    noise = _LEVEL_EXAMPLES / sizes.validation_examples
     state.top_score = score if state.top_score is None else max(state.top_score, score)
-    if score < state.top_score - noise or (state.start_score is not None and score < state.start_score):
+    if state.start_score is not None and score < state.start_score:
         return False
-    if not (has_lower_loss or state.best_score is None or state.best_score < state.top_score - noise):
+    ends_level = state.finished and score > state.top_score - sizes.noise_at_the_end
+    if not ends_level and score < state.top_score - noise:
+        return False
+    if not (ends_level or has_lower_loss or state.best_score is None or state.best_score < state.top_score - noise):
         return False
     state.best_score = score
     return True

@@ -57,6 +57,8 @@ class ExampleSizes(NamedTuple):
     # The rows that one validation runs the model on, counted as in a batch.
     validation_rows: int
     validation_examples: int
+    # If not 0: the last validation is the best unless another leads it by more than this.
+    noise_at_the_end: float = 0.0
 
 
 class Objective(ABC):
