@@ -65,16 +65,31 @@ def test_spans_are_read_however_they_are_written(name, column, cell, tmp_path):
 @pytest.mark.parametrize(
     ("text", "spans", "right", "words"),
     [
-        (TEXT, [(9, 14, "PER"), (12, 14, "X")], ["Bo Li", "Li"], ["1 of 2 spans overlap", "'Li' (X, 12 to 14)", "longest"]),
+        (
+            TEXT,
+            [(9, 14, "PER"), (12, 14, "X")],
+            ["Bo Li", "Li"],
+            ["1 of 2 spans overlap", "'Li' (X, 12 to 14)", "longest"],
+        ),
         (TEXT, [(18, 40, "LOC")], ["Rome."], ["1 of 1 spans run past", "line 1", "cut there"]),
-        (TEXT, [(30, 40, "X"), (4, 1, "X"), (-3, 4, "X"), (1, 4, "X")], ["Ann"], ["3 of 4 spans are empty", "left out"]),
+        (
+            TEXT,
+            [(30, 40, "X"), (4, 1, "X"), (-3, 4, "X"), (1, 4, "X")],
+            ["Ann"],
+            ["3 of 4 spans are empty", "left out"],
+        ),
         ("😀😀 Ann met Bo", [(5, 8, "X"), (13, 15, "X")], ["Ann", "Bo"], ["2 of 2 spans count an emoji"]),
         ("😀😀 Ann met Bo", [(3, 6, "X"), (11, 13, "X")], ["Ann", "Bo"], []),
         ("Hi\n\nAnn met Bo", [(6, 9, "X"), (14, 16, "X")], ["Ann", "Bo"], ["line break"]),
         (TEXT, as_dicts([(16, 20, "X", "Rome")], ("start", "end", "label", "text")), ["Rome"], ["moved there"]),
-        (TEXT, as_dicts([(18, 22, "X", "Roma")], ("start", "end", "label", "text")), ["Rome"], ["offsets are followed"]),
+        (
+            TEXT,
+            as_dicts([(18, 22, "X", "Roma")], ("start", "end", "label", "text")),
+            ["Rome"],
+            ["offsets are followed"],
+        ),
     ],
-)  # fmt: skip
+)
 def test_faulty_spans_are_counted_and_named_with_the_rule(text, spans, right, words, tmp_path):
     (found,), said = read(write(tmp_path / "a.jsonl", [{"text": text, "entities": spans}]))
     assert [covered for covered, _ in found] == right
@@ -92,13 +107,16 @@ def test_a_text_that_nobody_has_annotated_is_not_one_without_entities(tmp_path):
 @pytest.mark.parametrize(
     ("rows", "words"),
     [
-        ([{"text": TEXT, "entities": [(start, end - 1, label) for start, end, label in SPANS]}] * 4, "Add 1 to each end"),
+        (
+            [{"text": TEXT, "entities": [(start, end - 1, label) for start, end, label in SPANS]}] * 4,
+            "Add 1 to each end",
+        ),
         ([{"text": TEXT, "entities": SPANS}] * 2 + [{"text": TEXT, "entities": [[1, 4]]}], "line 3 .* no span"),
         ([{"tokens": TEXT.split(), "entities": as_dicts([(0, 1, "PER")])}], "may count words"),
         ([{"text": TEXT, "entities": SPANS, "intent": "meet"}], "--task tag or --task classify"),
         ([{"text": TEXT, "first": SPANS, "second": SPANS}], "--label-column first"),
     ],
-)  # fmt: skip
+)
 def test_a_file_that_could_be_misread_is_refused(rows, words, tmp_path):
     with pytest.raises(InputError) as raised:
         read(write(tmp_path / "a.jsonl", rows))
@@ -107,8 +125,14 @@ def test_a_file_that_could_be_misread_is_refused(rows, words, tmp_path):
 
 @pytest.mark.parametrize(
     "tags",
-    ["B-P I-P I-P O B-L B-L", "I-P I-P I-P O I-L B-L", "B-P I-P E-P O S-L S-L", "B-P M-P E-P O S-L S-L", "B-P I-P L-P O U-L U-L"],
-)  # fmt: skip
+    [
+        "B-P I-P I-P O B-L B-L",
+        "I-P I-P I-P O I-L B-L",
+        "B-P I-P E-P O S-L S-L",
+        "B-P M-P E-P O S-L S-L",
+        "B-P I-P L-P O U-L U-L",
+    ],
+)
 def test_every_scheme_gives_the_same_spans(tags):
     item = from_words(["Bo", "de", "Li", "saw", "Rome", "Oslo"], tags.split())
     assert (item.text, item.spans) == ("Bo de Li saw Rome Oslo", [(0, 8, "P"), (13, 17, "L"), (18, 22, "L")])

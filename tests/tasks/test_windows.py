@@ -86,8 +86,22 @@ def test_the_answer_is_the_mean_of_the_stock_models_logits_on_each_window(is_pai
         assert ours[0]["segments"].tolist() == [0] * len(before) + [1] * (len(rows[0]) - len(before))
         assert windows.of_sequence(predictor.codec.vocabulary, [text, text], 24).is_cut
     else:
-        expected = model(torch.tensor(rows)).logits.mean(0).softmax(0).max().item()
+        assert predictor.codec.settings.key_sentence == "last"
+        last = model(**tokenizer(LINES[5], return_tensors="pt")).logits[0]
+        expected = ((model(torch.tensor(rows)).logits.mean(0) + last) / 2).softmax(0).max().item()
         assert predictor.predict(["A short one.", text])[1]["score"] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(("place", "chosen"), [(0, "first"), (2, "neither")])
+def test_only_a_sentence_that_decides_is_read_again(place, chosen, trained, tmp_path, run):
+    draw = random.Random(0)
+    rows = []
+    for label in draw.choices(list(ENDINGS), k=120):
+        lines = draw.choices(LINES, k=4)
+        rows.append((" ".join([*lines[:place], ENDINGS[label], *lines[place:]]), label))
+    maskwright.finetune(trained, write(tmp_path / "a.jsonl", rows), out=run, seq_len=24, steps=1)
+    assert maskwright.load(run).codec.settings.key_sentence == chosen
+    assert (f"{chosen} sentence counts half" in (run / "model" / "README.md").read_text()) == (chosen != "neither")
 
 
 @pytest.mark.parametrize("task", ["classify", "multilabel", "regress"])

@@ -51,6 +51,7 @@ def test_a_default_run_is_graphed_and_has_no_fault(simulate, run, case):
         ("modern", "activation_checkpointing=true"),
         ("classify", "fast.cuda_graph=false"),
         ("embed-pairs", "micro_batch=1"),
+        ("classify", "seq_len=10"),  # in windows
     ],
 )
 def test_the_other_paths_have_none(simulate, run, case, setting):
