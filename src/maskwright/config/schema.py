@@ -283,7 +283,7 @@ class FinetuneSettings(SettingsGroup):
     fit_head: Annotated[bool, Use(_FROM_LABELS, added_later=True)] = False
     """Fit the head on the frozen encoder before training. A new run does, unless from random weights."""
     freeze_words: Annotated[bool, Use(FINETUNING, added_later=True)] = False
-    """Leave the word embeddings as they are. A new run does, unless its encoder is small or random."""
+    """Leave the word embeddings as they are. A new run does, unless it tags, or its encoder is small or random."""
     calibrate: Annotated[bool, Use(FINETUNING, added_later=True)] = False
     """Scale the exported logits so that probabilities are true on the validation set. A new run does."""
     target_mean: Annotated[float, _FOR_REGRESSION] = 0.0

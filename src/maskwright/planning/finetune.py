@@ -62,6 +62,7 @@ _LEAST_STEPS = 600
 # rules below were chosen on splits of training files, as benchmarks/README.md describes.
 _ROWS_PER_NAT = 180
 _HIGHEST_LOSS = 1.5
+_MOST_LR_SCALE = 1 + _HIGHEST_LOSS
 # A head that takes this share off the loss of guessing gives the encoder a sure direction.
 _SURE_GAIN = 0.25
 # A smaller encoder knows less and costs less, so it trains for longer. A narrower one has to change its embeddings.
@@ -116,7 +117,8 @@ def new_plan(request: RunRequest, context: RunContext) -> RunPlan:
         if not (start.bears_dropout or "model.dropout" in given):
             choices["model.dropout"] = 0.0
         if not reading.lr:
-            choices["lr"] *= _lr_scale_for_head(start)
+            least = min(_MOST_LR_SCALE * choices["lr"], task.least_lr)
+            choices["lr"] = max(least, choices["lr"] * _lr_scale_for_head(start))
         log.note(_describe(start, task))
     if not reading.lr:
         choices["lr"] = float(f"{choices['lr']:.1g}")
@@ -247,7 +249,7 @@ def _default_epochs(settings: ResolvedSettings, examples: Examples, start: start
     left_to_learn = max(start.loss, start.share_of_guessing)
     smallness = max(1, _USUAL_WIDTH / _size(settings))
     epochs = _ROWS_PER_NAT * min(left_to_learn, _HIGHEST_LOSS) / math.sqrt(rows)
-    return min(_MOST_EPOCHS, round(smallness * max(1, epochs)))
+    return min(_MOST_EPOCHS, max(examples.task.least_epochs, round(smallness * max(1, epochs))))
 
 
 def default_rates(settings: Settings, source: Pretrained, task: Task) -> Request:

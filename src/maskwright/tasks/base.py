@@ -52,6 +52,9 @@ class Task(ABC):
     seq_len_range: ClassVar[tuple[int, int | None]] = (8, None)
     # What a default batch of long rows should have, if not 32 rows whatever their length.
     tokens_per_batch: ClassVar[int | None] = None
+    # Lower bounds on the defaults that follow a fitted head's loss. The rate rises only as far as a high loss takes it.
+    least_lr: ClassVar[float] = 0.0
+    least_epochs: ClassVar[int] = 1
     # Whether its head can be fitted on the frozen encoder's features.
     has_linear_head: ClassVar[bool] = False
     # Whether its outputs [targets, labels] are the logits of probabilities.

@@ -40,6 +40,9 @@ class Tag(Task):
     # Every word is a target, so longer rows and larger batches only leave fewer steps. Found by trial.
     seq_len_range = (8, 128)
     tokens_per_batch = 1024
+    # The many words without a tag keep its loss low, however much is left to learn.
+    least_lr = 2e-4
+    least_epochs = 3
     has_linear_head = True
     pipeline = "token-classification"
     labelled_use = "conll"
@@ -47,7 +50,8 @@ class Tag(Task):
     keeps_training_items = True
     tfidf_characters = 1_000_000
     classes_shown = 50
-    new_run_settings: ClassVar[Mapping[str, Any]] = {"tagging": 2}
+    # Names are spelt with rare tokens, whose embeddings have most to learn.
+    new_run_settings: ClassVar[Mapping[str, Any]] = {"tagging": 2, "freeze_words": False}
     # The training set that they were counted in, and each word's commonest tag there. "" stands for any other word.
     _usual_tags: tuple[Dataset, dict[str, int]] | None = None
 
