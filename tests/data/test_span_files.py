@@ -81,6 +81,7 @@ def test_spans_are_read_however_they_are_written(name, column, cell, tmp_path):
         ("😀😀 Ann met Bo", [(5, 8, "X"), (13, 15, "X")], ["Ann", "Bo"], ["2 of 2 spans count an emoji"]),
         ("😀😀 Ann met Bo", [(3, 6, "X"), (11, 13, "X")], ["Ann", "Bo"], []),
         ("Hi\n\nAnn met Bo", [(6, 9, "X"), (14, 16, "X")], ["Ann", "Bo"], ["line break"]),
+        ("  Ann met Bo", [(0, 3, "X"), (8, 10, "X")], ["Ann", "Bo"], ["first spaces"]),
         (TEXT, as_dicts([(16, 20, "X", "Rome")], ("start", "end", "label", "text")), ["Rome"], ["moved there"]),
         (
             TEXT,

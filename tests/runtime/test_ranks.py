@@ -39,6 +39,18 @@ def test_three_ranks_that_do_not_divide_the_batch_match_one(job, train, run, tmp
     assert [rank.stdout + rank.stderr for rank in ranks[1:]] == ["", ""]
 
 
+def test_ranks_that_share_long_texts_windows_match_one(trained, run, tmp_path):
+    rows = [f"{' '.join(lines)}\t{len(lines) % 2}\n" for lines in documents(7)]
+    (table := tmp_path / "a.tsv").write_text("".join(["text\tlabel\n", *rows]))
+    # Some batches have one text, and so nothing for the second rank.
+    options = {"seq_len": 24, "batch_size": 2, "steps": 4, "lr": 0.01, "model.dropout": 0}
+    maskwright.finetune(trained, table, table, tmp_path / "alone", set=options)
+    flags = [word for key, value in options.items() for word in ("--set", f"{key}={value}")]
+    flags = ["finetune", trained, "--train", table, "--valid", table, "--out", run, *flags]
+    all_end([Command(*flags, env=horovod(rank, 2)) for rank in range(2)], 0)
+    assert losses(run) == pytest.approx(losses(tmp_path / "alone"), abs=1e-4)
+
+
 def test_one_ranks_signal_stops_all_and_another_count_resumes(job, start, run, trained):
     all_end(job(2, "--steps", 150, before={1: partial(faults.signal_at, 5, signal.SIGUSR1)}), 75)
     start("--steps", 150).ends(0)

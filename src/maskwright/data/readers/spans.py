@@ -34,11 +34,12 @@ _FARTHEST_MOVE = 100
 _INCLUSIVE_SHARE = 0.9
 _LEAST_SPANS = 10
 _EXAMPLES_SHOWN = 3
+_MISCOUNTED = "count an emoji or a line break as two characters, or skip the text's first spaces"
 _RULES = {
     "overlap a longer span": "Only the longest is trained on, since a word gets one tag; all are scored.",
     "run past the end of their text": "They are cut there.",
     "are empty or outside their text": "They are left out.",
-    "count an emoji or a line break as two characters": "They are counted again.",
+    _MISCOUNTED: "They are counted again.",
     "are not where their quoted text is": "They are moved there.",
     "differ from their quoted text": "Their offsets are followed.",
     "begin or end inside a token": "They are trained on as whole tokens, and scored as they are written.",
@@ -179,7 +180,7 @@ def _mended(written: list[_Written], text: str, place: str, faults: Faults) -> l
     spans = set()
     for before, (span, quoted) in zip(written, _best_counted(written, text), strict=True):
         if span != before.span:
-            faults.add("count an emoji or a line break as two characters", span, text, place)
+            faults.add(_MISCOUNTED, span, text, place)
         if quoted and not _fits(_Written(span, quoted), text):
             moved = _nearest(span, quoted, text)
             span = moved or span
@@ -209,16 +210,19 @@ def longest_first(spans: Iterable[Span]) -> list[Span]:
 
 
 def _best_counted(written: list[_Written], text: str) -> list[_Written]:
-    """Return the spans as they are; unless some do not fit, and all do if certain characters were counted twice."""
+    """Return the spans as they are; unless some do not fit, and all do if the characters were counted otherwise."""
     if all(_fits(each, text) for each in written):
         return written
+    places = np.array([each.span[:2] for each in written])
+    shifts = []
     for pattern in _COUNTED_TWICE:
         # Where each such character ends, by that count.
         ends = np.array([found.end() + count for count, found in enumerate(pattern.finditer(text), 1)])
-        places = np.array([each.span[:2] for each in written])
+        shifts.append(-ends.searchsorted(places, "right"))
+    for shift in (*shifts, len(text) - len(text.lstrip())):
         recounted = [
             each._replace(span=Span(start, end, each.span.label))
-            for each, (start, end) in zip(written, (places - ends.searchsorted(places, "right")).tolist(), strict=True)
+            for each, (start, end) in zip(written, (places + shift).tolist(), strict=True)
         ]
         if all(_fits(each, text) for each in recounted):
             return recounted
