@@ -61,7 +61,7 @@ def check(folder):
     demo = maskwright(full, "demo --out demo")
     print(demo["verdict"], demo["finetuned"]["verdict"], sep="\n")
     assert demo["loss"] < demo["baseline"]
-    texts = [" ".join(answer["tokens"]) for answer in demo["answers"]]
+    texts = [answer["text"] for answer in demo["answers"]]
     finetune_and_predict(full, "from-wheel", texts)
     maskwright(full, "export demo/arguments --out shipped --onnx")
 

@@ -21,7 +21,7 @@ def test_the_demo_ends_with_a_tagger_and_is_not_trained_twice(run, monkeypatch, 
     assert capfd.readouterr().err.count("already finished") == 2
     assert (weights(run), weights(run / "arguments")) == trained
     assert again.result.answers == result.answers
-    assert {" ".join(answer["tokens"]) for answer in result.answers} < set(again.lines)
+    assert {answer["text"] for answer in result.answers} < set(again.lines)
 
 
 def test_the_labels_are_the_names_in_the_signature():
@@ -32,4 +32,4 @@ def size(file):
     "Return how large it is, in bytes."
 """
     [example] = demo._tagged(demo._docstrings(ast.parse(source)))
-    assert [line.split()[0] for line in example.splitlines() if line.endswith("B-argument")] == ["(paths)", "into"]
+    assert [line.split()[0] for line in example.splitlines() if line.endswith("B-argument")] == ["paths", "into"]

@@ -46,11 +46,8 @@ def export_model(
     vocabulary = source.vocabulary
     in_stock_form = mean_layer.added(model)
     # So that a pipeline which truncates reads as much at once as `predict` does.
-    longest_input = (
-        source.task_settings.get("seq_len", settings.seq_len)
-        if "sequence" in model.heads
-        else source.config.max_positions
-    )
+    window = source.task_settings.get("seq_len", settings.seq_len)
+    longest_input = window if "sequence" in model.heads else source.config.max_positions
     try:
         with export_folder.replacing(folder) as draft, stop.at_once("exporting"), quiet_transformers() as transformers:
             _hf_config(transformers, in_stock_form, source, settings, activation).save_pretrained(draft)
@@ -72,7 +69,7 @@ def export_model(
                 if check_int8:
                     onnx.quantise(draft / export_folder.ONNX, draft / export_folder.ONNX_INT8)
                     outcome = check_int8(draft)
-            card = model_card.text(settings, model.heads, source.provenance, vocabulary, outcome, longest_input, spent)
+            card = model_card.text(settings, model.heads, source.provenance, vocabulary, outcome, window, spent)
             (draft / export_folder.CARD).write_text(card, encoding="utf-8")
     except (OSError, safetensors.SafetensorError) as error:
         needed = checkpoint_format.size_of({"model": model.state_dict()})

@@ -69,7 +69,7 @@ def text(
     inherited: Provenance,
     vocabulary: Vocabulary,
     outcome: Outcome,
-    longest_input: int,
+    window: int,
     spent: Progress | None = None,
 ) -> str:
     """Return the card. It is made to be published, so it names no file or folder."""
@@ -104,14 +104,14 @@ def text(
             f"Its config.json has {config.layers + 1} layers. The last only takes the mean of the tokens' states, "
             "and should not be trained."
         )
-    parts += _unlike_the_pipeline(settings, pipeline, vocabulary, longest_input)
+    parts += _unlike_the_pipeline(settings, pipeline, vocabulary, window)
     for head in heads:
         if HEADS[head].file:
             parts.append(f"`{HEADS[head].file}` holds the {head} head, which Transformers does not read.")
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _unlike_the_pipeline(settings: Settings, pipeline: str | None, vocabulary: Vocabulary, longest: int) -> list[str]:
+def _unlike_the_pipeline(settings: Settings, pipeline: str | None, vocabulary: Vocabulary, window: int) -> list[str]:
     """Say where the stock pipeline answers otherwise than the predictor, whose scores the card has."""
     differences = []
     if settings.windows:
@@ -119,13 +119,13 @@ def _unlike_the_pipeline(settings: Settings, pipeline: str | None, vocabulary: V
             "" if settings.key_sentence == "neither" else f", in which the {settings.key_sentence} sentence counts half"
         )
         differences.append(
-            f"The pipeline cuts a text at {longest:,} tokens. Maskwright reads a longer one whole, in windows that "
+            f"The pipeline cuts a text at {window:,} tokens. Maskwright reads a longer one whole, in windows that "
             f"overlap, and takes the mean of their logits{key}."
         )
     if pipeline == "token-classification":
         differences.append(
-            f"The pipeline cuts a text at {longest:,} tokens, unless it is given a `stride`. Maskwright reads a longer "
-            "one whole, in windows that overlap."
+            f"The pipeline cuts a text at {settings.model.max_positions:,} tokens, unless it is given a `stride`. "
+            f"Maskwright reads any text whole, in windows of up to {window:,} tokens that overlap."
         )
         if settings.tag_every_token:
             differences.append("Maskwright tags every token, so its entities may begin or end inside a word.")

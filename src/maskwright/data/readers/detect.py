@@ -17,7 +17,6 @@ from maskwright.data.readers import (
     brat,
     columns,
     fasta,
-    folders,
     layouts,
     records,
     subtitles,
@@ -85,6 +84,8 @@ def inspect(
 
     `among_many` says that it is one of several files of text, in which case a short one is probably one document.
     """
+    from maskwright.data.readers import folders  # needs packages that serving does without
+
     formats = _FORMATS + (*_DOCUMENTS, "subtitles") * (use == "text")
     if options.file_format and options.file_format not in formats:
         message = f"There is no file format {options.file_format!r}."
