@@ -27,6 +27,9 @@ EXAMPLES = {
     if (lines := re.findall(r"^ *maskwright ([^>\n]*)", text, re.MULTILINE)) or "```python" in text
 }
 
+# Distilling is slow, and the manual has this one too.
+EXAMPLES["distill --help"].remove(EXAMPLES["distilling.md"][0])
+
 
 @pytest.fixture(scope="module")
 def stand_ins(tmp_path_factory, text, corpus, trained):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import codes, documents, events, losses
+from helpers import Command, codes, documents, events, losses
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -64,9 +64,9 @@ def test_a_label_that_the_last_sentence_decides_is_learned(tuned, tmp_path):
     assert maskwright.evaluate(result.model, valid).metrics == pytest.approx(result.metrics)
     test = write(tmp_path / "test.jsonl", long_texts(100, 2))
     assert maskwright.evaluate(result.model, test).metrics["accuracy"] >= 0.95
-    cut = maskwright.evaluate(result.model, test, windows=False)
-    assert cut.metrics["accuracy"] < 0.7
-    assert "truncated" in {finding.code for finding in cut.findings}
+    cut = Command("evaluate", result.model, test, "--no-windows", "--json").ends().json
+    assert cut["metrics"]["accuracy"] < 0.7
+    assert "truncated" in {finding["code"] for finding in cut["findings"]}
 
 
 @pytest.mark.parametrize("is_pair", [False, True])

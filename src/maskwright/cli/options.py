@@ -34,7 +34,9 @@ def flags_of(command: str) -> Callable[[_Command], _Command]:
 
 def _as_option(setting: Setting) -> Any:
     if setting.annotation in (bool, bool | None):
-        names = setting.flag if setting.default is False else f"{setting.flag}/--no-{setting.flag.removeprefix('--')}"
+        # A run may switch on what stored runs predate, whatever its default.
+        is_off = setting.default is False and not setting.use.added_later
+        names = setting.flag if is_off else f"{setting.flag}/--no-{setting.flag.removeprefix('--')}"
         return Annotated[bool | None, typer.Option(names, help=setting.help, show_default=False)]
     metavar = setting.use.flag if isinstance(setting.use.flag, str) else "|".join(setting.choices)
     is_list = get_origin(setting.annotation) is list
