@@ -63,7 +63,6 @@ def _has_examples(run: Mapping[str, Any]) -> bool:
 
 _FREE = Use(on_resume="free")
 _KEPT = Use(on_resume="kept")
-_SHORTCUT = Use(when=_predicts_words, on_resume="free")
 _FROM_SCRATCH = Use(when=lambda run: "from" not in run)
 _WITH_COUNTS = Use(when=lambda run: _has_new_embeddings(run) and run["fast.cooccurrence_init"], added_later=True)
 _FOR_MUON = Use(when=chosen("optimizer.name", "muon"))

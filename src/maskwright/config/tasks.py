@@ -4,7 +4,7 @@
 TASKS = {
     "classify": ("tasks.classify:Classify", "objectives.supervised:Supervised"),
     "regress": ("tasks.regress:Regress", "objectives.supervised:Numbers"),
-    "tag": ("tasks.tag:Tag", "objectives.tagging:Tagging"),
+    "tag": ("tasks.tag:Tag", "objectives.tagging:Tags"),
     "answer": ("tasks.answer:Answer", "objectives.supervised:Spans"),
     "phrases": ("tasks.phrases:Phrases", "objectives.supervised:Supervised"),
     "multilabel": ("tasks.multilabel:Multilabel", "objectives.supervised:Flags"),

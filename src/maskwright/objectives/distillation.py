@@ -4,7 +4,7 @@ See Hinton et al., "Distilling the Knowledge in a Neural Network" (2015), and Ro
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import ClassVar, Self
 
@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from maskwright.config.schema import ResolvedSettings, Settings
-from maskwright.data.sampling.packing import Rows
 from maskwright.families.base import FastPath
 from maskwright.model.heads import finished, pool
 from maskwright.model.model import Model
@@ -49,19 +48,6 @@ def features_and_logits(model: Model, rows: Tensors, settings: Settings) -> tupl
 
 def as_example(tokens: np.ndarray) -> Example:
     return {name: tokens[name].astype(np.int64) for name in TOKEN.names or ()}
-
-
-def in_rows(
-    examples: Sequence[Example],
-    arrangement: packer.Arrangement,
-    pad_id: int,
-    settings: Settings,
-    by_slot: Sequence[str] = (),
-) -> Rows:
-    rows = packer.pack(examples, arrangement, pad_id, by_slot)
-    if settings.model.languages:
-        rows["languages"] = np.full_like(rows["ids"], settings.model.language_id(settings.language))
-    return rows
 
 
 class Distillation(Objective):
@@ -118,7 +104,7 @@ class Distillation(Objective):
         stored = zip(self._transfer.tokens(read), self._transfer.outputs(read), strict=True)
         examples = [self._example(tokens, outputs) for tokens, outputs in stored]
         arrangement = self._arranged(self._lengths[read].tolist(), len(rows[mine]))
-        own = in_rows(
+        own = batches.packed(
             examples, arrangement, self._pad_id, self.settings, () if self._transfer.by_token else _OF_TARGETS
         )
         own["is_target"] *= bool(indices)

@@ -105,12 +105,10 @@ class Supervised(Objective):
             arrangement = packer.fixed(sizes, settings.seq_len, most_examples)
         else:
             arrangement = packer.cheapest(sizes, settings.seq_len, settings.model.width)
-        rows = packer.pack(examples, arrangement, self.task.vocabulary.ids["pad"], by_slot)
+        rows = batches.packed(examples, arrangement, self.task.vocabulary.ids["pad"], settings, by_slot)
         if "phrases" in rows:  # their tokens and parents, which count from 1, move with their example
             starts = np.arange(arrangement.length) - rows["positions"]
             rows["phrases"] += starts[..., None] * (rows["phrases"] > 0)
-        if settings.model.languages:
-            rows["languages"] = np.full_like(rows["ids"], settings.model.language_id(settings.language))
         return rows
 
     def rows(self, numbers: range, mine: slice) -> tuple[Rows, int]:

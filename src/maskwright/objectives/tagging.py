@@ -19,7 +19,7 @@ _MOST_NOISE = 0.02
 _VALIDATION_ROWS = 32
 
 
-class Tagging(Supervised):
+class Tags(Supervised):
     def __init__(self, examples: Examples, settings: ResolvedSettings, context: RunContext) -> None:
         super().__init__(examples, settings, context)
         self._entities = sum(len(item.spans) for item in self.valid.items)

@@ -17,7 +17,7 @@ from maskwright.families.base import FastPath
 from maskwright.model.model import Model
 from maskwright.objectives.supervised import Supervised, count_targets
 from maskwright.runtime.context import RunContext, Tensors
-from maskwright.tasks import packer
+from maskwright.tasks import batches, packer
 from maskwright.tasks.dataset import Example
 from maskwright.telemetry.events import Eval
 from maskwright.training.objective import Batch, Cost, CoupledObjective, as_tensors
@@ -79,10 +79,8 @@ class Windows(CoupledObjective):
             arrangement = packer.cheapest(sizes, settings.seq_len, settings.model.width)
         else:
             arrangement = packer.first_fit(sizes, max(sizes), slots=1)
-        packed = packer.pack(windows, arrangement, self._whole.task.vocabulary.ids["pad"], by_slot=["texts"])
-        if settings.model.languages:
-            packed["languages"] = np.full_like(packed["ids"], settings.model.language_id(settings.language))
-        return as_tensors(packed)
+        pad = self._whole.task.vocabulary.ids["pad"]
+        return as_tensors(batches.packed(windows, arrangement, pad, settings, by_slot=["texts"]))
 
     def layout(self, shared: Tensors) -> torch.Size:
         return shared["weights"].shape

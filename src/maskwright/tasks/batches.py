@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from maskwright.config.schema import Settings
 from maskwright.data.sampling.packing import IGNORE, Rows
 from maskwright.data.sampling.rng import hashed, shuffled
+from maskwright.tasks import packer
 from maskwright.tasks.base import Task
 from maskwright.tasks.dataset import Example
 
@@ -49,6 +51,20 @@ def by_length(rows: Sequence[int], lengths: np.ndarray, most_rows: int) -> list[
             batches.append([])
         batches[-1].append(row)
     return batches
+
+
+def packed(
+    examples: Sequence[Example],
+    arrangement: packer.Arrangement,
+    pad_id: int,
+    settings: Settings,
+    by_slot: Sequence[str] = (),
+) -> Rows:
+    """Write examples into the rows of an arrangement, with their language if the model reads one."""
+    rows = packer.pack(examples, arrangement, pad_id, by_slot)
+    if settings.model.languages:
+        rows["languages"] = np.full_like(rows["ids"], settings.model.language_id(settings.language))
+    return rows
 
 
 def collate(examples: Sequence[Example], task: Task, language: str | None, fixed_shape: bool = False) -> Rows:

@@ -15,12 +15,12 @@ from maskwright.config.schema import Settings
 from maskwright.hf.load import Pretrained, task_head
 from maskwright.inference.predictor import ACCELERATOR_ROWS, CPU_ROWS
 from maskwright.model.model import Model
-from maskwright.objectives.distillation import as_example, features_and_logits, in_rows
+from maskwright.objectives.distillation import as_example, features_and_logits
 from maskwright.runtime.context import RunContext, Tensors
 from maskwright.storage import files
 from maskwright.tasks import packer
 from maskwright.tasks.base import Task
-from maskwright.tasks.batches import by_length
+from maskwright.tasks.batches import by_length, packed
 from maskwright.tasks.dataset import Dataset
 from maskwright.tasks.registry import task_class
 from maskwright.tasks.transfer_set import TransferSet, as_tokens
@@ -121,7 +121,7 @@ class Teacher:
         length = self.settings.seq_len if fixed_shape else max(map(len, rows))
         arrangement = packer.Arrangement([[at] for at in range(len(rows))], length, 1)
         pad = self.source.vocabulary.ids["pad"]
-        return as_tensors(in_rows(list(map(as_example, rows)), arrangement, pad, self.settings))
+        return as_tensors(packed(list(map(as_example, rows)), arrangement, pad, self.settings))
 
     def predictions(self, items: list[Any], transfer: TransferSet) -> list[Any]:
         """Return its predictions for the items whose rows the set begins with."""
